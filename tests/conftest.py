@@ -1,0 +1,88 @@
+"""Fixtures over `tests.support`. Each cleans up after itself, and a failed test shows its processes' logs."""
+
+import os
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support import SHARED, Fleet, Postgres, Project, Redis, ServiceMissing
+
+_LOG_TAIL = 3000
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and would pass that on to the commands under test.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    folder = (getattr(item, "funcargs", None) or {}).get("tmp_path")
+    if report.failed and folder:
+        for log in sorted([*folder.rglob("*.out"), *folder.rglob("*.err")]):
+            if text := log.read_text(errors="replace"):
+                report.sections.append((str(log.relative_to(folder)), text[-_LOG_TAIL:]))
+    return report
+
+
+def _unavailable(reason):
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        pytest.fail(f"{reason}, and CI may not skip for that.", pytrace=False)
+    pytest.skip(reason)
+
+
+@contextmanager
+def _installed():
+    try:
+        yield
+    except ServiceMissing as missing:
+        _unavailable(str(missing))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data beside the checkout."""
+    if not SHARED.is_dir():
+        _unavailable("The reference data in ../shared is absent")
+    return SHARED
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Project(tmp_path) as project:
+        yield project
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with _installed(), Redis(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server(tmp_path_factory):
+    with _installed(), Postgres(tmp_path_factory.mktemp("postgres") / "server") as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """An empty database, as `postgresql://...`."""
+    with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture
+def fleet(request, tmp_path, project):
+    """Redis and a registry, which `project` then uses. Add workers with `fleet.add_worker()`.
+
+    The store is SQLite, or PostgreSQL with `@pytest.mark.parametrize("fleet", ["postgres"], indirect=True)`.
+    """
+    on_postgres = getattr(request, "param", "sqlite") == "postgres"
+    database_url = request.getfixturevalue("postgres_url") if on_postgres else None
+    with _installed(), Fleet(tmp_path / "fleet", database_url) as fleet:
+        project.env |= fleet.env
+        yield fleet
