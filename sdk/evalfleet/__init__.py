@@ -1,0 +1,30 @@
+"""Run large agent evaluations on a worker pool that finishes whatever crashes."""
+
+from evalfleet import scorers
+from evalfleet._case import Case
+from evalfleet._eval import Eval
+from evalfleet._score import Score
+from evalfleet.errors import (
+    EvalfleetError,
+    ExperimentFailed,
+    InputError,
+    RegistryError,
+    RegistryUnavailable,
+    SideEffectBlocked,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Case",
+    "Eval",
+    "EvalfleetError",
+    "ExperimentFailed",
+    "InputError",
+    "RegistryError",
+    "RegistryUnavailable",
+    "Score",
+    "SideEffectBlocked",
+    "__version__",
+    "scorers",
+]

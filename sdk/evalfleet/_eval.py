@@ -1,0 +1,223 @@
+"""The declaration of an evaluation."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalfleet._case import Case
+from evalfleet._checks import is_async, is_generator, json_fault, name_fault, quote
+from evalfleet._scorer import Scorer
+from evalfleet._values import to_json
+from evalfleet.errors import InputError
+from evalfleet.scorers import exact_match
+
+if TYPE_CHECKING:
+    from evalfleet._report import Report
+
+CASE_KEYS = ("id", "input", "expected", "metadata", "tags")
+MAX_TRIALS = 10_000
+MAX_TIMEOUT_S = 30 * 24 * 3600
+
+Cases = Iterable[Mapping[str, Any] | Case]
+Data = str | os.PathLike[str] | Cases | Callable[[], Cases]
+
+
+class Eval:
+    """An agent, its cases and its scorers. Declaring one checks the arguments, and reads and runs nothing.
+
+    Args:
+        data: A file path relative to the eval file, an iterable of dicts or `Case`s, or a function that
+            returns such an iterable.
+        task: `task(input)`, sync or async. It also gets the `Case` if it declares a further parameter `case`.
+        scores: Functions, or `{"name": ..., "scorer": ...}`. The default is `exact_match`.
+        fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`.
+        stubs: By tool name, a function or a fixed value that stands in for the tool.
+        trials: How many times each case runs.
+        config: Settings that are recorded with the experiment, and given to the task as `case.config`.
+        files: Globs of files that the code snapshot would otherwise leave out.
+        timeout_s: The agent's deadline in each trial.
+        scorer_timeout_s: Each scorer's deadline.
+        verify_timeout_s: How long the finalizer waits for a missing trace.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        data: Data,
+        task: Callable[..., Any],
+        scores: Iterable[Callable[..., Any] | Mapping[str, Any]] | None = None,
+        fields: Mapping[str, str] | None = None,
+        stubs: Mapping[str, Any] | None = None,
+        trials: int = 1,
+        config: Mapping[str, Any] | None = None,
+        files: Iterable[str | os.PathLike[str]] | None = None,
+        timeout_s: float = 600,
+        scorer_timeout_s: float = 300,
+        verify_timeout_s: float = 30,
+    ) -> None:
+        if fault := name_fault(name):
+            raise InputError(f"The eval's name {quote(name)} {fault}.")
+        self.name = name
+        self.data = _data(data)
+        self.task = task
+        self.task_takes_case = _takes_case(task)
+        self.task_is_async = is_async(task)
+        self.scores = [exact_match] if scores is None else _listed("scores", scores)
+        self.scorers = _scorers(self.scores)
+        self.fields = _fields(fields)
+        self.stubs = _named("stubs", stubs)
+        self.trials = _count("trials", trials, MAX_TRIALS)
+        self.config = _config(config)
+        self.files = _files(files)
+        self.timeout_s = _seconds("timeout_s", timeout_s)
+        self.scorer_timeout_s = _seconds("scorer_timeout_s", scorer_timeout_s)
+        self.verify_timeout_s = _seconds("verify_timeout_s", verify_timeout_s, zero=True)
+        self.folder = _declaring_folder(self)
+
+    def __repr__(self) -> str:
+        return f"Eval({self.name!r})"
+
+    def run(self, *, concurrency: int | None = None, resume: str | None = None) -> "Report":
+        """Run the eval with the agent in this process, or go on with the interrupted experiment `resume`."""
+        _check_run(concurrency, resume)
+        from evalfleet_orchestrator.in_process import run
+
+        return run(self, concurrency, resume)
+
+    async def arun(self, *, concurrency: int | None = None, resume: str | None = None) -> "Report":
+        """`run` for a running event loop. Cancelling it commits nothing for the interrupted trials."""
+        _check_run(concurrency, resume)
+        from evalfleet_orchestrator.in_process import arun
+
+        return await arun(self, concurrency, resume)
+
+
+def _declaring_folder(ev: Eval) -> Path:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is ev:
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__")
+    return Path(file).absolute().parent if file else Path.cwd()
+
+
+def _check_run(concurrency: int | None, resume: str | None) -> None:
+    if concurrency is not None:
+        _count("concurrency", concurrency, 2**31 - 1)
+    if resume is not None and name_fault(resume):
+        raise InputError(
+            f"resume must be an experiment's id, such as report.experiment_id, not {quote(resume)}."
+        )
+
+
+def _data(data: Any) -> Data:
+    if isinstance(data, Mapping | bytes) or not (isinstance(data, os.PathLike | Iterable) or callable(data)):
+        raise InputError(
+            f"data must be a file path, a list of cases or a function that returns one, not {quote(data)}."
+        )
+    if callable(data) and is_async(data):
+        raise InputError("data cannot be an async function. Wrap it: data=lambda: asyncio.run(load()).")
+    checked: Data = data
+    return checked
+
+
+def _takes_case(task: Any) -> bool:
+    """Check that the task can take one input, and say whether it wants the case too."""
+    if not callable(task):
+        raise InputError(f"task must be a function that takes a case's input, not {quote(task)}.")
+    if is_generator(task):
+        raise InputError("task yields, so calling it would run nothing. Collect its output and return that.")
+    try:
+        signature = inspect.signature(task)
+    except (TypeError, ValueError):
+        return False  # Some built-in functions have no signature.
+    # The first parameter is the input, whatever it is called.
+    takes_case = "case" in list(signature.parameters)[1:]
+    try:
+        signature.bind(None, **({"case": None} if takes_case else {}))
+    except TypeError as error:
+        raise InputError(
+            f"task is called as task(input) or task(input, case=case), which does not fit "
+            f"({', '.join(signature.parameters)}): {error}. Wrap it in a function that takes one input."
+        ) from None
+    return takes_case
+
+
+def _scorers(scores: list[Any]) -> list[Scorer]:
+    scorers: dict[str, Scorer] = {}
+    for entry in scores:
+        if isinstance(entry, Mapping) and entry.keys() != {"name", "scorer"}:
+            raise InputError(f'A named scorer is {{"name": ..., "scorer": ...}}, not {quote(entry)}.')
+        scorer = Scorer(entry["scorer"], entry["name"]) if isinstance(entry, Mapping) else Scorer(entry)
+        if scorers.setdefault(scorer.name, scorer) is not scorer:
+            raise InputError(
+                f'Two scorers are named {scorer.name!r}. Rename one with {{"name": ..., "scorer": ...}}.'
+            )
+    return list(scorers.values())
+
+
+def _listed(argument: str, value: object) -> list[Any]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise InputError(f"{argument} must be a list, not {quote(value)}. Write {argument}=[...].")
+    return list(value)
+
+
+def _named(argument: str, value: object) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise InputError(f"{argument} must be a dict, not {quote(value)}.")
+    for key in value:
+        if fault := name_fault(key):
+            raise InputError(f"In {argument}, the name {quote(key)} {fault}.")
+    return dict(value)
+
+
+def _fields(value: object) -> dict[str, str]:
+    fields = _named("fields", value)
+    for key, column in fields.items():
+        if key not in CASE_KEYS or not isinstance(column, str):
+            raise InputError(
+                f"fields cannot map {key!r} to {quote(column)}. It maps any of {', '.join(CASE_KEYS)} "
+                'to a column\'s name, as in fields={"input": "question"}.'
+            )
+    return fields
+
+
+def _config(value: object) -> dict[str, Any]:
+    config = _named("config", value)
+    if fault := json_fault(config):
+        raise InputError(f"config{fault}")
+    return dict(json.loads(to_json(config)))
+
+
+def _files(value: object) -> list[str]:
+    globs = [] if value is None else _listed("files", value)
+    for glob in globs:
+        if not isinstance(glob, str | os.PathLike) or not glob:
+            raise InputError(f'files holds paths or globs, such as "prompts/*.txt", not {quote(glob)}.')
+    return [os.fspath(glob) for glob in globs]
+
+
+def _count(argument: str, value: object, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+        raise InputError(f"{argument} must be a whole number from 1 to {most:,}, not {quote(value)}.")
+    return value
+
+
+def _seconds(argument: str, value: object, *, zero: bool = False) -> float:
+    if (
+        isinstance(value, int | float)
+        and value is not True
+        and 0 <= value <= MAX_TIMEOUT_S
+        and (zero or value)
+    ):
+        return value
+    least = "0 or more" if zero else "above 0"
+    raise InputError(
+        f"{argument} must be a number of seconds, {least} and up to 30 days, not {quote(value)}."
+    )

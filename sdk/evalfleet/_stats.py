@@ -1,0 +1,189 @@
+"""An experiment's summary, as pure functions of its results' marks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalfleet._wire import Marks
+
+_Z = 1.959963984540054
+"""The normal quantile of a two-sided 95% interval."""
+
+
+def counted(marks: "Marks", name: str, owner: str) -> float | None:
+    """What a trial adds to the headline of the score `name`, or None if it is left out.
+
+    A trial that the agent failed counts 0 unless it has a value, even if the scorer `owner` failed too:
+    otherwise failing would raise the headline. Abstentions, scorer errors and lost trials are left out.
+    """
+    outcome = marks["outcome"]
+    if outcome == "lost":
+        return None
+    value = marks["scores"].get(name)
+    return 0.0 if value is None and outcome != "ok" else value
+
+
+def summarize(rows: Iterable[tuple[str, "Marks"]], owners: Mapping[str, str]) -> dict[str, Any]:
+    """The summary of rows of case id and marks, in one pass and flat memory.
+
+    A case's trials must be adjacent. `owners` gives the scorer of every score to report. In each score's
+    `stats`, every trial is exactly one of `scored`, `failed`, `skipped`, `scorer_errors` and `lost`.
+    """
+    scores = [_ScoreTally(name, owner) for name, owner in owners.items()]
+    outcomes: dict[str, int] = defaultdict(int)
+    errors = input_tokens = output_tokens = llm_calls = tool_calls = 0
+    cost_usd, priced, unpriced = 0.0, False, False
+    current = None
+    for case_id, marks in rows:
+        for score in scores:
+            if case_id != current:
+                score.end_case()
+            score.add(marks)
+        current = case_id
+        outcomes[marks["outcome"]] += 1
+        if marks["outcome"] != "ok" or marks["scorer_errors"]:
+            errors += 1
+        usage = marks["usage"]
+        input_tokens += usage["input_tokens"]
+        output_tokens += usage["output_tokens"]
+        llm_calls += usage["llm_calls"]
+        tool_calls += usage["tool_calls"]
+        if usage["cost_usd"] is not None:
+            cost_usd, priced = cost_usd + usage["cost_usd"], True
+        elif usage["llm_calls"] or usage["input_tokens"] or usage["output_tokens"]:
+            unpriced = True
+    for score in scores:
+        score.end_case()
+    return {
+        "outcomes": dict(sorted(outcomes.items(), key=lambda item: (item[0] != "ok", item[0]))),
+        "errors": errors,
+        "scores": {score.name: score.mean() for score in scores if score.scored},
+        "stats": {score.name: score.stats() for score in scores},
+        "usage": {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "llm_calls": llm_calls,
+            "tool_calls": tool_calls,
+            # A total that lacks some trial's spending would pass for the whole bill.
+            "cost_usd": _finite(cost_usd) if priced and not unpriced else None,
+        },
+    }
+
+
+class _ScoreTally:
+    def __init__(self, name: str, owner: str) -> None:
+        self.name, self.owner = name, owner
+        self.scored = self.failed = self.skipped = self.scorer_errors = self.lost = 0
+        self.trial_total = 0.0
+        self.in_range = True
+        # The current case.
+        self.trials = self.passes = 0
+        self.total = 0.0
+        # The finished cases' means, by Welford's method, and how many had each count of trials and passes.
+        self.cases = 0
+        self.case_total = self.running_mean = self.squares = 0.0
+        self.shapes: dict[tuple[int, int], int] = defaultdict(int)
+
+    def add(self, marks: "Marks") -> None:
+        value = counted(marks, self.name, self.owner)
+        if value is None:
+            errors = marks["scorer_errors"]
+            if marks["outcome"] == "lost":
+                self.lost += 1
+            elif self.name in errors or (self.owner in errors and self.name not in marks["scores"]):
+                self.scorer_errors += 1
+            else:
+                self.skipped += 1
+            return
+        self.trials += 1
+        self.total += value
+        if value == 1:
+            self.passes += 1
+        elif not 0 <= value < 1:
+            self.in_range = False
+        if value or marks["scores"].get(self.name) is not None:
+            self.scored += 1
+        else:
+            self.failed += 1
+
+    def end_case(self) -> None:
+        if not self.trials:
+            return
+        mean = self.total / self.trials
+        self.cases += 1
+        self.case_total += mean
+        self.trial_total += self.total
+        delta = mean - self.running_mean
+        self.running_mean += delta / self.cases
+        self.squares += delta * (mean - self.running_mean)
+        self.shapes[self.trials, self.passes] += 1
+        self.trials = self.passes = 0
+        self.total = 0.0
+
+    def mean(self) -> dict[str, Any]:
+        return {"mean": _finite(self.trial_total / self.scored), "count": self.scored}
+
+    def stats(self) -> dict[str, Any]:
+        cases = self.cases
+        value = _finite(self.case_total / cases) if cases else None
+        stderr = _finite(math.sqrt(abs(self.squares) / (cases - 1) / cases)) if cases > 1 else None
+        ci95 = None
+        if value is not None and self.in_range:
+            ci95 = _interval(value, self.squares, cases)
+        elif value is not None and stderr is not None:
+            # An outside client's scale has no known bounds.
+            ci95 = [value - _Z * stderr, value + _Z * stderr]
+        pass_at_k, pass_hat_k = _pass_rates(self.shapes)
+        return {
+            "value": value,
+            "stderr": stderr,
+            "ci95": ci95,
+            "scored": self.scored,
+            "failed": self.failed,
+            "skipped": self.skipped,
+            "scorer_errors": self.scorer_errors,
+            "lost": self.lost,
+            "pass_at_k": pass_at_k,
+            "pass_hat_k": pass_hat_k,
+        }
+
+
+def _interval(mean: float, squares: float, cases: int) -> list[float]:
+    """A 95% interval for the mean of case values in [0, 1], given their summed squared deviations.
+
+    It is Wilson's interval, exactly so when every case is 0 or 1. Averaged trials and continuous scores
+    vary less than that, so the sample size is scaled up by the ratio of the two variances. The ratio is
+    taken with z²/2 imagined cases at each of 0 and 1, so that a few cases that happen to agree prove little.
+    """
+    z2 = _Z * _Z
+    padded_mean = (cases * mean + z2 / 2) / (cases + z2)
+    padded_variance = (squares + cases * mean * mean + z2 / 2) / (cases + z2) - padded_mean**2
+    size = cases * padded_mean * (1 - padded_mean) / padded_variance
+    centre = (size * mean + z2 / 2) / (size + z2)
+    half = _Z * math.sqrt(size * mean * (1 - mean) + z2 / 4) / (size + z2)
+    return [max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))]
+
+
+def _pass_rates(shapes: Mapping[tuple[int, int], int]) -> tuple[dict[str, float], dict[str, float]]:
+    """pass@k and pass^k: the chance that any, and that all, of k trials drawn from a case pass."""
+    any_pass: dict[int, float] = defaultdict(float)
+    all_pass: dict[int, float] = defaultdict(float)
+    eligible: dict[int, int] = defaultdict(int)
+    for (trials, passes), cases in sorted(shapes.items()):
+        none = every = 1.0
+        for drawn in range(trials):
+            none *= max(0, trials - passes - drawn) / (trials - drawn)
+            every *= max(0, passes - drawn) / (trials - drawn)
+            any_pass[drawn + 1] += cases * (1 - none if drawn else every)
+            all_pass[drawn + 1] += cases * every
+            eligible[drawn + 1] += cases
+    return (
+        {str(k): any_pass[k] / cases for k, cases in eligible.items()},
+        {str(k): all_pass[k] / cases for k, cases in eligible.items()},
+    )
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
