@@ -1,0 +1,72 @@
+"""Installed outside the checkout, evalfleet runs the example."""
+
+import shutil
+import subprocess
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support import CHECKOUT
+
+
+def git(*args, cwd):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    return subprocess.run(
+        ["git", *identity, *args], cwd=cwd, check=True, capture_output=True, text=True
+    ).stdout
+
+
+def pip(python, *args):
+    # With the developer's environment, whose pip settings say where the build backend comes from.
+    subprocess.run([python, "-m", "pip", *args, "--no-deps", "--disable-pip-version-check"], check=True)
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A repository of the checkout's files as they are now, committed or not."""
+    if not (CHECKOUT / ".git").exists():
+        pytest.skip("This copy of evalfleet is not a git checkout")
+    folder = tmp_path / "source"
+    for name in git("ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).split("\0"):
+        if (CHECKOUT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, folder / name)
+    for args in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
+        git(*args, cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """A virtual environment that borrows this one's packages, which spares downloading them again.
+
+    Python follows no `.pth` file in a borrowed folder, so the editable install stays out of sight.
+    """
+    folder = tmp_path / "environment"
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_installed_command_runs_the_example(project, source, environment, tmp_path, origin):
+    python = environment / "bin/python"
+    assert "ModuleNotFoundError" in project.run("-c", "import evalfleet", program=python, code=1).stderr
+    if origin == "wheel":
+        pip(python, "wheel", "--wheel-dir", tmp_path / "dist", source)
+        [target] = (tmp_path / "dist").glob("*.whl")
+    else:
+        target = f"git+{source.as_uri()}"
+    pip(python, "install", "--ignore-installed", target)
+    shutil.copytree(source / "examples/orders", project.root, dirs_exist_ok=True)
+    shutil.rmtree(source)
+
+    report = project.json("run", "orders_eval.py", program=environment / "bin/evalfleet")
+
+    assert report["summary"]["outcomes"] == {"ok": 10}
+    assert {name: stats["value"] for name, stats in report["summary"]["stats"].items()} == pytest.approx(
+        {"answer_contains": 0.8, "tool_choice": 0.8, "tool_arguments": 8.5 / 9, "no_unwanted_refund": 0.9}
+    )

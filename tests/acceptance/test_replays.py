@@ -1,0 +1,99 @@
+"""Public benchmarks, replayed through `evalfleet run`, give their published figures."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import REPLAYS
+
+
+@pytest.fixture
+def gsm8k(project, shared):
+    """Sets the replay up in the project, and gives the recorded rows."""
+    path = shared / "data/gsm8k/example_model_solutions.jsonl"
+    shutil.copy(REPLAYS / "gsm8k_replay.py", project.root)
+    project.env["GSM8K_FILE"] = path
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def check_gsm8k(project, report, recorded):
+    assert report["status"] == "completed"
+    assert report["progress"] == {"done": 1319, "total": 1319}
+    summary = report["summary"]
+    assert summary["outcomes"] == {"ok": 1319}
+    assert summary["stats"]["exact_match"]["value"] == pytest.approx(742 / 1319)
+    assert summary["usage"]["tool_calls"] == 4240
+
+    results = project.export()
+    assert [(result["input"], result["scores"]["exact_match"]) for result in results] == [
+        (row["question"], row["175b_verification"]["is_correct"]) for row in recorded
+    ]
+    assert sum(len(result["tool_calls"]) for result in results) == 4240
+    assert len({result["trace_id"] for result in results} - {None}) == 1319
+
+    busiest = max(results, key=lambda result: len(result["tool_calls"]))
+    trace = project.json("trace", "latest", busiest["case_id"])
+    assert trace["trace_id"] == busiest["trace_id"]
+    assert sum("calculator" in span["name"] for span in trace["spans"]) == len(busiest["tool_calls"])
+
+
+def test_gsm8k_embedded(project, gsm8k):
+    check_gsm8k(project, project.json("run", "gsm8k_replay.py"), gsm8k)
+
+
+def test_gsm8k_on_redis_with_two_workers(project, gsm8k, fleet):
+    project.write(
+        "watched.py",
+        """
+        import os
+        import gsm8k_replay, probe
+        from evalfleet import Eval
+
+        def replay(question, case):
+            probe.log(os.environ["WORKER_NAME"])
+            probe.wait_at()
+            return gsm8k_replay.replay(question, case)
+
+        watched = Eval("gsm8k", data=gsm8k_replay.cases, task=replay, config={"column": "175b_verification"})
+        """,
+    )
+    for name in "ab":
+        fleet.add_worker(concurrency=16, env={"WORKER_NAME": name})
+    run = project.start("run", "watched.py:watched", "--json")
+    run.wait_until(lambda: set(project.calls()) == {"a", "b"}, "both workers had a trial")
+    project.open_gate()
+
+    check_gsm8k(project, run.wait().expect(0).json, gsm8k)
+    assert len(project.calls()) == 1319
+    assert not project.database.exists()
+
+
+def test_tau_bench_with_its_writes_stubbed(project, shared, tmp_path):
+    shutil.copy(REPLAYS / "tau_replay.py", project.root)
+    side_effects = tmp_path / "side-effects"
+    project.env |= {
+        "TAU_FILE": shared / "data/tau-bench/gpt-4o-airline.json",
+        "TAU_SIDE_EFFECTS": side_effects,
+    }
+
+    summary = project.json("run", "tau_replay.py")["summary"]
+
+    assert not side_effects.exists()
+    assert summary["outcomes"] == {"ok": 200}
+    assert summary["usage"]["tool_calls"] == 1164
+    reward = summary["stats"]["reward"]
+    assert reward["value"] == pytest.approx(0.420)
+    assert reward["stderr"] == pytest.approx(0.052216, abs=1e-6)
+    assert reward["pass_hat_k"] == pytest.approx({"1": 0.42, "2": 0.273333, "3": 0.22, "4": 0.2}, abs=1e-6)
+    assert reward["pass_at_k"] == pytest.approx({"1": 0.42, "2": 0.566667, "3": 0.66, "4": 0.72}, abs=1e-6)
+
+    results = project.export()
+    assert [(r["case_id"], r["trial"]) for r in results] == [(str(n), k) for n in range(50) for k in range(4)]
+    calls = [call for result in results for call in result["tool_calls"]]
+    assert len(calls) == 1164
+    writes = ("book_", "cancel_", "update_", "send_")
+    assert all(call["stubbed"] == call["name"].startswith(writes) for call in calls)
+    assert sum(call["result"].startswith("Error") for call in calls) == 73
+    # Where no call is expected, the scorer abstains; the reference figure counts those runs as matches.
+    assert sum(result["scores"].get("tool_arguments") in (1, None) for result in results) == 76
