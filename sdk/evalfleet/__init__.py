@@ -3,7 +3,9 @@
 from evalfleet import scorers
 from evalfleet._case import Case
 from evalfleet._eval import Eval
+from evalfleet._report import Report
 from evalfleet._score import Score
+from evalfleet._tool import tool
 from evalfleet.errors import (
     EvalfleetError,
     ExperimentFailed,
@@ -23,8 +25,10 @@ __all__ = [
     "InputError",
     "RegistryError",
     "RegistryUnavailable",
+    "Report",
     "Score",
     "SideEffectBlocked",
     "__version__",
     "scorers",
+    "tool",
 ]

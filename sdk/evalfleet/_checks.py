@@ -64,7 +64,7 @@ def _container_fault(value: Any, tuples: bool, depth: int) -> str | None:
     if depth >= MAX_DEPTH:
         return f" contains itself or is nested more than {MAX_DEPTH} deep. Flatten it."
     if not tuples and isinstance(value, tuple):
-        return " is a tuple, which JSON turns into a list that equals no tuple. Use lists here and in the output."
+        return " is a tuple, which JSON makes a list, equal to no tuple. Use lists here and in the output."
     keyed = isinstance(value, dict)
     for key, item in value.items() if keyed else enumerate(value):
         if keyed and not isinstance(key, str):

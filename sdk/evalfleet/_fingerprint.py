@@ -82,7 +82,7 @@ class _Walk:
         if isinstance(value, tuple):
             return [self.describe(item, given) for item in value]
         if isinstance(value, frozenset) or (given and isinstance(value, set)):
-            return sorted(to_json(_Walk(self.state).describe(item)) for item in value)
+            return sorted(to_json(self._branch().describe(item)) for item in value)
         if isinstance(value, CodeType):
             return [value.co_code.hex(), value.co_names, value.co_varnames, self.describe(value.co_consts)]
         if id(value) in self.seen:
@@ -91,6 +91,12 @@ class _Walk:
             return None
         self.seen[id(value)] = value
         return self._composite(value, given)
+
+    def _branch(self) -> "_Walk":
+        """A walk that leaves this one as it is, for items that come in no fixed order."""
+        branch = _Walk(self.state)
+        branch.seen, branch.classes = dict(self.seen), set(self.classes)
+        return branch
 
     def _composite(self, value: Any, given: bool) -> Any:
         if isinstance(value, list):

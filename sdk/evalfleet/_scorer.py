@@ -30,9 +30,7 @@ class Scorer:
 
     def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
         if not callable(fn) or isinstance(fn, type):
-            raise InputError(
-                f"A scorer must be a function or a callable object, such as scorers.exact_match, not {quote(fn)}."
-            )
+            raise InputError(f"A scorer must be a function, such as scorers.exact_match, not {quote(fn)}.")
         inner = without_partials(fn)
         if name is None:
             name = getattr(fn, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
