@@ -253,15 +253,18 @@ def _source(function: FunctionType) -> tuple[str, _Definition] | None:
     """The function's text and syntax tree. `inspect` gives whole lines, which several lambdas may share."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    nodes = _definitions(text).get((code.co_firstlineno, code.co_name), [])
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    nodes = _definitions("".join(lines)).get((code.co_firstlineno, code.co_name), [])
     if len(nodes) > 1:
         spans = [span for span in code.co_positions() if None not in span and span[2:] != (0, 0)]
         nodes = [node for node in nodes if spans and all(_encloses(node, span) for span in spans)]
     if not nodes:
         return None
     innermost = max(nodes, key=lambda node: node.col_offset)
-    return ast.get_source_segment(text, innermost) or "", innermost
+    # `ast.get_source_segment` would split the whole file again, at milliseconds a function.
+    own = [line.encode() for line in lines[innermost.lineno - 1 : innermost.end_lineno]]
+    own[-1] = own[-1][: innermost.end_col_offset]
+    return b"".join(own)[innermost.col_offset :].decode(), innermost
 
 
 def _encloses(node: Any, span: tuple[Any, ...]) -> bool:
