@@ -1,0 +1,46 @@
+"""Arguments and options that several commands share, and the parsing of their values."""
+
+import json
+from typing import Any
+
+import click
+
+from evalfleet.errors import InputError
+
+_MAX_COUNT = 2**31 - 1
+
+
+def whole_number(ctx: click.Context, param: click.Parameter, value: int | None) -> int | None:
+    if value is not None and not 1 <= value <= _MAX_COUNT:
+        raise InputError(f"{param.opts[0]} must be {'at least 1' if value < 1 else 'smaller'}, not {value}.")
+    return value
+
+
+def valid_text(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise click.BadParameter(f"{value!r} is not valid UTF-8.") from None
+    return value
+
+
+def parse_overrides(pairs: tuple[str, ...]) -> dict[str, Any]:
+    """Read each `KEY=VALUE`, the value as strict JSON or else as text."""
+    overrides = {}
+    for pair in pairs:
+        key, separator, text = pair.partition("=")
+        if not (key and separator):
+            raise InputError(f"--set takes KEY=VALUE, such as model=candidate, not {pair!r}.")
+        try:
+            overrides[key] = json.loads(text)
+            json.dumps(overrides[key], allow_nan=False)
+        except (ValueError, RecursionError):
+            overrides[key] = text
+    return overrides
+
+
+experiment = click.argument("reference", metavar="EXP", callback=valid_text)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+concurrency = click.option(
+    "--concurrency", type=int, callback=whole_number, metavar="N", help="Run at most N trials at once."
+)

@@ -1,0 +1,117 @@
+"""`list`, `show`, `trace` and `export`, which only read and exit 0 whatever the verdict."""
+
+from __future__ import annotations
+
+import shutil
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+from evalfleet._settings import Settings
+from evalfleet.errors import InputError
+from evalfleet_cli.commands import options
+from evalfleet_cli.output import answer, tell
+from evalfleet_cli.render import documents, report
+
+if TYPE_CHECKING:
+    from evalfleet._client import Registry
+    from evalfleet._wire import Experiment
+
+_FAILURES_SHOWN = 5
+_RESULTS_SAMPLED = 20
+
+
+@click.command("list")
+@options.as_json
+def list_experiments(as_json: bool) -> None:
+    """List experiments, newest first."""
+    from evalfleet_cli.render.listing import listing_lines
+
+    experiments = _all_experiments()
+    if as_json:
+        answer([documents.document([documents.public(found) for found in experiments])], is_json=True)
+    else:
+        answer(listing_lines(experiments))
+
+
+@click.command()
+@options.experiment
+@options.as_json
+def show(reference: str, as_json: bool) -> None:
+    """Show an experiment's scores, outcomes and first failures."""
+    with _connect() as registry:
+        print_experiment(registry, registry.experiment(reference), as_json)
+
+
+@click.command()
+@options.experiment
+@click.argument("case_id", callback=options.valid_text)
+@click.option(
+    "--trial", type=click.IntRange(0, 2**31 - 1), default=0, metavar="K", help="Which trial, counting from 0."
+)
+@options.as_json
+def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
+    """Show what happened in one trial, as a tree of spans.
+
+    Long values are shortened; --json and `evalfleet export` give them whole.
+    """
+    from evalfleet_cli.render.trace import trace_lines
+
+    with _connect() as registry:
+        experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
+        found = registry.trace(experiment_id, case_id, trial)
+        if as_json:
+            answer([documents.document(found)], is_json=True)
+            return
+        results = registry.results(experiment_id, case_id=case_id, page_size=_RESULTS_SAMPLED)
+        result = next((result for result in results if result["trial"] == trial), None)
+        answer(trace_lines(found, result, shutil.get_terminal_size((160, 24)).columns))
+
+
+@click.command()
+@options.experiment
+@click.option(
+    "--format", type=click.Choice(["jsonl"]), default="jsonl", show_default=True, help="The format."
+)
+def export(reference: str, format: str) -> None:
+    """Write an experiment's results to standard output, one a line."""
+    with _connect() as registry:
+        experiment = registry.experiment(reference, summary=False)
+        if experiment["status"] != "completed":
+            tell(report.incomplete_note(experiment))
+        answer(map(documents.result_line, registry.results(experiment["experiment_id"])), is_json=True)
+
+
+def print_experiment(
+    registry: Registry, experiment: Experiment, as_json: bool, stdout: TextIO | None = None
+) -> None:
+    if as_json:
+        answer([documents.document(documents.public(experiment))], stdout, is_json=True)
+        return
+    failed = bool((experiment["summary"] or {}).get("errors"))
+    count = _FAILURES_SHOWN if failed else _RESULTS_SAMPLED
+    sample = islice(registry.results(experiment["experiment_id"], failed=failed, page_size=count), count)
+    answer(report.report_lines(experiment, list(sample)), stdout)
+
+
+def _connect() -> AbstractContextManager[Registry]:
+    from evalfleet_orchestrator.connection import connect
+
+    return connect(Settings.from_env(), create=False)
+
+
+def _all_experiments() -> list[Experiment]:
+    settings = Settings.from_env()
+    try:
+        with _connect() as registry:
+            return list(registry.experiments())
+    except InputError:
+        # No store is an empty list, but one that cannot be read is not.
+        if settings.registry_url or settings.database_url or any(settings.home.glob("*.db")):
+            raise
+        return []
+
+
+COMMANDS = [list_experiments, show, trace, export]

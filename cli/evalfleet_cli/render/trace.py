@@ -1,0 +1,134 @@
+"""One trial: its case and result, its spans as a tree, and what went wrong."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from evalfleet import _spans as names
+from evalfleet_cli.render.text import count, duration, paint, preview, safe, score, table
+
+if TYPE_CHECKING:
+    from evalfleet._wire import Result, Span, Trace
+
+_MAX_INDENT = 60
+
+
+def trace_lines(trace: Trace, result: Result | None, width: int) -> Iterator[str]:
+    if result:
+        yield from _heading(result)
+    yield paint(f"trace {safe(trace['trace_id'])}", "quiet")
+    if result:
+        yield ""
+        yield from _values(result, max(3 * width, 200))
+    yield ""
+    yield from _tree(trace["spans"], max(width, 80))
+    if result:
+        yield from _notes(result)
+
+
+def _heading(result: Result) -> Iterator[str]:
+    outcome = paint(safe(result["outcome"]), "good" if result["outcome"] == "ok" else "bad")
+    attempts = f", on attempt {result['attempts']}" if result["attempts"] > 1 else ""
+    case_id = paint(safe(result["case_id"]), "strong")
+    yield f"{case_id}, trial {result['trial']}: {outcome} in {duration(result['duration_s'])}{attempts}"
+
+
+def _values(result: Result, limit: int) -> Iterator[str]:
+    values = {"Input": result["input"], "Expected": result["expected"], "Output": result["output"]}
+    shown = {
+        label: preview(value, limit)
+        for label, value in values.items()
+        if value is not None or (label == "Output" and result["outcome"] == "ok")
+    }
+    shown["Scores"] = ", ".join(
+        f"{safe(name)} {'skipped' if value is None else paint(score(value), 'strong')}"
+        for name, value in result["scores"].items()
+    )
+    return table([[paint(label, "quiet"), text] for label, text in shown.items() if text])
+
+
+def _tree(spans: Sequence[Span], width: int) -> Iterator[str]:
+    for span, branch, trunk in _depth_first(spans):
+        yield paint(branch, "quiet") + "  ".join(filter(None, _label(span)))
+        for mark, text in _details(span, max(width - len(trunk) - 7, 40)):
+            yield f"{paint(trunk + mark.ljust(5), 'quiet')} {text}"
+
+
+def _depth_first(spans: Sequence[Span]) -> Iterator[tuple[Span, str, str]]:
+    """Each span once, with the drawing before its own line and before its details.
+
+    A span whose parent was dropped, or that is its own ancestor, starts a tree of its own.
+    """
+    ordered = sorted(spans, key=lambda span: span["start_ns"])
+    known = {span["span_id"] for span in spans}
+    children = defaultdict(list)
+    for span in ordered:
+        children[span["parent_span_id"]].append(span)
+    drawn: set[int] = set()
+    for root in sorted(ordered, key=lambda span: span["parent_span_id"] in known):
+        pending = [] if id(root) in drawn else [(root, "", "")]
+        while pending:
+            span, branch, trunk = pending.pop()
+            drawn.add(id(span))
+            below = [child for child in children.pop(span["span_id"], []) if id(child) not in drawn]
+            yield span, branch, trunk + ("│ " if below else "  ")
+            trunk = trunk[-_MAX_INDENT:]
+            for index, child in enumerate(reversed(below)):
+                pending.append(
+                    (child, trunk + ("├─ " if index else "└─ "), trunk + ("│  " if index else "   "))
+                )
+
+
+def _label(span: Span) -> list[str]:
+    attributes, failed = span["attributes"], span["status"] == "error"
+    name = safe(span["name"], 80)
+    if isinstance(value := attributes.get(names.SCORE_VALUE), int | float):
+        version = attributes.get(names.SCORER_VERSION)
+        cited = "" if version is None else safe(f"scorer version {version}", 40)
+        return [name, paint(score(value), "strong"), paint(cited, "quiet")]
+    return [
+        paint(name, "bad" if failed else "strong"),
+        paint(duration((span["end_ns"] - span["start_ns"]) / 1e9), "quiet"),
+        paint("stubbed", "warning") if attributes.get(names.STUBBED) else "",
+        paint("blocked", "bad") if attributes.get(names.BLOCKED) else "",
+        paint("unfinished", "warning") if attributes.get(names.UNFINISHED) else "",
+    ]
+
+
+def _details(span: Span, limit: int) -> Iterator[tuple[str, str]]:
+    attributes: Mapping[str, Any] = span["attributes"]
+    # These spans only repeat the values above the tree.
+    repeats = span["name"] in (names.ROOT, names.AGENT) or span["name"].startswith(("scorer.", "score."))
+    for mark, key in () if repeats else (("in", names.INPUT), ("out", names.OUTPUT)):
+        if key in attributes:
+            yield mark, safe(_as_text(attributes[key]), limit)
+    if comment := attributes.get(names.SCORE_COMMENT):
+        yield "note", safe(_as_text(comment), 5 * limit)
+    if span["status"] == "error" and span["name"] != names.ROOT:
+        yield "error", paint(safe(span.get("status_message", ""), limit), "bad")
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _notes(result: Result) -> Iterator[str]:
+    error, traceback = result["error"] or "", result["traceback"] or ""
+    omitted = [f"The {field} was too large to store whole." for field in result["truncated"]]
+    if result["dropped_spans"]:
+        omitted.append(f"{count(result['dropped_spans'], 'span')} did not fit in the trace.")
+    sections = {
+        "Error": traceback if error in traceback else f"{traceback.rstrip()}\n{error}",
+        "Scorer errors": "\n".join(f"{name}: {cause}" for name, cause in result["scorer_errors"].items()),
+        "Printed": result["printed"],
+        "Not stored": "\n".join(omitted),
+    }
+    for title, text in sections.items():
+        if text.strip():
+            yield ""
+            yield paint(title, "quiet")
+            lines = safe(text.replace("\r\n", "\n").strip("\n"), multiline=True).split("\n")
+            yield from (f"  {line}" for line in lines)
