@@ -28,8 +28,7 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             tell("Interrupted.")
         except SystemExit as error:
-            if error.code:
-                tell(safe(f"Stopped by sys.exit({error.code!r})."))
+            tell(safe(f"Stopped by sys.exit({error.code!r})."))
         except BaseException:
             import traceback
 

@@ -126,7 +126,9 @@ class Project:
             elif path.is_file() and (not sweeping or self._is_wanted(path, None)):
                 yield path
         if not matched:
-            raise InputError(f"files= names {pattern!r}, which matches nothing in {folder}.")
+            raise InputError(
+                f"files= names {pattern!r}, which matches nothing in the eval file's folder, {folder}."
+            )
 
     def _inside(self, path: Path, pattern: str) -> Path:
         path = Path(os.path.normpath(path))
