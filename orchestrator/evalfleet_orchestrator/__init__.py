@@ -1,0 +1,1 @@
+"""The orchestrator: it starts experiments and keeps their due trials flowing to workers."""

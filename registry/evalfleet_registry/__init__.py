@@ -1,0 +1,1 @@
+"""The registry: the one place that holds state, behind an HTTP API."""

@@ -132,7 +132,9 @@ class Registry:
         return self._pages(_under(experiment_id, "results"), failed=failed, case_id=case_id, limit=page_size)
 
     def trace(self, experiment_id: str, case_id: str, trial: int = 0) -> wire.Trace:
-        return cast(wire.Trace, self._call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial))
+        return cast(
+            wire.Trace, self._call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial)
+        )
 
     # Transport
 

@@ -14,6 +14,9 @@ WIRE_VERSION = 1
 LEASE_S = 10.0
 HEARTBEAT_S = 2.0
 MAX_ATTEMPTS = 5
+DEFAULT_SLOTS = 16
+FLEET_DRIVER_ID = "fleet"
+"""Shared by every orchestrator, since any number of them may drive an experiment on the standing fleet."""
 
 Count = Annotated[int, Interval(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Interval(ge=1, le=2**31 - 1)]

@@ -1,0 +1,1 @@
+"""Workers: they claim trials, run them in runners, commit the results, and finalize."""

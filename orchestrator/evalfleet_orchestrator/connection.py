@@ -1,0 +1,26 @@
+"""Reaching the registry: the configured one, or one started in this process."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from evalfleet._client import Registry
+from evalfleet._settings import Settings
+from evalfleet.errors import InputError
+
+
+@contextmanager
+def connect(settings: Settings, *, create: bool = True) -> Iterator[Registry]:
+    """With `create=False`, a local store that does not exist yet is an `InputError`."""
+    if settings.registry_url:
+        with closing(Registry(settings.registry_url, settings.api_key, settings.workspace_id)) as registry:
+            yield registry
+        return
+    if not (create or settings.database_url or (settings.home / "registry.db").exists()):
+        raise InputError(
+            f"There are no experiments in {settings.home}. Start one with `evalfleet run FILE`, "
+            "or set EVALFLEET_HOME or EVALFLEET_REGISTRY_URL."
+        )
+    from evalfleet_registry.server import embedded
+
+    with embedded(settings) as (url, key), closing(Registry(url, key, settings.workspace_id)) as registry:
+        yield registry

@@ -1,0 +1,97 @@
+"""`evalfleet run` and `evalfleet resume`.
+
+The heavy imports wait until the eval file is loading in another process, so that the two overlap.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from evalfleet import _wire as wire
+from evalfleet._settings import Settings
+from evalfleet.errors import InputError, RegistryError
+from evalfleet_orchestrator.loader import loading
+from evalfleet_orchestrator.submission import submit
+from evalfleet_orchestrator.watcher import Watcher
+
+if TYPE_CHECKING:
+    from evalfleet._client import Registry
+    from evalfleet_orchestrator.drivers import Driver
+
+Driven = Iterator[tuple["Registry", wire.Experiment]]
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    target: str
+    concurrency: int | None = None
+    trials: int | None = None
+    limit: int | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    max_errors: str = "0"
+
+
+@contextmanager
+def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
+    """Start an experiment and drive it until it ends or is paused. Ctrl-C pauses it."""
+    _check_fleet(settings)
+    with ExitStack() as connected:
+        with ExitStack() as driving:
+            with loading(request.target, request.limit) as loader:
+                from evalfleet_orchestrator.connection import connect
+                from evalfleet_orchestrator.drivers import open_driver
+
+                submission = loader.result()
+                submission["config"] |= request.overrides
+                submission["plan"]["trials"] = request.trials or submission["plan"]["trials"]
+                submission["plan"]["max_errors"] = request.max_errors
+                registry = connected.enter_context(connect(settings))
+                driver = driving.enter_context(open_driver(settings, registry, request.concurrency, watcher))
+                experiment = submit(registry, submission, loader.folder, driver.identity)
+            _drive(registry, experiment, driver, watcher)
+        yield registry, registry.experiment(experiment["experiment_id"])
+
+
+@contextmanager
+def resume(settings: Settings, reference: str, concurrency: int | None, watcher: Watcher) -> Driven:
+    """Go on with an experiment, on its pinned code. One that has ended is given as it is."""
+    from evalfleet_orchestrator.connection import connect
+    from evalfleet_orchestrator.dispatching import take_over
+    from evalfleet_orchestrator.drivers import open_driver
+
+    _check_fleet(settings)
+    with connect(settings, create=False) as registry:
+        experiment = registry.experiment(reference, summary=False)
+        if experiment["status"] == "running":
+            if experiment["driver"] == "caller":
+                raise InputError(
+                    "This experiment was started by Eval.run(), so its code is not stored. "
+                    f"Go on with it by calling run(resume={experiment['experiment_id']!r})."
+                )
+            with open_driver(settings, registry, concurrency or experiment["concurrency"], watcher) as driver:
+                _drive(registry, take_over(registry, experiment, driver.identity, watcher), driver, watcher)
+        yield registry, registry.experiment(experiment["experiment_id"])
+
+
+def _drive(registry: "Registry", experiment: wire.Experiment, driver: "Driver", watcher: Watcher) -> None:
+    from evalfleet_orchestrator.dispatching import drive
+
+    experiment_id = experiment["experiment_id"]
+    try:
+        watcher.started(experiment)
+        drive(registry, experiment_id, driver.identity["driver_id"], driver.publish, watcher)
+    except KeyboardInterrupt:
+        try:
+            registry.pause(experiment_id, "Interrupted with Ctrl-C.")
+        except RegistryError as error:
+            if error.code != "experiment_frozen":
+                raise
+
+
+def _check_fleet(settings: Settings) -> None:
+    if settings.broker_url and not settings.registry_url:
+        raise InputError(
+            "EVALFLEET_BROKER_URL is set but EVALFLEET_REGISTRY_URL is not. "
+            "Workers need the address of an `evalfleet serve`."
+        )

@@ -1,0 +1,39 @@
+"""The registry's ASGI application."""
+
+from fastapi import FastAPI, Response
+
+from evalfleet import __version__
+from evalfleet_registry.api import driving, problems, reading, working
+from evalfleet_registry.api.activity import Activity
+from evalfleet_registry.api.auth import KeyCheck
+from evalfleet_registry.api.dependencies import Store
+from evalfleet_registry.api.responses import json_response
+from evalfleet_registry.store.database import Database, now
+
+
+def create_app(database: Database, api_key: str | None, read_key: str | None = None) -> FastAPI:
+    app = FastAPI(
+        title="evalfleet registry",
+        version=__version__,
+        # Both documentation pages load scripts from another host.
+        docs_url=None,
+        redoc_url=None,
+        # Under Eval.run() the registry shares a process with the agent, and must stay out of its telemetry.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.database = database
+    app.state.activity = Activity()
+    problems.install(app)
+    for router in (working.router, driving.router, reading.router):
+        app.include_router(router)
+    app.add_api_route("/healthz", healthz, methods=["GET"])
+    if api_key:
+        app.add_middleware(KeyCheck, api_key=api_key, read_key=read_key)
+    return app
+
+
+def healthz(store: Store) -> Response:
+    """200 while the registry can reach its store."""
+    with store.read() as conn:
+        now(conn)
+    return json_response({"status": "ok"})

@@ -1,0 +1,50 @@
+"""The one boundary at which errors become HTTP answers."""
+
+import logging
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from sqlalchemy import exc as sql
+from starlette.exceptions import HTTPException
+
+from evalfleet_registry.api.responses import problem
+from evalfleet_registry.refusals import Refusal
+
+log = logging.getLogger(__name__)
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(Refusal)
+    async def refused(_: Request, error: Refusal) -> Response:
+        return problem(error.status, error.code, str(error))
+
+    @app.exception_handler(HTTPException)
+    async def unroutable(_: Request, error: HTTPException) -> Response:
+        response = problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        if first["type"] == "json_invalid":
+            return problem(400, "invalid_json", detail)
+        return problem(422, "validation_failed", detail)
+
+    @app.exception_handler(sql.DataError)
+    @app.exception_handler(UnicodeEncodeError)
+    async def unstorable(_: Request, error: Exception) -> Response:
+        return problem(
+            422, "validation_failed", "A name, id or number in the request is one that cannot be stored."
+        )
+
+    @app.exception_handler(sql.OperationalError)
+    @app.exception_handler(sql.InterfaceError)
+    @app.exception_handler(sql.InternalError)
+    @app.exception_handler(sql.TimeoutError)
+    async def store_away(_: Request, error: Exception) -> Response:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        log.warning("The store is unavailable: %s", cause)
+        return problem(503, "service_overloaded", f"The registry's store is unavailable: {cause}")

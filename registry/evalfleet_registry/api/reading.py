@@ -1,0 +1,62 @@
+"""The routes that read experiments. Their pages follow a cursor, so they have no row limit."""
+
+import json
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from evalfleet import _wire as wire
+from evalfleet_registry.api.dependencies import Store, Workspace
+from evalfleet_registry.api.responses import json_response
+from evalfleet_registry.store import experiments, results, traces
+
+router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+Cursor = Annotated[int | None, Query(ge=0, le=2**31 - 1)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+@router.get("/experiment")
+def find_experiment(store: Store, workspace: Workspace, ref: str, summary: bool = True) -> Response:
+    with store.read() as conn:
+        row = experiments.find(conn, workspace, ref)
+        return json_response(experiments.view_with_summary(conn, row) if summary else experiments.view(row))
+
+
+@router.get("/experiments")
+def list_experiments(
+    store: Store, workspace: Workspace, cursor: Cursor = None, limit: Limit = 100
+) -> Response:
+    with store.read() as conn:
+        rows = experiments.page(conn, workspace, cursor, limit)
+        items = [experiments.view_with_summary(conn, row) for row in rows]
+    return json_response({"items": items, "next_cursor": rows[-1].key if len(rows) == limit else None})
+
+
+@router.get("/experiments/{experiment_id}/results")
+def list_results(
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    cursor: Cursor = None,
+    limit: Limit = 500,
+    failed: bool = False,
+    case_id: str | None = None,
+) -> Response:
+    with store.read() as conn:
+        key = experiments.get(conn, experiment_id, workspace).key
+        items, last = results.page(
+            conn, key, -1 if cursor is None else cursor, limit, failed=failed, case_id=case_id
+        )
+    return json_response({"items": items, "next_cursor": last})
+
+
+@router.get("/experiments/{experiment_id}/trace")
+def get_trace(
+    store: Store, workspace: Workspace, experiment_id: str, case_id: str, trial: wire.Count = 0
+) -> Response:
+    with store.read() as conn:
+        key = experiments.get(conn, experiment_id, workspace).key
+        trace_id = results.trace_id(conn, key, case_id, trial)
+        spans = [json.loads(body) for body in traces.read(conn, key, [trace_id]).get(trace_id, [])]
+    return json_response({"trace_id": trace_id, "spans": sorted(spans, key=lambda span: span["start_ns"])})

@@ -1,0 +1,64 @@
+"""The routes that workers call."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from evalfleet import _wire as wire
+from evalfleet._values import to_json
+from evalfleet_registry.api.dependencies import Store, Workspace
+from evalfleet_registry.api.responses import json_response
+from evalfleet_registry.store import experiments, results, snapshots, sync, traces, uptime, workers
+
+router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+_MAX_PAGE = 1000
+
+
+@router.get("/snapshots/{digest}")
+def get_snapshot(store: Store, digest: str) -> Response:
+    with store.read() as conn:
+        return Response(snapshots.get(conn, digest), media_type="application/zip")
+
+
+@router.post("/sync")
+async def apply_sync(store: Store, request: Request, body: wire.Sync) -> Response:
+    def apply() -> wire.Synced:
+        with store.write() as conn:
+            return sync.apply(conn, body)
+
+    synced = await run_in_threadpool(apply)
+    for experiment_id in {commit["experiment_id"] for commit in body["commits"]}:
+        request.app.state.activity.note(experiment_id)
+    return json_response(synced)
+
+
+@router.post("/heartbeat")
+def heartbeat(store: Store, beat: wire.Heartbeat) -> Response:
+    uptime.tick(store)
+    with store.write() as conn:
+        return json_response(workers.heartbeat(conn, beat))
+
+
+@router.get("/experiments/{experiment_id}/receipts")
+def receipts(
+    store: Store, workspace: Workspace, experiment_id: str, start: wire.Count, stop: wire.Count
+) -> Response:
+    with store.read() as conn:
+        key = experiments.get(conn, experiment_id, workspace).key
+        return json_response(results.receipts(conn, key, start, min(stop, start + _MAX_PAGE)))
+
+
+@router.post("/experiments/{experiment_id}/traces/read")
+def read_traces(
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    trace_ids: Annotated[list[str], Body(max_length=_MAX_PAGE)],
+) -> Response:
+    with store.read() as conn:
+        found = traces.read(conn, experiments.get(conn, experiment_id, workspace).key, trace_ids)
+    # Spans are stored as JSON text, and go out without being decoded.
+    members = (f"{to_json(trace_id)}:[{','.join(spans)}]" for trace_id, spans in found.items())
+    return Response(f"{{{','.join(members)}}}", media_type="application/json")

@@ -1,0 +1,92 @@
+"""Serving the registry: as a process of its own, or on a thread of the one that needs it."""
+
+import ipaddress
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from evalfleet._settings import Settings
+from evalfleet.errors import InputError
+from evalfleet_registry.api.app import create_app
+from evalfleet_registry.store.database import Database
+from evalfleet_registry.store.migrate import open_store
+
+
+def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGINT or SIGTERM. `on_ready` gets the address once requests are accepted."""
+    with _listen(host, port) as listener:
+        if not settings.api_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            raise InputError(
+                f"Serving on {host} needs EVALFLEET_API_KEY, because whoever can submit an experiment "
+                "runs code on the workers."
+            )
+        if settings.read_key and settings.api_key in (None, settings.read_key):
+            raise InputError("EVALFLEET_READ_KEY needs an EVALFLEET_API_KEY that differs from it.")
+        with closing(_open(settings)) as database:
+            server = _server(create_app(database, settings.api_key, settings.read_key))
+            listener.listen(2048)
+            on_ready(_url(listener))
+            server.run([listener])
+
+
+@contextmanager
+def embedded(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Serve on a free loopback port. Gives the address and its random key."""
+    key = secrets.token_urlsafe(32)
+    with _listen("127.0.0.1", 0) as listener, closing(_open(settings)) as database:
+        server = _server(create_app(database, key))
+        listener.listen(128)
+        url = _url(listener)
+        thread = threading.Thread(
+            target=server.run, args=([listener],), name="evalfleet-registry", daemon=True
+        )
+        thread.start()
+        try:
+            yield url, key
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join()
+
+
+def _open(settings: Settings) -> Database:
+    database = open_store(settings.store_url)
+    if settings.database_url is None and settings.home.name == ".evalfleet":
+        (settings.home / ".gitignore").write_text("*\n")
+    return database
+
+
+def _server(app: ASGIApp) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        # Longer than httpx keeps an idle connection, so that it never reuses one that we are closing.
+        timeout_keep_alive=30,
+        timeout_graceful_shutdown=10,
+    )
+    return uvicorn.Server(config)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """A bound socket that does not accept connections yet."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

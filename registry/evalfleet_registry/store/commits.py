@@ -1,0 +1,83 @@
+"""Storing results, each with its spans, in the caller's transaction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select
+
+from evalfleet import _wire as wire
+from evalfleet._causes import cause
+from evalfleet_registry.store import experiments, lifecycle, tally
+from evalfleet_registry.store.experiments import ExperimentRow
+from evalfleet_registry.store.schema import leases, results, spans
+
+EARLY_ABORT_TRIALS = 20
+
+_INSERT_RESULTS = insert(results)
+_INSERT_SPANS = insert(spans)
+_END_LEASES = delete(leases).where(
+    leases.c.experiment_key == bindparam("key"), leases.c.number.in_(bindparam("numbers", expanding=True))
+)
+
+
+def store(
+    conn: Connection,
+    experiment: ExperimentRow,
+    commits: Sequence[tuple[Row[Any], wire.Commit]],
+    moment: float,
+) -> None:
+    """Trade each lease for its trial's one result. The experiment is locked and running."""
+    if not commits:
+        return
+    key = experiment.key
+    result_rows, span_rows = [], []
+    for lease, commit in commits:
+        marks, trace_id = commit["marks"], commit["trace_id"]
+        bodies = dict(commit["spans"])
+        span_rows += [
+            {"experiment_key": key, "trace_id": trace_id, "span_id": span_id, "body": body}
+            for span_id, body in bodies.items()
+        ]
+        result_rows.append(
+            {
+                "experiment_key": key,
+                "number": lease.number,
+                "case_id": lease.case_id,
+                "trial": lease.trial,
+                "outcome": marks["outcome"],
+                "failed": marks["outcome"] != "ok" or bool(marks["scorer_errors"]),
+                "attempts": lease.attempt,
+                "trace_id": trace_id,
+                "span_count": len(bodies),
+                "created_at": moment,
+                "marks": marks,
+                "evidence": commit["evidence"],
+            }
+        )
+        tally.add(experiment.tally, marks, commit["score_owners"])
+    numbers = [lease.number for lease, _ in commits]
+    conn.execute(_INSERT_RESULTS, result_rows)
+    if span_rows:
+        conn.execute(_INSERT_SPANS, span_rows)
+    conn.execute(_END_LEASES, {"key": key, "numbers": numbers})
+    experiments.change(conn, experiment, done=experiment.done + len(commits), tally=experiment.tally)
+    if min(numbers) < EARLY_ABORT_TRIALS < experiment.total and experiment.plan.get("early_abort", True):
+        _abort_if_hopeless(conn, experiment)
+
+
+def _abort_if_hopeless(conn: Connection, experiment: ExperimentRow) -> None:
+    """The first trials are the first in order, not the first to finish, because failures finish sooner."""
+    first = (results.c.experiment_key == experiment.key, results.c.number < EARLY_ABORT_TRIALS)
+    rows = conn.execute(
+        select(results.c.case_id, results.c.marks).where(*first).order_by(results.c.number)
+    ).all()
+    causes = {cause(row.marks) for row in rows}
+    if len(rows) < EARLY_ABORT_TRIALS or len(causes) > 1 or rows[0].marks["outcome"] in ("ok", "lost"):
+        return
+    reason = (
+        f"The first {EARLY_ABORT_TRIALS} trials all failed in the same way, so the rest were not run "
+        f"(--no-early-abort runs them): {rows[0].marks['error']}"
+    )
+    lifecycle.fail(
+        conn, experiment, {"reason": reason, "case_ids": list(dict.fromkeys(r.case_id for r in rows))}
+    )

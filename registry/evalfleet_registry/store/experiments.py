@@ -1,0 +1,102 @@
+"""Finding, locking and describing experiments."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, bindparam, select, update
+
+from evalfleet import _wire as wire
+from evalfleet._stats import summarize
+from evalfleet_registry.refusals import Conflict, Invalid, NotFound
+from evalfleet_registry.store import results, tally
+from evalfleet_registry.store.schema import experiments
+
+ExperimentRow = Row[Any]
+
+_PREFIX = "experiment_"
+_BY_ID = select(experiments).where(experiments.c.id == bindparam("id"))
+_LOCKED = _BY_ID.with_for_update()
+_CHANGE = update(experiments).where(experiments.c.key == bindparam("experiment_key"))
+
+
+def get(
+    conn: Connection, experiment_id: str, workspace_id: str | None = None, *, lock: bool = False
+) -> ExperimentRow:
+    """`lock` holds the row until the transaction ends. Whoever changes its leases or results takes it first."""
+    row = conn.execute(_LOCKED if lock else _BY_ID, {"id": experiment_id}).first()
+    if row is None or workspace_id not in (None, row.workspace_id):
+        raise NotFound(f"There is no experiment {experiment_id!r}.")
+    return row
+
+
+def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
+    """By id, by a unique prefix of one (with or without `experiment_`), or `latest`."""
+    if reference == "latest":
+        rows = conn.execute(_newest_first(workspace_id).limit(1)).all()
+    else:
+        prefix = reference if reference.startswith(_PREFIX) else _PREFIX + reference
+        matches = _newest_first(workspace_id).where(experiments.c.id.startswith(prefix, autoescape=True))
+        rows = conn.execute(matches.limit(3)).all() if reference else []
+    if not rows:
+        raise NotFound(f"No experiment matches {reference!r} in {workspace_id}. `evalfleet list` shows them.")
+    if len(rows) > 1:
+        raise Invalid(f"{reference!r} matches several experiments: {', '.join(row.id for row in rows)}.")
+    return rows[0]
+
+
+def page(conn: Connection, workspace_id: str, before: int | None, limit: int) -> list[ExperimentRow]:
+    query = _newest_first(workspace_id).limit(limit)
+    return list(conn.execute(query if before is None else query.where(experiments.c.key < before)))
+
+
+def on_the_fleet(conn: Connection) -> list[Row[Any]]:
+    """The experiments, of every workspace, that the standing fleet should be running."""
+    c = experiments.c
+    wanted = (c.status == "running", c.driver == "fleet", c.sealed, c.paused.is_(None))
+    return list(conn.execute(select(c.key, c.workspace_id, c.id).where(*wanted).order_by(c.key)))
+
+
+def change(conn: Connection, experiment: ExperimentRow, **values: Any) -> None:
+    conn.execute(_CHANGE, {"experiment_key": experiment.key, **values})
+
+
+def require_running(experiment: ExperimentRow) -> None:
+    if experiment.status != "running":
+        raise Conflict(
+            f"{experiment.id} is {experiment.status}, and can no longer change.", "experiment_frozen"
+        )
+
+
+def derive_summary(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
+    return summarize(results.marks(conn, experiment.key), tally.owners(experiment.tally, experiment.scorers))
+
+
+def view(experiment: ExperimentRow, summary: dict[str, Any] | None = None) -> wire.Experiment:
+    return {
+        "experiment_id": experiment.id,
+        "workspace_id": experiment.workspace_id,
+        "name": experiment.title,
+        "status": experiment.status,
+        "paused": experiment.paused,
+        "failure": experiment.failure,
+        "progress": {"done": experiment.done, "total": experiment.total},
+        "tally": tally.view(experiment.tally, experiment.scorers),
+        "summary": summary or experiment.summary,
+        "config": experiment.config,
+        "plan": experiment.plan,
+        "scorers": experiment.scorers,
+        "driver": experiment.driver,
+        "driver_id": experiment.driver_id,
+        "sealed": experiment.sealed,
+        "concurrency": experiment.concurrency,
+        "started_at": experiment.created_at,
+        "finished_at": experiment.finished_at,
+    }
+
+
+def view_with_summary(conn: Connection, experiment: ExperimentRow) -> wire.Experiment:
+    return view(experiment, experiment.summary or derive_summary(conn, experiment))
+
+
+def _newest_first(workspace_id: str) -> Select[Any]:
+    visible = (experiments.c.workspace_id == workspace_id, ~experiments.c.archived)
+    return select(experiments).where(*visible).order_by(experiments.c.key.desc())

@@ -1,0 +1,94 @@
+"""Reading results. They are create-only, and `commits` creates them."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, cast
+
+from sqlalchemy import Connection, Row, and_, bindparam, func, select
+
+from evalfleet import _wire as wire
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store.schema import cases, results
+
+_PAGE_BYTES = 8_000_000
+_MARKS_PER_QUERY = 2000
+
+_OF_ITS_CASE = and_(cases.c.experiment_key == results.c.experiment_key, cases.c.case_id == results.c.case_id)
+_AFTER = and_(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
+_MARKS = (
+    select(results.c.number, results.c.case_id, results.c.marks)
+    .where(_AFTER)
+    .order_by(results.c.number)
+    .limit(_MARKS_PER_QUERY)
+)
+
+
+def marks(conn: Connection, experiment_key: int) -> Iterator[tuple[str, wire.Marks]]:
+    """Every result's case id and marks, a case's trials together, in flat memory."""
+    after = -1
+    while rows := conn.execute(_MARKS, {"key": experiment_key, "after": after}).all():
+        for number, case_id, result_marks in rows:
+            yield case_id or f"#{number}", result_marks
+        after = rows[-1].number
+
+
+def page(
+    conn: Connection, experiment_key: int, after: int, limit: int, *, failed: bool, case_id: str | None
+) -> tuple[list[wire.Result], int | None]:
+    """The results past a trial number, and the number to go on from. Large results make a short page."""
+    size = func.length(results.c.evidence) + func.coalesce(func.length(cases.c.body), 0)
+    joined = results.outerjoin(cases, _OF_ITS_CASE)
+    query = select(results.c.number, size).select_from(joined).where(_AFTER).order_by(results.c.number)
+    if failed:
+        query = query.where(results.c.failed)
+    if case_id is not None:
+        query = query.where(results.c.case_id == case_id)
+    sizes = conn.execute(query.limit(limit + 1), {"key": experiment_key, "after": after}).all()
+    numbers: list[int] = []
+    room = _PAGE_BYTES
+    for number, length in sizes[:limit]:
+        if room > 0:
+            numbers.append(number)
+            room -= length
+    chosen = (results.c.experiment_key == experiment_key, results.c.number.in_(numbers))
+    rows = conn.execute(
+        select(results, cases.c.body).select_from(joined).where(*chosen).order_by(results.c.number)
+    )
+    return [_view(row) for row in rows], numbers[-1] if len(sizes) > len(numbers) else None
+
+
+def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) -> str:
+    query = select(results.c.trial, results.c.trace_id)
+    query = query.where(results.c.experiment_key == experiment_key, results.c.case_id == case_id)
+    by_trial = {row.trial: row.trace_id for row in conn.execute(query)}
+    if not by_trial:
+        raise NotFound(f"Case {case_id!r} has no result in this experiment.")
+    if trial not in by_trial:
+        raise NotFound(f"Case {case_id!r} has no result for trial {trial}, only for {sorted(by_trial)}.")
+    if by_trial[trial] is None:
+        raise NotFound(f"The result of case {case_id!r} names no trace.")
+    return cast(str, by_trial[trial])
+
+
+def receipts(conn: Connection, experiment_key: int, start: int, stop: int) -> list[wire.Receipt]:
+    c = results.c
+    query = select(c.number, c.case_id, c.trace_id, c.span_count, c.marks).order_by(c.number)
+    rows = conn.execute(query.where(c.experiment_key == experiment_key, c.number >= start, c.number < stop))
+    return [
+        {
+            "number": number,
+            "case_id": case_id,
+            "trace_id": trace,
+            "span_count": span_count,
+            "scores": [name for name, value in result_marks["scores"].items() if value is not None],
+        }
+        for number, case_id, trace, span_count, result_marks in rows
+    ]
+
+
+def _view(row: Row[Any]) -> wire.Result:
+    head = {"case_id": row.case_id, "trial": row.trial, "outcome": row.outcome}
+    tail = {"attempts": row.attempts, "trace_id": row.trace_id}
+    return cast(
+        wire.Result, head | json.loads(row.body or "{}") | row.marks | json.loads(row.evidence) | tail
+    )

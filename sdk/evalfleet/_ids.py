@@ -1,0 +1,37 @@
+"""Identifiers."""
+
+import os
+import socket
+import time
+
+_CROCKFORD = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+def new_id(kind: str) -> str:
+    """Random from the first character, so that a short prefix is enough to name it."""
+    return kind + "_" + "".join(_CROCKFORD[byte % 32] for byte in os.urandom(26))
+
+
+def new_trace_id() -> str:
+    """Starts with the time, so that the store's index of spans grows at its end and stays in cache."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def new_span_id() -> str:
+    return os.urandom(8).hex()
+
+
+def new_worker_id() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}:{os.urandom(3).hex()}"
+
+
+def has_exited(worker_id: str) -> bool:
+    """Whether the worker ran on this machine, in a process that is gone."""
+    host, _, rest = worker_id.partition(":")
+    if host != socket.gethostname():
+        return False
+    try:
+        os.kill(int(rest.partition(":")[0]), 0)
+    except (OSError, ValueError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,75 @@
+"""The names in a trial's trace.
+
+    eval.case              the root: input, output and outcome
+    ├── eval.task          the agent, with its tool and model spans beneath it
+    ├── scorer.NAME        one for each scorer that ran
+    └── score.NAME         one for each score with a value, citing its scorer's version
+
+Attributes are those of the registry protocol, so that fleet runs and outside runs read alike.
+"""
+
+from typing import Any
+
+from evalfleet import _wire as wire
+from evalfleet._values import clip, storable, to_json
+
+ROOT = "eval.case"
+AGENT = "eval.task"
+
+TYPE = "atlan.span.type"
+INPUT = "atlan.input"
+OUTPUT = "atlan.output"
+EXPERIMENT_ID = "atlan.eval.experiment_id"
+CASE_ID = "atlan.eval.case_id"
+COMPLETE = "atlan.eval.evidence_complete"
+SCORE_NAME = "atlan.score.name"
+SCORE_VALUE = "atlan.score.value"
+SCORE_COMMENT = "atlan.score.comment"
+SCORER_ID = "atlan.score.scorer_id"
+SCORER_VERSION = "atlan.score.scorer_version"
+TOOL_NAME = "gen_ai.tool.name"
+TRIAL = "evalfleet.trial"
+ATTEMPT = "evalfleet.attempt"
+OUTCOME = "evalfleet.outcome"
+STUBBED = "evalfleet.tool.stubbed"
+BLOCKED = "evalfleet.tool.blocked"
+UNFINISHED = "evalfleet.unfinished"
+
+MAX_ATTRIBUTE_CHARS = 256_000
+
+
+def payload(value: Any) -> str:
+    """A value as an attribute: text as it is, anything else as JSON."""
+    if isinstance(value, str):
+        return clip(value, MAX_ATTRIBUTE_CHARS)
+    return to_json(storable(value, MAX_ATTRIBUTE_CHARS).value)
+
+
+def stamps(experiment_id: str, case_id: str) -> dict[str, Any]:
+    """The attributes that every span of a trial carries."""
+    return {EXPERIMENT_ID: experiment_id, CASE_ID: case_id}
+
+
+def root(
+    span_id: str, start_ns: int, end_ns: int, trial: int, attempt: int, case_input: Any, marks: wire.Marks
+) -> wire.Span:
+    """The root is written by whoever ends the trial, which need not be the process that began it."""
+    span: wire.Span = {
+        "span_id": span_id,
+        "parent_span_id": None,
+        "name": ROOT,
+        "start_ns": start_ns,
+        "end_ns": end_ns,
+        "status": "ok" if marks["outcome"] == "ok" else "error",
+        "attributes": {
+            TYPE: "task",
+            TRIAL: trial,
+            ATTEMPT: attempt,
+            OUTCOME: marks["outcome"],
+            COMPLETE: True,
+            INPUT: payload(case_input),
+        },
+    }
+    if marks["error"]:
+        span["status_message"] = marks["error"]
+    return span

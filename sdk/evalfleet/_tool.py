@@ -1,0 +1,159 @@
+"""The `@tool` decorator."""
+
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+from evalfleet import _guard, _trial
+from evalfleet._stubs import call_stub, misfit, named_arguments
+from evalfleet._values import describe_error, storable
+from evalfleet.errors import InputError, SideEffectBlocked
+
+if TYPE_CHECKING:
+    from evalfleet._wire import ToolCall
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_tools: "weakref.WeakSet[_Tool]" = weakref.WeakSet()
+
+
+@overload
+def tool(fn: F, /) -> F: ...
+@overload
+def tool(*, side_effect: bool = False, name: str | None = None) -> Callable[[F], F]: ...
+def tool(
+    fn: F | None = None, /, *, side_effect: bool = False, name: str | None = None
+) -> F | Callable[[F], F]:
+    """Record and trace this function's calls during an eval. Outside one it is an ordinary function.
+
+    With `side_effect=True` its body never runs in an eval: the call gets the eval's stub for it, or raises
+    `SideEffectBlocked` and makes the trial `blocked`. `name` replaces the function's own in stubs and records.
+    """
+
+    def decorate(fn: F) -> F:
+        if not inspect.isroutine(fn) or isinstance(fn, staticmethod | classmethod):
+            raise InputError(f"@tool takes a function, not {fn!r}. Put it directly above the `def`.")
+        return cast(F, _Tool(fn, name or fn.__name__, side_effect).wrap())
+
+    return decorate if fn is None else decorate(fn)
+
+
+def check_stubs(stubs: Mapping[str, Any]) -> None:
+    """Refuse a stub that fits none of the tools of its name."""
+    for name, stub in stubs.items():
+        reasons = [misfit(stub, t.signature, t.is_async) for t in list(_tools) if t.name == name]
+        if reasons and all(reasons):
+            raise InputError(f"The stub for {name!r} does not fit its tool: {reasons[0]}.")
+
+
+class _Tool:
+    def __init__(self, fn: Callable[..., Any], name: str, side_effect: bool) -> None:
+        self.fn = fn
+        self.name = name
+        self.side_effect = side_effect
+        self.is_async = inspect.iscoroutinefunction(fn)
+        signature = inspect.signature(fn)
+        parameters = list(signature.parameters.values())
+        # A method's `self` is no argument of the model's, so neither the record nor the stub gets it.
+        self.skipped = 1 if parameters and parameters[0].name in ("self", "cls") else 0
+        self.signature = signature.replace(parameters=parameters[self.skipped :])
+        _tools.add(self)
+
+    def wrap(self) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._answering(args, kwargs) as (answer, keep):
+                return keep(answer())
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with self._answering(args, kwargs) as (answer, keep):
+                result = answer()
+                return keep(await result if inspect.isawaitable(result) else result)
+
+        return functools.wraps(self.fn)(call_async if self.is_async else call)
+
+    @contextmanager
+    def _answering(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[tuple[Callable[[], Any], Callable[[Any], Any]]]:
+        """Gives what answers the call, and a function that records its result and returns it."""
+        trial, stubs = _surroundings()
+        stubbed = self.name in stubs
+        blocked = self.side_effect and not stubbed and _guard.is_on()
+
+        def answer() -> Any:
+            if stubbed:
+                return call_stub(stubs[self.name], self.signature, args[self.skipped :], kwargs)
+            if blocked:
+                reason = f"{self.name} has side effects and no stub here. Add one to the eval's stubs=."
+                if trial is not None:
+                    trial.impose("blocked", reason)
+                raise SideEffectBlocked(reason)
+            return self.fn(*args, **kwargs)
+
+        if trial is None:
+            yield answer, lambda result: result
+            return
+        call: ToolCall = {
+            "name": self.name,
+            "args": _copy(self._arguments(args[self.skipped :], kwargs)),
+            "result": None,
+            "error": "The call had not returned when the agent ended.",
+            "stubbed": stubbed,
+        }
+        with _recording(trial, call, blocked) as keep:
+            yield answer, keep
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return named_arguments(self.signature.bind(*args, **kwargs))
+        except TypeError:
+            # A call with the wrong arguments is evidence too. The tool itself will raise.
+            return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
+
+
+def _surroundings() -> tuple[_trial.Trial | None, Mapping[str, Any]]:
+    """The caller's trial and stubs. A thread that no trial started gets the only ones that it can mean."""
+    if trial := _trial.current():
+        return trial, trial.stubs
+    if hold := _guard.sole_hold():
+        trials = list(hold.trials)
+        return trials[0] if len(trials) == 1 else None, hold.stubs
+    return None, {}
+
+
+def _copy(value: Any) -> Any:
+    """The value as it is now, whole."""
+    return storable(value, sys.maxsize).value
+
+
+@contextmanager
+def _recording(trial: _trial.Trial, call: "ToolCall", blocked: bool) -> Iterator[Callable[[Any], Any]]:
+    from evalfleet import _spans
+
+    def keep(result: Any) -> Any:
+        call["result"], call["error"] = _copy(result), None
+        span.set_attribute(_spans.OUTPUT, _spans.payload(call["result"]))
+        return result
+
+    attributes: dict[str, Any] = {
+        _spans.TYPE: "tool",
+        _spans.TOOL_NAME: call["name"],
+        _spans.INPUT: _spans.payload(call["args"]),
+        _spans.STUBBED: call["stubbed"],
+    }
+    if blocked:
+        attributes[_spans.BLOCKED] = True
+    index = trial.record(call)
+    with trial.tracer.start_as_current_span(call["name"], attributes=attributes) as span:
+        try:
+            yield keep
+        except BaseException as error:
+            call["error"] = describe_error(error)
+            raise
+        finally:
+            if index is not None:
+                trial.on_call(index, call)

@@ -1,0 +1,86 @@
+"""All of Celery's configuration. The broker carries only hints, so nothing here need be durable."""
+
+import functools
+import ssl
+from typing import Any
+
+from celery import Celery
+from opentelemetry.instrumentation.celery import CeleryInstrumentor
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+TRIAL_QUEUE = "evalfleet.trials"
+FINALIZER_QUEUE = "evalfleet.finalizer"
+URGENT, ORDINARY = 0, 3
+"""Message priorities. Redis serves the lower number first."""
+
+_SOCKET_TIMEOUT_S = 5
+_A_MONTH_S = 30 * 24 * 3600
+
+
+def create_app(broker_url: str | None) -> Celery:
+    """On Redis, or with no URL in this process's memory."""
+    app = Celery("evalfleet", fixups=[])
+    app.conf.update(
+        accept_content=["json"],
+        result_accept_content=["json"],
+        task_default_queue=TRIAL_QUEUE,
+        task_publish_retry=False,
+        result_expires=24 * 3600,
+        worker_enable_remote_control=False,
+        worker_disable_rate_limits=True,
+        **(_redis(broker_url) if broker_url else _MEMORY),
+    )
+    # A chord finds its backend through the default app.
+    app.set_default()
+    task_tracing()
+    return app
+
+
+_MEMORY: dict[str, Any] = {
+    "broker_url": "memory://",
+    "result_backend": "cache+memory://",
+    "broker_transport_options": {"polling_interval": 0.01},
+    # The window already bounds what is waiting, and there is no other worker to leave it for.
+    "worker_prefetch_multiplier": 0,
+}
+
+
+def _redis(url: str) -> dict[str, Any]:
+    tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss://") else None
+    return {
+        "broker_url": url,
+        "result_backend": url,
+        "broker_use_ssl": tls,
+        "redis_backend_use_ssl": tls,
+        "redis_socket_timeout": _SOCKET_TIMEOUT_S,
+        "redis_socket_connect_timeout": _SOCKET_TIMEOUT_S,
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "broker_channel_error_retry": True,
+        "broker_transport_options": {
+            # Redelivery is the registry's job. Redis's own would start a long trial again and again.
+            "visibility_timeout": _A_MONTH_S,
+            "priority_steps": [URGENT, ORDINARY],
+            "socket_timeout": _SOCKET_TIMEOUT_S,
+            "socket_connect_timeout": _SOCKET_TIMEOUT_S,
+            "socket_keepalive": True,
+        },
+        # Together these make a worker take no more tasks than it has slots, leaving the rest for idle ones.
+        "task_acks_late": True,
+        "worker_prefetch_multiplier": 1,
+        "worker_enable_prefetch_count_reduction": False,
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+    }
+
+
+@functools.cache
+def task_tracing() -> TracerProvider:
+    """Give each task a span, for its trial's trace to link to."""
+    provider = TracerProvider(
+        sampler=ALWAYS_ON, resource=Resource({"service.name": "evalfleet"}), shutdown_on_exit=False
+    )
+    # Without links, every task would join the trace of whoever published it.
+    CeleryInstrumentor().instrument(tracer_provider=provider, use_span_links=True, skip_dep_check=True)  # type: ignore[no-untyped-call]
+    return provider

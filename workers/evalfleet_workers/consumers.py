@@ -1,0 +1,74 @@
+"""Taking tasks from the broker, on threads of the worker's process."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from celery import Celery
+from celery.app.trace import trace_task
+from celery.worker import WorkController
+
+from evalfleet_workers import tasks  # noqa: F401  (registers them)
+from evalfleet_workers.celery_app import FINALIZER_QUEUE, TRIAL_QUEUE
+
+log = logging.getLogger(__name__)
+
+
+class Consumers:
+    """Trials go to a Celery worker's threads pool. The finalizer has a thread that a full pool cannot starve."""
+
+    def __init__(self, app: Celery, name: str, slots: int) -> None:
+        self._app = app
+        self._stopped = False
+        self._controller = WorkController(
+            app=app,
+            hostname=f"evalfleet@{name}",
+            pool_cls="threads",
+            concurrency=slots,
+            queues=[TRIAL_QUEUE],
+            without_heartbeat=True,
+            without_mingle=True,
+            without_gossip=True,
+        )
+        self._threads = [_start(self._controller.start), _start(self._consume_finalizer_tasks)]
+
+    @property
+    def alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def stop_taking(self) -> None:
+        self._stopped = True
+        consumer = self._controller.consumer
+        if consumer.task_consumer:
+            consumer.call_soon(consumer.cancel_task_queue, TRIAL_QUEUE)
+
+    def _consume_finalizer_tasks(self) -> None:
+        while not self._stopped:
+            try:
+                with self._app.connection_for_read() as connection:
+                    connection.ensure_connection(max_retries=0)
+                    with connection.SimpleQueue(
+                        self._app.amqp.queues[FINALIZER_QUEUE], no_ack=True, accept=["json"]
+                    ) as queue:
+                        while not self._stopped:
+                            self._run_next(queue)
+            except Exception as error:
+                log.debug("Reconnecting to the finalizer's queue: %s", error)
+                time.sleep(1)
+
+    def _run_next(self, queue: Any) -> None:
+        try:
+            message = queue.get(timeout=1)
+        except queue.Empty:
+            return
+        args, kwargs, embedded = message.payload
+        request = {**message.headers, **embedded, "delivery_info": message.delivery_info}
+        trace_task(self._app.tasks[request["task"]], request["id"], args, kwargs, request, app=self._app)
+
+
+def _start(target: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=target, name="evalfleet-consumer", daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,101 @@
+"""The agent's part of a trial: judging how it ended, and putting that in a form that can be stored."""
+
+import base64
+import pickle
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from evalfleet import _wire as wire
+from evalfleet._loading import left_out_hint
+from evalfleet._trial import Trial
+from evalfleet._usage import no_usage
+from evalfleet._values import describe_error, storable, user_traceback
+from evalfleet_workers.execution.calls import Called
+from evalfleet_workers.execution.job import MAX_VALUE_BYTES, AgentRun
+
+_MAX_TRUNCATED_CALLS = 10_000
+
+
+class Originals(NamedTuple):
+    """What scorers see: the agent's own values, whole."""
+
+    output: Any
+    tool_calls: list[wire.ToolCall]
+
+
+def failed_run(
+    outcome: wire.Outcome, error: str, duration_s: float, tool_calls: Sequence[wire.ToolCall]
+) -> AgentRun:
+    run = _run(None, tool_calls, duration_s)[0]
+    run["outcome"], run["error"] = outcome, error
+    return run
+
+
+def conclude(
+    trial: Trial, called: Called, duration_s: float, timeout_s: float, left_out: Sequence[str]
+) -> tuple[AgentRun, Originals, bool]:
+    """The run, its originals, and whether the run holds them exactly."""
+    trial.agent_running = False
+    # A thread that was left behind may yet finish a call.
+    originals = Originals(called.value, [call.copy() for call in trial.tool_calls])
+    run, exact = _run(*originals, duration_s)
+    if called.error is not None:
+        run["outcome"], run["traceback"] = "error", user_traceback(called.error)
+        run["error"] = f"{describe_error(called.error)} {left_out_hint(called.error, left_out)}".rstrip()
+    if called.timed_out:
+        run["outcome"], run["error"] = "timeout", overdue("The agent", timeout_s)
+    if trial.imposed:
+        run["outcome"], run["error"] = trial.imposed
+    return run, originals, exact
+
+
+def overdue(who: str, timeout_s: float) -> str:
+    return f"{who} did not finish within {timeout_s:g} s."
+
+
+def with_originals(run: AgentRun, originals: Originals) -> AgentRun | None:
+    """The run, able to give its originals back in another runner. None if they cannot be pickled."""
+    try:
+        pickled = pickle.dumps(tuple(originals))
+        pickle.loads(pickled)
+    except Exception:
+        return None
+    return {**run, "originals": base64.b64encode(pickled).decode()}
+
+
+def originals_of(run: AgentRun) -> Originals:
+    if run["originals"] is None:
+        return Originals(run["output"], run["tool_calls"])
+    return Originals(*pickle.loads(base64.b64decode(run["originals"])))
+
+
+def stored_call(call: wire.ToolCall, limit_bytes: int) -> wire.ToolCall:
+    """A call cut down field by field, so that it keeps its shape."""
+    args = storable(call["args"], limit_bytes // 2).value
+    result = storable(call["result"], limit_bytes // 2).value
+    return {**call, "args": args if isinstance(args, dict) else {"…": args}, "result": result}
+
+
+def _run(output: Any, tool_calls: Sequence[wire.ToolCall], duration_s: float) -> tuple[AgentRun, bool]:
+    stored = {
+        "output": storable(output, MAX_VALUE_BYTES),
+        "tool_calls": storable(list(tool_calls), MAX_VALUE_BYTES),
+    }
+    calls = stored["tool_calls"].value
+    if stored["tool_calls"].truncated:
+        kept = tool_calls[:_MAX_TRUNCATED_CALLS]
+        calls = [stored_call(call, MAX_VALUE_BYTES // len(kept)) for call in kept]
+    run: AgentRun = {
+        "outcome": "ok",
+        "error": None,
+        "traceback": None,
+        "output": stored["output"].value,
+        "tool_calls": calls,
+        "truncated": [name for name, value in stored.items() if value.truncated],
+        "duration_s": round(duration_s, 6),
+        "usage": {**no_usage(), "tool_calls": len(tool_calls)},
+        "printed": "",
+        "dropped_spans": 0,
+        "originals": None,
+    }
+    return run, all(value.exact for value in stored.values())

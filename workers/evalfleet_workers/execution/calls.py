@@ -1,0 +1,94 @@
+"""Calling a user's function, sync or async, under a deadline."""
+
+import asyncio
+import contextvars
+import inspect
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+_CANCEL_GRACE_S = 0.5
+
+
+class Called(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+    timed_out: bool = False
+
+
+class Caller:
+    """Async functions run on the running loop, and sync ones on threads.
+
+    The threads are daemons of our own, because a timed-out one cannot be stopped and a standard pool would
+    make the process wait for it.
+    """
+
+    def __init__(self) -> None:
+        self.abandoned = False
+        """Whether code that we have given up on may still be running."""
+        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._idle = threading.Semaphore(0)
+
+    async def call(self, fn: Callable[[], Any], is_async: bool, timeout_s: float) -> Called:
+        deadline = time.monotonic() + timeout_s
+        task = asyncio.create_task(self._call(fn, is_async))
+        try:
+            await asyncio.wait([task], timeout=timeout_s)
+        finally:
+            stopped = not task.done()
+            if stopped:
+                task.cancel()
+                await asyncio.wait([task], timeout=_CANCEL_GRACE_S)
+                self.abandoned |= not (is_async and task.done())
+        # Code that blocks the loop returns late instead of being cancelled.
+        return Called(timed_out=True) if stopped or time.monotonic() > deadline else task.result()
+
+    def close(self, then: Callable[[], None]) -> None:
+        """Call `then` once every thread has ended: before returning, unless one was abandoned."""
+
+        def wait() -> None:
+            for thread in self._threads:
+                thread.join()
+            then()
+
+        for _ in self._threads:
+            self._work.put(None)
+        if self.abandoned:
+            threading.Thread(target=wait, daemon=True).start()
+        else:
+            wait()
+
+    async def _call(self, fn: Callable[[], Any], is_async: bool) -> Called:
+        # Everything is caught, because a SystemExit that leaves a task stops the loop.
+        try:
+            called = Called(fn()) if is_async else await self._on_thread(fn)
+            return Called(await called.value) if inspect.isawaitable(called.value) else called
+        except BaseException as error:
+            return Called(error=error)
+
+    def _on_thread(self, fn: Callable[[], Any]) -> "asyncio.Future[Called]":
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future: asyncio.Future[Called] = loop.create_future()
+
+        def work() -> None:
+            try:
+                called = Called(context.run(fn))
+            except BaseException as error:
+                called = Called(error=error)
+            self._idle.release()
+            with suppress(RuntimeError):  # The loop has closed since this call timed out.
+                loop.call_soon_threadsafe(lambda: future.done() or future.set_result(called))
+
+        if not self._idle.acquire(blocking=False):
+            self._threads.append(threading.Thread(target=self._serve, name="evalfleet-trial", daemon=True))
+            self._threads[-1].start()
+        self._work.put(work)
+        return future
+
+    def _serve(self) -> None:
+        for work in iter(self._work.get, None):
+            work()

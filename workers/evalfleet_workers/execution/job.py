@@ -1,0 +1,85 @@
+"""What a trial's execution is given and what it gives back. All of it is JSON, so it can cross processes."""
+
+from typing import Any, Protocol, TypedDict
+
+from evalfleet import _wire as wire
+
+EncodedSpans = list[tuple[str, str]]
+"""Each span's id and JSON text. A span is encoded once, where it ends, and stored as that text."""
+
+MAX_VALUE_BYTES = 8_000_000
+"""For an output, and for a trial's tool calls together."""
+MAX_PRINTED_CHARS = 64_000
+
+
+class AgentRun(TypedDict):
+    """How the agent's part ended: enough to score the trial without running the agent again."""
+
+    outcome: wire.Outcome
+    error: str | None
+    traceback: str | None
+    output: Any
+    tool_calls: list[wire.ToolCall]
+    truncated: list[str]
+    duration_s: float
+    usage: wire.Usage
+    printed: str
+    dropped_spans: int
+    originals: str | None
+    """The output and tool calls, pickled, where their stored forms differ from them."""
+
+
+class Job(wire.Claim):
+    attempt: int
+    case: str
+    root_span_id: str
+    started_ns: int
+    link: dict[str, str] | None
+    """To the span of the Celery task."""
+    alone: bool
+    """Only a failure when run alone is charged, so only then is evidence passed up as it arises."""
+    agent_run: AgentRun | None
+    """If given, the trial is only scored."""
+    scorer_errors: dict[str, str]
+    """Scorers that have already failed, by killing or stalling a runner."""
+
+
+class Finished(TypedDict):
+    marks: wire.Marks
+    score_owners: dict[str, str]
+    evidence: str
+    spans: EncodedSpans
+
+
+class Witness(Protocol):
+    """Hears of a trial's progress, so that a crash does not take the evidence with it."""
+
+    def step(self, trace_id: str, scorer: str | None, timeout_s: float) -> None:
+        """The agent, or the named scorer, is starting."""
+
+    def span(self, trace_id: str, span_id: str, body: str) -> None: ...
+
+    def call(self, trace_id: str, index: int, call: wire.ToolCall) -> None: ...
+
+    def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
+        """`run` is None if the output could not be carried to another process."""
+
+    def stalled_s(self) -> float:
+        """How long the event loop has been blocked, in all."""
+
+
+class Suspect(Exception):
+    """The trial failed in a way that a neighbour could have caused."""
+
+
+def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> wire.Commit:
+    return {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]}
+
+
+def claim_of(job: wire.Claim) -> wire.Claim:
+    return {
+        "experiment_id": job["experiment_id"],
+        "case_id": job["case_id"],
+        "trial": job["trial"],
+        "trace_id": job["trace_id"],
+    }

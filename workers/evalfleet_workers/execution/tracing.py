@@ -1,0 +1,164 @@
+"""Collecting each trial's spans, to be committed with its result.
+
+A batching exporter would drop spans in a burst and could not say so, so there is none.
+"""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.instrumentation.threading import ThreadingInstrumentor
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from evalfleet import _spans
+from evalfleet import _wire as wire
+from evalfleet._values import clip, storable, to_json
+from evalfleet_workers.execution.job import EncodedSpans
+
+MAX_SPANS = 10_000
+MAX_TRACE_BYTES = 16_000_000
+MAX_SPAN_BYTES = 1_000_000
+
+FRAME_SCOPE = "evalfleet"
+"""The agent's and the scorers' own spans, which are kept past any limit."""
+TOOL_SCOPE = "evalfleet.tools"
+
+_STATUS: Mapping[trace.StatusCode, Any] = {code: code.name.lower() for code in trace.StatusCode}
+
+_recordings: "dict[int, Recording]" = {}
+
+
+class Recording:
+    """One attempt's spans. `on_span` hears of each when it starts and again when it ends."""
+
+    def __init__(
+        self, trace_id: str, stamps: dict[str, Any], on_span: Callable[[str, str], None] | None
+    ) -> None:
+        self.dropped = 0
+        self._key = int(trace_id, 16)
+        self._stamps = stamps
+        self._on_span = on_span
+        self._lock = threading.RLock()
+        self._open: dict[int, ReadableSpan] = {}
+        self._ended: EncodedSpans = []
+        self._count = 0
+        self._bytes = 0
+        _recordings[self._key] = self
+
+    def close(self) -> None:
+        del _recordings[self._key]
+
+    def add(self, span: wire.Span) -> None:
+        """Add a span that has no code running under it."""
+        span["attributes"] |= self._stamps
+        self._ended.append((span["span_id"], to_json(span)))
+
+    def take(self) -> EncodedSpans:
+        """The spans so far. Those still open are marked unfinished, and their ends are ignored."""
+        with self._lock:
+            for span in list(self._open.values()):
+                self.ended(span)
+            taken, self._ended = self._ended, []
+        return taken
+
+    def started(self, span: ReadableSpan) -> None:
+        with self._lock:
+            if (self._count >= MAX_SPANS or self._bytes >= MAX_TRACE_BYTES) and not _is_frame(span):
+                self.dropped += 1
+                return
+            self._count += 1
+            self._open[span.context.span_id] = span
+            if self._on_span:
+                self._on_span(*self._encode(span))
+
+    def ended(self, span: ReadableSpan) -> None:
+        with self._lock:
+            if self._open.pop(span.context.span_id, None) is None:
+                return
+            if self._bytes >= MAX_TRACE_BYTES and not _is_frame(span):
+                self.dropped += 1
+                return
+            encoded = self._encode(span)
+            self._bytes += len(encoded[1])
+            self._ended.append(encoded)
+            if self._on_span:
+                self._on_span(*encoded)
+
+    def _encode(self, span: ReadableSpan) -> tuple[str, str]:
+        body = describe(span)
+        body["attributes"] |= self._stamps
+        return body["span_id"], to_json(body)
+
+
+def describe(span: ReadableSpan) -> wire.Span:
+    """A span as it is stored: redacted, and within the limit."""
+    attributes = storable(dict(span.attributes or {}), MAX_SPAN_BYTES).value
+    if span.end_time is None:
+        attributes[_spans.UNFINISHED] = True
+    body: wire.Span = {
+        "span_id": f"{span.context.span_id:016x}",
+        "parent_span_id": f"{span.parent.span_id:016x}" if span.parent else None,
+        "name": clip(str(span.name), 500),
+        "start_ns": span.start_time or 0,
+        "end_ns": span.end_time or time.time_ns(),
+        "status": _STATUS[span.status.status_code],
+        "attributes": attributes,
+    }
+    if span.status.description:
+        body["status_message"] = clip(span.status.description, 2000)
+    if events := span.events:
+        listed = [
+            {"name": e.name, "time_ns": e.timestamp, "attributes": dict(e.attributes or {})} for e in events
+        ]
+        body["events"] = storable(listed, MAX_SPAN_BYTES).value
+    if links := span.links:
+        body["links"] = [link_to(link.context) for link in links]
+    return body
+
+
+def link_to(context: trace.SpanContext) -> dict[str, str]:
+    return {"trace_id": f"{context.trace_id:032x}", "span_id": f"{context.span_id:016x}"}
+
+
+def under_root(trace_id: str, root_span_id: str) -> Context:
+    """A fresh context whose spans are children of the trial's root."""
+    root = trace.SpanContext(
+        int(trace_id, 16), int(root_span_id, 16), False, trace.TraceFlags(trace.TraceFlags.SAMPLED)
+    )
+    return trace.set_span_in_context(trace.NonRecordingSpan(root), Context())
+
+
+class _Collector(SpanProcessor):
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if recording := _recordings.get(span.context.trace_id):
+            recording.started(span)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if recording := _recordings.get(span.context.trace_id):
+            recording.ended(span)
+
+
+@functools.cache
+def provider() -> TracerProvider:
+    """Start collecting in this process: our own spans, and those that the agent makes with the global tracer."""
+    own = TracerProvider(sampler=ALWAYS_ON, resource=Resource({}), shutdown_on_exit=False)
+    own.add_span_processor(_Collector())
+    existing = trace.get_tracer_provider()
+    if isinstance(existing, TracerProvider):
+        existing.add_span_processor(_Collector())
+    elif isinstance(existing, trace.ProxyTracerProvider):
+        trace.set_tracer_provider(own)
+    threads = ThreadingInstrumentor()
+    if not threads.is_instrumented_by_opentelemetry:
+        threads.instrument(skip_dep_check=True)
+    return own
+
+
+def _is_frame(span: ReadableSpan) -> bool:
+    return span.instrumentation_scope is not None and span.instrumentation_scope.name == FRAME_SCOPE

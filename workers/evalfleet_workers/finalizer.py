@@ -1,0 +1,119 @@
+"""Reading every trace back before an experiment is believed."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypedDict
+
+from evalfleet import _spans
+from evalfleet import _wire as wire
+from evalfleet._client import Registry
+
+_RECEIPTS_PER_PAGE = 1000
+_SPANS_PER_READ = 4000
+_MAX_NAMED_CASES = 100
+_MAX_AWAITED = 10_000
+"""With this many traces missing, a shard waits for them before it reads on."""
+
+
+class Fault(NamedTuple):
+    reason: str
+    may_arrive: bool
+    """Whether waiting could mend it."""
+
+
+class Findings(TypedDict):
+    """A shard's faulty trials: how many, and the case id and reason of the first few."""
+
+    count: int
+    faults: list[tuple[str, str]]
+
+
+def find_fault(
+    receipt: wire.Receipt, spans: Sequence[wire.Span], versions: Mapping[str, int]
+) -> Fault | None:
+    """What is wrong with a result's trace. `versions` has the pinned version of each scorer, by id."""
+    if not any(span["parent_span_id"] is None for span in spans):
+        return Fault("its trace has no root span" if spans else "its trace is missing", True)
+    if len(spans) < receipt["span_count"]:
+        return Fault(f"its trace has {len(spans)} of {receipt['span_count']} spans", True)
+    cited = {a[_spans.SCORE_NAME]: a for span in spans if _spans.SCORE_NAME in (a := span["attributes"])}
+    for name in receipt["scores"]:
+        if name not in cited:
+            return Fault(f"its score {name!r} has no span", True)
+        version, pinned = (
+            cited[name].get(_spans.SCORER_VERSION),
+            versions.get(cited[name].get(_spans.SCORER_ID, "")),
+        )
+        if pinned is None:
+            return Fault(f"its score {name!r} cites a scorer that the experiment did not pin", False)
+        if version != pinned:
+            return Fault(f"its score {name!r} cites scorer version {version}, not the pinned {pinned}", False)
+    return None
+
+
+def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) -> Findings:
+    """Check the trials numbered from `start` up to `stop`."""
+    experiment = registry.experiment(experiment_id, summary=False)
+    findings: Findings = {"count": 0, "faults": []}
+    if experiment["status"] != "running" or experiment["plan"] is None:
+        return findings
+    versions = {scorer["scorer_id"]: scorer["version"] for scorer in experiment["scorers"]}
+
+    def check(receipts: Sequence[wire.Receipt], final: bool) -> list[wire.Receipt]:
+        """Note the faults, and give the receipts that are worth another look."""
+        awaited = []
+        for receipt, spans in _read(registry, experiment_id, receipts):
+            if (fault := find_fault(receipt, spans, versions)) is None:
+                continue
+            if fault.may_arrive and not final:
+                awaited.append(receipt)
+            else:
+                _note(findings, receipt["case_id"], fault.reason)
+        return awaited
+
+    awaited: list[wire.Receipt] = []
+    for first in range(start, stop, _RECEIPTS_PER_PAGE):
+        numbers = range(first, min(first + _RECEIPTS_PER_PAGE, stop))
+        receipts = registry.receipts(experiment_id, numbers.start, numbers.stop)
+        for number in sorted(set(numbers) - {receipt["number"] for receipt in receipts}):
+            _note(findings, f"trial number {number}", "its result is missing")
+        awaited += check(receipts, final=bool(findings["count"]))
+        if len(awaited) >= _MAX_AWAITED or numbers.stop == stop:
+            deadline = time.monotonic() + experiment["plan"]["verify_timeout_s"]
+            while awaited:
+                time.sleep(max(0, min(1, deadline - time.monotonic())))
+                awaited = check(awaited, final=time.monotonic() >= deadline)
+    return findings
+
+
+def conclude(registry: Registry, experiment_id: str, shards: Sequence[Findings]) -> None:
+    """End the experiment as `completed`, or as `failed` with the cases whose evidence is wanting."""
+    failure: wire.Failure | None = None
+    if count := sum(findings["count"] for findings in shards):
+        faults = [fault for findings in shards for fault in findings["faults"]][:_MAX_NAMED_CASES]
+        examples = "; ".join(f"{case_id}: {reason}" for case_id, reason in faults[:3])
+        failure = {
+            "reason": f"The evidence of {count} trial{'s' * (count > 1)} could not be read back ({examples}).",
+            "case_ids": list(dict.fromkeys(case_id for case_id, _ in faults)),
+        }
+    registry.end(experiment_id, failure)
+
+
+def _note(findings: Findings, case_id: str, reason: str) -> None:
+    findings["count"] += 1
+    if len(findings["faults"]) < _MAX_NAMED_CASES:
+        findings["faults"].append((case_id, reason))
+
+
+def _read(
+    registry: Registry, experiment_id: str, receipts: Sequence[wire.Receipt]
+) -> Iterator[tuple[wire.Receipt, list[wire.Span]]]:
+    batch: list[wire.Receipt] = []
+    spans = 0
+    for receipt in receipts:
+        batch.append(receipt)
+        spans += receipt["span_count"]
+        if spans >= _SPANS_PER_READ or len(batch) == _RECEIPTS_PER_PAGE or receipt is receipts[-1]:
+            traces = registry.traces(experiment_id, [each["trace_id"] for each in batch])
+            yield from ((each, traces.get(each["trace_id"], [])) for each in batch)
+            batch, spans = [], 0

@@ -1,0 +1,1 @@
+"""Runners: the child processes that run users' code, so that nothing it does can stop the worker."""

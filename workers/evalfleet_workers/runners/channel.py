@@ -1,0 +1,43 @@
+"""The socket between a worker and a runner: one JSON array a line, its first item naming the message.
+
+Down: assign, run, cancel.
+Up: ready, load_error, pulse, step, span, call, agent_ended, suspect, finished, retire.
+"""
+
+import json
+import socket
+import threading
+from typing import Any
+
+from evalfleet._values import to_json
+
+PULSE_S = 0.25
+MARKER_BYTES = 32
+"""The size of the file in which a runner keeps the trace id of the trial that it is executing."""
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._sending = threading.Lock()
+        self._partial: list[bytes] = []
+
+    def send(self, *message: Any) -> None:
+        line = (to_json(message) + "\n").encode()
+        with self._sending:
+            self.connection.sendall(line)
+
+    def receive(self) -> list[list[Any]] | None:
+        """Block for more data, and give the messages that it completes. None once the other side is gone."""
+        try:
+            data = self.connection.recv(1 << 16)
+        except OSError:
+            return None
+        if not data:
+            return None
+        *lines, rest = data.split(b"\n")
+        if lines:
+            lines[0] = b"".join([*self._partial, lines[0]])
+            self._partial = []
+        self._partial.append(rest)
+        return [json.loads(line) for line in lines]

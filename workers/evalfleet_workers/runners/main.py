@@ -1,0 +1,147 @@
+"""The runner's side: load the pinned eval, then run whatever trials the worker sends."""
+
+import asyncio
+import faulthandler
+import os
+import socket
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from evalfleet import _guard
+from evalfleet import _wire as wire
+from evalfleet._loading import load_eval
+from evalfleet._values import redact
+from evalfleet.errors import InputError
+from evalfleet_workers.execution import printing, tracing
+from evalfleet_workers.execution.agent import stored_call
+from evalfleet_workers.execution.executor import Executor
+from evalfleet_workers.execution.job import MAX_VALUE_BYTES, AgentRun, EncodedSpans, Job, Suspect
+from evalfleet_workers.execution.secrets import hide_environment_secrets
+from evalfleet_workers.runners.channel import PULSE_S, Channel
+from evalfleet_workers.runners.marker import executing, keep_marker
+
+_LATE_S = 0.1
+_MAX_CALL_BYTES = MAX_VALUE_BYTES // 8
+
+
+class _Upstream:
+    """The `Witness` that tells the worker."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._pid = os.getpid()
+        self._stalled_s = 0.0
+        self._pulse_due = float("inf")
+
+    def send(self, *message: Any) -> None:
+        # A process that the agent forks inherits the socket, and must stay off it.
+        if os.getpid() == self._pid:
+            self._channel.send(*message)
+
+    def step(self, trace_id: str, scorer: str | None, timeout_s: float) -> None:
+        self.send("step", trace_id, scorer, timeout_s)
+
+    def span(self, trace_id: str, span_id: str, body: str) -> None:
+        self.send("span", trace_id, span_id, body)
+
+    def call(self, trace_id: str, index: int, call: wire.ToolCall) -> None:
+        self.send("call", trace_id, index, stored_call(call, _MAX_CALL_BYTES))
+
+    def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
+        self.send("agent_ended", trace_id, run, spans)
+
+    def stalled_s(self) -> float:
+        late_s = time.monotonic() - self._pulse_due
+        return self._stalled_s + (late_s if late_s > _LATE_S else 0)
+
+    def pulse(self) -> None:
+        """Sent from the loop, so that silence means a blocked loop or a held GIL."""
+        self._stalled_s = self.stalled_s()
+        self._pulse_due = time.monotonic() + PULSE_S
+        self.send("pulse")
+        asyncio.get_running_loop().call_later(PULSE_S, self.pulse)
+
+
+class _Service:
+    def __init__(self, channel: Channel, upstream: _Upstream, executor: Executor) -> None:
+        self._channel = channel
+        self._upstream = upstream
+        self._executor = executor
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    def on_readable(self) -> None:
+        messages = self._channel.receive()
+        if messages is None:
+            os._exit(0)
+        for kind, content in messages:
+            if kind == "run":
+                self._tasks[content["trace_id"]] = asyncio.create_task(self._run(content))
+            elif task := self._tasks.get(content):
+                task.cancel()
+
+    async def _run(self, job: Job) -> None:
+        trace_id = job["trace_id"]
+        executing.set(trace_id.encode())
+        try:
+            answer: tuple[Any, ...] = ("finished", trace_id, await self._executor.execute(job))
+        except (Suspect, asyncio.CancelledError):
+            answer = ("suspect", trace_id)
+        except Exception:
+            traceback.print_exc()
+            answer = ("suspect", trace_id)
+        del self._tasks[trace_id]
+        if self._executor.caller.abandoned:
+            self._upstream.send("retire")
+        self._upstream.send(*answer)
+
+
+def _load(channel: Channel, upstream: _Upstream) -> Executor:
+    while (messages := channel.receive()) == []:
+        pass
+    if messages is None:
+        os._exit(0)
+    _, experiment, root, cwd = messages[0]
+    os.chdir(cwd)
+    code: wire.Code = experiment["plan"]["code"]
+    try:
+        ev = load_eval(Path(root, code["eval_file"]), code["eval_name"], Path(root), code["left_out"])
+        return Executor(ev, experiment, _guard.hold(), upstream)
+    except InputError as error:
+        hide_environment_secrets()
+        upstream.send("load_error", redact(str(error)))
+        os._exit(1)
+
+
+def main(channel_fd: int, marker_fd: int) -> None:
+    faulthandler.enable()
+    with suppress(OSError):  # When memory runs out, Linux should pick a runner and not the worker.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    for fd in (channel_fd, marker_fd):
+        os.set_inheritable(fd, False)
+    keep_marker(marker_fd)
+    tracing.provider()
+    channel = Channel(socket.socket(fileno=channel_fd))
+    upstream = _Upstream(channel)
+    with printing.routed():
+        executor = _load(channel, upstream)
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        loop.add_reader(channel_fd, _Service(channel, upstream, executor).on_readable)
+        loop.call_soon(upstream.pulse)
+        upstream.send("ready", executor.eval.timeout_s, executor.eval.scorer_timeout_s)
+        loop.run_forever()
+
+
+if __name__ == "__main__":
+    try:
+        # The arguments are taken out, so that an agent that parses its own finds none.
+        main(int(sys.argv.pop(1)), int(sys.argv.pop(1)))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        # An orderly exit would wait for the agent's threads.
+        os._exit(1)

@@ -1,0 +1,204 @@
+"""The worker's side of one runner. It judges the runner from outside, since a stuck one may hold the GIL."""
+
+import codecs
+import math
+import os
+import socket
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalfleet import _wire as wire
+from evalfleet_workers.child import Child, describe_exit
+from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Finished, Job
+from evalfleet_workers.execution.printing import Tail
+from evalfleet_workers.runners.channel import MARKER_BYTES, Channel
+
+STALL_S = 30
+LOAD_TIMEOUT_S = 600
+_SILENCE_S = 1.5
+"""A runner enforces deadlines itself. It is killed for one only when it has been silent for this long."""
+
+
+@dataclass(eq=False)
+class Flight:
+    """One job on one runner, and all that was heard of it."""
+
+    job: Job
+    deadline: float = math.inf
+    landed: threading.Event = field(default_factory=threading.Event)
+    finished: Finished | None = None
+    agent_run: AgentRun | None = None
+    agent_spans: EncodedSpans = field(default_factory=list)
+    # Passed up only when the job runs alone.
+    stepped_at: float | None = None
+    scorer: str | None = None
+    timeout_s: float = 0
+    spans: dict[str, str] = field(default_factory=dict)
+    calls: dict[int, wire.ToolCall] = field(default_factory=dict)
+    # Known only if it did not finish.
+    was_executing: bool = False
+    death: "Death | None" = None
+
+
+@dataclass(frozen=True)
+class Death:
+    how: str
+    """Completes the sentence "The runner ..."."""
+    overdue: bool
+    from_outside: bool
+    """By a signal that the agent is unlikely to have sent: an operator's, or the kernel's when out of memory."""
+    printed: str
+
+
+class Runner:
+    """Starts at once, and loads an eval when it is assigned one."""
+
+    def __init__(self) -> None:
+        self.loaded = threading.Event()
+        """Set when it is ready, and also when it has died."""
+        self.load_error: str | None = None
+        self.ready = False
+        self.retired = False
+        self.death: Death | None = None
+        self.heard_at = self._assigned_at = time.monotonic()
+        self._timeouts_s = (0.0, 0.0)
+        self._flights: dict[str, Flight] = {}
+        self._lock = threading.Lock()
+        self._killed_for: tuple[str, bool] | None = None
+        self._printed = Tail()
+        self._marker = tempfile.TemporaryFile()  # noqa: SIM115
+        self._marker.truncate(MARKER_BYTES)
+        ours, theirs = socket.socketpair()
+        output, their_output = os.pipe()
+        fds = (theirs.fileno(), self._marker.fileno())
+        with theirs, os.fdopen(their_output, "wb"):
+            self._child = Child(
+                "evalfleet_workers.runners.main", *map(str, fds), output=their_output, pass_fds=fds
+            )
+        self._channel = Channel(ours)
+        self._readers = [_thread(self._read_messages), _thread(self._read_output, output)]
+        self._mourner = _thread(self._mourn)
+
+    def assign(self, experiment: wire.Experiment, root: Path, cwd: Path) -> None:
+        self._assigned_at = time.monotonic()
+        self._send("assign", experiment, str(root), str(cwd))
+
+    def start(self, flight: Flight) -> None:
+        """The flight lands when it finishes, is suspected or cancelled, or the runner dies."""
+        with self._lock:
+            if self.death:
+                flight.death = self.death
+                flight.landed.set()
+                return
+            if flight.job["alone"]:
+                self._printed = Tail()
+            flight.deadline = time.monotonic() + self._timeouts_s[flight.job["agent_run"] is not None]
+            self._flights[flight.job["trace_id"]] = flight
+        self._send("run", flight.job)
+
+    def cancel(self, flight: Flight) -> None:
+        if self._flights.pop(flight.job["trace_id"], None):
+            self._send("cancel", flight.job["trace_id"])
+
+    def check(self, memory_mb: int | None) -> None:
+        """Kill it if it is stuck or too large."""
+        moment = time.monotonic()
+        flights = list(self._flights.values())
+        silent_s = moment - self.heard_at
+        if memory_mb and self._child.peak_memory_mb() > memory_mb:
+            self.kill(f"went past its memory cap of {memory_mb} MB")
+        elif not self.ready:
+            if moment - self._assigned_at > LOAD_TIMEOUT_S:
+                self.kill(f"did not finish importing the eval within {LOAD_TIMEOUT_S} s")
+        elif silent_s > _SILENCE_S and any(flight.deadline < moment for flight in flights):
+            self.kill("was stuck past a deadline", overdue=True)
+        elif silent_s > STALL_S and not any(flight.job["alone"] for flight in flights):
+            self.kill(f"was stuck for {STALL_S} s")
+
+    def kill(self, how: str, overdue: bool = False) -> None:
+        self.retired = True
+        self._killed_for = self._killed_for or (how, overdue)
+        self._child.kill()
+
+    def join(self) -> None:
+        self._mourner.join()
+
+    def _send(self, *message: Any) -> None:
+        with suppress(OSError):  # It has died, which `_mourn` deals with.
+            self._channel.send(*message)
+
+    def _read_messages(self) -> None:
+        try:
+            while (messages := self._channel.receive()) is not None:
+                for kind, *content in messages:
+                    self._hear(kind, content)
+        except (ValueError, TypeError):
+            self.kill("wrote over its channel to the worker")
+
+    def _hear(self, kind: str, content: list[Any]) -> None:
+        self.heard_at = time.monotonic() if kind in ("pulse", "ready", "finished") else self.heard_at
+        if kind == "ready":
+            self._timeouts_s, self.ready = (content[0], content[1]), True
+            self.loaded.set()
+        elif kind == "load_error":
+            self.load_error = content[0]
+        elif kind == "retire":
+            self.retired = True
+        elif content and (flight := self._flights.get(content[0])):
+            self._hear_of(flight, kind, content[1:])
+
+    def _hear_of(self, flight: Flight, kind: str, content: list[Any]) -> None:
+        if kind == "step":
+            flight.scorer, flight.timeout_s = content
+            flight.stepped_at = time.monotonic()
+            flight.deadline = flight.stepped_at + flight.timeout_s
+        elif kind == "span":
+            flight.spans[content[0]] = content[1]
+        elif kind == "call":
+            flight.calls[content[0]] = content[1]
+        elif kind == "agent_ended":
+            flight.agent_run, flight.agent_spans = content
+            flight.deadline = time.monotonic() + self._timeouts_s[1]
+        else:
+            flight.finished = content[0] if kind == "finished" else None
+            flight.was_executing = True
+            self._flights.pop(flight.job["trace_id"], None)
+            flight.landed.set()
+
+    def _read_output(self, fd: int) -> None:
+        """What bypasses a trial's own record: native code, child processes, a fault's traceback."""
+        with os.fdopen(fd, "rb", buffering=0) as pipe:
+            for text in codecs.iterdecode(iter(lambda: pipe.read(1 << 16), b""), "utf-8", "replace"):
+                self._printed.add(text)
+
+    def _mourn(self) -> None:
+        code = self._child.wait()
+        self.retired = True
+        # A process that left the runner's group may still hold these open.
+        self._channel.connection.shutdown(socket.SHUT_RDWR)
+        self._readers[0].join()
+        self._readers[1].join(1)
+        self._channel.connection.close()
+        with self._marker:
+            executing = os.pread(self._marker.fileno(), MARKER_BYTES, 0).decode()
+        how, overdue = self._killed_for or (describe_exit(code), False)
+        from_outside = self._killed_for is None and code in (-9, -15)
+        with self._lock:
+            self.death = Death(how, overdue, from_outside, self._printed.text())
+            flights, self._flights = self._flights, {}
+        for trace_id, flight in list(flights.items()):
+            flight.death = self.death
+            flight.was_executing = trace_id == executing or len(flights) == 1
+            flight.landed.set()
+        self.loaded.set()
+
+
+def _thread(target: Any, *args: Any) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, name="evalfleet-runner", daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,38 @@
+"""The Celery tasks. Each takes ids, calls the process's `Worker`, and is safe to run twice."""
+
+from typing import Any, cast
+
+from celery import Task, shared_task
+from opentelemetry import trace
+
+from evalfleet_workers.celery_app import FINALIZER_QUEUE
+from evalfleet_workers.execution.tracing import link_to
+from evalfleet_workers.finalizer import Findings
+
+
+def _run_trial(task: Task, experiment_id: str, case_id: str, trial: int) -> None:
+    link = link_to(trace.get_current_span().get_span_context())
+    task.app.fleet_worker.run_trial(
+        {"experiment_id": experiment_id, "case_id": case_id, "trial": trial}, link
+    )
+
+
+def _verify_shard(task: Task, workspace_id: str, experiment_id: str, start: int, stop: int) -> Findings:
+    return cast(Findings, task.app.fleet_worker.verify_shard(workspace_id, experiment_id, start, stop))
+
+
+def _conclude(task: Task, shards: list[Findings], workspace_id: str, experiment_id: str) -> None:
+    task.app.fleet_worker.conclude(workspace_id, experiment_id, shards)
+
+
+run_trial: Any = shared_task(_run_trial, name="evalfleet.run_trial", bind=True, ignore_result=True)
+verify_shard: Any = shared_task(
+    _verify_shard, name="evalfleet.verify_shard", bind=True, queue=FINALIZER_QUEUE
+)
+conclude: Any = shared_task(
+    _conclude, name="evalfleet.conclude", bind=True, queue=FINALIZER_QUEUE, ignore_result=True
+)
+
+
+def trial_task_id(experiment_id: str, case_id: str, trial: int) -> str:
+    return f"{experiment_id}:{case_id}#{trial}"

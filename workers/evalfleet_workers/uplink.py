@@ -1,0 +1,149 @@
+"""Sending a worker's commits, releases and claims to the registry, many to a request.
+
+A claim is never sent ahead of an earlier commit. So while the registry is away, or behind, finished results
+are held and nothing new is claimed.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from evalfleet import _wire as wire
+from evalfleet._client import Registry
+from evalfleet.errors import RegistryError
+
+log = logging.getLogger(__name__)
+
+_COMMIT_LINGER_S = 0.02
+_CLAIM_LINGER_S = 0.002
+_MAX_BATCH_BYTES = 8_000_000
+_MAX_BATCH_ITEMS = 500
+_REJECTIONS = (400, 413, 422)
+_FAULT_PATIENCE_S = 60
+"""How long a request may keep causing an internal error before it counts as rejected."""
+
+PendingClaim = tuple[wire.Claim, "Future[wire.Grant | None]"]
+
+
+class Uplink:
+    """`on_settled` hears of every commit's end, with whether it is now the trial's result.
+
+    `on_rejected` hears first of one that the registry will never take.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        worker_id: str,
+        on_settled: Callable[[wire.Commit, bool], None],
+        on_rejected: Callable[[wire.Commit, RegistryError], None],
+    ) -> None:
+        self._on_rejected = on_rejected
+        self._registry = registry.using(patience_s=1)
+        self._worker_id = worker_id
+        self._on_settled = on_settled
+        self._commits: deque[wire.Commit] = deque()
+        self._releases: deque[wire.Release] = deque()
+        self._claims: deque[PendingClaim] = deque()
+        self._pending = threading.Event()
+        self._urgent = threading.Event()
+        self._closing = False
+        self._given_up = False
+        self._thread = threading.Thread(target=self._run, name="evalfleet-uplink", daemon=True)
+        self._thread.start()
+
+    def claim(self, claim: wire.Claim, answer: "Future[wire.Grant | None]") -> None:
+        self._claims.append((claim, answer))
+        self._wake(self._pending, self._urgent)
+
+    def commit(self, commit: wire.Commit) -> None:
+        self._commits.append(commit)
+        self._wake(self._pending)
+
+    def release(self, release: wire.Release) -> None:
+        self._releases.append(release)
+        self._wake(self._pending)
+
+    def close(self, timeout_s: float) -> None:
+        """Send what is left, if the registry answers in time."""
+        self._closing = True
+        self._wake(self._pending, self._urgent)
+        self._thread.join(timeout_s)
+        self._given_up = True
+
+    @staticmethod
+    def _wake(*events: threading.Event) -> None:
+        for event in events:
+            if not event.is_set():
+                event.set()
+
+    def _run(self) -> None:
+        while not self._given_up:
+            if not (self._commits or self._releases or self._claims):
+                if self._closing:
+                    return
+                self._pending.wait()
+                self._urgent.wait(_COMMIT_LINGER_S)
+                time.sleep(_CLAIM_LINGER_S)
+            self._pending.clear()
+            self._urgent.clear()
+            self._send(*self._batch())
+
+    def _batch(self) -> tuple[list[wire.Commit], list[wire.Release], list[PendingClaim]]:
+        # Counted first, so that every commit that came before one of these claims is seen below.
+        claims, waiting = min(len(self._claims), _MAX_BATCH_ITEMS), len(self._commits)
+        commits: list[wire.Commit] = []
+        size = 0
+        while len(commits) < min(waiting, _MAX_BATCH_ITEMS) and size < _MAX_BATCH_BYTES:
+            commits.append(self._commits.popleft())
+            size += len(commits[-1]["evidence"]) + sum(len(body) for _, body in commits[-1]["spans"])
+        releases = [self._releases.popleft() for _ in range(len(self._releases))]
+        return (
+            commits,
+            releases,
+            [self._claims.popleft() for _ in range(claims if len(commits) == waiting else 0)],
+        )
+
+    def _send(
+        self, commits: list[wire.Commit], releases: list[wire.Release], claims: list[PendingClaim]
+    ) -> None:
+        if not (commits or releases or claims):
+            return
+        sync: wire.Sync = {
+            "worker_id": self._worker_id,
+            "commits": commits,
+            "releases": releases,
+            "claims": [claim for claim, _ in claims],
+        }
+        try:
+            synced = self._until_answered(sync)
+        except RegistryError as error:
+            if len(commits) + bool(releases or claims) > 1 and not self._given_up:
+                # One bad result must not take the others with it.
+                for commit in commits:
+                    self._send([commit], [], [])
+                self._send([], releases, claims)
+                return
+            log.error("The registry did not take a request: %s", error)
+            if commits and not self._given_up:
+                self._on_rejected(commits[0], error)
+            synced = {"commits": ["discarded"] * len(commits), "grants": [None] * len(claims)}
+        for (_, answer), grant in zip(claims, synced["grants"], strict=True):
+            answer.set_result(grant)
+        for commit, fate in zip(commits, synced["commits"], strict=True):
+            self._on_settled(commit, fate != "discarded")
+
+    def _until_answered(self, sync: wire.Sync) -> wire.Synced:
+        faulting_since = None
+        while True:
+            try:
+                return self._registry.sync(sync)
+            except RegistryError as error:
+                faulting_since = (faulting_since or time.monotonic()) if error.status == 500 else None
+                hopeless = faulting_since and time.monotonic() - faulting_since > _FAULT_PATIENCE_S
+                if error.status in _REJECTIONS or hopeless or self._given_up:
+                    raise
+                time.sleep(0.2)

@@ -1,0 +1,85 @@
+"""A worker: what the Celery tasks do, whether it stands in a pool or is embedded in `evalfleet run`."""
+
+import logging
+import math
+import time
+from pathlib import Path
+
+from celery import Celery
+
+from evalfleet import _wire as wire
+from evalfleet._client import Registry
+from evalfleet_workers import finalizer
+from evalfleet_workers.consumers import Consumers
+from evalfleet_workers.execution.secrets import hide_environment_secrets
+from evalfleet_workers.leases import Leaseholder
+from evalfleet_workers.runners.isolation import run_isolated
+from evalfleet_workers.runners.pool import LoadError, RunnerPool
+
+log = logging.getLogger(__name__)
+
+_UNLOADABLE_PAUSE_S = 0.5
+"""Keeps a worker that cannot load an eval from taking its tasks faster than the workers that can."""
+
+
+class Worker:
+    def __init__(
+        self, registry: Registry, home: Path, slots: int, standing: bool, memory_mb: int | None = None
+    ) -> None:
+        hide_environment_secrets()
+        self.leases = Leaseholder(registry, slots, standing)
+        self._registry = registry.using(patience_s=math.inf)
+        self._slots = slots
+        self._standing = standing
+        self._pool = RunnerPool(
+            self._registry, home / "snapshots", None if standing else Path.cwd(), memory_mb
+        )
+        self._consumers: Consumers | None = None
+
+    def consume(self, app: Celery) -> Consumers:
+        app.fleet_worker = self
+        self._consumers = Consumers(app, self.leases.id, self._slots)
+        return self._consumers
+
+    def stop(self, grace_s: float = 0) -> None:
+        """Take nothing new, give running trials the grace period, and hand back the rest."""
+        self.leases.accepting = False
+        if self._consumers:
+            self._consumers.stop_taking()
+        deadline = time.monotonic() + grace_s
+        try:
+            while self.leases.running and time.monotonic() < deadline:
+                time.sleep(0.05)
+        finally:
+            self.leases.close()
+            self._pool.close()
+
+    def run_trial(self, trial: wire.TrialRef, link: dict[str, str]) -> None:
+        with self.leases.slot():
+            lease = self.leases.claim(trial, link).result()
+            if lease is None:
+                return
+            try:
+                if commit := run_isolated(self._pool, lease):
+                    self.leases.commit(lease, commit)
+                    log.debug("The trial ended: %s.", commit["marks"]["outcome"], extra=lease.log_fields)
+            except LoadError as error:
+                if self._standing and not lease.revoked:
+                    log.warning("Cannot load the eval. %s", error, extra=lease.log_fields)
+                    time.sleep(_UNLOADABLE_PAUSE_S)
+                self.leases.release(lease, str(error))
+            finally:
+                if not lease.finished:
+                    self.leases.forfeit(lease)
+
+    def verify_shard(
+        self, workspace_id: str, experiment_id: str, start: int, stop: int
+    ) -> finalizer.Findings:
+        with self.leases.finalizing(experiment_id):
+            return finalizer.verify_shard(
+                self._registry.using(workspace_id=workspace_id), experiment_id, start, stop
+            )
+
+    def conclude(self, workspace_id: str, experiment_id: str, shards: list[finalizer.Findings]) -> None:
+        with self.leases.finalizing(experiment_id):
+            finalizer.conclude(self._registry.using(workspace_id=workspace_id), experiment_id, shards)
