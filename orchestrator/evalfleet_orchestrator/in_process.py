@@ -3,11 +3,12 @@
 import asyncio
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from evalfleet import Eval, Report, _guard
 from evalfleet import _wire as wire
@@ -24,7 +25,7 @@ from evalfleet_workers.execution import printing
 from evalfleet_workers.execution.executor import Executor, Interrupted
 from evalfleet_workers.leases import Leaseholder
 
-_CHANGES = {
+_CHANGES: dict[str, Callable[[Any], object]] = {
     "name": lambda pinned: pinned["name"],
     "cases": lambda pinned: pinned["plan"]["cases_digest"],
     "trials": lambda pinned: pinned["plan"]["trials"],

@@ -51,7 +51,7 @@ class LocalFleet:
         experiment_id = due["experiment"]["experiment_id"]
         for case_id, trial, _ in due["trials"]:
             self._loop.call_soon_threadsafe(
-                self._start, {"experiment_id": experiment_id, "case_id": case_id, "trial": trial}
+                self._start, wire.TrialRef(experiment_id=experiment_id, case_id=case_id, trial=trial)
             )
         if due["shards"]:
             registry = self._registry.using(patience_s=600)

@@ -1,6 +1,8 @@
 """Serving the registry: as a process of its own, or on a thread of the one that needs it."""
 
+import asyncio
 import ipaddress
+import logging
 import secrets
 import socket
 import threading
@@ -60,7 +62,13 @@ def _open(settings: Settings) -> Database:
     return database
 
 
+def _unless_cancelled(record: logging.LogRecord) -> bool:
+    """A request that is cut short by our own shutdown is no fault."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
 def _server(app: ASGIApp) -> uvicorn.Server:
+    logging.getLogger("uvicorn.error").addFilter(_unless_cancelled)
     config = uvicorn.Config(
         app,
         log_config=None,

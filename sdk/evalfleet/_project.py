@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError
@@ -109,26 +109,28 @@ class Project:
         return not is_file or path.stat().st_size <= MAX_UNNAMED_FILE_BYTES
 
     def _named(self, pattern: str) -> Iterator[Path]:
-        folder = self._eval_file.parent
-        self._inside(folder / pattern, pattern)
-        literal = os.access(folder / pattern, os.F_OK)
+        """A pattern is read from the eval file's folder or, if it matches nothing there, the project's root."""
+        for folder in (self._eval_file.parent, self._root):
+            self._inside(folder / pattern, pattern)
+            literal = os.access(folder / pattern, os.F_OK)
+            # Unlike Path.glob, this keeps wildcards away from hidden files.
+            if matches := [pattern] if literal else glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
+                break
+        else:
+            raise InputError(
+                f"files= names {pattern!r}, which matches nothing in the eval file's folder, "
+                f"{self._eval_file.parent}."
+            )
         # "Everything here" is no way to name a key.
         sweeping = not Path(pattern).name.strip("*")
-        matched = False
-        # Unlike Path.glob, this keeps wildcards away from hidden files.
-        matches = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-        for match in [pattern] if literal else matches:
-            path, matched = self._inside(folder / match, pattern), True
+        for match in matches:
+            path = self._inside(folder / match, pattern)
             if not literal and (self._is_clutter(path) or _CLUTTER.intersection(Path(match).parts)):
                 continue
             if path.is_dir():
                 yield from self._walk(path, None, ())
             elif path.is_file() and (not sweeping or self._is_wanted(path, None)):
                 yield path
-        if not matched:
-            raise InputError(
-                f"files= names {pattern!r}, which matches nothing in the eval file's folder, {folder}."
-            )
 
     def _inside(self, path: Path, pattern: str) -> Path:
         path = Path(os.path.normpath(path))
@@ -161,7 +163,7 @@ def _read_gitignore(folder: Path) -> list[_Gitignore]:
         return []
     from pathspec import GitIgnoreSpec
 
-    patterns = []
+    patterns: list[Any] = []
     for line in lines:
         with contextlib.suppress(ValueError, re.error):  # Git skips a malformed line too.
             patterns += GitIgnoreSpec.from_lines([line]).patterns

@@ -2,9 +2,13 @@
 
 import json
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from evalfleet._client import Registry
+from evalfleet._wire import WIRE_VERSION
 
 EVAL = """
     import probe
@@ -31,9 +35,18 @@ def queued(broker):
     return [(key, message) for key in broker.scan_iter(_type="list") for message in broker.lrange(key, 0, -1)]
 
 
+def announce_a_worker(fleet):
+    """Tasks are published only for a worker's slots. This one never takes them, so they stay in the queue."""
+    beat = {"worker_id": "idle", "wire_version": WIRE_VERSION, "version": "", "standing": True}
+    beat |= {"slots": 4, "idle_slots": 0, "trace_ids": [], "finalizing": []}
+    with closing(Registry(fleet.registry.url, fleet.api_key)) as registry:
+        registry.heartbeat(beat)
+
+
 def test_tasks_delivered_again_before_during_and_after_their_trials(project, fleet):
     project.write("echo.py", EVAL)
     broker = fleet.redis.client()
+    announce_a_worker(fleet)
     run = project.start("run", "echo.py", "--json")
     run.wait_until(lambda: len(queued(broker)) >= 3, "a task was queued for each trial")
     messages = queued(broker)

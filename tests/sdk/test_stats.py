@@ -32,7 +32,11 @@ def test_a_trial_that_raised_counts_zero_in_the_headline():
         "value": 0.8,
         "stderr": approx(0.133, abs=5e-4),
         "ci95": approx([0.49, 0.94], abs=5e-3),
-        "scored": 9, "failed": 1, "skipped": 0, "scorer_errors": 0, "lost": 0,
+        "scored": 9,
+        "failed": 1,
+        "skipped": 0,
+        "scorer_errors": 0,
+        "lost": 0,
         "pass_at_k": {"1": 0.8},
         "pass_hat_k": {"1": 0.8},
     }

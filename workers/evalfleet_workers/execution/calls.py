@@ -74,6 +74,10 @@ class Caller:
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         future: asyncio.Future[Called] = loop.create_future()
 
+        def answer(called: Called) -> None:
+            if not future.done():
+                future.set_result(called)
+
         def work() -> None:
             try:
                 called = Called(context.run(fn))
@@ -81,7 +85,7 @@ class Caller:
                 called = Called(error=error)
             self._idle.release()
             with suppress(RuntimeError):  # The loop has closed since this call timed out.
-                loop.call_soon_threadsafe(lambda: future.done() or future.set_result(called))
+                loop.call_soon_threadsafe(answer, called)
 
         if not self._idle.acquire(blocking=False):
             self._threads.append(threading.Thread(target=self._serve, name="evalfleet-trial", daemon=True))

@@ -3,6 +3,9 @@
 A batching exporter would drop spans in a burst and could not say so, so there is none.
 """
 
+# Imported before any provider is made. In a forked child a provider starts a thread pool, which hangs unless
+# this module's own fork handler has run first.
+import concurrent.futures.thread  # noqa: F401
 import functools
 import threading
 import time

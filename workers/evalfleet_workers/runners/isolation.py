@@ -76,8 +76,8 @@ def _charge(job: Job, flight: Flight, death: Death, duration_s: float) -> Encode
         job["scorer_errors"][flight.scorer] = error
         return []
     calls = [call for _, call in sorted(flight.calls.items())]
-    job["agent_run"] = failed_run("timeout" if death.overdue else "crashed", error, duration_s, calls)
-    job["agent_run"]["printed"] = death.printed
+    run = failed_run("timeout" if death.overdue else "crashed", error, duration_s, calls)
+    job["agent_run"] = {**run, "printed": death.printed}
     return [(span_id, _cut_short(body, error)) for span_id, body in flight.spans.items()]
 
 

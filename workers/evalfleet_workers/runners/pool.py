@@ -113,7 +113,8 @@ class RunnerPool:
             self._leave(berth)
             death = berth.runner.death
             if berth.runner.load_error or not tries_left:
-                died = death and f"The runner {death.how} while loading it.\n{death.printed[-2000:]}".rstrip()
+                assert death, "a runner that is not ready has died"
+                died = f"The runner {death.how} while loading it.\n{death.printed[-2000:]}".rstrip()
                 crew.load_error = berth.runner.load_error or died
         raise LoadError(crew.load_error)
 
