@@ -1,0 +1,169 @@
+"""Copying each stored trace to the user's own OpenTelemetry collector, at no risk to the run."""
+
+import json
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from opentelemetry.instrumentation.utils import suppress_instrumentation
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
+
+from evalfleet import __version__
+from evalfleet import _wire as wire
+from evalfleet_workers.leases import Leaseholder
+
+log = logging.getLogger(__name__)
+
+_MAX_WAITING_BYTES = 64_000_000
+_BATCH_BYTES = 1_000_000
+"""Well under the 4 MiB that a collector accepts over gRPC by default."""
+_LINGER_S = 0.2
+_FLUSH_S = 3
+_SCOPE = InstrumentationScope("evalfleet", __version__)
+
+
+@contextmanager
+def forwarding(leases: Leaseholder) -> Iterator[None]:
+    """Does nothing unless `OTEL_EXPORTER_OTLP_*` names an endpoint. Leave it after `leases.close()`."""
+    exporter = _exporter()
+    if exporter is None:
+        yield
+        return
+    with closing(Forwarder(exporter)) as forwarder:
+        leases.on_stored = forwarder.offer
+        yield
+
+
+def _setting(name: str) -> str:
+    general, specific = (os.environ.get(f"OTEL_EXPORTER_OTLP_{kind}{name}", "") for kind in ("", "TRACES_"))
+    return specific.strip() or general.strip()
+
+
+def _exporter() -> SpanExporter | None:
+    if not _setting("ENDPOINT") or os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none":
+        return None
+    protocol = _setting("PROTOCOL") or "http/protobuf"
+    try:
+        if protocol == "http/protobuf":
+            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+            return OTLPSpanExporter()
+        if protocol == "grpc":
+            from opentelemetry.exporter.otlp.proto.grpc import trace_exporter
+
+            exporter: SpanExporter = trace_exporter.OTLPSpanExporter()
+            return exporter
+        reason = f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {protocol!r}."
+    except ImportError:
+        reason = f"Install opentelemetry-exporter-otlp-proto-{protocol.partition('/')[0]}."
+    except Exception as error:
+        reason = f"Check the OTEL_EXPORTER_OTLP_* variables: {error}"
+    log.warning("Traces will not go to your collector. %s", reason)
+    return None
+
+
+class Forwarder:
+    """Exports from a thread of its own. A trace that finds no room, or that the exporter gives up on, is dropped."""
+
+    def __init__(self, exporter: SpanExporter, max_waiting_bytes: int = _MAX_WAITING_BYTES) -> None:
+        self._exporter = exporter
+        self._resource = Resource({"service.name": "evalfleet"}).merge(OTELResourceDetector().detect())
+        self._room_bytes = max_waiting_bytes
+        self._waiting: deque[tuple[str, list[str], int]] = deque()
+        self._offered = self._sent = 0
+        self._dropping = False
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._keep_sending, name="evalfleet-forwarder", daemon=True)
+        self._thread.start()
+
+    def offer(self, commit: wire.Commit) -> None:
+        """Never blocks."""
+        spans = [body for _, body in commit["spans"]]
+        size = sum(map(len, spans))
+        with self._lock:
+            self._offered += 1
+            if size <= self._room_bytes:
+                self._room_bytes -= size
+                self._waiting.append((commit["trace_id"], spans, size))
+                return
+        self._note_drop()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join(_FLUSH_S)
+        if dropped := self._offered - self._sent:
+            log.warning(
+                "%d of %d traces did not reach your collector. The registry has them all.",
+                dropped,
+                self._offered,
+            )
+        self._exporter.shutdown()
+
+    def _keep_sending(self) -> None:
+        closed = False
+        with suppress_instrumentation():
+            while not closed:
+                closed = self._closed.wait(_LINGER_S)
+                while batch := self._take():
+                    self._send(batch)
+
+    def _take(self) -> list[tuple[str, list[str]]]:
+        batch, taken = [], 0
+        with self._lock:
+            while self._waiting and taken < _BATCH_BYTES:
+                trace_id, spans, size = self._waiting.popleft()
+                batch.append((trace_id, spans))
+                taken += size
+            self._room_bytes += taken
+        return batch
+
+    def _send(self, batch: list[tuple[str, list[str]]]) -> None:
+        try:
+            result = self._exporter.export(
+                [_readable(id_, json.loads(body), self._resource) for id_, spans in batch for body in spans]
+            )
+        except Exception as error:
+            log.warning("Cannot export traces: %s", error)
+            result = SpanExportResult.FAILURE
+        if result is not SpanExportResult.SUCCESS:
+            self._note_drop()
+            return
+        self._sent += len(batch)
+        if self._dropping and not self._waiting:
+            self._dropping = False
+            log.warning("Your collector has caught up. It has %d of %d traces.", self._sent, self._offered)
+
+    def _note_drop(self) -> None:
+        if not self._dropping:
+            self._dropping = True
+            log.warning("Your collector is away or slow, so it will miss traces. The run is not affected.")
+
+
+def _readable(trace_id: str, span: wire.Span, resource: Resource) -> ReadableSpan:
+    parent = span["parent_span_id"]
+    code = StatusCode[span["status"].upper()]
+    return ReadableSpan(
+        span["name"],
+        _context(trace_id, span["span_id"]),
+        _context(trace_id, parent) if parent else None,
+        resource,
+        span["attributes"],
+        [Event(event["name"], event["attributes"], event["time_ns"]) for event in span.get("events", [])],
+        [Link(_context(link["trace_id"], link["span_id"])) for link in span.get("links", [])],
+        status=Status(code, span.get("status_message") if code is StatusCode.ERROR else None),
+        start_time=span["start_ns"],
+        end_time=span["end_ns"],
+        instrumentation_scope=_SCOPE,
+    )
+
+
+def _context(trace_id: str, span_id: str) -> SpanContext:
+    return SpanContext(int(trace_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
