@@ -136,6 +136,9 @@ class Registry:
             wire.Trace, self._call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial)
         )
 
+    def status(self) -> wire.FleetStatus:
+        return cast(wire.FleetStatus, self._call("GET", "status"))
+
     # Transport
 
     def request(

@@ -17,6 +17,8 @@ MAX_ATTEMPTS = 5
 DEFAULT_SLOTS = 16
 FLEET_DRIVER_ID = "fleet"
 """Shared by every orchestrator, since any number of them may drive an experiment on the standing fleet."""
+ORCHESTRATOR_PREFIX = "orchestrator:"
+"""An orchestrator makes itself known by heartbeats without slots, under an id that starts with this."""
 
 Count = Annotated[int, Interval(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Interval(ge=1, le=2**31 - 1)]
@@ -317,3 +319,57 @@ class Receipt(TypedDict):
 class Ending(TypedDict):
     failure: Failure | None
     """None to complete the experiment."""
+
+
+# Status
+
+
+class WorkerStatus(TypedDict):
+    worker_id: str
+    version: str
+    standing: bool
+    slots: int
+    slots_in_use: int
+    silent_s: float
+    """Since its last heartbeat."""
+
+
+class ExperimentStatus(TypedDict):
+    experiment_id: str
+    workspace_id: str
+    name: str
+    driver: Driver
+    paused: str | None
+    progress: Progress
+    outcomes: dict[str, int]
+    workers: int
+    """The live workers that may run its trials."""
+    running: int
+    queued: int
+    """Trials that were sent to the broker, and that no worker has claimed yet."""
+    waiting: int
+    """Trials that have no result and are not running, whether queued or not."""
+    trials_per_s: float
+    time_left_s: float | None
+    """None while it is paused, has no worker, or has no recent result to judge by."""
+
+
+class RunningTrial(TrialRef):
+    attempt: int
+    worker_id: str
+    running_s: float
+
+
+class FleetStatus(TypedDict):
+    """What `evalfleet status --json` prints. The totals cover every workspace, since all share the workers."""
+
+    orchestrators: int
+    workers: list[WorkerStatus]
+    slots: int
+    slots_in_use: int
+    queued: int
+    waiting: int
+    """Of the standing fleet's experiments that are not paused: the work that more workers would speed up."""
+    trials_per_s: float
+    experiments: list[ExperimentStatus]
+    slowest: list[RunningTrial]

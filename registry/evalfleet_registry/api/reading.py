@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from evalfleet import _wire as wire
 from evalfleet_registry.api.dependencies import Store, Workspace
 from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import experiments, results, traces
+from evalfleet_registry.store import experiments, results, status, traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -58,5 +58,11 @@ def get_trace(
     with store.read() as conn:
         key = experiments.get(conn, experiment_id, workspace).key
         trace_id = results.trace_id(conn, key, case_id, trial)
-        spans = [json.loads(body) for body in traces.read(conn, key, [trace_id]).get(trace_id, [])]
+        spans = json.loads(traces.read(conn, key, [trace_id]).get(trace_id, "[]"))
     return json_response({"trace_id": trace_id, "spans": sorted(spans, key=lambda span: span["start_ns"])})
+
+
+@router.get("/status")
+def fleet_status(store: Store, workspace: Workspace) -> Response:
+    with store.read() as conn:
+        return json_response(status.read(conn, workspace))
