@@ -1,5 +1,6 @@
 """An experiment whose evidence does not read back fails, and names the cases."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -22,25 +23,33 @@ EVAL = """
     cases = [{"id": name, "input": name, "expected": name} for name in ("apple", "birch", "cedar", "last")]
     echo = Eval("echo", data=cases, task=agent, verify_timeout_s=0.5)
 """
-SPAN = """
-    WHERE json_extract(body, '$.name') = ?
-    AND trace_id IN (SELECT trace_id FROM results WHERE case_id IN ('apple', 'cedar'))
+TRACES = """
+    SELECT trace_id, spans FROM traces JOIN results USING (trace_id) WHERE case_id IN ('apple', 'cedar')
 """
-DELETE = "DELETE FROM spans"
-MISCITE = """UPDATE spans SET body = json_set(body, '$.attributes."atlan.score.scorer_version"', 99)"""
+
+
+def delete(spans, span):
+    spans.remove(span)
+
+
+def miscite(spans, span):
+    span["attributes"]["atlan.score.scorer_version"] = 99
 
 
 @pytest.mark.parametrize(
-    ("damage", "span", "cause"),
-    [(DELETE, "lookup", "span"), (DELETE, "eval.case", "root"), (MISCITE, "score.exact_match", "version")],
+    ("damage", "name", "cause"),
+    [(delete, "lookup", "span"), (delete, "eval.case", "root"), (miscite, "score.exact_match", "version")],
     ids=["tool span deleted", "root span deleted", "wrong scorer version"],
 )
-def test_damaged_evidence_fails_the_experiment(project, damage, span, cause):
+def test_damaged_evidence_fails_the_experiment(project, damage, name, cause):
     project.write("echo.py", EVAL)
     run = project.start("run", "echo.py", "--concurrency", 1)
     run.wait_until(lambda: "last" in project.calls(), "the other trials were committed")
     with closing(sqlite3.connect(project.database, timeout=30)) as store, store:
-        assert store.execute(damage + SPAN, [span]).rowcount == 2
+        for trace_id, stored in store.execute(TRACES).fetchall():
+            spans = json.loads(stored)
+            damage(spans, next(span for span in spans if span["name"] == name))
+            store.execute("UPDATE traces SET spans = ? WHERE trace_id = ?", [json.dumps(spans), trace_id])
     project.open_gate()
 
     report = run.wait().expect(3).output

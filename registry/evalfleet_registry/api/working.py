@@ -60,5 +60,5 @@ def read_traces(
     with store.read() as conn:
         found = traces.read(conn, experiments.get(conn, experiment_id, workspace).key, trace_ids)
     # Spans are stored as JSON text, and go out without being decoded.
-    members = (f"{to_json(trace_id)}:[{','.join(spans)}]" for trace_id, spans in found.items())
+    members = (f"{to_json(trace_id)}:{spans}" for trace_id, spans in found.items())
     return Response(f"{{{','.join(members)}}}", media_type="application/json")

@@ -7,14 +7,14 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select
 
 from evalfleet import _wire as wire
 from evalfleet._causes import cause
-from evalfleet_registry.store import experiments, lifecycle, tally
+from evalfleet_registry.store import experiments, lifecycle, schema, tally, traces
 from evalfleet_registry.store.experiments import ExperimentRow
-from evalfleet_registry.store.schema import leases, results, spans
+from evalfleet_registry.store.schema import leases, results
 
 EARLY_ABORT_TRIALS = 20
 
 _INSERT_RESULTS = insert(results)
-_INSERT_SPANS = insert(spans)
+_INSERT_TRACES = insert(schema.traces)
 _END_LEASES = delete(leases).where(
     leases.c.experiment_key == bindparam("key"), leases.c.number.in_(bindparam("numbers", expanding=True))
 )
@@ -30,14 +30,9 @@ def store(
     if not commits:
         return
     key = experiment.key
-    result_rows, span_rows = [], []
+    result_rows = []
     for lease, commit in commits:
         marks, trace_id = commit["marks"], commit["trace_id"]
-        bodies = dict(commit["spans"])
-        span_rows += [
-            {"experiment_key": key, "trace_id": trace_id, "span_id": span_id, "body": body}
-            for span_id, body in bodies.items()
-        ]
         result_rows.append(
             {
                 "experiment_key": key,
@@ -48,7 +43,7 @@ def store(
                 "failed": marks["outcome"] != "ok" or bool(marks["scorer_errors"]),
                 "attempts": lease.attempt,
                 "trace_id": trace_id,
-                "span_count": len(bodies),
+                "span_count": len(commit["spans"]),
                 "created_at": moment,
                 "marks": marks,
                 "evidence": commit["evidence"],
@@ -57,8 +52,7 @@ def store(
         tally.add(experiment.tally, marks, commit["score_owners"])
     numbers = [lease.number for lease, _ in commits]
     conn.execute(_INSERT_RESULTS, result_rows)
-    if span_rows:
-        conn.execute(_INSERT_SPANS, span_rows)
+    conn.execute(_INSERT_TRACES, [traces.row_of(key, commit) for _, commit in commits])
     conn.execute(_END_LEASES, {"key": key, "numbers": numbers})
     experiments.change(conn, experiment, done=experiment.done + len(commits), tally=experiment.tally)
     if min(numbers) < EARLY_ABORT_TRIALS < experiment.total and experiment.plan.get("early_abort", True):

@@ -139,13 +139,18 @@ results = Table(
     UniqueConstraint("experiment_key", "case_id", "trial"),
 )
 
-spans = Table(
-    "spans",
+# One row a trace, since a row for each span would cost more than running a short trial does.
+traces = Table(
+    "traces",
     metadata,
     _experiment_key(),
     Column("trace_id", Text, primary_key=True),
-    Column("span_id", Text, primary_key=True),
-    Column("body", Text, nullable=False),  # a Span
+    # What traces are listed by.
+    Column("started_at", Double, nullable=False),
+    Column("duration_s", Double, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+    Column("error_count", Integer, nullable=False),
+    Column("spans", Text, nullable=False),  # a list of Spans
 )
 
 scorers = Table("scorers", metadata, *_artifact(), Column("version", Integer, nullable=False))

@@ -117,12 +117,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_snapshots")),
     )
     op.create_table(
-        "spans",
+        "traces",
         sa.Column("experiment_key", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("trace_id", sa.Text(), nullable=False),
-        sa.Column("span_id", sa.Text(), nullable=False),
-        sa.Column("body", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("experiment_key", "trace_id", "span_id", name=op.f("pk_spans")),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("duration_s", sa.Double(), nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=False),
+        sa.Column("error_count", sa.Integer(), nullable=False),
+        sa.Column("spans", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("experiment_key", "trace_id", name=op.f("pk_traces")),
     )
     op.create_table(
         "uptime",
