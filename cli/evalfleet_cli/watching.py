@@ -73,5 +73,5 @@ class ProgressWatcher:
             self._bar = None
 
 
-def watch(*, resuming: bool = False) -> closing[ProgressWatcher]:
-    return closing(ProgressWatcher(resuming, live=is_terminal(sys.stderr)))
+def watch(*, resuming: bool = False, detached: bool = False) -> closing[ProgressWatcher]:
+    return closing(ProgressWatcher(resuming, live=is_terminal(sys.stderr) and not detached))

@@ -8,6 +8,7 @@ from evalfleet import _wire as wire
 from evalfleet._client import Registry
 from evalfleet._settings import Settings
 from evalfleet_orchestrator.publisher import Publisher
+from evalfleet_orchestrator.submission import on_the_fleet
 from evalfleet_orchestrator.watcher import Watcher
 from evalfleet_workers.celery_app import create_app
 
@@ -23,12 +24,7 @@ def open_driver(
 ) -> Iterator[Driver]:
     app = create_app(settings.broker_url)
     publisher = Publisher(app, watcher.notice)
-    identity: wire.Takeover = {
-        "driver": "fleet",
-        "driver_id": wire.FLEET_DRIVER_ID,
-        "concurrency": concurrency,
-        "dead_driver_id": None,
-    }
+    identity = on_the_fleet(concurrency)
     if settings.broker_url:
         publisher.check_broker()
         yield Driver(identity, publisher)

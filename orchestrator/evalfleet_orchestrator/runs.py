@@ -12,7 +12,7 @@ from evalfleet import _wire as wire
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError, RegistryError
 from evalfleet_orchestrator.loader import loading
-from evalfleet_orchestrator.submission import submit
+from evalfleet_orchestrator.submission import Submission, on_the_fleet, submit
 from evalfleet_orchestrator.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -30,6 +30,16 @@ class RunRequest:
     limit: int | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     max_errors: str = "0"
+    early_abort: bool = True
+
+    def applied_to(self, submission: Submission) -> Submission:
+        plan: wire.Plan = {
+            **submission["plan"],
+            "trials": self.trials or submission["plan"]["trials"],
+            "max_errors": self.max_errors,
+            "early_abort": self.early_abort,
+        }
+        return {**submission, "config": {**submission["config"], **self.overrides}, "plan": plan}
 
 
 @contextmanager
@@ -42,10 +52,7 @@ def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
                 from evalfleet_orchestrator.connection import connect
                 from evalfleet_orchestrator.drivers import open_driver
 
-                submission = loader.result()
-                submission["config"] |= request.overrides
-                submission["plan"]["trials"] = request.trials or submission["plan"]["trials"]
-                submission["plan"]["max_errors"] = request.max_errors
+                submission = request.applied_to(loader.result())
                 registry = connected.enter_context(connect(settings))
                 driver = driving.enter_context(open_driver(settings, registry, request.concurrency, watcher))
                 experiment = submit(registry, submission, loader.folder, driver.identity)
@@ -64,13 +71,38 @@ def resume(settings: Settings, reference: str, concurrency: int | None, watcher:
     with connect(settings, create=False) as registry:
         experiment = registry.experiment(reference, summary=False)
         if experiment["status"] == "running":
-            if experiment["driver"] == "caller":
-                raise InputError(
-                    "This experiment was started by Eval.run(), so its code is not stored. "
-                    f"Go on with it by calling run(resume={experiment['experiment_id']!r})."
-                )
+            _check_resumable(experiment)
             with open_driver(settings, registry, concurrency or experiment["concurrency"], watcher) as driver:
                 _drive(registry, take_over(registry, experiment, driver.identity, watcher), driver, watcher)
+        yield registry, registry.experiment(experiment["experiment_id"])
+
+
+@contextmanager
+def run_detached(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
+    """Start an experiment, and leave it to the standing fleet's orchestrators."""
+    _check_detachable(settings)
+    with loading(request.target, request.limit) as loader:
+        from evalfleet_orchestrator.connection import connect
+
+        submission = request.applied_to(loader.result())
+        with connect(settings) as registry:
+            experiment = submit(registry, submission, loader.folder, on_the_fleet(request.concurrency))
+            watcher.started(experiment)
+            yield registry, experiment
+
+
+@contextmanager
+def resume_detached(settings: Settings, reference: str, concurrency: int | None, watcher: Watcher) -> Driven:
+    """Hand an experiment to the standing fleet's orchestrators. One that has ended is given as it is."""
+    from evalfleet_orchestrator.connection import connect
+    from evalfleet_orchestrator.dispatching import take_over
+
+    _check_detachable(settings)
+    with connect(settings) as registry:
+        experiment = registry.experiment(reference, summary=False)
+        if experiment["status"] == "running":
+            _check_resumable(experiment)
+            watcher.started(take_over(registry, experiment, on_the_fleet(concurrency), watcher))
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
@@ -87,6 +119,22 @@ def _drive(registry: "Registry", experiment: wire.Experiment, driver: "Driver", 
         except RegistryError as error:
             if error.code != "experiment_frozen":
                 raise
+
+
+def _check_resumable(experiment: wire.Experiment) -> None:
+    if experiment["driver"] == "caller":
+        raise InputError(
+            "This experiment was started by Eval.run(), so its code is not stored. "
+            f"Go on with it by calling run(resume={experiment['experiment_id']!r})."
+        )
+
+
+def _check_detachable(settings: Settings) -> None:
+    if not settings.registry_url:
+        raise InputError(
+            "--detach needs a standing fleet, or nothing would run the trials. Set EVALFLEET_REGISTRY_URL to "
+            "an `evalfleet serve` that has an `evalfleet orchestrator` and an `evalfleet worker`."
+        )
 
 
 def _check_fleet(settings: Settings) -> None:

@@ -29,6 +29,15 @@ class Submission(TypedDict):
     case_count: int
 
 
+def on_the_fleet(concurrency: int | None) -> wire.Takeover:
+    return {
+        "driver": "fleet",
+        "driver_id": wire.FLEET_DRIVER_ID,
+        "concurrency": concurrency,
+        "dead_driver_id": None,
+    }
+
+
 def prepare(ev: Eval, folder: Path, limit: int | None = None) -> Submission:
     """Check the eval, and spool its cases into the folder."""
     check_stubs(ev.stubs)

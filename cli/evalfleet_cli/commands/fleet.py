@@ -1,10 +1,11 @@
-"""`serve` and `worker`, the standing fleet's processes."""
+"""`serve`, `worker` and `orchestrator`, the standing fleet's processes."""
 
 import contextlib
 
 import click
 
 from evalfleet._settings import Settings
+from evalfleet_cli import logs
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer
 from evalfleet_cli.render.text import safe
@@ -15,16 +16,16 @@ from evalfleet_cli.render.text import safe
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8750, show_default=True, metavar="P", help="0 picks one."
 )
-def serve(host: str, port: int) -> None:
+@logs.log_format
+def serve(host: str, port: int, log_format: str) -> None:
     """Serve the registry, which holds every experiment.
 
     It stores them at EVALFLEET_DATABASE_URL, or else in the home folder. When EVALFLEET_API_KEY is set,
     every request but GET /healthz needs that key.
     """
-    from evalfleet_cli.logs import log_to_stderr
     from evalfleet_registry import server
 
-    log_to_stderr()
+    logs.log_to_stderr(log_format)
     with contextlib.suppress(KeyboardInterrupt):
         server.serve(
             Settings.from_env(), host, port, lambda url: answer([f"Registry listening on {safe(url)}"])
@@ -42,18 +43,50 @@ def serve(host: str, port: int) -> None:
     metavar="N",
     help="How many trials this worker runs at once.",
 )
-def worker(slots: int) -> None:
+@click.option(
+    "--grace-s",
+    type=float,
+    callback=options.seconds,
+    default=25,
+    show_default=True,
+    metavar="S",
+    help="After SIGTERM, how long running trials have to finish before they are handed back.",
+)
+@click.option(
+    "--runner-memory-mb",
+    "memory_mb",
+    type=int,
+    callback=options.whole_number,
+    metavar="MB",
+    help="Cap the memory of each process that runs an eval's code.",
+)
+@logs.log_format
+def worker(slots: int, grace_s: float, memory_mb: int | None, log_format: str) -> None:
     """Run the standing fleet's trials.
 
     Needs EVALFLEET_BROKER_URL and EVALFLEET_REGISTRY_URL. Each eval's code comes from the registry; its
     packages and secrets come from this process's environment.
     """
-    from evalfleet_cli.logs import log_to_stderr
     from evalfleet_workers import standing
 
-    log_to_stderr()
+    logs.log_to_stderr(log_format)
     with contextlib.suppress(KeyboardInterrupt):
-        standing.work(Settings.from_env(), slots)
+        standing.work(Settings.from_env(), slots, grace_s, memory_mb)
 
 
-COMMANDS = [serve, worker]
+@click.command()
+@logs.log_format
+def orchestrator(log_format: str) -> None:
+    """Drive every running experiment of the standing fleet.
+
+    Needs EVALFLEET_BROKER_URL and EVALFLEET_REGISTRY_URL. It finishes what `run --detach` submitted, and what
+    a killed `run` left behind. Several may run at once.
+    """
+    from evalfleet_orchestrator import standing
+
+    logs.log_to_stderr(log_format)
+    with contextlib.suppress(KeyboardInterrupt):
+        standing.orchestrate(Settings.from_env())
+
+
+COMMANDS = [serve, worker, orchestrator]

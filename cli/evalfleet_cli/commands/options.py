@@ -16,6 +16,12 @@ def whole_number(ctx: click.Context, param: click.Parameter, value: int | None) 
     return value
 
 
+def seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
+    if not value >= 0:
+        raise InputError(f"{param.opts[0]} must be 0 or more seconds, not {value:g}.")
+    return value
+
+
 def valid_text(ctx: click.Context, param: click.Parameter, value: str) -> str:
     try:
         value.encode()
@@ -41,6 +47,11 @@ def parse_overrides(pairs: tuple[str, ...]) -> dict[str, Any]:
 
 experiment = click.argument("reference", metavar="EXP", callback=valid_text)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+detach = click.option(
+    "--detach",
+    is_flag=True,
+    help="Leave it to the standing fleet's `evalfleet orchestrator`, and exit at once.",
+)
 concurrency = click.option(
     "--concurrency", type=int, callback=whole_number, metavar="N", help="Run at most N trials at once."
 )

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from evalfleet._settings import Settings
-from evalfleet.errors import InputError
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, tell
 from evalfleet_cli.render import documents, report
@@ -41,7 +40,7 @@ def list_experiments(as_json: bool) -> None:
 @options.as_json
 def show(reference: str, as_json: bool) -> None:
     """Show an experiment's scores, outcomes and first failures."""
-    with _connect() as registry:
+    with connect() as registry:
         print_experiment(registry, registry.experiment(reference), as_json)
 
 
@@ -59,7 +58,7 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
     """
     from evalfleet_cli.render.trace import trace_lines
 
-    with _connect() as registry:
+    with connect() as registry:
         experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
         found = registry.trace(experiment_id, case_id, trial)
         if as_json:
@@ -77,7 +76,7 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
 )
 def export(reference: str, format: str) -> None:
     """Write an experiment's results to standard output, one a line."""
-    with _connect() as registry:
+    with connect() as registry:
         experiment = registry.experiment(reference, summary=False)
         if experiment["status"] != "completed":
             tell(report.incomplete_note(experiment))
@@ -96,22 +95,22 @@ def print_experiment(
     answer(report.report_lines(experiment, list(sample)), stdout)
 
 
-def _connect() -> AbstractContextManager[Registry]:
-    from evalfleet_orchestrator.connection import connect
+def connect() -> AbstractContextManager[Registry]:
+    from evalfleet_orchestrator import connection
 
-    return connect(Settings.from_env(), create=False)
+    return connection.connect(Settings.from_env(), create=False)
+
+
+def has_store() -> bool:
+    settings = Settings.from_env()
+    return bool(settings.registry_url or settings.database_url or any(settings.home.glob("*.db")))
 
 
 def _all_experiments() -> list[Experiment]:
-    settings = Settings.from_env()
-    try:
-        with _connect() as registry:
-            return list(registry.experiments())
-    except InputError:
-        # No store is an empty list, but one that cannot be read is not.
-        if settings.registry_url or settings.database_url or any(settings.home.glob("*.db")):
-            raise
+    if not has_store():
         return []
+    with connect() as registry:
+        return list(registry.experiments())
 
 
 COMMANDS = [list_experiments, show, trace, export]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from evalfleet._settings import Settings
+from evalfleet.errors import RegistryError
 from evalfleet_cli.commands import options
 from evalfleet_cli.commands.reading import print_experiment
 from evalfleet_cli.exits import Exit, allowed_errors, exit_for_experiment
-from evalfleet_cli.output import reserve_stdout, tell
+from evalfleet_cli.output import answer, reserve_stdout, tell
 from evalfleet_cli.render.report import verdict_lines
+from evalfleet_cli.render.text import command, safe
 from evalfleet_cli.watching import watch
 
 if TYPE_CHECKING:
@@ -38,6 +41,10 @@ if TYPE_CHECKING:
     metavar="N|P%",
     help="Exit 1 if more trials than this have a failed outcome or a scorer error.",
 )
+@click.option(
+    "--no-early-abort", is_flag=True, help="Go on even if the first 20 trials all fail with the same error."
+)
+@options.detach
 @options.as_json
 @click.pass_context
 def run(
@@ -48,6 +55,8 @@ def run(
     limit: int | None,
     pairs: tuple[str, ...],
     max_errors: str,
+    no_early_abort: bool,
+    detach: bool,
     as_json: bool,
 ) -> None:
     """Run an eval and report its scores.
@@ -65,20 +74,25 @@ def run(
         limit=limit,
         overrides=options.parse_overrides(pairs),
         max_errors=max_errors,
+        early_abort=not no_early_abort,
     )
-    stdout = reserve_stdout()
-    with watch() as watcher, runs.run(Settings.from_env(), request, watcher) as (registry, experiment):
+    start, stdout = runs.run_detached if detach else runs.run, reserve_stdout()
+    with (
+        watch(detached=detach) as watcher,
+        start(Settings.from_env(), request, watcher) as (registry, experiment),
+    ):
         watcher.close()
-        code = _conclude(registry, experiment, as_json, stdout)
+        code = _conclude(registry, experiment, detach, as_json, stdout)
     ctx.exit(code)
 
 
 @click.command()
 @options.experiment
 @options.concurrency
+@options.detach
 @options.as_json
 @click.pass_context
-def resume(ctx: click.Context, reference: str, concurrency: int | None, as_json: bool) -> None:
+def resume(ctx: click.Context, reference: str, concurrency: int | None, detach: bool, as_json: bool) -> None:
     """Go on with a paused or interrupted experiment.
 
     Only trials without a result are run, with the code, cases, config and --max-errors that the experiment
@@ -87,21 +101,44 @@ def resume(ctx: click.Context, reference: str, concurrency: int | None, as_json:
     from evalfleet_orchestrator import runs
 
     settings, stdout = Settings.from_env(), reserve_stdout()
+    go_on = runs.resume_detached if detach else runs.resume
     with (
-        watch(resuming=True) as watcher,
-        runs.resume(settings, reference, concurrency, watcher) as (registry, experiment),
+        watch(resuming=True, detached=detach) as watcher,
+        go_on(settings, reference, concurrency, watcher) as (registry, experiment),
     ):
         watcher.close()
-        code = _conclude(registry, experiment, as_json, stdout)
+        code = _conclude(registry, experiment, detach, as_json, stdout)
     ctx.exit(code)
 
 
-def _conclude(registry: Registry, experiment: Experiment, as_json: bool, stdout: TextIO) -> Exit:
+def _conclude(
+    registry: Registry, experiment: Experiment, detach: bool, as_json: bool, stdout: TextIO
+) -> Exit:
+    if detach and experiment["status"] == "running":
+        _leave(registry, experiment, as_json, stdout)
+        return Exit.PASSED
     print_experiment(registry, experiment, as_json, stdout)
     code = exit_for_experiment(experiment)
     if as_json and code != Exit.PASSED:
         tell("\n".join(verdict_lines(experiment)))
     return code
+
+
+def _leave(registry: Registry, experiment: Experiment, as_json: bool, stdout: TextIO) -> None:
+    """Standard output is the bare id, for a script to keep."""
+    from evalfleet_cli.render.status import missing
+
+    experiment_id = experiment["experiment_id"]
+    if as_json:
+        print_experiment(registry, experiment, as_json, stdout)
+    else:
+        answer([safe(experiment_id)], stdout)
+    tell(
+        f"Watch it with {command('status')}, or wait for its verdict with {command('resume', experiment_id)}"
+    )
+    with suppress(RegistryError):  # It is submitted, and a failure here would have a script submit it again.
+        for line in missing(registry.status()):
+            tell(line)
 
 
 COMMANDS = [run, resume]

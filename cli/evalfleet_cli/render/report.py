@@ -19,10 +19,10 @@ def report_lines(experiment: Experiment, sample: Sequence[Result]) -> Iterator[s
     summary = experiment["summary"] or {}
     trials = experiment["plan"]["trials"] if experiment["plan"] else 1
     sections = [
-        _heading(experiment),
+        heading(experiment),
         _scores(summary.get("stats", {}), trials),
         _facts(summary, experiment["config"]),
-        _failures(sample, summary.get("errors", 0), trials),
+        [] if _told_by_verdict(experiment, sample) else _failures(sample, summary.get("errors", 0), trials),
         _look_closer(experiment["experiment_id"], sample),
         verdict_lines(experiment),
     ]
@@ -68,7 +68,7 @@ def _extent(experiment: Experiment) -> str:
     return count(total, "trial") if done == total else f"{done:,} of {count(total, 'trial')}"
 
 
-def _heading(experiment: Experiment) -> list[str]:
+def heading(experiment: Experiment) -> list[str]:
     extent = _extent(experiment)
     if finished_at := experiment["finished_at"]:
         extent += f" in {duration(finished_at - experiment['started_at'])}"
@@ -130,6 +130,14 @@ def _usage(usage: Mapping[str, Any]) -> list[str]:
     }
     parts = [count(usage[key], noun) for key, noun in nouns.items() if usage.get(key)]
     return parts if usage.get("cost_usd") is None else [*parts, f"${usage['cost_usd']:,.4f}"]
+
+
+def _told_by_verdict(experiment: Experiment, sample: Sequence[Result]) -> bool:
+    """An early abort's reason gives the error that the first trials share."""
+    failure = experiment["failure"]
+    if not (failure and sample and (error := sample[0]["error"])):
+        return False
+    return error in failure["reason"] and all(result["case_id"] in failure["case_ids"] for result in sample)
 
 
 def _failures(sample: Sequence[Result], errors: int, trials: int) -> list[str]:

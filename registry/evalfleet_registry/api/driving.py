@@ -43,7 +43,7 @@ def seal(store: Store, workspace: Workspace, experiment_id: str, case_count: wir
         experiment = experiments.get(conn, experiment_id, workspace, lock=True)
         if not experiment.sealed:
             lifecycle.seal(conn, experiment, case_count)
-        return json_response(experiments.view(experiments.get(conn, experiment_id)))
+        return json_response(experiments.view_with_summary(conn, experiments.get(conn, experiment_id)))
 
 
 @router.post("/experiments/{experiment_id}/dispatch")

@@ -1,0 +1,113 @@
+"""The view of `evalfleet status`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from evalfleet_cli.render.text import command, count, duration, paint, safe, table
+
+if TYPE_CHECKING:
+    from evalfleet._wire import ExperimentStatus, FleetStatus
+
+_WORKERS_SHOWN = 20
+
+
+def status_lines(status: FleetStatus) -> Iterator[str]:
+    yield from _totals(status)
+    awaited = any(one["driver"] == "fleet" and one["paused"] is None for one in status["experiments"])
+    sections = [_experiments(status), _workers(status), _slowest(status), missing(status) if awaited else []]
+    for section in filter(None, sections):
+        yield ""
+        yield from section
+
+
+def missing(status: FleetStatus) -> list[str]:
+    """What the standing fleet lacks to finish an experiment unattended."""
+    lines = []
+    if not status["orchestrators"]:
+        lines.append(
+            f"{paint('No orchestrator is running', 'warning')}, so a detached experiment waits. "
+            f"Start one with {command('orchestrator')}"
+        )
+    if not any(worker["standing"] and worker["slots"] for worker in status["workers"]):
+        lines.append(f"{paint('No workers are running.', 'warning')} Start one with {command('worker')}")
+    return lines
+
+
+def _totals(status: FleetStatus) -> Iterator[str]:
+    facts = {
+        "Orchestrators": f"{status['orchestrators']:,}",
+        "Workers": f"{len(status['workers']):,}",
+        "Slots in use": f"{status['slots_in_use']:,} of {status['slots']:,}",
+        "Queued": count(status["queued"], "trial"),
+        "Throughput": _rate(status["trials_per_s"]),
+    }
+    return table([[paint(label, "quiet"), fact] for label, fact in facts.items()])
+
+
+def _experiments(status: FleetStatus) -> list[str]:
+    rows = [
+        [
+            safe(one["experiment_id"]),
+            paint(safe(one["name"], 40), "strong"),
+            f"{one['progress']['done']:,}/{one['progress']['total']:,}",
+            f"{one['progress']['done'] - one['outcomes'].get('ok', 0):,}",
+            f"{one['running']:,}",
+            f"{one['queued']:,}",
+            _rate(one["trials_per_s"]),
+            _outlook(one),
+        ]
+        for one in status["experiments"]
+    ]
+    titles = "Experiment", "Name", "Trials", "Errors", "Running", "Queued", "Throughput", "Time left"
+    return _titled(titles, rows, right={2, 3, 4, 5, 6}) or ["No experiment is running."]
+
+
+def _outlook(one: ExperimentStatus) -> str:
+    if one["paused"] is not None:
+        return paint(f"paused: {safe(one['paused'], 80)}", "warning")
+    if not one["workers"]:
+        return paint("waiting for workers" if one["driver"] == "fleet" else "stopped: resume it", "warning")
+    if one["progress"]["done"] == one["progress"]["total"]:
+        return "verifying traces"
+    return "unknown" if one["time_left_s"] is None else f"about {duration(max(one['time_left_s'], 1))}"
+
+
+def _workers(status: FleetStatus) -> list[str]:
+    rows = [
+        [
+            safe(worker["worker_id"], 80),
+            safe(worker["version"], 20),
+            f"{worker['slots_in_use']:,} " + (f"of {worker['slots']:,}" if worker["slots"] else "(leaving)"),
+            f"{duration(worker['silent_s'])} ago",
+        ]
+        for worker in status["workers"]
+    ]
+    lines = _titled(("Worker", "Version", "Slots in use", "Heard"), rows[:_WORKERS_SHOWN], right={2, 3})
+    more = len(rows) - _WORKERS_SHOWN
+    return [*lines, f"and {more:,} more, which --json lists"] if more > 0 else lines
+
+
+def _slowest(status: FleetStatus) -> list[str]:
+    names = {one["experiment_id"]: one["name"] for one in status["experiments"]}
+    rows = [
+        [
+            safe(trial["case_id"], 60),
+            safe(names.get(trial["experiment_id"], trial["experiment_id"]), 40),
+            str(trial["trial"]),
+            str(trial["attempt"]),
+            duration(trial["running_s"]),
+            safe(trial["worker_id"], 80),
+        ]
+        for trial in status["slowest"]
+    ]
+    return _titled(("Slowest running", "Name", "Trial", "Attempt", "For", "Worker"), rows, right={2, 3, 4})
+
+
+def _titled(titles: Sequence[str], rows: list[list[str]], right: set[int]) -> list[str]:
+    return list(table([[paint(title, "quiet") for title in titles], *rows], right)) if rows else []
+
+
+def _rate(trials_per_s: float) -> str:
+    return f"{trials_per_s * 60:,.1f}/min" if 0 < trials_per_s < 1 else f"{trials_per_s:,.1f}/s"
