@@ -1,0 +1,31 @@
+"""The tables. A change here needs a migration, and a test compares the two.
+
+Times are seconds since the epoch, on the database's clock.
+"""
+
+from evalfleet_registry.store.schema.base import metadata
+from evalfleet_registry.store.schema.data import cases
+from evalfleet_registry.store.schema.evidence import (
+    experiments,
+    results,
+    scorer_versions,
+    scorers,
+    snapshots,
+    traces,
+)
+from evalfleet_registry.store.schema.fleet import leases, load_failures, uptime, workers
+
+__all__ = [
+    "cases",
+    "experiments",
+    "leases",
+    "load_failures",
+    "metadata",
+    "results",
+    "scorer_versions",
+    "scorers",
+    "snapshots",
+    "traces",
+    "uptime",
+    "workers",
+]
