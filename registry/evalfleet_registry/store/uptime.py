@@ -32,5 +32,6 @@ def tick(database: Database) -> Clock:
         with database.write() as conn:
             values = {"since": since, "seen_at": moment}
             insert = upsert(conn, uptime).values(key=1, **values)
-            conn.execute(insert.on_conflict_do_update(["key"], set_=values, where=uptime.c.seen_at < moment))
+            newer = uptime.c.seen_at < moment
+            conn.execute(insert.on_conflict_do_update(index_elements=["key"], set_=values, where=newer))
     return Clock(moment, moment - since >= LEASE_S)
