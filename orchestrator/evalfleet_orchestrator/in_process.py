@@ -23,6 +23,7 @@ from evalfleet_orchestrator.submission import Submission, prepare, submit
 from evalfleet_orchestrator.watcher import Unwatched
 from evalfleet_workers.execution import printing
 from evalfleet_workers.execution.executor import Executor, Interrupted
+from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leases import Leaseholder
 
 _CHANGES: dict[str, Callable[[Any], object]] = {
@@ -92,6 +93,7 @@ async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
             return _report(settings, registry.experiment(earlier["experiment_id"]))
         slots = concurrency or (earlier and earlier["concurrency"]) or wire.DEFAULT_SLOTS
         leases = Leaseholder(registry, slots, standing=False)
+        stack.enter_context(forwarding(leases))
         stack.callback(leases.close)
         leases.start()
         me: wire.Takeover = {
