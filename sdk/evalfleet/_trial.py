@@ -1,5 +1,6 @@
 """The trial that the calling code is part of."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -30,10 +31,12 @@ class Trial:
     on_call: "Callable[[int, ToolCall], None]" = lambda index, call: None
     """Hears of each recorded call, by its place in `tool_calls`, when it starts and again when it ends."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
+    _pid: int = field(default_factory=os.getpid)
 
     def record(self, call: "ToolCall") -> int | None:
         """Add a call that is starting, if it is the agent's, and give its place."""
-        if not self.agent_running:
+        # In a forked child the record reaches nobody, and the lock may have been held at the fork.
+        if not self.agent_running or os.getpid() != self._pid:
             return None
         with self._lock:
             index = len(self.tool_calls)

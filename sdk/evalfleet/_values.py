@@ -45,8 +45,12 @@ def hide(secrets: Iterable[str]) -> None:
     """Have `redact` replace these values from now on, in the whole process."""
     global _secret_pattern
     _secrets.update(filter(None, secrets))
-    if len(_secrets) > 1:
-        _secret_pattern = re.compile("|".join(map(re.escape, sorted(_secrets, key=len, reverse=True))))
+    compiled = 1
+    # Again if another thread added one meanwhile, whose pattern this one may have replaced.
+    while len(_secrets) > compiled:
+        longest_first = sorted(_secrets, key=len, reverse=True)
+        _secret_pattern = re.compile("|".join(map(re.escape, longest_first)))
+        compiled = len(longest_first)
 
 
 def redact(text: str) -> str:

@@ -3,9 +3,11 @@
 import asyncio
 import contextvars
 import inspect
+import os
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -32,6 +34,7 @@ class Caller:
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._idle = threading.Semaphore(0)
+        self._pid = os.getpid()
 
     async def call(self, fn: Callable[[], Any], is_async: bool, timeout_s: float) -> Called:
         deadline = time.monotonic() + timeout_s
@@ -66,9 +69,22 @@ class Caller:
         # Everything is caught, because a SystemExit that leaves a task stops the loop.
         try:
             called = Called(fn()) if is_async else await self._on_thread(fn)
-            return Called(await called.value) if inspect.isawaitable(called.value) else called
+            if inspect.isawaitable(called.value):
+                called = Called(await called.value)
         except BaseException as error:
-            return Called(error=error)
+            called = Called(error=error)
+        self._end_if_forked(called.error)
+        return called
+
+    def _end_if_forked(self, error: BaseException | None) -> None:
+        """A child that the user's code forked ends when that code does, and never goes on as a second runner."""
+        if os.getpid() == self._pid:
+            return
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            os._exit(error.code or 0)
+        if error is not None:
+            traceback.print_exception(error)
+        os._exit(0 if error is None else 1)
 
     def _on_thread(self, fn: Callable[[], Any]) -> "asyncio.Future[Called]":
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
@@ -83,6 +99,7 @@ class Caller:
                 called = Called(context.run(fn))
             except BaseException as error:
                 called = Called(error=error)
+            self._end_if_forked(called.error)
             self._idle.release()
             with suppress(RuntimeError):  # The loop has closed since this call timed out.
                 loop.call_soon_threadsafe(answer, called)

@@ -20,7 +20,7 @@ from evalfleet_workers.execution import agent, printing, tracing
 from evalfleet_workers.execution.calls import Called, Caller
 from evalfleet_workers.execution.job import AgentRun, Finished, Job, Suspect, Witness
 from evalfleet_workers.execution.scoresheet import Scoresheet
-from evalfleet_workers.execution.secrets import hide_environment_secrets
+from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
 
 _TOLERATED_STALL = 0.1
 """The share of a deadline for which the loop may be blocked before a timeout is blamed on a neighbour."""
@@ -39,6 +39,8 @@ class Executor:
         check_stubs(ev.stubs)
         _check_scorers(ev, experiment)
         hide_environment_secrets()
+        if witness is None:
+            withhold_fleet_variables()
         self.eval = ev
         self.hold = hold
         self.witness = witness

@@ -1,5 +1,7 @@
 """Keeping what a trial prints with that trial."""
 
+import io
+import os
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -40,14 +42,19 @@ class Tail:
 class _Routed:
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
+        self._pid = os.getpid()
 
     def write(self, text: str) -> int:
         tail = context.get_value(CONTEXT_KEY)
-        if isinstance(tail, Tail) and isinstance(text, str):
+        # A forked child has only a copy of the tail, which nobody will read.
+        if isinstance(tail, Tail) and isinstance(text, str) and os.getpid() == self._pid:
             tail.add(text)
             if not tail.echo:
                 return len(text)
         return self.stream.write(text)
+
+    def close(self) -> None:
+        """Other trials are still writing to it."""
 
     def writelines(self, lines: Iterable[str]) -> None:
         for line in lines:
@@ -57,10 +64,24 @@ class _Routed:
         return getattr(self.stream, name)
 
 
+class _Unclosable(io.FileIO):
+    def close(self) -> None:
+        """Called when an agent's own wrapper around `sys.stdout.buffer` is collected."""
+
+
+def _sturdy(name: str) -> TextIO:
+    """The stream on a descriptor of its own, taking any text, and with no buffer whose lock a fork could copy."""
+    raw = _Unclosable(os.dup(getattr(sys, name).fileno()), "w")
+    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+
 @contextmanager
-def routed() -> Iterator[None]:
-    """Send what is written to `sys.stdout` and `sys.stderr` to the writer's trial."""
-    streams = {name: getattr(sys, name) for name in ("stdout", "stderr")}
+def routed(shared: bool = False) -> Iterator[None]:
+    """Send what is written to `sys.stdout` and `sys.stderr` to the writer's trial.
+
+    `shared` is for a runner, where no trial may spoil these streams for the others.
+    """
+    streams = {name: _sturdy(name) if shared else getattr(sys, name) for name in ("stdout", "stderr")}
     ours = {name: _Routed(stream) for name, stream in streams.items() if not isinstance(stream, _Routed)}
     vars(sys).update(ours)
     try:

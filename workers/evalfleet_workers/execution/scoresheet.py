@@ -8,7 +8,7 @@ from evalfleet import _spans
 from evalfleet import _wire as wire
 from evalfleet._ids import new_span_id
 from evalfleet._scorer import read_scores
-from evalfleet._values import clip, storable
+from evalfleet._values import clip, redact, storable
 
 _MAX_COMMENT_CHARS = 16_000
 _MAX_METADATA_BYTES = 64_000
@@ -31,7 +31,7 @@ class Scoresheet:
             if name != scorer:
                 self.owners[name] = scorer
             if name in errors:
-                self.errors[name] = errors[name]
+                self.errors[name] = redact(errors[name])
                 continue
             score = scores[name]
             self.scores[name] = score.value

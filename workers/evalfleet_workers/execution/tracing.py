@@ -7,6 +7,7 @@ A batching exporter would drop spans in a burst and could not say so, so there i
 # this module's own fork handler has run first.
 import concurrent.futures.thread  # noqa: F401
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -35,6 +36,8 @@ TOOL_SCOPE = "evalfleet.tools"
 _STATUS: Mapping[trace.StatusCode, Any] = {code: code.name.lower() for code in trace.StatusCode}
 
 _recordings: "dict[int, Recording]" = {}
+# A forked child's spans reach nobody, and a recording's lock may have been held at the fork.
+os.register_at_fork(after_in_child=_recordings.clear)
 
 
 class Recording:

@@ -1,7 +1,7 @@
 """The socket between a worker and a runner: one JSON array a line, its first item naming the message.
 
 Down: assign, run, cancel.
-Up: ready, load_error, pulse, step, span, call, agent_ended, suspect, finished, retire.
+Up: ready, load_error, secrets, pulse, step, span, call, agent_ended, suspect, finished, retire.
 """
 
 import json

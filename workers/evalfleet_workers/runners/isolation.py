@@ -1,7 +1,8 @@
 """Seeing one attempt through crashes and stalls, so that a bad case costs only itself.
 
 When a runner dies, all its trials are suspects. The one that was executing, and any suspected twice, is run
-again alone; the rest are run again as usual. Only a failure when run alone is charged.
+again alone; the rest are run again as usual. Only a failure when run alone is charged, and one that may have
+had another cause gets a second try on a new runner.
 """
 
 import json
@@ -29,7 +30,7 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> wire.Commit | None:
     suspicions = unexplained = 0
     pardoned = False
     while not lease.revoked and unexplained < _MAX_UNEXPLAINED:
-        flight = _fly(pool, lease)
+        flight = _fly(pool, lease, fresh=pardoned)
         if job["agent_run"] is None:
             agent_spans = flight.agent_spans
         if flight.finished:
@@ -44,7 +45,7 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> wire.Commit | None:
             job["alone"] = job["alone"] or flight.was_executing or suspicions > 1
         elif flight.death is None or flight.stepped_at is None:
             unexplained += 1
-        elif flight.death.from_outside and not pardoned:
+        elif _is_doubtful(flight, flight.death) and not pardoned:
             pardoned = True
         else:
             agent_spans = (
@@ -54,9 +55,14 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> wire.Commit | None:
     return None
 
 
-def _fly(pool: RunnerPool, lease: Lease) -> Flight:
+def _is_doubtful(flight: Flight, death: Death) -> bool:
+    """An earlier trial may have left a thread behind, or the runner near its memory cap."""
+    return death.from_outside or not (flight.first or death.overdue)
+
+
+def _fly(pool: RunnerPool, lease: Lease, fresh: bool) -> Flight:
     flight = Flight(lease.job)
-    with pool.runner(lease.workspace_id, lease.job["experiment_id"], lease.job["alone"]) as runner:
+    with pool.runner(lease.workspace_id, lease.job["experiment_id"], lease.job["alone"], fresh) as runner:
         lease.on_revoke = flight.landed.set
         if not lease.revoked:
             runner.start(flight)

@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ from evalfleet import _wire as wire
 from evalfleet._loading import load_eval
 from evalfleet._values import redact
 from evalfleet.errors import InputError
-from evalfleet_workers.execution import printing, tracing
+from evalfleet_workers.execution import printing, secrets, tracing
 from evalfleet_workers.execution.agent import stored_call
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.job import MAX_VALUE_BYTES, AgentRun, EncodedSpans, Job, Suspect
-from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.runners.channel import PULSE_S, Channel
 from evalfleet_workers.runners.marker import executing, keep_marker
+from evalfleet_workers.runners.tether import tether_subprocesses
 
 _LATE_S = 0.1
 _MAX_CALL_BYTES = MAX_VALUE_BYTES // 8
@@ -89,6 +90,9 @@ class _Service:
         try:
             answer: tuple[Any, ...] = ("finished", trace_id, await self._executor.execute(job))
         except (Suspect, asyncio.CancelledError):
+            if job["alone"]:  # The worker cancels no such job, so the user's code did.
+                print("The task that runs the trial was cancelled from inside it.", file=sys.__stderr__)
+                os._exit(1)
             answer = ("suspect", trace_id)
         except Exception:
             traceback.print_exc()
@@ -111,7 +115,6 @@ def _load(channel: Channel, upstream: _Upstream) -> Executor:
         ev = load_eval(Path(root, code["eval_file"]), code["eval_name"], Path(root), code["left_out"])
         return Executor(ev, experiment, _guard.hold(), upstream)
     except InputError as error:
-        hide_environment_secrets()
         upstream.send("load_error", redact(str(error)))
         os._exit(1)
 
@@ -126,7 +129,11 @@ def main(channel_fd: int, marker_fd: int) -> None:
     tracing.provider()
     channel = Channel(socket.socket(fileno=channel_fd))
     upstream = _Upstream(channel)
-    with printing.routed():
+    # What a runner prints as it dies is read by the worker, which must know what to redact from it.
+    secrets.listeners.append(partial(upstream.send, "secrets"))
+    secrets.hide_environment_secrets()
+    tether_subprocesses()
+    with printing.routed(shared=True):
         executor = _load(channel, upstream)
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)

@@ -1,6 +1,5 @@
 """A worker's runners: long-lived ones that an experiment's trials share, and a few that run suspects alone."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -11,11 +10,11 @@ from pathlib import Path
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
 from evalfleet.errors import EvalfleetError
+from evalfleet_workers.runners.admission import Admission
 from evalfleet_workers.runners.runner import Runner
 from evalfleet_workers.runners.snapshot_cache import Checkout
 
 TRIALS_PER_RUNNER = 128
-_ALONE_AT_ONCE = max(4, min(16, os.cpu_count() or 1))
 _LOAD_TRIES = 3
 _RELOAD_AFTER_S = 20
 _IDLE_S = 20
@@ -58,21 +57,23 @@ class RunnerPool:
         self._memory_mb = memory_mb
         self._crews: dict[str, _Crew] = {}
         self._lock = threading.Lock()
-        self._alone = threading.Semaphore(_ALONE_AT_ONCE)
+        self._alone = Admission()
         self._closed = threading.Event()
         threading.Thread(target=self._supervise, name="evalfleet-supervisor", daemon=True).start()
 
     @contextmanager
-    def runner(self, workspace_id: str, experiment_id: str, alone: bool) -> Iterator[Runner]:
-        """A place on a runner that has loaded the experiment's eval."""
+    def runner(self, workspace_id: str, experiment_id: str, alone: bool, fresh: bool) -> Iterator[Runner]:
+        """A place on a runner that has loaded the experiment's eval. Alone and `fresh`, it is a new runner."""
         with self._lock:
             crew = self._crews.get(experiment_id) or self._crews.setdefault(experiment_id, _Crew())
             crew.users += 1
         try:
-            with self._alone if alone else nullcontext():
+            with self._alone.seat() if alone else nullcontext() as seat:
                 if crew.code is None:
                     self._fetch(crew, workspace_id, experiment_id)
-                berth = self._loaded_berth(crew, alone)
+                berth = self._loaded_berth(crew, alone, fresh)
+                if seat:
+                    seat.take(berth.runner.peak_memory_mb)
                 try:
                     yield berth.runner
                 finally:
@@ -104,9 +105,9 @@ class RunnerPool:
             except (EvalfleetError, OSError, ValueError) as error:
                 crew.load_error = f"Cannot unpack the experiment's code snapshot: {error}"
 
-    def _loaded_berth(self, crew: _Crew, alone: bool) -> _Berth:
+    def _loaded_berth(self, crew: _Crew, alone: bool, fresh: bool) -> _Berth:
         for tries_left in reversed(range(_LOAD_TRIES)):
-            berth = self._board(crew, alone)
+            berth = self._board(crew, alone, fresh)
             berth.runner.loaded.wait()
             if berth.runner.ready:
                 return berth
@@ -118,7 +119,7 @@ class RunnerPool:
                 crew.load_error = berth.runner.load_error or died
         raise LoadError(crew.load_error)
 
-    def _board(self, crew: _Crew, alone: bool) -> _Berth:
+    def _board(self, crew: _Crew, alone: bool, fresh: bool) -> _Berth:
         capacity = 1 if alone else TRIALS_PER_RUNNER
         with self._lock:
             if crew.load_error or crew.code is None or self._closed.is_set():
@@ -126,7 +127,7 @@ class RunnerPool:
             usable = (
                 b for b in crew.berths if b.alone == alone and b.trials < capacity and not b.runner.retired
             )
-            if (berth := next(usable, None)) is None:
+            if (berth := None if alone and fresh else next(usable, None)) is None:
                 experiment, checkout = crew.code
                 berth = _Berth(Runner(), alone)
                 berth.runner.assign(experiment, checkout.root, self._cwd or checkout.root)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet import _wire as wire
+from evalfleet._values import hide
 from evalfleet_workers.child import Child, describe_exit
 from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Finished, Job
 from evalfleet_workers.execution.printing import Tail
@@ -29,6 +30,8 @@ class Flight:
     """One job on one runner, and all that was heard of it."""
 
     job: Job
+    first: bool = True
+    """Whether the runner had run nothing before."""
     deadline: float = math.inf
     landed: threading.Event = field(default_factory=threading.Event)
     finished: Finished | None = None
@@ -64,6 +67,7 @@ class Runner:
         self.load_error: str | None = None
         self.ready = False
         self.retired = False
+        self.used = False
         self.death: Death | None = None
         self.heard_at = self._assigned_at = time.monotonic()
         self._timeouts_s = (0.0, 0.0)
@@ -91,6 +95,7 @@ class Runner:
     def start(self, flight: Flight) -> None:
         """The flight lands when it finishes, is suspected or cancelled, or the runner dies."""
         with self._lock:
+            flight.first, self.used = not self.used, True
             if self.death:
                 flight.death = self.death
                 flight.landed.set()
@@ -110,7 +115,7 @@ class Runner:
         moment = time.monotonic()
         flights = list(self._flights.values())
         silent_s = moment - self.heard_at
-        if memory_mb and self._child.peak_memory_mb() > memory_mb:
+        if memory_mb and self.peak_memory_mb() > memory_mb:
             self.kill(f"went past its memory cap of {memory_mb} MB")
         elif not self.ready:
             if moment - self._assigned_at > LOAD_TIMEOUT_S:
@@ -119,6 +124,9 @@ class Runner:
             self.kill("was stuck past a deadline", overdue=True)
         elif silent_s > STALL_S and not any(flight.job["alone"] for flight in flights):
             self.kill(f"was stuck for {STALL_S} s")
+
+    def peak_memory_mb(self) -> float:
+        return self._child.peak_memory_mb()
 
     def kill(self, how: str, overdue: bool = False) -> None:
         self.retired = True
@@ -147,6 +155,8 @@ class Runner:
             self.loaded.set()
         elif kind == "load_error":
             self.load_error = content[0]
+        elif kind == "secrets":
+            hide(content[0])
         elif kind == "retire":
             self.retired = True
         elif content and (flight := self._flights.get(content[0])):
