@@ -15,6 +15,8 @@ def pytest_configure():
     # A shell's background job ignores Ctrl-C, and would pass that on to the commands under test.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # So that a cancelled test run still ends the servers that it started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

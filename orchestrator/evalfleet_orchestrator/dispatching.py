@@ -29,8 +29,12 @@ def drive(
         try:
             due = registry.dispatch(experiment_id, driver_id, wait_s)
         except RegistryUnavailable as error:
+            if error.code == "disk_full" and driver_id != wire.FLEET_DRIVER_ID:
+                # Not even a pause can be stored. Only a standing fleet is worth keeping up meanwhile.
+                stopped = f"{error} Stored results are kept, and {experiment_id} can then be resumed."
+                raise ExperimentFailed(stopped, experiment_id) from None
             if error.status != outage:
-                watcher.notice(f"{error} The run goes on when it is back.")
+                watcher.notice(f"{str(error).rstrip('.')}. The run goes on when it is back.")
             outage = error.status
             stop.wait(0.5)
             continue

@@ -39,7 +39,7 @@ class Publisher:
             self._publish(due)
         except _BROKER_ERRORS as error:
             if not self._away:
-                self._notice(f"Cannot reach the broker: {error} The run goes on when it is back.")
+                self._notice(f"Cannot reach the broker, and the run goes on when it is back: {error}")
             self._away = True
         else:
             if self._away:

@@ -41,13 +41,19 @@ def without_times(summary):
     return {key: summary[key] for key in ("outcomes", "scores", "stats", "usage")}
 
 
-def test_kill_9_then_resume_matches_an_unbroken_run(project):
+def test_kill_9_twice_and_an_edit_then_resume_matches_an_unbroken_run(project):
     run = start_and_reach_the_gate(project)
     run.kill()
     halfway = project.json("show", "latest")
     committed = project.export()
     assert (halfway["status"], halfway["progress"]) == ("running", {"done": 12, "total": 20})
     assert trials(committed) == BEFORE_THE_GATE
+
+    project.write("doubling.py", EVAL.replace("2 * number", "3 * number", 1))
+    second = project.start("resume", halfway["experiment_id"])
+    second.wait_until(lambda: len(project.calls()) == 20, "the four trials waited at the gate again")
+    second.kill()
+    assert "pinned" in second.stderr
 
     project.open_gate()
     resumed = project.json("resume", halfway["experiment_id"])
@@ -57,11 +63,12 @@ def test_kill_9_then_resume_matches_an_unbroken_run(project):
     assert trials(results) == TRIALS
     assert results[:12] == committed
     runs = Counter(map(tuple, project.calls()))
-    assert [runs[trial] for trial in TRIALS] == [1] * 12 + [2] * 4 + [1] * 4
+    assert [runs[trial] for trial in TRIALS] == [1] * 12 + [3] * 4 + [1] * 4
 
     assert project.json("resume", "latest")["summary"] == resumed["summary"]
     assert len(project.calls()) == runs.total(), "Resuming a completed experiment ran the agent."
 
+    project.write("doubling.py", EVAL)
     unbroken = project.json("run", "doubling.py")
     assert without_times(resumed["summary"]) == without_times(unbroken["summary"])
     assert resumed["summary"]["stats"]["exact_match"]["value"] == pytest.approx(14 / 20)

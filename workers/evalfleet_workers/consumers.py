@@ -9,11 +9,32 @@ from typing import Any
 from celery import Celery
 from celery.app.trace import trace_task
 from celery.worker import WorkController
+from celery.worker.consumer import Consumer
 
 from evalfleet_workers import tasks  # noqa: F401  (registers them)
 from evalfleet_workers.celery_app import FINALIZER_QUEUE, TRIAL_QUEUE
 
 log = logging.getLogger(__name__)
+
+_RECONNECT_S = 1
+
+
+class _PromptConsumer(Consumer):  # type: ignore[misc]
+    """Celery's own backs off to 30 s between tries, and logs an error for each."""
+
+    def ensure_connected(self, conn: Any) -> Any:
+        errors = 0
+
+        def note(error: Exception, interval: float) -> None:
+            nonlocal errors
+            if not errors:
+                log.warning("Cannot reach the broker, so no new trial starts until it is back: %s", error)
+            errors += 1
+
+        conn.ensure_connection(note, interval_start=_RECONNECT_S, interval_step=0, interval_max=_RECONNECT_S)
+        if errors:
+            log.warning("The broker is back.")
+        return conn
 
 
 class Consumers:
@@ -25,6 +46,7 @@ class Consumers:
         self._controller = WorkController(
             app=app,
             hostname=f"evalfleet@{name}",
+            consumer_cls=_PromptConsumer,
             pool_cls="threads",
             concurrency=slots,
             queues=[TRIAL_QUEUE],
@@ -56,7 +78,7 @@ class Consumers:
                             self._run_next(queue)
             except Exception as error:
                 log.debug("Reconnecting to the finalizer's queue: %s", error)
-                time.sleep(1)
+                time.sleep(_RECONNECT_S)
 
     def _run_next(self, queue: Any) -> None:
         try:

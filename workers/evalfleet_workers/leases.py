@@ -184,7 +184,7 @@ class Leaseholder:
                 if error.code == "incompatible_worker":
                     self.refusal = error
                 if not away:
-                    log.warning("%s Holding results and claiming nothing until it answers.", error)
+                    log.warning("Holding results and claiming nothing until the registry answers. %s", error)
                 away = True
             else:
                 if away:

@@ -43,6 +43,6 @@ def _report_for_work(worker: Worker) -> None:
             return worker.leases.start()
         except RegistryUnavailable as error:
             if not warned:
-                log.warning("%s Waiting for it.", error)
+                log.warning("%s. Waiting for it.", str(error).rstrip("."))
             warned = True
             time.sleep(0.5)

@@ -9,7 +9,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
@@ -48,6 +49,7 @@ class Uplink:
         self._commits: deque[wire.Commit] = deque()
         self._releases: deque[wire.Release] = deque()
         self._claims: deque[PendingClaim] = deque()
+        self._unanswered: set[Future[wire.Grant | None]] = set()
         self._pending = threading.Event()
         self._urgent = threading.Event()
         self._closing = False
@@ -56,6 +58,7 @@ class Uplink:
         self._thread.start()
 
     def claim(self, claim: wire.Claim, answer: "Future[wire.Grant | None]") -> None:
+        self._unanswered.add(answer)
         self._claims.append((claim, answer))
         self._wake(self._pending, self._urgent)
 
@@ -73,6 +76,14 @@ class Uplink:
         self._wake(self._pending, self._urgent)
         self._thread.join(timeout_s)
         self._given_up = True
+        # A thread that still waited for an answer would keep the process from exiting.
+        for answer in self._unanswered.copy():
+            self._answer(answer, None)
+
+    def _answer(self, answer: "Future[wire.Grant | None]", grant: wire.Grant | None) -> None:
+        self._unanswered.discard(answer)
+        with suppress(InvalidStateError):
+            answer.set_result(grant)
 
     @staticmethod
     def _wake(*events: threading.Event) -> None:
@@ -132,7 +143,7 @@ class Uplink:
                 self._on_rejected(commits[0], error)
             synced = {"commits": ["discarded"] * len(commits), "grants": [None] * len(claims)}
         for (_, answer), grant in zip(claims, synced["grants"], strict=True):
-            answer.set_result(grant)
+            self._answer(answer, grant)
         for commit, fate in zip(commits, synced["commits"], strict=True):
             self._on_settled(commit, fate != "discarded")
 
@@ -144,6 +155,8 @@ class Uplink:
             except RegistryError as error:
                 faulting_since = (faulting_since or time.monotonic()) if error.status == 500 else None
                 hopeless = faulting_since and time.monotonic() - faulting_since > _FAULT_PATIENCE_S
+                if error.code == "disk_full" and self._closing:
+                    self._given_up = True
                 if error.status in _REJECTIONS or hopeless or self._given_up:
                     raise
                 time.sleep(0.2)

@@ -1,17 +1,21 @@
 """A worker: what the Celery tasks do, whether it stands in a pool or is embedded in `evalfleet run`."""
 
+import errno
 import logging
 import math
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from celery import Celery
 
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
+from evalfleet.errors import EvalfleetError, RegistryUnavailable
 from evalfleet_workers import finalizer
 from evalfleet_workers.consumers import Consumers
 from evalfleet_workers.execution.secrets import hide_environment_secrets
+from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leases import Leaseholder
 from evalfleet_workers.runners.isolation import run_isolated
 from evalfleet_workers.runners.pool import LoadError, RunnerPool
@@ -28,13 +32,16 @@ class Worker:
     ) -> None:
         hide_environment_secrets()
         self.leases = Leaseholder(registry, slots, standing)
-        self._registry = registry.using(patience_s=math.inf)
+        self._registry = registry.using(patience_s=math.inf, on_outage=self._give_up_if_stopped)
+        self._stopped = False
         self._slots = slots
         self._standing = standing
         self._pool = RunnerPool(
             self._registry, home / "snapshots", None if standing else Path.cwd(), memory_mb
         )
         self._consumers: Consumers | None = None
+        self._exits = ExitStack()
+        self._exits.enter_context(forwarding(self.leases))
 
     def consume(self, app: Celery) -> Consumers:
         app.fleet_worker = self
@@ -51,8 +58,15 @@ class Worker:
             while self.leases.running and time.monotonic() < deadline:
                 time.sleep(0.05)
         finally:
-            self.leases.close()
-            self._pool.close()
+            self._stopped = True
+            with self._exits:
+                self.leases.close()
+                self._pool.close()
+
+    def _give_up_if_stopped(self, error: RegistryUnavailable) -> None:
+        """A slot that still waited for the registry would keep the process from exiting."""
+        if self._stopped:
+            raise EvalfleetError(str(error))
 
     def run_trial(self, trial: wire.TrialRef, link: dict[str, str]) -> None:
         with self.leases.slot():
@@ -63,7 +77,9 @@ class Worker:
                 if commit := run_isolated(self._pool, lease):
                     self.leases.commit(lease, commit)
                     log.debug("The trial ended: %s.", commit["marks"]["outcome"], extra=lease.log_fields)
-            except LoadError as error:
+            except (LoadError, OSError) as error:
+                if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
                 if self._standing and not lease.revoked:
                     log.warning("Cannot load the eval. %s", error, extra=lease.log_fields)
                     time.sleep(_UNLOADABLE_PAUSE_S)

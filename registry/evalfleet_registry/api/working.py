@@ -9,7 +9,8 @@ from evalfleet import _wire as wire
 from evalfleet._values import to_json
 from evalfleet_registry.api.dependencies import Store, Workspace
 from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import experiments, results, snapshots, sync, traces, uptime, workers
+from evalfleet_registry.store import disk, experiments, results, snapshots, sync, traces, uptime, workers
+from evalfleet_registry.store.database import DiskFull
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -24,12 +25,18 @@ def get_snapshot(store: Store, digest: str) -> Response:
 
 @router.post("/sync")
 async def apply_sync(store: Store, request: Request, body: wire.Sync) -> Response:
+    committing = {commit["experiment_id"] for commit in body["commits"]}
+
     def apply() -> wire.Synced:
-        with store.write() as conn:
-            return sync.apply(conn, body)
+        try:
+            with store.write() as conn:
+                return sync.apply(conn, body)
+        except DiskFull:
+            disk.pause_as_full(store, committing)
+            raise
 
     synced = await run_in_threadpool(apply)
-    for experiment_id in {commit["experiment_id"] for commit in body["commits"]}:
+    for experiment_id in committing:
         request.app.state.activity.note(experiment_id)
     return json_response(synced)
 

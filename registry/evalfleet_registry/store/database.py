@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, OperationalError
 
 from evalfleet.errors import InputError
+from evalfleet_registry.refusals import Refusal
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
@@ -22,6 +23,13 @@ _NOW = {
     "postgresql": "SELECT extract(epoch FROM clock_timestamp())::float8",
 }
 _SCHEMA_LOCK = 0x6576616C
+_NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
+"""SQLite's error names, and PostgreSQL's SQLSTATE."""
+
+
+class DiskFull(Refusal):
+    status = 507
+    code = "disk_full"
 
 
 class Database:
@@ -42,10 +50,15 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._turn, self.engine.begin() as conn:
-            if self.file:
-                conn.exec_driver_sql("BEGIN IMMEDIATE")
-            yield conn
+        try:
+            with self._turn, self.engine.begin() as conn:
+                if self.file:
+                    conn.exec_driver_sql("BEGIN IMMEDIATE")
+                yield conn
+        except OperationalError as error:
+            if getattr(error.orig, "sqlite_errorname" if self.file else "sqlstate", None) in _NO_ROOM:
+                raise DiskFull(f"The store's disk is full ({self.location}). Make room on it.") from error
+            raise
 
     @contextmanager
     def alter(self) -> Iterator[Connection]:

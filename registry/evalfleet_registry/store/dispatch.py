@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import Conflict
-from evalfleet_registry.store import cases, experiments, recovery, window, workers
+from evalfleet_registry.store import cases, disk, experiments, recovery, window, workers
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import leases
 from evalfleet_registry.store.uptime import Clock
@@ -35,10 +35,11 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
     if experiment.status == "running":
         if experiment.driver_id != driver_id:
             raise Conflict(f"Another process has taken over {experiment.id}.", "taken_over")
+        disk.pause_if_nearly_full(conn, experiment)
         if clock.settled:
             recovery.expire_leases(conn, experiment, clock.now)
         if clock.settled or experiment.driver != "fleet":
-            recovery.fail_if_unloadable(conn, experiment, serving)
+            recovery.stop_if_unloadable(conn, experiment, serving)
         recovery.recall_undelivered(conn, experiment, serving)
         experiment = experiments.get(conn, experiment.id)
     if experiment.status == "running" and experiment.sealed:
@@ -73,6 +74,8 @@ def _send(
         rivals=len(rivals),
         rivals_out=rivals_out,
     )
+    if experiment.paused == disk.FULL:
+        return [], 0  # Their results cannot be stored, so nobody should wait for them.
     if experiment.paused is not None or not serving:
         return [], own["leased"]
     wanted = min(room.trials, _MAX_TRIALS_PER_DISPATCH)

@@ -11,7 +11,7 @@ from evalfleet import _wire as wire
 from evalfleet._ids import new_span_id
 from evalfleet._usage import no_usage
 from evalfleet._values import to_json
-from evalfleet_registry.store import cases, commits, lifecycle
+from evalfleet_registry.store import cases, commits, disk, lifecycle
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import leases, load_failures, workers
 
@@ -52,10 +52,15 @@ def recall_undelivered(conn: Connection, experiment: ExperimentRow, serving: Seq
         conn.execute(update(leases).where(*unclaimed).values(state="due"), {"key": experiment.key})
 
 
-def fail_if_unloadable(conn: Connection, experiment: ExperimentRow, serving: Sequence[Row[Any]]) -> None:
+def stop_if_unloadable(conn: Connection, experiment: ExperimentRow, serving: Sequence[Row[Any]]) -> None:
+    """Fail an experiment that no worker can load, or pause it if one of them only lacks room."""
     own = select(load_failures).where(load_failures.c.experiment_key == experiment.key)
     errors = {row.worker_id: row.error for row in conn.execute(own)}
-    if serving and all(worker.id in errors for worker in serving):
+    if experiment.paused is not None or not serving or any(worker.id not in errors for worker in serving):
+        return
+    if full := [worker.id for worker in serving if disk.is_lack_of_room(errors[worker.id])]:
+        lifecycle.pause(conn, experiment, f"The disk of worker {full[0]} is full. {errors[full[0]]}")
+    else:
         reason = f"No worker could load the eval. {errors[serving[0].id]}"
         lifecycle.fail(conn, experiment, {"reason": reason, "case_ids": []})
 
