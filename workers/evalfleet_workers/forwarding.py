@@ -99,6 +99,8 @@ class Forwarder:
     def close(self) -> None:
         self._closed.set()
         self._thread.join(_FLUSH_S)
+        with self._lock:
+            self._waiting.clear()
         if dropped := self._offered - self._sent:
             log.warning(
                 "%d of %d traces did not reach your collector. The registry has them all.",

@@ -1,0 +1,85 @@
+"""Prometheus metrics. Each is read from the store when scraped, so every registry process gives the same."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, get_args
+
+from fastapi import APIRouter, Response
+from sqlalchemy import Connection
+
+from evalfleet import _wire as wire
+from evalfleet_registry.api.dependencies import Store
+from evalfleet_registry.store import experiments, status
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+router = APIRouter(tags=["fleet"])
+
+_LABELS = ["workspace_id", "experiment_id", "name"]
+_PER_EXPERIMENT: dict[str, tuple[str, Callable[[wire.ExperimentStatus], float | None]]] = {
+    "trials": ("Trials in all.", lambda one: one["progress"]["total"]),
+    "trials_done": ("Trials with a result.", lambda one: one["progress"]["done"]),
+    "trials_running": ("Trials that hold a lease.", lambda one: one["running"]),
+    "paused": ("1 while it is paused.", lambda one: one["paused"] is not None),
+    "time_left_seconds": ("At the recent pace; absent when unknown.", lambda one: one["time_left_s"]),
+}
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(store: Store) -> Response:
+    """The whole fleet, and every running experiment of every workspace."""
+    from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+    with store.read() as conn:
+        fleet = status.read(conn)
+        scrape = _Scrape(fleet, _slots_wanted(conn, fleet))
+    return Response(generate_latest(scrape), media_type=CONTENT_TYPE_LATEST)
+
+
+def _slots_wanted(conn: Connection, fleet: wire.FleetStatus) -> int:
+    wanted = 0
+    for one in fleet["experiments"]:
+        if one["driver"] == "fleet" and one["paused"] is None:
+            # With no trial left, its finalizer still needs a worker.
+            unfinished = max(1, one["running"] + one["waiting"])
+            wanted += min(unfinished, experiments.get(conn, one["experiment_id"]).concurrency or unfinished)
+    return wanted
+
+
+class _Scrape:
+    def __init__(self, fleet: wire.FleetStatus, slots_wanted: int) -> None:
+        self._fleet = fleet
+        self._slots_wanted = slots_wanted
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client.core import GaugeMetricFamily as Gauge
+
+        fleet = self._fleet
+        pool = [worker for worker in fleet["workers"] if worker["standing"]]
+        for name, meaning, total in (
+            ("orchestrators", "Live orchestrators.", fleet["orchestrators"]),
+            ("workers", "Live standing workers.", len(pool)),
+            ("slots", "Their slots.", sum(max(one["slots"], one["slots_in_use"]) for one in pool)),
+            ("slots_in_use", "Their slots that run a trial.", sum(one["slots_in_use"] for one in pool)),
+            ("slots_wanted", "The slots that the fleet's experiments could fill now.", self._slots_wanted),
+            ("trials_waiting", "The fleet's trials yet to start, unless paused.", fleet["waiting"]),
+            ("trials_queued", "Trials sent to the broker and not claimed yet.", fleet["queued"]),
+            ("trials_per_second", "Recent throughput.", fleet["trials_per_s"]),
+        ):
+            yield Gauge(f"evalfleet_{name}", meaning, total)
+
+        labelled = [
+            ([one["workspace_id"], one["experiment_id"], one["name"]], one) for one in fleet["experiments"]
+        ]
+        for name, (meaning, read) in _PER_EXPERIMENT.items():
+            gauge = Gauge(f"evalfleet_experiment_{name}", meaning, labels=_LABELS)
+            for labels, one in labelled:
+                if (value := read(one)) is not None:
+                    gauge.add_metric(labels, value)
+            yield gauge
+
+        results = Gauge("evalfleet_experiment_results", "Results by outcome.", labels=[*_LABELS, "outcome"])
+        for labels, one in labelled:
+            for outcome in get_args(wire.Outcome):
+                results.add_metric([*labels, outcome], one["outcomes"].get(outcome, 0))
+        yield results
