@@ -15,6 +15,7 @@ from starlette.types import ASGIApp
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError
 from evalfleet_registry.api.app import create_app
+from evalfleet_registry.api.auth import LocalCheck
 from evalfleet_registry.store.database import Database
 from evalfleet_registry.store.migrate import open_store
 
@@ -30,7 +31,8 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
         if settings.read_key and settings.api_key in (None, settings.read_key):
             raise InputError("EVALFLEET_READ_KEY needs an EVALFLEET_API_KEY that differs from it.")
         with closing(_open(settings)) as database:
-            server = _server(create_app(database, settings.api_key, settings.read_key))
+            app = create_app(database, settings.api_key, settings.read_key)
+            server = _server(app if settings.api_key else LocalCheck(app))
             listener.listen(2048)
             on_ready(_url(listener))
             server.run([listener])

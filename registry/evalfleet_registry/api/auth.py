@@ -1,6 +1,7 @@
-"""API keys. The check wraps the whole application, so no path can be left out of it."""
+"""Who may call the registry. Each check wraps the whole application, so no path can be left out of it."""
 
 import hmac
+import re
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -9,17 +10,43 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from evalfleet_registry.api.responses import problem
 
 _READING_POSTS = ("/traces/read", "/search", "/stats/query")
+_SNAPSHOTS = "/fleet/v1/snapshots/"
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
-class KeyCheck:
-    def __init__(self, app: ASGIApp, api_key: str, read_key: str | None) -> None:
+class _Check:
+    def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._api_key = api_key
-        self._read_key = read_key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(scope) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        raise NotImplementedError
+
+
+class LocalCheck(_Check):
+    """For a registry with no key, which a page in the user's browser could otherwise reach on loopback."""
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if _LOOPBACK.fullmatch(host) and origin in (None, f"http://{host}"):
+            return None
+        return problem(
+            403,
+            "forbidden",
+            "A registry with no key answers only at localhost, and to no other site's pages. "
+            "Serve it with EVALFLEET_API_KEY.",
+        )
+
+
+class KeyCheck(_Check):
+    def __init__(self, app: ASGIApp, api_key: str, read_key: str | None) -> None:
+        super().__init__(app)
+        self._api_key = api_key
+        self._read_key = read_key
 
     def _refusal(self, scope: Scope) -> Response | None:
         if scope["path"] == "/healthz":
@@ -33,6 +60,8 @@ class KeyCheck:
             return _unauthorized(
                 "invalid_api_key", "The registry refused the API key. Check EVALFLEET_API_KEY."
             )
+        if scope["path"].startswith(_SNAPSHOTS):
+            return problem(403, "forbidden", "This API key can only read, and cannot fetch code.")
         if scope["method"] in ("GET", "HEAD") or (
             scope["method"] == "POST" and scope["path"].endswith(_READING_POSTS)
         ):
