@@ -57,7 +57,7 @@ def store(postgres_url):
         yield connection
 
 
-def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fleet, store, record_property):
+def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fleet, store):
     """Meanwhile a live worker's trial outlasts its lease, and is delivered again."""
     doomed = fleet.add_worker(concurrency=2)
     run = start(project, "wrong", "unlucky", "raises", "confusing", "right")
@@ -72,9 +72,7 @@ def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fl
 
     family = doomed.family()
     os.killpg(doomed.pid, signal.SIGKILL)
-    killed_at = time.monotonic()
     await_calls(run, project, 6)
-    record_property("restart_s", round(time.monotonic() - killed_at, 1))
     assert len(family) > 1 and not doomed.family(), "A runner outlived its worker."
 
     for queue, task in queued:
@@ -97,12 +95,12 @@ def test_redis_restarts_empty_twice_and_then_the_registry_is_away_for_longer_tha
     run = start(project, *"abcde")
     await_calls(run, project, 2)
 
+    # Every slot ends while Redis is away, and must be usable afterwards.
     fleet.redis.kill()
+    open_gates(project, "a", "b")
     worker.wait_until(lambda: "Cannot reach the broker" in worker.stderr, "it missed the broker")
     fleet.redis.start()
-    worker.wait_until(lambda: "The broker is back" in worker.stderr, "it was reconnecting")
     fleet.redis.restart()
-    open_gates(project, "a", "b")
     await_calls(run, project, 4)
 
     fleet.registry.kill()

@@ -1,6 +1,7 @@
 """All of Celery's configuration. The broker carries only hints, so nothing here need be durable."""
 
 import functools
+import socket
 import ssl
 from typing import Any
 
@@ -16,7 +17,8 @@ URGENT, ORDINARY = 0, 3
 """Message priorities. Redis serves the lower number first."""
 
 _SOCKET_TIMEOUT_S = 5
-_A_MONTH_S = 30 * 24 * 3600
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
+"""A worker waits for a task with no timeout, so only these notice a broker whose host has vanished."""
 
 
 def create_app(broker_url: str | None) -> Celery:
@@ -60,12 +62,16 @@ def _redis(url: str) -> dict[str, Any]:
         "broker_connection_max_retries": None,
         "broker_channel_error_retry": True,
         "broker_transport_options": {
-            # Redelivery is the registry's job. Redis's own would start a long trial again and again.
-            "visibility_timeout": _A_MONTH_S,
+            # Redelivery is the registry's job, so an acknowledgement never goes to Redis. One that failed
+            # there would cost the worker that slot for good.
+            "ack_emulation": False,
             "priority_steps": [URGENT, ORDINARY],
             "socket_timeout": _SOCKET_TIMEOUT_S,
             "socket_connect_timeout": _SOCKET_TIMEOUT_S,
             "socket_keepalive": True,
+            "socket_keepalive_options": {
+                getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)
+            },
         },
         # Together these make a worker take no more tasks than it has slots, leaving the rest for idle ones.
         "task_acks_late": True,

@@ -32,6 +32,8 @@ class _PromptConsumer(Consumer):  # type: ignore[misc]
             errors += 1
 
         conn.ensure_connection(note, interval_start=_RECONNECT_S, interval_step=0, interval_max=_RECONNECT_S)
+        # Or else a lost connection would try to put every running trial's task back in the queue.
+        conn.default_channel.do_restore = False
         if errors:
             log.warning("The broker is back.")
         return conn
