@@ -6,6 +6,7 @@ python -m benchmarks.chaos --seed 1 --seed 2 --seed 3 --trials 5000 --faults 32
 import argparse
 import math
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -183,6 +184,7 @@ def main():
     arguments = parser.parse_args()
     if not 0 < 10 * arguments.faults <= arguments.trials:
         parser.error("Give at least one fault, and at least 10 trials for each.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are ended too.
     folder = Path(tempfile.mkdtemp(prefix="evalfleet-chaos-"))
     print(f"Logs are in {folder}, and are kept if the drill fails.", flush=True)
     if not drill(folder, dict.fromkeys(arguments.seed or [1, 2, 3]), arguments.trials, arguments.faults):

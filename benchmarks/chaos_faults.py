@@ -14,9 +14,11 @@ from tests.support import wait_until
 
 KINDS = ("worker", "runner", "orchestrator", "registry", "redis", "postgres")
 
+_BRIEF_S, _PAST_A_LEASE_S = (0.2, 3), (LEASE_S + 1, LEASE_S + 3)
+_ROUNDS = [("kill", _BRIEF_S), ("freeze", _BRIEF_S), ("kill", _BRIEF_S), ("freeze", _PAST_A_LEASE_S)]
 _FAULTY_SHARE = 0.8
 """The faults are spread over this much of the trials, so that the last one still finds some running."""
-_MARGIN_S = 0.2
+_MARGIN_S = 0.5
 """A trial counts as running only with this long to go, which covers the time that a signal takes."""
 
 
@@ -34,15 +36,13 @@ class Fault:
 
 
 def plan(seed, count):
-    """Every kind is killed, then every kind is frozen, and so on for `count` faults, in a shuffled order."""
+    """Rounds that each hit every kind, cut off at `count` faults and shuffled."""
     rng = random.Random(seed)
-    faults = []
-    while len(faults) < count:
-        for action in ("kill", "freeze"):
-            for kind in rng.sample(KINDS, len(KINDS)):
-                outlasts_a_lease = action == "freeze" and rng.random() < 0.25
-                down_s = LEASE_S + 2 if outlasts_a_lease else rng.uniform(0.2, 3)
-                faults.append(Fault(kind, action, down_s, rng.random()))
+    faults = [
+        Fault(kind, action, rng.uniform(*down_s), rng.random())
+        for action, down_s in _ROUNDS * count
+        for kind in rng.sample(KINDS, len(KINDS))
+    ]
     return rng.sample(faults[:count], count)
 
 
