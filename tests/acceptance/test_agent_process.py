@@ -134,6 +134,11 @@ def test_no_process_outlives_a_killed_embedded_run(project):
     assert_all_end_with(project.start("run", "stuck_eval.py:stuck"), project)
 
 
+def test_no_process_outlives_a_run_that_is_killed_while_importing_its_eval(project):
+    project.write("stuck_eval.py", STUCK_EVAL.replace("(False, True)", "(False,)") + '    agent("stuck")')
+    assert_all_end_with(project.start("run", "stuck_eval.py:stuck"), project)
+
+
 def test_no_runner_outlives_a_killed_worker(project, fleet):
     project.write("stuck_eval.py", STUCK_EVAL)
     project.start("run", "stuck_eval.py:stuck")
