@@ -112,7 +112,7 @@ def check(night, calm, trials, faults):
         "no real side effect": not (night.real_side_effects or calm.real_side_effects),
         "no process ended by itself": not night.died,
         "every fault landed while trials ran": all(fault.running for fault in faults),
-        f"every kind of process was hit {min(hits[kind] for kind in KINDS)} times or more": all(
+        f"every kind of process was hit (fewest hits: {min(hits[kind] for kind in KINDS)})": all(
             hits[kind] >= min(2, len(faults) // len(KINDS)) for kind in KINDS
         ),
     }

@@ -31,10 +31,6 @@ def check_each_trial_counted_once(project, report):
     assert [(r["case_id"], r["attempts"]) for r in project.export()] == [("c0", 1), ("c1", 1), ("c2", 1)]
 
 
-def queued(broker):
-    return [(key, message) for key in broker.scan_iter(_type="list") for message in broker.lrange(key, 0, -1)]
-
-
 def announce_a_worker(fleet):
     """Tasks are published only for a worker's slots. This one never takes them, so they stay in the queue."""
     beat = {"worker_id": "idle", "wire_version": WIRE_VERSION, "version": "", "standing": True}
@@ -48,8 +44,8 @@ def test_tasks_delivered_again_before_during_and_after_their_trials(project, fle
     broker = fleet.redis.client()
     announce_a_worker(fleet)
     run = project.start("run", "echo.py", "--json")
-    run.wait_until(lambda: len(queued(broker)) >= 3, "a task was queued for each trial")
-    messages = queued(broker)
+    run.wait_until(lambda: len(fleet.redis.queued()) >= 3, "a task was queued for each trial")
+    messages = fleet.redis.queued()
     task_ids = sorted(json.loads(message)["headers"]["id"] for _, message in messages)
 
     def deliver_again(round_name):
@@ -59,7 +55,7 @@ def test_tasks_delivered_again_before_during_and_after_their_trials(project, fle
             broker.lpush(queue, json.dumps(copy))
 
     def await_the_queue():
-        worker.wait_until(lambda: not queued(broker), "the queue was empty")
+        worker.wait_until(lambda: not fleet.redis.queued(), "the queue was empty")
 
     deliver_again("before")
     worker = fleet.add_worker(concurrency=12)

@@ -63,9 +63,8 @@ def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fl
     run = start(project, "wrong", "unlucky", "raises", "confusing", "right")
     await_calls(run, project, 2)
     assert sorted(project.calls()) == ["unlucky", "wrong"]
-    broker = fleet.redis.client()
-    queued = [(key, task) for key in broker.scan_iter(_type="list") for task in broker.lrange(key, 0, -1)]
-    assert len(queued) >= 3
+    tasks = fleet.redis.queued()
+    assert len(tasks) >= 3
     survivor = fleet.add_worker(concurrency=8)
     await_calls(run, project, 5)
     store.execute("UPDATE leases SET attempt = %s WHERE case_id = 'unlucky'", [MAX_ATTEMPTS])
@@ -75,9 +74,9 @@ def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fl
     await_calls(run, project, 6)
     assert len(family) > 1 and not doomed.family(), "A runner outlived its worker."
 
-    for queue, task in queued:
-        broker.lpush(queue, task)
-    survivor.wait_until(lambda: not any(broker.scan_iter(_type="list")), "the queue was empty")
+    for queue, task in tasks:
+        fleet.redis.client().lpush(queue, task)
+    survivor.wait_until(lambda: not fleet.redis.queued(), "the queue was empty")
     open_gates(project, "wrong", "raises", "confusing", "right")
     summary = run.wait().expect(1).json["summary"]
 
@@ -144,9 +143,9 @@ def test_sigterm_ends_a_worker_that_cannot_reach_the_registry(project, fleet):
     run = start(project, "first", "second")
     await_calls(run, project, 1)
     fleet.registry.kill()
+    waiting = len(fleet.redis.queued())
     open_gates(project, "first")
-    broker = fleet.redis.client()
-    worker.wait_until(lambda: not any(broker.scan_iter(_type="list")), "it was claiming the second trial")
+    worker.wait_until(lambda: len(fleet.redis.queued()) < waiting, "it was claiming the second trial")
 
     worker.signal(signal.SIGTERM)
 

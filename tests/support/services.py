@@ -55,6 +55,13 @@ class Redis(Service):
     def client(self):
         return redis.Redis.from_url(self.url)
 
+    def queued(self):
+        """The queue and body of every message that is waiting."""
+        with self.client() as client:
+            return [
+                (key, body) for key in client.scan_iter(_type="list") for body in client.lrange(key, 0, -1)
+            ]
+
     def ready(self):
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
