@@ -63,36 +63,36 @@ class Registry:
         self.request("PUT", f"/fleet/v1/snapshots/{digest}", archive)
 
     def create_experiment(self, new: wire.NewExperiment) -> None:
-        self._call("POST", "experiments", new)
+        self.call("POST", "experiments", new)
 
     def add_cases(self, experiment_id: str, batch: wire.CaseBatch) -> None:
-        self._call("POST", _under(experiment_id, "cases"), batch)
+        self.call("POST", _under(experiment_id, "cases"), batch)
 
     def seal(self, experiment_id: str, case_count: int) -> wire.Experiment:
         """Declare that every case is stored, which lets the experiment be dispatched."""
-        return cast(wire.Experiment, self._call("POST", _under(experiment_id, "seal"), case_count=case_count))
+        return cast(wire.Experiment, self.call("POST", _under(experiment_id, "seal"), case_count=case_count))
 
     # Driving
 
     def dispatch(self, experiment_id: str, driver_id: str, wait_s: float = 0) -> wire.Dispatch:
         """Take the trials that are due, waiting up to `wait_s` for a worker to make room."""
         path = _under(experiment_id, "dispatch")
-        return cast(wire.Dispatch, self._call("POST", path, driver_id=driver_id, wait_s=wait_s))
+        return cast(wire.Dispatch, self.call("POST", path, driver_id=driver_id, wait_s=wait_s))
 
     def pause(self, experiment_id: str, reason: str) -> wire.Experiment:
-        return cast(wire.Experiment, self._call("POST", _under(experiment_id, "pause"), reason=reason))
+        return cast(wire.Experiment, self.call("POST", _under(experiment_id, "pause"), reason=reason))
 
     def resume(self, experiment_id: str, takeover: wire.Takeover) -> wire.Experiment:
-        return cast(wire.Experiment, self._call("POST", _under(experiment_id, "resume"), takeover))
+        return cast(wire.Experiment, self.call("POST", _under(experiment_id, "resume"), takeover))
 
     def end(self, experiment_id: str, failure: wire.Failure | None) -> wire.Experiment:
         """Complete or fail the experiment. One that has already ended is returned as it is."""
         path, body = _under(experiment_id, "end"), wire.Ending(failure=failure)
-        return cast(wire.Experiment, self._call("POST", path, body, timeout_s=_SUMMARY_TIMEOUT_S))
+        return cast(wire.Experiment, self.call("POST", path, body, timeout_s=_SUMMARY_TIMEOUT_S))
 
     def fleet_experiments(self) -> list[tuple[str, str]]:
         """The workspace and id of every experiment that the standing fleet should be running."""
-        return [(workspace_id, experiment_id) for workspace_id, experiment_id in self._call("GET", "running")]
+        return [(workspace_id, experiment_id) for workspace_id, experiment_id in self.call("GET", "running")]
 
     # Working
 
@@ -100,44 +100,44 @@ class Registry:
         return self.request("GET", f"/fleet/v1/snapshots/{digest}").content
 
     def sync(self, sync: wire.Sync) -> wire.Synced:
-        return cast(wire.Synced, self._call("POST", "sync", sync))
+        return cast(wire.Synced, self.call("POST", "sync", sync))
 
     def heartbeat(self, beat: wire.Heartbeat) -> wire.Renewal:
-        return cast(wire.Renewal, self._call("POST", "heartbeat", beat, timeout_s=2 * wire.HEARTBEAT_S))
+        return cast(wire.Renewal, self.call("POST", "heartbeat", beat, timeout_s=2 * wire.HEARTBEAT_S))
 
     def receipts(self, experiment_id: str, start: int, stop: int) -> list[wire.Receipt]:
         path = _under(experiment_id, "receipts")
-        return cast(list[wire.Receipt], self._call("GET", path, start=start, stop=stop))
+        return cast(list[wire.Receipt], self.call("GET", path, start=start, stop=stop))
 
     def traces(self, experiment_id: str, trace_ids: list[str]) -> dict[str, list[wire.Span]]:
         """Those of the given traces that belong to the experiment."""
         path = _under(experiment_id, "traces/read")
-        return cast(dict[str, list[wire.Span]], self._call("POST", path, trace_ids))
+        return cast(dict[str, list[wire.Span]], self.call("POST", path, trace_ids))
 
     # Reading
 
     def experiment(self, reference: str, *, summary: bool = True) -> wire.Experiment:
         """Find an experiment by its id, a unique prefix of it, or `latest`."""
-        found = self._call("GET", "experiment", timeout_s=_SUMMARY_TIMEOUT_S, ref=reference, summary=summary)
+        found = self.call("GET", "experiment", timeout_s=_SUMMARY_TIMEOUT_S, ref=reference, summary=summary)
         return cast(wire.Experiment, found)
 
     def experiments(self, **filters: Any) -> Iterator[wire.Experiment]:
         """Every experiment, newest first."""
-        return self._pages("experiments", timeout_s=_SUMMARY_TIMEOUT_S, **filters)
+        return self.pages("experiments", timeout_s=_SUMMARY_TIMEOUT_S, **filters)
 
     def results(
         self, experiment_id: str, *, failed: bool = False, case_id: str | None = None, page_size: int = 500
     ) -> Iterator[wire.Result]:
         """Results in case order. `failed` keeps those with a failed outcome or a scorer error."""
-        return self._pages(_under(experiment_id, "results"), failed=failed, case_id=case_id, limit=page_size)
+        return self.pages(_under(experiment_id, "results"), failed=failed, case_id=case_id, limit=page_size)
 
     def trace(self, experiment_id: str, case_id: str, trial: int = 0) -> wire.Trace:
         return cast(
-            wire.Trace, self._call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial)
+            wire.Trace, self.call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial)
         )
 
     def status(self) -> wire.FleetStatus:
-        return cast(wire.FleetStatus, self._call("GET", "status"))
+        return cast(wire.FleetStatus, self.call("GET", "status"))
 
     # Transport
 
@@ -188,7 +188,7 @@ class Registry:
         problem = response.json()
         return kind(problem["detail"], status, problem["code"])
 
-    def _call(
+    def call(
         self, method: str, path: str, body: object = None, timeout_s: float = _TIMEOUT_S, **params: Any
     ) -> Any:
         content = None if body is None else to_json(body).encode()
@@ -198,10 +198,10 @@ class Registry:
         except ValueError:
             raise RegistryError(f"{self.url} did not answer as an evalfleet registry does.") from None
 
-    def _pages(self, path: str, **params: Any) -> Iterator[Any]:
+    def pages(self, path: str, **params: Any) -> Iterator[Any]:
         cursor = None
         while True:
-            page = self._call("GET", path, cursor=cursor, **params)
+            page = self.call("GET", path, cursor=cursor, **params)
             yield from page["items"]
             if (cursor := page["next_cursor"]) is None:
                 return
