@@ -13,6 +13,7 @@ from typing import Any
 from evalfleet import Eval, Report, _guard
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
+from evalfleet._context import CONFIG_KEY, DIGEST_KEY
 from evalfleet._report import Results
 from evalfleet._settings import Settings
 from evalfleet.errors import ExperimentFailed, InputError, RegistryError
@@ -30,7 +31,8 @@ _CHANGES: dict[str, Callable[[Any], object]] = {
     "name": lambda pinned: pinned["name"],
     "cases": lambda pinned: pinned["plan"]["cases_digest"],
     "trials": lambda pinned: pinned["plan"]["trials"],
-    "config": lambda pinned: pinned["config"],
+    "config": lambda pinned: pinned["config"] | {CONFIG_KEY: None, DIGEST_KEY: None},
+    "context manifest": lambda pinned: pinned["config"].get(DIGEST_KEY),
     "scorer versions": lambda pinned: {scorer["name"]: scorer["digest"] for scorer in pinned["scorers"]},
 }
 

@@ -14,10 +14,11 @@ from typing import cast
 
 from evalfleet._loading import load_eval, split_target
 from evalfleet._snapshot import pack, project_root
-from evalfleet._values import to_json
+from evalfleet._values import redact, to_json
 from evalfleet.errors import InputError
 from evalfleet_orchestrator.submission import SNAPSHOT_FILE, Submission, prepare
 from evalfleet_workers.child import Child, describe_exit
+from evalfleet_workers.execution.secrets import hide_environment_secrets
 
 _REQUEST_FILE = "request.json"
 _ANSWER_FILE = "answer.json"
@@ -80,7 +81,8 @@ def _main(folder: Path) -> None:
     try:
         answer: object = _load(folder, **json.loads((folder / _REQUEST_FILE).read_bytes()))
     except InputError as error:
-        answer = {"error": str(error)}
+        hide_environment_secrets()
+        answer = {"error": redact(str(error))}
     (folder / _ANSWER_FILE).write_text(to_json(answer))
     # An orderly exit would wait for any thread that the import started.
     os._exit(0)

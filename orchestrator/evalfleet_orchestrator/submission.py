@@ -5,11 +5,12 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from evalfleet import Eval
 from evalfleet import _wire as wire
 from evalfleet._data import read_cases
+from evalfleet._git import git_state
 from evalfleet._ids import new_id
 from evalfleet._tool import check_stubs
 
@@ -26,6 +27,8 @@ class Submission(TypedDict):
     config: dict[str, Any]
     plan: wire.Plan
     scorers: list[wire.ScorerSpec]
+    subject_kind: Literal["agent", "harness", "skill"] | None
+    subject_id: str | None
     case_count: int
 
 
@@ -58,8 +61,11 @@ def prepare(ev: Eval, folder: Path, limit: int | None = None) -> Submission:
             "verify_timeout_s": ev.verify_timeout_s,
             "cases_digest": digest.hexdigest(),
             "code": None,
+            "git": git_state(ev.folder),
         },
         "scorers": scorers,
+        "subject_kind": ev.subject_kind,
+        "subject_id": ev.subject_id,
         "case_count": count,
     }
 
@@ -78,6 +84,8 @@ def submit(
             "config": submission["config"],
             "plan": submission["plan"],
             "scorers": submission["scorers"],
+            "subject_kind": submission["subject_kind"],
+            "subject_id": submission["subject_id"],
             "driver": driver["driver"],
             "driver_id": driver["driver_id"],
             "concurrency": driver["concurrency"],

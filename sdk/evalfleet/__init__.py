@@ -2,6 +2,7 @@
 
 from evalfleet import scorers
 from evalfleet._case import Case
+from evalfleet._context import ContextItem, ContextManifest
 from evalfleet._eval import Eval
 from evalfleet._report import Report
 from evalfleet._score import Score
@@ -19,6 +20,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Case",
+    "ContextItem",
+    "ContextManifest",
     "Eval",
     "EvalfleetError",
     "ExperimentFailed",

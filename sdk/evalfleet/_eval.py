@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from evalfleet._case import Case
 from evalfleet._checks import is_async, is_generator, json_fault, name_fault, quote
+from evalfleet._context import ContextManifest, check_subject, with_manifest
 from evalfleet._scorer import Scorer
 from evalfleet._values import to_json
 from evalfleet.errors import InputError
@@ -42,6 +43,8 @@ class Eval:
         timeout_s: The agent's deadline in each trial.
         scorer_timeout_s: Each scorer's deadline.
         verify_timeout_s: How long the finalizer waits for a missing trace.
+        context_manifest: The prompts, files and tools that the agent runs with. It is stored in the config.
+        subject_kind: `agent`, `harness` or `skill`: the kind of thing under test, which `subject_id` names.
     """
 
     def __init__(
@@ -59,6 +62,9 @@ class Eval:
         timeout_s: float = 600,
         scorer_timeout_s: float = 300,
         verify_timeout_s: float = 30,
+        context_manifest: ContextManifest | None = None,
+        subject_kind: Literal["agent", "harness", "skill"] | None = None,
+        subject_id: str | None = None,
     ) -> None:
         if fault := name_fault(name):
             raise InputError(f"The eval's name {quote(name)} {fault}.")
@@ -72,7 +78,10 @@ class Eval:
         self.fields = _fields(fields)
         self.stubs = _named("stubs", stubs)
         self.trials = _count("trials", trials, MAX_TRIALS)
-        self.config = _config(config)
+        self.config = with_manifest(_config(config), context_manifest)
+        self.context_manifest = context_manifest
+        check_subject(subject_kind, subject_id)
+        self.subject_kind, self.subject_id = subject_kind, subject_id
         self.files = _files(files)
         self.timeout_s = _seconds("timeout_s", timeout_s)
         self.scorer_timeout_s = _seconds("scorer_timeout_s", scorer_timeout_s)

@@ -141,6 +141,13 @@ class Code(TypedDict):
     """Some of the project's files that the snapshot lacks, so that an error can say so."""
 
 
+class Git(TypedDict):
+    commit: str | None
+    branch: str | None
+    dirty: bool
+    """Whether any file differed from the commit, or was neither tracked nor ignored."""
+
+
 class Plan(TypedDict):
     """What an experiment pins at its start, beside its cases, config and scorers."""
 
@@ -152,6 +159,7 @@ class Plan(TypedDict):
     max_errors: NotRequired[str]
     """The `--max-errors` given at the start, which `resume` applies too."""
     early_abort: NotRequired[bool]
+    git: NotRequired[Git | None]
 
 
 class NewExperiment(TypedDict):
@@ -161,6 +169,8 @@ class NewExperiment(TypedDict):
     config: dict[str, Any]
     plan: Plan
     scorers: list[ScorerSpec]
+    subject_kind: NotRequired[Literal["agent", "harness", "skill"] | None]
+    subject_id: NotRequired[Name | None]
     driver: Literal["fleet", "embedded", "caller"]
     driver_id: Name
     concurrency: Positive | None
