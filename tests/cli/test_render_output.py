@@ -50,7 +50,7 @@ def test_no_error_passes_for_a_verdict(monkeypatch, error, code, said):
     def fail():
         raise error
 
-    monkeypatch.setattr(reading, "_connect", fail)
+    monkeypatch.setattr(reading, "connect", fail)
     ended = CliRunner().invoke(main, ["show", "latest", "--json"])
     assert (ended.exit_code, ended.stdout) == (code, "")
     assert said in ended.stderr

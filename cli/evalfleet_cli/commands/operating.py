@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 @click.command()
 @options.as_json
 def status(as_json: bool) -> None:
-    """Show workers, running experiments and the slowest running trials."""
+    """Show what the fleet is doing.
+
+    Gives its workers and queue, each running experiment's pace and time left, and the slowest running trials.
+    """
     from evalfleet_cli.render.status import status_lines
 
     found = _fleet_status()
@@ -30,9 +33,9 @@ def status(as_json: bool) -> None:
 @options.experiment
 @options.as_json
 def pause(reference: str, as_json: bool) -> None:
-    """Start no more of an experiment's trials, until it is resumed.
+    """Start no more of an experiment's trials.
 
-    Trials that are running finish, and their results are kept.
+    Trials that are running finish, and their results are kept. `evalfleet resume` goes on with the rest.
     """
     with connect() as registry:
         experiment = registry.experiment(reference, summary=False)
