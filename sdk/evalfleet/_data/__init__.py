@@ -1,7 +1,7 @@
 """Reading an eval's `data`. A source yields rows, whatever its format; `cases` turns rows into cases."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,3 +22,10 @@ def read_cases(ev: "Eval") -> Iterator[tuple[str, str]]:
     else:
         source = python_source(ev.data)
     yield from to_cases(source, ev.fields)
+
+
+def read_file(
+    path: Path, fields: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Iterator[tuple[str, str]]:
+    """The cases of a data file, as `read_cases` gives them."""
+    return to_cases(file_source(path), fields or {})
