@@ -19,6 +19,8 @@ class Called(NamedTuple):
     value: Any = None
     error: BaseException | None = None
     timed_out: bool = False
+    waited_s: float = 0
+    """How long it waited for rate-limit permits, which counts toward neither its deadline nor its latency."""
 
 
 class Caller:
