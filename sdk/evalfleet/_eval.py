@@ -36,6 +36,7 @@ class Eval:
         task: `task(input)`, sync or async. It also gets the `Case` if it declares a further parameter `case`.
         scores: Functions, or `{"name": ..., "scorer": ...}`. The default is `exact_match`.
         fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`.
+        encoding: The data file's encoding, such as `cp1252`, if it is not UTF-8.
         stubs: By tool name, a function or a fixed value that stands in for the tool.
         trials: How many times each case runs.
         config: Settings that are recorded with the experiment, and given to the task as `case.config`.
@@ -55,6 +56,7 @@ class Eval:
         task: Callable[..., Any],
         scores: Iterable[Callable[..., Any] | Mapping[str, Any]] | None = None,
         fields: Mapping[str, str] | None = None,
+        encoding: str | None = None,
         stubs: Mapping[str, Any] | None = None,
         trials: int = 1,
         config: Mapping[str, Any] | None = None,
@@ -76,6 +78,7 @@ class Eval:
         self.scores = [exact_match] if scores is None else _listed("scores", scores)
         self.scorers = _scorers(self.scores)
         self.fields = _fields(fields)
+        self.encoding = _encoding(encoding, data)
         self.stubs = _named("stubs", stubs)
         self.trials = _count("trials", trials, MAX_TRIALS)
         self.config = with_manifest(_config(config), context_manifest)
@@ -195,6 +198,12 @@ def _fields(value: object) -> dict[str, str]:
                 'to a column\'s name, as in fields={"input": "question"}.'
             )
     return fields
+
+
+def _encoding(value: str | None, data: object) -> str | None:
+    if value is not None and not isinstance(data, str | os.PathLike):
+        raise InputError("encoding is for a data file, and this eval has none. Leave it out.")
+    return value
 
 
 def _config(value: object) -> dict[str, Any]:
