@@ -1,0 +1,165 @@
+"""A server that answers chat completion requests from a script."""
+
+import contextlib
+import json
+import socket
+import socketserver
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NamedTuple, Self
+
+from evalfleet._checks import quote
+from evalfleet._values import describe_error
+from evalfleet.errors import InputError
+from evalfleet.testing._replies import Messages, Reply, chunks, completion, text_of
+
+_Turns = str | Reply | Sequence[str | Reply]
+_Script = _Turns | Mapping[str, _Turns] | Callable[[Messages], str | Reply]
+
+
+class Request(NamedTuple):
+    body: dict[str, Any]
+    headers: dict[str, str]
+    """With names in lower case."""
+    time: float
+    """When it arrived, by `time.time()`."""
+
+
+class ScriptedServer:
+    """An OpenAI-compatible `/v1/chat/completions` on loopback, which serves from the moment it is made.
+
+    The script is one of:
+
+    - a function of the request's messages, which returns text or a `Reply`;
+    - a reply, or a list of them: a conversation that holds N assistant messages gets item N, or the last;
+    - a dict from a piece of the first user message to a reply or such a list. The first key found wins.
+
+    The last two keep no state, so trials may run in any order and in any process. Made at the top of an
+    eval file, each process that imports the file has a server of its own, which ends with that process.
+    """
+
+    def __init__(self, script: _Script, *, port: int = 0) -> None:
+        self._script = script if callable(script) else _as_function(script)
+        self.requests: list[Request] = []
+        self.usage = {"input_tokens": 0, "output_tokens": 0, "cached_tokens": 0, "llm_calls": 0}
+        """The totals of the completions given so far. HTTP errors count for nothing."""
+        self._lock = threading.Lock()
+        self._listener = _Listener(self, port)
+        self.url = f"http://127.0.0.1:{self._listener.server_address[1]}/v1"
+        threading.Thread(target=self._listener.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self) -> None:
+        self._listener.shutdown()
+        self._listener.server_close()
+        for connection in list(self._listener.connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _answer(self, request: Request) -> tuple[Reply, dict[str, Any]]:
+        self.requests.append(request)
+        returned = self._script(request.body["messages"])
+        reply = returned if isinstance(returned, Reply) else Reply(returned)
+        whole = completion(reply, request.body)
+        if reply.status == 200 and not reply.disconnect:
+            with self._lock:
+                self.usage["input_tokens"] += whole["usage"]["prompt_tokens"]
+                self.usage["output_tokens"] += whole["usage"]["completion_tokens"]
+                self.usage["cached_tokens"] += reply.cached_tokens
+                self.usage["llm_calls"] += 1
+        return reply, whole
+
+
+def _as_function(script: _Turns | Mapping[str, _Turns]) -> Callable[[Messages], Reply]:
+    keyed = script if isinstance(script, Mapping) else {"": script}
+    turns = {key: _replies(given) for key, given in keyed.items()}
+
+    def answer(messages: Messages) -> Reply:
+        first = next((text_of(message) for message in messages if message.get("role") == "user"), "")
+        for key, replies in turns.items():
+            if key in first:
+                turn = sum(message.get("role") == "assistant" for message in messages)
+                return replies[min(turn, len(replies) - 1)]
+        raise LookupError(f'no key is part of {quote(first)}. The key "" matches any message.')
+
+    return answer
+
+
+def _replies(given: Any) -> list[Reply]:
+    listed = given if isinstance(given, list | tuple) else [given]
+    if not listed:
+        raise InputError("A script's list needs at least one reply.")
+    return [item if isinstance(item, Reply) else Reply(item) for item in listed]
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    allow_reuse_address = True
+    request_queue_size = 1024
+
+    def __init__(self, scripted: ScriptedServer, port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.scripted = scripted
+        self.connections: set[socket.socket] = set()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Listener
+
+    def handle(self) -> None:
+        self.server.connections.add(self.connection)
+        try:
+            with contextlib.suppress(ConnectionError):
+                super().handle()
+        finally:
+            self.server.connections.discard(self.connection)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def do_POST(self) -> None:
+        arrived = time.time()
+        data = self.rfile.read(int(self.headers.get("content-length", 0)))
+        if self.path.partition("?")[0] != "/v1/chat/completions":
+            return self._fail(404, f"Only /v1/chat/completions is scripted, not {self.path}.")
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            body = json.loads(data)
+            reply, whole = self.server.scripted._answer(Request(body, headers, arrived))
+        except Exception as error:
+            # Not 500, which clients would retry.
+            return self._fail(400, f"The script gave no reply: {describe_error(error)}")
+        if reply.disconnect:
+            self.close_connection = True
+        elif reply.status != 200:
+            self._fail(reply.status, reply.text or "Scripted error.", reply.retry_after_s)
+        elif body.get("stream"):
+            with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
+            events = [*map(json.dumps, chunks(whole, with_usage)), "[DONE]"]
+            self._send(200, "".join(f"data: {event}\n\n" for event in events), "text/event-stream")
+        else:
+            self._send(200, json.dumps(whole), "application/json")
+
+    do_GET = do_POST
+
+    def _fail(self, status: int, message: str, retry_after_s: float | None = None) -> None:
+        error = {"message": message, "type": "scripted_error", "param": None, "code": None}
+        self._send(status, json.dumps({"error": error}), "application/json", retry_after_s)
+
+    def _send(self, status: int, text: str, kind: str, retry_after_s: float | None = None) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(text)))
+        if retry_after_s is not None:
+            self.send_header("Retry-After", f"{retry_after_s:g}")
+        self.end_headers()
+        self.wfile.write(text.encode())
