@@ -2,16 +2,31 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, case, func, select
 
-from evalfleet_registry.store.schema import cases
+from evalfleet_registry.store.schema.data import cases, record_versions, records
 
-_OWN = cases.c.experiment_key == bindparam("key")
+_FROM_A_RECORD = cases.c.record_version_key.is_not(None)
+# Lookups, not joins: SQLite would build a joined subquery in full before an outer join to it.
+_RECORD_BODY = select(record_versions.c.body).where(record_versions.c.key == cases.c.record_version_key)
+_ALIAS = select(records.c.alias).where(records.c.id == cases.c.case_id)
+
+resolved = select(
+    cases.c.experiment_key,
+    cases.c.position,
+    cases.c.case_id,
+    func.coalesce(cases.c.body, _RECORD_BODY.scalar_subquery()).label("body"),
+    case((_FROM_A_RECORD, cases.c.case_id)).label("record_id"),
+    case((_FROM_A_RECORD, _ALIAS.scalar_subquery())).label("alias"),
+).subquery("resolved")
+"""Every case with its body, wherever that is kept. `record_id` and `alias` are NULL outside a dataset."""
+
 _IDS = select(cases.c.position, cases.c.case_id).where(
-    _OWN, cases.c.position.between(bindparam("first"), bindparam("last"))
+    cases.c.experiment_key == bindparam("key"),
+    cases.c.position.between(bindparam("first"), bindparam("last")),
 )
-_BODIES = select(cases.c.case_id, cases.c.body).where(
-    _OWN, cases.c.case_id.in_(bindparam("ids", expanding=True))
+_BODIES = select(resolved.c.case_id, resolved.c.body).where(
+    resolved.c.experiment_key == bindparam("key"), resolved.c.case_id.in_(bindparam("ids", expanding=True))
 )
 
 
