@@ -28,3 +28,22 @@ class TooLarge(Refusal):
 class Invalid(Refusal):
     status = 422
     code = "validation_failed"
+
+
+class InvalidQuery(Refusal):
+    code = "invalid_query"
+
+
+class Forbidden(Refusal):
+    status = 403
+    code = "forbidden"
+
+
+class Stale(Refusal):
+    status = 412
+    code = "precondition_failed"
+
+
+class Unsupported(Refusal):
+    status = 415
+    code = "unsupported_content_type"

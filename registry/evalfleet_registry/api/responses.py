@@ -4,8 +4,16 @@ from http import HTTPStatus
 from typing import Any
 
 from starlette.responses import Response
+from typing_extensions import TypedDict
 
 from evalfleet._values import to_json
+
+
+class Problem(TypedDict):
+    status: int
+    code: str
+    title: str
+    detail: str
 
 
 def json_response(value: Any, status: int = 200) -> Response:
@@ -13,7 +21,7 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(to_json(value), status, media_type="application/json")
 
 
-def problem_body(status: int, code: str, detail: str) -> dict[str, Any]:
+def problem_body(status: int, code: str, detail: str) -> Problem:
     return {"status": status, "code": code, "title": HTTPStatus(status).phrase, "detail": detail}
 
 

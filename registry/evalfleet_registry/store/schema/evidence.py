@@ -24,12 +24,18 @@ experiments = Table(
     Column("config", Json, nullable=False),
     Column("summary", Json),
     Column("finished_at", Double),
+    Column("subject_kind", Text),
+    Column("subject_id", Text),
+    Column("baseline_experiment_id", Text),
+    Column("dataset_id", Text),
+    Column("dataset_revision", Integer),
     # The fleet's state, which stays out of `config` and `status`.
     Column("driver", Text, nullable=False),
     Column("driver_id", Text),
     Column("plan", Json),
     Column("scorers", Json, nullable=False),
     Column("concurrency", Integer),
+    Column("max_cost_usd", Double),
     Column("sealed", Boolean, nullable=False, default=False),
     Column("paused", Json),
     Column("failure", Json),
@@ -56,6 +62,30 @@ results = Table(
     Column("marks", Json, nullable=False),
     Column("evidence", Text, nullable=False),
     UniqueConstraint("experiment_key", "case_id", "trial"),
+)
+
+# What only an outside client's result has. A table of its own costs the fleet's trials nothing.
+outside_results = Table(
+    "outside_results",
+    metadata,
+    experiment_key(),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("workspace_id", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("dataset_record_id", Text),
+    Column("session_id", Text),
+    Column("fields", Json, nullable=False),  # the rest of what was sent, apart from the evidence
+    UniqueConstraint("workspace_id", "name"),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    *artifact(),
+    Column("subject_kind", Text),
+    Column("subject_id", Text),
+    Column("external_session_id", Text),
+    Column("status", Text, nullable=False),
 )
 
 # One row a trace, since a row for each span would cost more than running a short trial does.

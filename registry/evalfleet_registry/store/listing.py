@@ -1,0 +1,91 @@
+"""Choosing among a workspace's experiments."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select
+
+from evalfleet._values import to_json
+from evalfleet_registry.refusals import InvalidQuery
+from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.schema import experiments
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Everything that is given must match."""
+
+    name: str | None = None
+    """The eval's name."""
+    subject_kind: str | None = None
+    subject_id: str | None = None
+    dataset_id: str | None = None
+    baseline_experiment_id: str | None = None
+    status: str | None = None
+    config: Mapping[str, str] = field(default_factory=dict)
+    """Compared as text. A key `a.b` reaches into a nested object."""
+
+
+def parse_config(text: str | None) -> dict[str, str]:
+    """From the protocol's `key:value,key:value`."""
+    pairs = [pair.partition(":") for pair in text.split(",")] if text else []
+    if not all(key.strip() and colon for key, colon, _ in pairs):
+        raise InvalidQuery(f"The config filter {text!r} is not of the form key:value,key:value.")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def offset_page(
+    conn: Connection, workspace_id: str, wanted: Filter, window: artifacts.Window
+) -> artifacts.Page:
+    """Newest first, unless the window sorts."""
+    sorts = artifacts.sortable(experiments) | {
+        "display_name": experiments.c.title,
+        "experiment_status": experiments.c.status,
+    }
+    query = _query(workspace_id, wanted)
+    return artifacts.page(conn, query, window, sorts, experiments.c.key.desc(), _keep(wanted))
+
+
+def cursor_page(
+    conn: Connection, workspace_id: str, wanted: Filter, before: int | None, limit: int
+) -> list[Row[Any]]:
+    """Newest first, from the experiment before the key `before`."""
+    query = _query(workspace_id, wanted).order_by(experiments.c.key.desc())
+    if before is not None:
+        query = query.where(experiments.c.key < before)
+    if (keep := _keep(wanted)) is None:
+        return list(conn.execute(query.limit(limit)))
+    with conn.execute(query.execution_options(yield_per=500)) as rows:
+        return list(islice(filter(keep, rows), limit))
+
+
+def _query(workspace_id: str, wanted: Filter) -> Select[Any]:
+    c = experiments.c
+    equal = {
+        c.title: wanted.name,
+        c.subject_kind: wanted.subject_kind,
+        c.subject_id: wanted.subject_id,
+        c.dataset_id: wanted.dataset_id,
+        c.baseline_experiment_id: wanted.baseline_experiment_id,
+        c.status: wanted.status,
+    }
+    return artifacts.visible(experiments, workspace_id).where(
+        *(column == value for column, value in equal.items() if value is not None)
+    )
+
+
+def _keep(wanted: Filter) -> artifacts.Keep | None:
+    if not wanted.config:
+        return None
+    return lambda row: all(_text(row.config, key) == value for key, value in wanted.config.items())
+
+
+def _text(config: Any, key: str) -> str | None:
+    if not isinstance(config, dict):
+        return None
+    if key in config:
+        return config[key] if isinstance(config[key], str) else to_json(config[key])
+    outer, dot, inner = key.partition(".")
+    return _text(config.get(outer), inner) if dot else None
