@@ -16,6 +16,7 @@ from evalfleet._settings import Settings
 from evalfleet.errors import InputError
 from evalfleet_registry.api.app import create_app
 from evalfleet_registry.api.auth import LocalCheck
+from evalfleet_registry.protocol import routes
 from evalfleet_registry.store.database import Database
 from evalfleet_registry.store.migrate import open_store
 
@@ -32,6 +33,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
             raise InputError("EVALFLEET_READ_KEY needs an EVALFLEET_API_KEY that differs from it.")
         with closing(_open(settings)) as database:
             app = create_app(database, settings.api_key, settings.read_key)
+            routes.mount(app)
             server = _server(app if settings.api_key else LocalCheck(app))
             listener.listen(2048)
             on_ready(_url(listener))

@@ -13,9 +13,29 @@ def upgrade() -> None:
         sa.Column("experiment_key", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("position", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("case_id", sa.Text(), nullable=False),
-        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=True),
+        sa.Column("record_version_key", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("experiment_key", "position", name=op.f("pk_cases")),
         sa.UniqueConstraint("experiment_key", "case_id", name=op.f("uq_cases_experiment_key_case_id")),
+    )
+    op.create_table(
+        "datasets",
+        sa.Column("key", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("envelope", sa.Text(), nullable=True),
+        sa.Column("archived", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("input_key", sa.Text(), nullable=False),
+        sa.Column("extra", sa.Text(), nullable=True),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("record_count", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_datasets")),
+        sa.UniqueConstraint("id", name=op.f("uq_datasets_id")),
+        sa.UniqueConstraint("workspace_id", "name", name=op.f("uq_datasets_workspace_id_name")),
     )
     op.create_table(
         "experiments",
@@ -32,11 +52,17 @@ def upgrade() -> None:
         sa.Column("config", sa.Text(), nullable=False),
         sa.Column("summary", sa.Text(), nullable=True),
         sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.Column("subject_kind", sa.Text(), nullable=True),
+        sa.Column("subject_id", sa.Text(), nullable=True),
+        sa.Column("baseline_experiment_id", sa.Text(), nullable=True),
+        sa.Column("dataset_id", sa.Text(), nullable=True),
+        sa.Column("dataset_revision", sa.Integer(), nullable=True),
         sa.Column("driver", sa.Text(), nullable=False),
         sa.Column("driver_id", sa.Text(), nullable=True),
         sa.Column("plan", sa.Text(), nullable=True),
         sa.Column("scorers", sa.Text(), nullable=False),
         sa.Column("concurrency", sa.Integer(), nullable=True),
+        sa.Column("max_cost_usd", sa.Double(), nullable=True),
         sa.Column("sealed", sa.Boolean(), nullable=False),
         sa.Column("paused", sa.Text(), nullable=True),
         sa.Column("failure", sa.Text(), nullable=True),
@@ -76,6 +102,67 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("experiment_key", "worker_id", name=op.f("pk_load_failures")),
     )
     op.create_table(
+        "outside_results",
+        sa.Column("experiment_key", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("workspace_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("dataset_record_id", sa.Text(), nullable=True),
+        sa.Column("session_id", sa.Text(), nullable=True),
+        sa.Column("fields", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("experiment_key", "number", name=op.f("pk_outside_results")),
+        sa.UniqueConstraint("workspace_id", "name", name=op.f("uq_outside_results_workspace_id_name")),
+    )
+    op.create_table(
+        "pushes",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Text(), nullable=False),
+        sa.Column("dataset_id", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_pushes")),
+    )
+    op.create_table(
+        "record_versions",
+        sa.Column("key", sa.Integer(), nullable=False),
+        sa.Column("dataset_key", sa.Integer(), nullable=False),
+        sa.Column("record_key", sa.Integer(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("live_from", sa.Integer(), nullable=False),
+        sa.Column("live_until", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("input_key", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=True),
+        sa.Column("body", sa.Text(), nullable=True),
+        sa.Column("content", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_record_versions")),
+    )
+    op.create_index(
+        op.f("ix_record_versions_dataset_key_record_key_live_from"),
+        "record_versions",
+        ["dataset_key", "record_key", "live_from"],
+        unique=True,
+    )
+    op.create_table(
+        "records",
+        sa.Column("key", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("envelope", sa.Text(), nullable=True),
+        sa.Column("archived", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("dataset_key", sa.Integer(), nullable=False),
+        sa.Column("alias", sa.Text(), nullable=False),
+        sa.Column("source_kind", sa.Text(), nullable=False),
+        sa.Column("source_ref", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_records")),
+        sa.UniqueConstraint("dataset_key", "alias", name=op.f("uq_records_dataset_key_alias")),
+        sa.UniqueConstraint("id", name=op.f("uq_records_id")),
+        sa.UniqueConstraint("workspace_id", "name", name=op.f("uq_records_workspace_id_name")),
+    )
+    op.create_table(
         "results",
         sa.Column("experiment_key", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
@@ -110,11 +197,40 @@ def upgrade() -> None:
         sa.UniqueConstraint("workspace_id", "name", name=op.f("uq_scorers_workspace_id_name")),
     )
     op.create_table(
+        "sessions",
+        sa.Column("key", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("envelope", sa.Text(), nullable=True),
+        sa.Column("archived", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("subject_kind", sa.Text(), nullable=True),
+        sa.Column("subject_id", sa.Text(), nullable=True),
+        sa.Column("external_session_id", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_sessions")),
+        sa.UniqueConstraint("id", name=op.f("uq_sessions_id")),
+        sa.UniqueConstraint("workspace_id", "name", name=op.f("uq_sessions_workspace_id_name")),
+    )
+    op.create_table(
         "snapshots",
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("archive", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_snapshots")),
+    )
+    op.create_table(
+        "staged_records",
+        sa.Column("push_id", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("alias", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("push_id", "position", name=op.f("pk_staged_records")),
+        sa.UniqueConstraint("push_id", "alias", name=op.f("uq_staged_records_push_id_alias")),
     )
     op.create_table(
         "traces",
@@ -143,6 +259,19 @@ def upgrade() -> None:
         sa.Column("idle_slots", sa.Integer(), nullable=False),
         sa.Column("seen_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_workers")),
+    )
+    op.create_table(
+        "dataset_versions",
+        sa.Column("dataset_key", sa.Integer(), nullable=False),
+        sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("live_from", sa.Integer(), nullable=False),
+        sa.Column("input_key", sa.Text(), nullable=False),
+        sa.Column("extra", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["dataset_key"], ["datasets.key"], name=op.f("fk_dataset_versions_dataset_key")
+        ),
+        sa.PrimaryKeyConstraint("dataset_key", "version", name=op.f("pk_dataset_versions")),
     )
     op.create_table(
         "scorer_versions",
