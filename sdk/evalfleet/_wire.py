@@ -213,6 +213,8 @@ class Experiment(TypedDict):
     summary: dict[str, Any] | None
     """None only where the request asked to leave a running experiment's summary out."""
     config: dict[str, Any]
+    subject_kind: str | None
+    subject_id: str | None
     plan: Plan | None
     """None for an outside client's experiment."""
     scorers: list[PinnedScorer]

@@ -22,9 +22,9 @@ def seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
     return value
 
 
-def valid_text(ctx: click.Context, param: click.Parameter, value: str) -> str:
+def valid_text(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     try:
-        value.encode()
+        (value or "").encode()
     except UnicodeEncodeError:
         raise click.BadParameter(f"{value!r} is not valid UTF-8.") from None
     return value

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from evalfleet._context import SUBJECT_KINDS
 from evalfleet._settings import Settings
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, tell
@@ -23,14 +24,31 @@ _RESULTS_SAMPLED = 20
 
 
 @click.command("list")
+@click.option("--name", metavar="NAME", callback=options.valid_text, help="Only those of this eval.")
+@click.option("--status", type=click.Choice(["running", "completed", "failed"]), help="Only those in it.")
+@click.option(
+    "--subject", "subject_id", metavar="ID", callback=options.valid_text, help="Only this subject's."
+)
+@click.option("--subject-kind", type=click.Choice(SUBJECT_KINDS), help="Only those of such a subject.")
+@click.option(
+    "--dataset", metavar="DATASET", callback=options.valid_text, help="Only those on it: id or name."
+)
+@click.option(
+    "--config", multiple=True, metavar="KEY=VALUE", help="Only those with this setting. Repeatable."
+)
 @options.as_json
-def list_experiments(as_json: bool) -> None:
+def list_experiments(as_json: bool, config: tuple[str, ...], **filters: str | None) -> None:
     """List experiments, newest first."""
     from evalfleet_cli.render.listing import listing_lines
 
-    experiments = _all_experiments()
+    for pair in config:
+        if "=" not in pair[1:]:
+            raise InputError(f"--config takes KEY=VALUE, such as model=candidate, not {pair!r}.")
+    experiments = _all_experiments(config=list(config), **filters)
     if as_json:
         answer([documents.document([documents.public(found) for found in experiments])], is_json=True)
+    elif not experiments and (config or any(filters.values())):
+        answer(["No experiment matches."])
     else:
         answer(listing_lines(experiments))
 
@@ -106,11 +124,11 @@ def has_store() -> bool:
     return bool(settings.registry_url or settings.database_url or any(settings.home.glob("*.db")))
 
 
-def _all_experiments() -> list[Experiment]:
+def _all_experiments(**filters: object) -> list[Experiment]:
     if not has_store():
         return []
     with connect() as registry:
-        return list(registry.experiments())
+        return list(registry.experiments(**filters))
 
 
 COMMANDS = [list_experiments, show, trace, export]

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from evalfleet import _wire as wire
 from evalfleet_registry.api.dependencies import Store, Workspace
 from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import experiments, results, status, traces
+from evalfleet_registry.store import datasets, experiments, listing, results, status, traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -25,10 +25,27 @@ def find_experiment(store: Store, workspace: Workspace, ref: str, summary: bool 
 
 @router.get("/experiments")
 def list_experiments(
-    store: Store, workspace: Workspace, cursor: Cursor = None, limit: Limit = 100
+    store: Store,
+    workspace: Workspace,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+    name: str | None = None,
+    status: wire.Status | None = None,
+    subject_kind: str | None = None,
+    subject_id: str | None = None,
+    dataset: str | None = None,
+    config: Annotated[list[str] | None, Query(description="KEY=VALUE, compared as text")] = None,
 ) -> Response:
     with store.read() as conn:
-        rows = experiments.page(conn, workspace, cursor, limit)
+        wanted = listing.Filter(
+            name=name,
+            status=status,
+            subject_kind=subject_kind,
+            subject_id=subject_id,
+            dataset_id=None if dataset is None else datasets.find(conn, workspace, dataset).id,
+            config=dict(pair.partition("=")[::2] for pair in config or []),
+        )
+        rows = listing.cursor_page(conn, workspace, wanted, cursor, limit)
         items = [experiments.view_with_summary(conn, row) for row in rows]
     return json_response({"items": items, "next_cursor": rows[-1].key if len(rows) == limit else None})
 

@@ -43,11 +43,6 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     return rows[0]
 
 
-def page(conn: Connection, workspace_id: str, before: int | None, limit: int) -> list[ExperimentRow]:
-    query = _newest_first(workspace_id).limit(limit)
-    return list(conn.execute(query if before is None else query.where(experiments.c.key < before)))
-
-
 def on_the_fleet(conn: Connection) -> list[Row[Any]]:
     """The experiments, of every workspace, that the standing fleet should be running."""
     c = experiments.c
@@ -82,6 +77,8 @@ def view(experiment: ExperimentRow, summary: dict[str, Any] | None = None) -> wi
         "tally": tally.view(experiment.tally, experiment.scorers),
         "summary": summary or experiment.summary,
         "config": experiment.config,
+        "subject_kind": experiment.subject_kind,
+        "subject_id": experiment.subject_id,
         "plan": experiment.plan,
         "scorers": experiment.scorers,
         "driver": experiment.driver,

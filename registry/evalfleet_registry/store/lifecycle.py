@@ -25,6 +25,8 @@ def create(conn: Connection, workspace_id: str, new: wire.NewExperiment) -> None
         title=new["name"],
         status="running",
         config=new["config"],
+        subject_kind=new.get("subject_kind"),
+        subject_id=new.get("subject_id"),
         plan=new["plan"],
         scorers=scorers.pin(conn, workspace_id, new["name"], new["scorers"]),
         driver=new["driver"],
