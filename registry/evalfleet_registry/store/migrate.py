@@ -1,14 +1,18 @@
 """Opening a store, and bringing it to this release's schema."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection, MetaData, Table, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
+from evalfleet._settings import Settings
 from evalfleet.errors import InputError, RegistryUnavailable
-from evalfleet_registry.store.database import Database
+from evalfleet_registry.store.database import Database, DiskFull
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+VERSION_TABLE = "alembic_version"
 
 
 def open_store(url: str) -> Database:
@@ -17,21 +21,42 @@ def open_store(url: str) -> Database:
     try:
         if database.file:
             database.file.parent.mkdir(parents=True, exist_ok=True)
-        with database.read() as conn:
-            found = _revision(conn)
-        known = revisions()
-        if found is not None and found not in known:
-            raise InputError(
-                f"The store at {database.location} was written by a newer evalfleet (format {found}; "
-                f"this one reads up to {known[-1]}). Upgrade evalfleet. The store was not changed."
-            )
-        if found != known[-1]:
-            with database.alter() as conn:
-                upgrade(conn)
+        bring_up_to_date(database)
     except (DBAPIError, OSError) as error:
         cause = error.orig if isinstance(error, DBAPIError) else error
         raise RegistryUnavailable(f"Cannot open the store at {database.location}: {cause}") from None
     return database
+
+
+@contextmanager
+def opened_as_it_is(url: str, *, must_exist: bool) -> Iterator[Database]:
+    """For a command that works on the database itself. Nothing is created or migrated."""
+    with closing(Database(url)) as database:
+        try:
+            if must_exist and not _exists(database):
+                raise InputError(
+                    f"There is no store at {database.location}. Set EVALFLEET_HOME or EVALFLEET_DATABASE_URL."
+                )
+            yield database
+        except DiskFull as error:
+            raise RegistryUnavailable(str(error)) from None
+        except (DBAPIError, database.engine.dialect.loaded_dbapi.Error) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise RegistryUnavailable(f"Cannot use the store at {database.location}: {cause}") from None
+
+
+def hide_from_git(settings: Settings) -> None:
+    """The default home is inside the user's project. It must exist."""
+    if settings.database_url is None and settings.home.name == ".evalfleet":
+        (settings.home / ".gitignore").write_text("*\n")
+
+
+def bring_up_to_date(database: Database) -> None:
+    with database.read() as conn:
+        found = revision_of(database, conn)
+    if found != revisions()[-1]:
+        with database.alter() as conn:
+            upgrade(conn)
 
 
 def revisions() -> list[str]:
@@ -39,16 +64,48 @@ def revisions() -> list[str]:
     return sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 
-def upgrade(conn: Connection) -> None:
+def revision_of(database: Database, conn: Connection) -> str | None:
+    """None if there are no tables yet. A newer release's store is refused."""
+    if not inspect(conn).has_table(VERSION_TABLE):
+        return None
+    found: str | None = conn.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    known = revisions()
+    if found is not None and found not in known:
+        raise InputError(
+            f"The store at {database.location} was written by a newer evalfleet (format {found}; "
+            f"this one reads up to {known[-1]}). Upgrade evalfleet. The store was not changed."
+        )
+    return found
+
+
+def upgrade(conn: Connection, revision: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": conn})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)
 
 
-def _revision(conn: Connection) -> str | None:
-    if not inspect(conn).has_table("alembic_version"):
-        return None
-    return conn.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+def tables_at(conn: Connection, revision: str) -> list[Table]:
+    """The tables of a store that is at `revision`, each after those it refers to, with their values as stored.
+
+    Their names come from replaying the migrations in memory, since the database may hold others' tables too.
+    """
+    scratch = create_engine("sqlite://")
+    with scratch.begin() as replay:
+        upgrade(replay, revision)
+        names = set(inspect(replay).get_table_names()) - {VERSION_TABLE}
+    scratch.dispose()
+    if missing := names - set(inspect(conn).get_table_names()):
+        raise InputError(f"The store is at format {revision}, but lacks its table {min(missing)}.")
+    found = MetaData()
+    found.reflect(conn, only=sorted(names))
+    return found.sorted_tables
+
+
+def _exists(database: Database) -> bool:
+    if database.file and not database.file.exists():
+        return False
+    with database.read() as conn:
+        return revision_of(database, conn) is not None
