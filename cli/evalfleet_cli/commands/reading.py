@@ -11,6 +11,7 @@ import click
 
 from evalfleet._context import SUBJECT_KINDS
 from evalfleet._settings import Settings
+from evalfleet.errors import InputError
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, tell
 from evalfleet_cli.render import documents, report
