@@ -18,7 +18,7 @@ from evalfleet_registry.api.app import create_app
 from evalfleet_registry.api.auth import LocalCheck
 from evalfleet_registry.protocol import routes
 from evalfleet_registry.store.database import Database
-from evalfleet_registry.store.migrate import open_store
+from evalfleet_registry.store.migrate import hide_from_git, open_store
 
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
@@ -61,8 +61,7 @@ def embedded(settings: Settings) -> Iterator[tuple[str, str]]:
 
 def _open(settings: Settings) -> Database:
     database = open_store(settings.store_url)
-    if settings.database_url is None and settings.home.name == ".evalfleet":
-        (settings.home / ".gitignore").write_text("*\n")
+    hide_from_git(settings)
     return database
 
 

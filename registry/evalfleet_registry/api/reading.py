@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from evalfleet import _wire as wire
 from evalfleet_registry.api.dependencies import Store, Workspace
 from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import datasets, experiments, listing, results, status, traces
+from evalfleet_registry.store import datasets, experiments, listing, prune, results, status, traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -73,9 +73,11 @@ def get_trace(
     store: Store, workspace: Workspace, experiment_id: str, case_id: str, trial: wire.Count = 0
 ) -> Response:
     with store.read() as conn:
-        key = experiments.get(conn, experiment_id, workspace).key
-        trace_id = results.trace_id(conn, key, case_id, trial)
-        spans = json.loads(traces.read(conn, key, [trace_id]).get(trace_id, "[]"))
+        experiment = experiments.get(conn, experiment_id, workspace)
+        trace_id = results.trace_id(conn, experiment.key, case_id, trial)
+        spans = json.loads(traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]"))
+    if not spans:
+        prune.explain_missing_trace(experiment)
     return json_response({"trace_id": trace_id, "spans": sorted(spans, key=lambda span: span["start_ns"])})
 
 

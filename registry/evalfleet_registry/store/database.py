@@ -72,6 +72,8 @@ class Database:
         with self.file.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with self.engine.connect() as conn:
+                # It lets `prune` shrink the file a little at a time, and only a new file can be given it.
+                conn.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
                 conn.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as conn:
                 yield conn

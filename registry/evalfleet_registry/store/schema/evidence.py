@@ -24,6 +24,7 @@ experiments = Table(
     Column("config", Json, nullable=False),
     Column("summary", Json),
     Column("finished_at", Double),
+    Column("pruned_at", Double),  # when its traces were dropped
     Column("subject_kind", Text),
     Column("subject_id", Text),
     Column("baseline_experiment_id", Text),

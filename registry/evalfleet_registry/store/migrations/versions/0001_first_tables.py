@@ -52,6 +52,7 @@ def upgrade() -> None:
         sa.Column("config", sa.Text(), nullable=False),
         sa.Column("summary", sa.Text(), nullable=True),
         sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.Column("pruned_at", sa.Double(), nullable=True),
         sa.Column("subject_kind", sa.Text(), nullable=True),
         sa.Column("subject_id", sa.Text(), nullable=True),
         sa.Column("baseline_experiment_id", sa.Text(), nullable=True),
@@ -121,6 +122,13 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_pushes")),
+    )
+    op.create_table(
+        "rate_limits",
+        sa.Column("workspace_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("booked_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("workspace_id", "name", name=op.f("pk_rate_limits")),
     )
     op.create_table(
         "record_versions",
