@@ -1,6 +1,5 @@
 """Reading model calls out of spans, in the OpenTelemetry GenAI conventions, old and new, and in OpenInference."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +9,7 @@ if TYPE_CHECKING:
 OPERATION = "gen_ai.operation.name"
 OPENINFERENCE_KIND = "openinference.span.kind"
 SCOPE = "otel.scope.name"
+_OLD_OPERATION = "llm.request.type"
 
 # Each fact's attribute names, with the one that evalfleet itself writes first.
 MODEL = (
@@ -37,8 +37,22 @@ CACHE_WRITE_TOKENS = (
 )
 COST_USD = ("gen_ai.usage.cost", "llm.cost.total")
 
+READ: tuple[str, ...] = (
+    OPERATION,
+    OPENINFERENCE_KIND,
+    SCOPE,
+    _OLD_OPERATION,
+    *MODEL,
+    *PROVIDER,
+    *INPUT_TOKENS,
+    *OUTPUT_TOKENS,
+)
+READ += (*CACHED_TOKENS, *CACHE_WRITE_TOKENS, *COST_USD)
+"""Every attribute that this module reads."""
+
 _OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings"})
 _MAX_NUMBER = 2**31 - 1
+_MAX_AT_ONCE = 200
 
 
 class ModelCall(NamedTuple):
@@ -51,17 +65,18 @@ class ModelCall(NamedTuple):
     cached_tokens: int
     cache_write_tokens: int
     cost_usd: float | None
-    """As the span reported it. No price list is consulted here."""
+    """As the span gives it. A runner writes there what it has priced; no price list is consulted here."""
     reported: bool
     """Whether the span gave any usage. A failed call does not, nor do some streams."""
     failed: bool
+    duration_s: float = 0
 
 
 def is_model_span(attributes: Mapping[str, Any]) -> bool:
     """Whether a span stands for one request to a model. Unlike its usage, this is known when it starts."""
     if (operation := attributes.get(OPERATION)) is not None:
         return isinstance(operation, str) and operation in _OPERATIONS
-    return attributes.get(OPENINFERENCE_KIND) in ("LLM", "EMBEDDING") or "llm.request.type" in attributes
+    return attributes.get(OPENINFERENCE_KIND) in ("LLM", "EMBEDDING") or _OLD_OPERATION in attributes
 
 
 def model_call(span: "Span") -> ModelCall | None:
@@ -88,6 +103,7 @@ def model_call(span: "Span") -> ModelCall | None:
         cost_usd,
         reported,
         span["status"] == "error",
+        max(0, span["end_ns"] - span["start_ns"]) / 1e9,
     )
 
 
@@ -136,33 +152,33 @@ def _completed(call: ModelCall, outer: list[ModelCall]) -> ModelCall:
 
 
 def _without_twins(calls: list[ModelCall], by_id: "Mapping[str, Span]") -> list[ModelCall]:
-    """Merge the two accounts of a call that a framework and its model's client each traced, side by side.
-
-    They have the same model and tokens, one lasts through the other, and different code wrote them.
-    """
+    """Merge the two accounts of a call that a framework and its model's client each traced, side by side."""
     kept: list[ModelCall] = []
-    unpaired: dict[tuple[int, int], list[int]] = defaultdict(list)
+    unpaired: list[int] = []
     for call in calls:
-        span, alike = by_id[call.span_id], unpaired[call.input_tokens, call.output_tokens]
-        alike[:] = [at for at in alike if by_id[kept[at].span_id]["end_ns"] >= span["start_ns"]]
-        for at in alike:
-            outer = by_id[kept[at].span_id]
-            if (
-                kept[at].model == call.model
-                and outer["end_ns"] >= span["end_ns"]
-                and _writers_differ(outer, span)
-            ):
-                kept[at] = _completed(call, [kept[at]])
-                alike.remove(at)
-                break
+        start_ns = by_id[call.span_id]["start_ns"]
+        unpaired = [at for at in unpaired[-_MAX_AT_ONCE:] if by_id[kept[at].span_id]["end_ns"] >= start_ns]
+        if twins := [at for at in unpaired if _are_twins(kept[at], call, by_id)]:
+            at = min(twins, key=lambda at: kept[at].reported != call.reported)
+            kept[at] = _completed(call, [kept[at]]) if call.reported else kept[at]
+            unpaired.remove(at)
         else:
-            alike.append(len(kept))
+            unpaired.append(len(kept))
             kept.append(call)
     return kept
 
 
-def _writers_differ(one: "Span", other: "Span") -> bool:
-    return one["attributes"].get(SCOPE) != other["attributes"].get(SCOPE)
+def _are_twins(outer: ModelCall, inner: ModelCall, by_id: "Mapping[str, Span]") -> bool:
+    """Different code wrote them, one lasts through the other, and they differ in nothing that both state."""
+    around, within = by_id[outer.span_id], by_id[inner.span_id]
+    shorter, longer = sorted((outer.model or "", inner.model or ""), key=len)
+    same_tokens = (outer.input_tokens, outer.output_tokens) == (inner.input_tokens, inner.output_tokens)
+    return (
+        around["attributes"].get(SCOPE) != within["attributes"].get(SCOPE)
+        and around["end_ns"] >= within["end_ns"]
+        and longer.startswith(shorter)
+        and (same_tokens or not (outer.reported and inner.reported))
+    )
 
 
 def _number(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> float | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
+from evalfleet._budget import BudgetExceeded
 from evalfleet._case import Case
 
 if TYPE_CHECKING:
@@ -30,19 +31,36 @@ class Trial:
     """An outcome and its reason, which stand whatever the agent goes on to do."""
     on_call: "Callable[[int, ToolCall], None]" = lambda index, call: None
     """Hears of each recorded call, by its place in `tool_calls`, when it starts and again when it ends."""
+    admit: "Callable[[Trial, ToolCall], int | None]" = lambda trial, call: None
+    """Raises to refuse a call. Gives its place in `tool_calls` if a framework's span has already recorded it."""
+    over_budget: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _pid: int = field(default_factory=os.getpid)
 
     def record(self, call: "ToolCall") -> int | None:
-        """Add a call that is starting, if it is the agent's, and give its place."""
-        # In a forked child the record reaches nobody, and the lock may have been held at the fork.
-        if not self.agent_running or os.getpid() != self._pid:
+        """Add a call that is starting, if it is the agent's, and give its place. Raises if it is over budget."""
+        self.stop_if_over_budget()
+        if not (self.agent_running and self.is_here()):
             return None
+        return self.enter(call, self.admit(self, call))
+
+    def enter(self, call: "ToolCall", index: int | None = None) -> int:
         with self._lock:
-            index = len(self.tool_calls)
-            self.tool_calls.append(call)
+            if index is None:
+                index = len(self.tool_calls)
+                self.tool_calls.append(call)
+            else:
+                self.tool_calls[index] = call
         self.on_call(index, call)
         return index
+
+    def is_here(self) -> bool:
+        """False in a forked child, whose records reach nobody, and whose locks may have been held at the fork."""
+        return os.getpid() == self._pid
+
+    def stop_if_over_budget(self) -> None:
+        if self.over_budget:
+            raise BudgetExceeded("This trial is over its budget.")
 
     def impose(self, outcome: "Outcome", reason: str) -> None:
         if self.agent_running and self.imposed is None:

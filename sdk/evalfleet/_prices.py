@@ -1,0 +1,63 @@
+"""What a model call costs."""
+
+import re
+from collections.abc import Mapping
+
+from evalfleet._budget import check_amount
+from evalfleet._checks import quote
+from evalfleet._model_calls import ModelCall
+from evalfleet.errors import InputError
+
+Prices = Mapping[str, Mapping[str, float]]
+"""By model, US dollars for a million tokens of each kind."""
+
+_REQUIRED = {"input", "output"}
+_KINDS = {*_REQUIRED, "cached", "cache_write"}
+_DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+
+
+def check_prices(prices: object) -> Prices:
+    example = 'as in prices={"my-model": {"input": 0.5, "output": 2}}'
+    if not isinstance(prices, Mapping | None):
+        raise InputError(f"prices must be a dict, {example}, not {quote(prices)}.")
+    for model, price in (prices or {}).items():
+        if not (isinstance(model, str) and isinstance(price, Mapping) and _REQUIRED <= set(price) <= _KINDS):
+            raise InputError(
+                f"The price of {quote(model)} cannot be {quote(price)}. Give US dollars for a million tokens "
+                f"of input and output, and optionally of cached and cache_write, {example}."
+            )
+        for kind, usd in price.items():
+            check_amount(f"The {kind} price of {quote(model)}", usd, whole=False)
+    return {model: dict(price) for model, price in (prices or {}).items()}
+
+
+def cost_usd(call: ModelCall, prices: Prices) -> float | None:
+    """By the user's price, or else as the span reported it, or else by genai-prices. None if it is unknown."""
+    if call.model is None or not (call.input_tokens or call.output_tokens):
+        return 0 if call.cost_usd is None and call.reported and call.model else call.cost_usd
+    if price := prices.get(call.model) or prices.get(_DATE_SUFFIX.sub("", call.model)):
+        return (
+            (call.input_tokens - call.cached_tokens - call.cache_write_tokens) * price["input"]
+            + call.cached_tokens * price.get("cached", price["input"])
+            + call.cache_write_tokens * price.get("cache_write", price["input"])
+            + call.output_tokens * price["output"]
+        ) / 1e6
+    return _listed_cost_usd(call, call.model) if call.cost_usd is None else call.cost_usd
+
+
+def _listed_cost_usd(call: ModelCall, model: str) -> float | None:
+    import genai_prices
+
+    usage = genai_prices.Usage(
+        input_tokens=call.input_tokens,
+        output_tokens=call.output_tokens,
+        cache_read_tokens=call.cached_tokens,
+        cache_write_tokens=call.cache_write_tokens,
+    )
+    # A span names the client's maker as the provider, also where that client called someone else's model.
+    for provider in dict.fromkeys((call.provider, None)):
+        try:
+            return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price)
+        except (LookupError, ValueError):
+            continue
+    return None
