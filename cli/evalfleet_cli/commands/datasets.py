@@ -1,0 +1,168 @@
+"""`evalfleet dataset push`, `list`, `show` and `export`."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from evalfleet._checks import name_fault, quote
+from evalfleet._eval import CASE_KEYS
+from evalfleet._settings import Settings
+from evalfleet.errors import InputError
+from evalfleet_cli.commands import options, reading
+from evalfleet_cli.output import answer
+from evalfleet_cli.render import datasets as render
+from evalfleet_cli.render.documents import document
+
+if TYPE_CHECKING:
+    from evalfleet._datasets import Dataset, Datasets
+
+_SHOWN = 5
+
+_reference = click.argument("reference", metavar="DATASET", callback=options.valid_text)
+
+
+@click.group()
+def dataset() -> None:
+    """Keep versioned cases in the registry.
+
+    DATASET is a dataset's id or exact name. An eval runs one with Eval(dataset=...).
+    """
+
+
+@dataset.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--name", required=True, metavar="NAME", help="The dataset, which is created if it is new.")
+@click.option(
+    "--field",
+    "pairs",
+    multiple=True,
+    metavar="KEY=COLUMN",
+    help="The column that holds the id, input, expected, metadata or tags. Repeatable.",
+)
+@click.option("--encoding", metavar="NAME", help="The file's text encoding, if it is not UTF-8.")
+@click.option("--input-key", metavar="KEY", help="Where a new dataset's records keep their input (question).")
+@click.option("--archive-missing", is_flag=True, help="Archive the records that the file does not have.")
+@options.as_json
+def push(
+    file: Path,
+    name: str,
+    pairs: tuple[str, ...],
+    encoding: str | None,
+    input_key: str | None,
+    archive_missing: bool,
+    as_json: bool,
+) -> None:
+    """Add a file's new cases to a dataset, and make new versions of those that changed.
+
+    Cases are matched by id. The whole file enters as one revision, or none of it does.
+    """
+    from evalfleet._data import read_file
+    from evalfleet._datasets import Datasets, naming_fault
+    from evalfleet_orchestrator import spool
+    from evalfleet_orchestrator.connection import connect
+
+    if fault := naming_fault(name, input_key):
+        raise InputError(fault)
+    with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
+        spool.write(Path(folder), read_file(file, _fields(pairs), encoding), {})
+        with connect(Settings.from_env()) as registry:
+            pushed = Datasets(registry).push(
+                name, spool.batches(Path(folder)), input_key=input_key, archive_missing=archive_missing
+            )
+    answer([document(pushed)] if as_json else render.pushed_lines(pushed), is_json=as_json)
+
+
+@dataset.command("list")
+@options.as_json
+def list_datasets(as_json: bool) -> None:
+    """List datasets, newest first."""
+    from evalfleet._datasets import Datasets
+
+    found = []
+    if reading.has_store():
+        with reading.connect() as registry:
+            found = list(Datasets(registry).all())
+    answer([document(found)] if as_json else render.listing_lines(found), is_json=as_json)
+
+
+@dataset.command()
+@_reference
+@click.argument("record", required=False)
+@options.as_json
+def show(reference: str, record: str | None, as_json: bool) -> None:
+    """Show a dataset, or every version of one of its records.
+
+    RECORD is a record's id, or the id it had in the pushed file.
+    """
+    width = shutil.get_terminal_size((160, 24)).columns
+    with _opened(reference) as (datasets, found):
+        dataset_id = found["dataset_id"]
+        if record is not None:
+            _check_record(record)
+            versions = list(datasets.history(dataset_id, record))
+            answer(
+                [document(versions)] if as_json else render.history_lines(versions, width), is_json=as_json
+            )
+        elif as_json:
+            answer([document({**found, "experiments": list(datasets.uses(dataset_id))})], is_json=True)
+        else:
+            records = list(islice(datasets.records(dataset_id, found["revision"], _SHOWN), _SHOWN))
+            answer(
+                render.dataset_lines(found, records, list(islice(datasets.uses(dataset_id), _SHOWN)), width)
+            )
+
+
+@dataset.command()
+@_reference
+@click.option(
+    "--revision", type=int, callback=options.whole_number, metavar="N", help="As it stood at revision N."
+)
+def export(reference: str, revision: int | None) -> None:
+    """Write a dataset's cases to standard output, as JSON Lines that `push` and data= read back."""
+    with _opened(reference) as (datasets, found):
+        if found["archived"] and revision is None:
+            revision = found["revision"] - 1  # Archiving emptied it, and was its last revision.
+        records = datasets.records(found["dataset_id"], found["revision"] if revision is None else revision)
+        answer((render.case_line(record, found) for record in records), is_json=True)
+
+
+@contextmanager
+def _opened(reference: str) -> Iterator[tuple[Datasets, Dataset]]:
+    from evalfleet._datasets import Datasets
+
+    if not reading.has_store():
+        raise InputError(
+            "There are no datasets here. Make one with `evalfleet dataset push FILE --name NAME`."
+        )
+    with reading.connect() as registry:
+        datasets = Datasets(registry)
+        yield datasets, datasets.find(reference)
+
+
+def _check_record(record: str) -> None:
+    if fault := name_fault(record):
+        raise InputError(f"The record's id {quote(record)} {fault}.")
+
+
+def _fields(pairs: tuple[str, ...]) -> dict[str, str]:
+    fields = {}
+    for pair in pairs:
+        key, _, column = pair.partition("=")
+        if key not in CASE_KEYS or not column or key in fields:
+            raise InputError(
+                f"--field takes KEY=COLUMN, such as input=question, once for any of {', '.join(CASE_KEYS)}; "
+                f"not {pair!r}."
+            )
+        fields[key] = column
+    return fields
+
+
+COMMANDS = [dataset]

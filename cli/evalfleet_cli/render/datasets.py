@@ -1,0 +1,150 @@
+"""What `evalfleet dataset` prints, and how a report names an experiment's cases."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from evalfleet.errors import InputError
+from evalfleet_cli.render.documents import document
+from evalfleet_cli.render.text import command, count, paint, preview, safe, table
+
+if TYPE_CHECKING:
+    from evalfleet._datasets import Dataset, Pushed, Record, Use
+    from evalfleet._wire import Plan, Result
+
+_NO_INPUT = "(its input lacks the input key)"
+
+
+def pushed_lines(pushed: Pushed) -> Iterator[str]:
+    counts = f"{pushed['added']:,} added, {pushed['changed']:,} changed, {pushed['unchanged']:,} left alone"
+    yield f"{paint(safe(pushed['name']), 'strong')}, revision {pushed['revision']}: {counts}."
+    if missing := pushed["missing"]:
+        more = missing - len(pushed["missing_ids"])
+        named = ", ".join(map(safe, pushed["missing_ids"])) + (f" and {more:,} more" if more else "")
+        if pushed["archived"]:
+            yield f"Archived {count(missing, 'record')} that the file does not have: {named}."
+        else:
+            yield f"{paint('Kept', 'warning')} {count(missing, 'record')} that the file does not have: {named}."
+            yield "To leave such records out of later runs, push again with --archive-missing."
+
+
+def listing_lines(datasets: Sequence[Dataset]) -> list[str]:
+    if not datasets:
+        return [f"No datasets yet. Make one with {command('dataset', 'push', 'FILE', '--name', 'NAME')}"]
+    rows = [
+        [
+            safe(dataset["dataset_id"]),
+            paint(safe(dataset["name"]), "strong"),
+            f"{dataset['record_count']:,}",
+            str(dataset["revision"]),
+            _when(dataset["updated_at"]),
+        ]
+        for dataset in datasets
+    ]
+    return list(table([_titles("Dataset", "Name", "Records", "Revision", "Changed"), *rows], right={2, 3}))
+
+
+def dataset_lines(
+    dataset: Dataset, records: Sequence[Record], uses: Sequence[Use], width: int
+) -> Iterator[str]:
+    archived = f"  {paint('archived', 'warning')}" if dataset["archived"] else ""
+    yield f"{paint(safe(dataset['name']), 'strong')}  {safe(dataset['dataset_id'])}{archived}"
+    yield (
+        f"{count(dataset['record_count'], 'record')} at revision {dataset['revision']}, "
+        f"changed {_when(dataset['updated_at'])}. Input key: {safe(dataset['input_key'])}"
+    )
+    if records:
+        room = max(20, (width - 50) // 2)
+        yield ""
+        titles = _titles("Record", "Version", "Input", "Expected")
+        yield from table([titles, *(_record_row(record, room) for record in records)], right={1})
+        if more := dataset["record_count"] - len(records):
+            yield paint(f"and {more:,} more", "quiet")
+    if uses:
+        yield ""
+        titles = _titles("Latest experiments", "Name", "Started", "Status", "Revision")
+        yield from table([titles, *map(_use_row, uses)], right={4})
+
+
+def history_lines(versions: Sequence[Record], width: int) -> Iterator[str]:
+    latest = versions[0]
+    names = dict.fromkeys(
+        [paint(safe(latest["alias"]), "strong"), paint(safe(latest["record_id"]), "strong")]
+    )
+    yield "  ".join([*names, *([] if latest["live_until"] is None else [paint("archived", "warning")])])
+    for version in versions:
+        yield ""
+        yield f"Version {version['version']}, {_when(version['created_at'])}, {_revisions(version)}"
+        if version["case"] is None:
+            yield f"  {_NO_INPUT}"
+            continue
+        fields = [
+            [paint(key, "quiet"), preview(value, max(40, width - 12))]
+            for key, value in version["case"].items()
+            if key == "input" or value not in (None, {}, [])
+        ]
+        yield from table(fields, indent="  ")
+
+
+def case_line(record: Record, dataset: Dataset) -> str:
+    if record["case"] is None:
+        from evalfleet._datasets import lacks_input
+
+        raise InputError(lacks_input(record["alias"], dataset["input_key"]))
+    return document({"id": record["alias"], **record["case"]}, indent=None)
+
+
+def case_name(result: Result) -> str:
+    """The id by which people know a case: for a dataset's record, the one it had in the pushed file."""
+    return result.get("case_alias") or result["case_id"]
+
+
+def cases_fact(plan: Plan | None) -> str:
+    """Where a run's cases came from and how they were selected; empty for all of an eval's `data`."""
+    if plan is None:
+        return ""
+    dataset, selection = plan.get("dataset"), plan.get("selection", {})
+    parts = [f"dataset {safe(dataset['name'])} at revision {dataset['revision']}"] if dataset else []
+    if tags := selection.get("tags"):
+        parts.append(f"tagged {safe(' or '.join(tags), 100)}")
+    if case_ids := selection.get("case_ids"):
+        parts.append(f"only {safe(', '.join(case_ids), 100)}")
+    if sample := selection.get("sample"):
+        parts.append(f"a sample of {sample:,} with seed {selection.get('seed', 0)}")
+    if limit := selection.get("limit"):
+        parts.append(f"the first {limit:,}")
+    return "; ".join(parts)
+
+
+def _record_row(record: Record, room: int) -> list[str]:
+    case = record["case"]
+    shown = [preview(case["input"], room), preview(case["expected"], room)] if case else [_NO_INPUT, ""]
+    return [safe(record["alias"], 41), str(record["version"]), *shown]
+
+
+def _use_row(use: Use) -> list[str]:
+    started = _when(use["started_at"])
+    return [
+        safe(use["experiment_id"]),
+        safe(use["name"], 40),
+        started,
+        safe(use["status"]),
+        str(use["revision"]),
+    ]
+
+
+def _revisions(version: Record) -> str:
+    first, until = version["live_from"], version["live_until"]
+    if until is None:
+        return f"since revision {first}"
+    return f"in revision {first}" if until == first + 1 else f"in revisions {first} to {until - 1}"
+
+
+def _titles(*titles: str) -> list[str]:
+    return [paint(title, "quiet") for title in titles]
+
+
+def _when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

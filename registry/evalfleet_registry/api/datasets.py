@@ -1,0 +1,96 @@
+"""Our own client's routes for datasets. Their pages follow a cursor, so they have no row limit."""
+
+from fastapi import APIRouter, Response
+
+from evalfleet import _wire as wire
+from evalfleet._datasets import NewPush, PushEnd
+from evalfleet_registry.api.dependencies import Store, Workspace
+from evalfleet_registry.api.reading import Cursor, Limit
+from evalfleet_registry.api.responses import json_response
+from evalfleet_registry.store import datasets, datasets_pinning, datasets_pushing, records
+
+router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+
+@router.get("/dataset")
+def find_dataset(store: Store, workspace: Workspace, ref: str) -> Response:
+    with store.read() as conn:
+        return json_response(datasets.view(datasets.find(conn, workspace, ref)))
+
+
+@router.get("/datasets")
+def page_datasets(store: Store, workspace: Workspace, cursor: Cursor = None, limit: Limit = 100) -> Response:
+    with store.read() as conn:
+        rows = datasets.page(conn, workspace, cursor, limit)
+    last = rows[-1].key if len(rows) == limit else None
+    return json_response({"items": [datasets.view(row) for row in rows], "next_cursor": last})
+
+
+@router.get("/datasets/{dataset_id}/records")
+def page_records(
+    store: Store,
+    workspace: Workspace,
+    dataset_id: str,
+    revision: wire.Count,
+    cursor: Cursor = None,
+    limit: Limit = 500,
+) -> Response:
+    with store.read() as conn:
+        dataset = datasets.get(conn, workspace, dataset_id)
+        datasets.version_at(conn, dataset, revision)
+        rows, last = records.page(conn, dataset, revision, cursor or 0, limit)
+    return json_response({"items": [records.view(row) for row in rows], "next_cursor": last})
+
+
+@router.get("/datasets/{dataset_id}/history")
+def page_record_history(
+    store: Store,
+    workspace: Workspace,
+    dataset_id: str,
+    record: str,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Response:
+    with store.read() as conn:
+        dataset = datasets.get(conn, workspace, dataset_id)
+        found = records.get(conn, dataset, record, or_alias=True)
+        rows, last = records.history(conn, dataset, found, cursor, limit)
+    return json_response({"items": [records.view(row) for row in rows], "next_cursor": last})
+
+
+@router.get("/datasets/{dataset_id}/experiments")
+def page_dataset_uses(
+    store: Store, workspace: Workspace, dataset_id: str, cursor: Cursor = None, limit: Limit = 100
+) -> Response:
+    with store.read() as conn:
+        rows = datasets.uses(conn, datasets.get(conn, workspace, dataset_id), cursor, limit)
+    last = rows[-1].key if len(rows) == limit else None
+    return json_response({"items": [datasets.use_view(row) for row in rows], "next_cursor": last})
+
+
+@router.post("/datasets/{dataset_id}/experiments")
+def start_on_dataset(
+    store: Store, workspace: Workspace, dataset_id: str, revision: wire.Count, new: wire.NewExperiment
+) -> Response:
+    return json_response(datasets_pinning.start(store, workspace, dataset_id, revision, new))
+
+
+@router.post("/pushes")
+def begin_push(store: Store, workspace: Workspace, new: NewPush) -> Response:
+    with store.write() as conn:
+        datasets_pushing.begin(conn, workspace, new)
+    return json_response({})
+
+
+@router.post("/pushes/{push_id}/cases")
+def stage_cases(store: Store, workspace: Workspace, push_id: str, batch: wire.CaseBatch) -> Response:
+    datasets_pushing.check(batch)
+    with store.write() as conn:
+        datasets_pushing.stage(conn, workspace, push_id, batch)
+    return json_response({})
+
+
+@router.post("/pushes/{push_id}/end")
+def end_push(store: Store, workspace: Workspace, push_id: str, ending: PushEnd) -> Response:
+    with store.write() as conn:
+        return json_response(datasets_pushing.end(conn, workspace, push_id, ending))
