@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from evalfleet.errors import EvalfleetError
-from evalfleet_cli.commands import fleet, keeping, operating, reading, running
+from evalfleet_cli.commands import datasets, fleet, keeping, operating, reading, running
 from evalfleet_cli.exits import Exit, exit_for_error
 from evalfleet_cli.output import tell
 from evalfleet_cli.render.text import paint, safe
@@ -38,7 +38,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*running.COMMANDS, *reading.COMMANDS, *operating.COMMANDS, *fleet.COMMANDS, *keeping.COMMANDS],
+    commands=[
+        *running.COMMANDS,
+        *reading.COMMANDS,
+        *datasets.COMMANDS,
+        *operating.COMMANDS,
+        *fleet.COMMANDS,
+        *keeping.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="evalfleet", message="evalfleet %(version)s")

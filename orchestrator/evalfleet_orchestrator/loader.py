@@ -15,6 +15,7 @@ from typing import cast
 from evalfleet._loading import load_eval, split_target
 from evalfleet._snapshot import pack, project_root
 from evalfleet._values import redact, to_json
+from evalfleet._wire import Selection
 from evalfleet.errors import InputError
 from evalfleet_orchestrator.submission import SNAPSHOT_FILE, Submission, prepare
 from evalfleet_workers.child import Child, describe_exit
@@ -28,10 +29,10 @@ _STDERR = 2
 class Loading:
     """The child works while the caller gets on with starting up."""
 
-    def __init__(self, folder: Path, target: str, limit: int | None) -> None:
+    def __init__(self, folder: Path, target: str, selection: Selection) -> None:
         self.folder = folder
         self._target = target
-        (folder / _REQUEST_FILE).write_text(to_json({"target": target, "limit": limit}))
+        (folder / _REQUEST_FILE).write_text(to_json({"target": target, "selection": selection}))
         self._child = Child(__name__, str(folder), output=_STDERR)
 
     def result(self) -> Submission:
@@ -51,21 +52,21 @@ class Loading:
 
 
 @contextmanager
-def loading(target: str, limit: int | None) -> Iterator[Loading]:
+def loading(target: str, selection: Selection) -> Iterator[Loading]:
     with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
-        started = Loading(Path(folder), target, limit)
+        started = Loading(Path(folder), target, selection)
         try:
             yield started
         finally:
             started.stop()
 
 
-def _load(folder: Path, target: str, limit: int | None) -> Submission:
+def _load(folder: Path, target: str, selection: Selection) -> Submission:
     file, name = split_target(target)
     # The user's code may change the working directory.
     path = file.resolve()
     ev = load_eval(file, name, project_root(file))
-    submission = prepare(ev, folder, limit)
+    submission = prepare(ev, folder, selection)
     snapshot = pack(path, ev.files)
     (folder / SNAPSHOT_FILE).write_bytes(snapshot.archive)
     submission["plan"]["code"] = {

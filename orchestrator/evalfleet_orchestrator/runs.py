@@ -27,7 +27,7 @@ class RunRequest:
     target: str
     concurrency: int | None = None
     trials: int | None = None
-    limit: int | None = None
+    selection: wire.Selection = field(default_factory=wire.Selection)
     overrides: Mapping[str, Any] = field(default_factory=dict)
     max_errors: str = "0"
     early_abort: bool = True
@@ -48,7 +48,7 @@ def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
     _check_fleet(settings)
     with ExitStack() as connected:
         with ExitStack() as driving:
-            with loading(request.target, request.limit) as loader:
+            with loading(request.target, request.selection) as loader:
                 from evalfleet_orchestrator.connection import connect
                 from evalfleet_orchestrator.drivers import open_driver
 
@@ -81,7 +81,7 @@ def resume(settings: Settings, reference: str, concurrency: int | None, watcher:
 def run_detached(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
     """Start an experiment, and leave it to the standing fleet's orchestrators."""
     _check_detachable(settings)
-    with loading(request.target, request.limit) as loader:
+    with loading(request.target, request.selection) as loader:
         from evalfleet_orchestrator.connection import connect
 
         submission = request.applied_to(loader.result())

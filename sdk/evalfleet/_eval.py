@@ -33,6 +33,7 @@ class Eval:
     Args:
         data: A file path relative to the eval file, an iterable of dicts or `Case`s, or a function that
             returns such an iterable.
+        dataset: In place of `data`, the id or exact name of a dataset in the registry.
         task: `task(input)`, sync or async. It also gets the `Case` if it declares a further parameter `case`.
         scores: Functions, or `{"name": ..., "scorer": ...}`. The default is `exact_match`.
         fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`.
@@ -52,7 +53,8 @@ class Eval:
         self,
         name: str,
         *,
-        data: Data,
+        data: Data | None = None,
+        dataset: str | None = None,
         task: Callable[..., Any],
         scores: Iterable[Callable[..., Any] | Mapping[str, Any]] | None = None,
         fields: Mapping[str, str] | None = None,
@@ -71,7 +73,8 @@ class Eval:
         if fault := name_fault(name):
             raise InputError(f"The eval's name {quote(name)} {fault}.")
         self.name = name
-        self.data = _data(data)
+        self.dataset = _dataset(dataset, data, fields)
+        self.data = None if self.dataset else _data(data)
         self.task = task
         self.task_takes_case = _takes_case(task)
         self.task_is_async = is_async(task)
@@ -124,6 +127,18 @@ def _check_run(concurrency: int | None, resume: str | None) -> None:
         raise InputError(
             f"resume must be an experiment's id, such as report.experiment_id, not {quote(resume)}."
         )
+
+
+def _dataset(dataset: str | None, data: object, fields: object) -> str | None:
+    if (dataset is None) == (data is None):
+        raise InputError(
+            "Give an eval either data, its own cases, or dataset, the name of one in the registry."
+        )
+    if dataset is not None and (fault := name_fault(dataset)):
+        raise InputError(f"dataset must be a dataset's id or name, and {quote(dataset)} {fault}.")
+    if dataset is not None and fields:
+        raise InputError("fields is for data. A dataset's columns are named by `dataset push --field`.")
+    return dataset
 
 
 def _data(data: Any) -> Data:

@@ -93,6 +93,8 @@ class Result(CaseBody, Marks, Evidence):
     """One line of `evalfleet export`."""
 
     case_id: str
+    case_alias: NotRequired[str]
+    """For a dataset's record, the id it had in the pushed file."""
     trial: int
     attempts: int
     trace_id: str | None
@@ -148,6 +150,22 @@ class Git(TypedDict):
     """Whether any file differed from the commit, or was neither tracked nor ignored."""
 
 
+class Selection(TypedDict, total=False):
+    """`run`'s flags of these names."""
+
+    tags: list[str]
+    case_ids: list[str]
+    sample: Positive
+    seed: int
+    limit: Positive
+
+
+class PinnedDataset(TypedDict):
+    dataset_id: str
+    name: str
+    revision: int
+
+
 class Plan(TypedDict):
     """What an experiment pins at its start, beside its cases, config and scorers."""
 
@@ -160,6 +178,8 @@ class Plan(TypedDict):
     """The `--max-errors` given at the start, which `resume` applies too."""
     early_abort: NotRequired[bool]
     git: NotRequired[Git | None]
+    selection: NotRequired[Selection]
+    dataset: NotRequired[PinnedDataset]
 
 
 class NewExperiment(TypedDict):

@@ -9,7 +9,7 @@ import click
 
 from evalfleet._settings import Settings
 from evalfleet.errors import RegistryError
-from evalfleet_cli.commands import options
+from evalfleet_cli.commands import options, selecting
 from evalfleet_cli.commands.reading import print_experiment
 from evalfleet_cli.exits import Exit, allowed_errors, exit_for_experiment
 from evalfleet_cli.output import answer, reserve_stdout, tell
@@ -19,14 +19,14 @@ from evalfleet_cli.watching import watch
 
 if TYPE_CHECKING:
     from evalfleet._client import Registry
-    from evalfleet._wire import Experiment
+    from evalfleet._wire import Experiment, Selection
 
 
 @click.command()
 @click.argument("target", metavar="FILE[:NAME]")
 @options.concurrency
+@selecting.selection
 @click.option("--trials", type=int, callback=options.whole_number, metavar="K", help="Run each case K times.")
-@click.option("--limit", type=int, callback=options.whole_number, metavar="N", help="Run the first N cases.")
 @click.option(
     "--set",
     "pairs",
@@ -52,7 +52,7 @@ def run(
     target: str,
     concurrency: int | None,
     trials: int | None,
-    limit: int | None,
+    selection: Selection,
     pairs: tuple[str, ...],
     max_errors: str,
     no_early_abort: bool,
@@ -71,7 +71,7 @@ def run(
         target,
         concurrency=concurrency,
         trials=trials,
-        limit=limit,
+        selection=selection,
         overrides=options.parse_overrides(pairs),
         max_errors=max_errors,
         early_abort=not no_early_abort,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalfleet_cli.exits import error_gate
+from evalfleet_cli.render.datasets import case_name, cases_fact
 from evalfleet_cli.render.text import command, count, duration, paint, preview, safe, score, table
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def report_lines(experiment: Experiment, sample: Sequence[Result]) -> Iterator[s
     sections = [
         heading(experiment),
         _scores(summary.get("stats", {}), trials),
-        _facts(summary, experiment["config"]),
+        _facts(summary, experiment["config"], cases_fact(experiment["plan"])),
         [] if _told_by_verdict(experiment, sample) else _failures(sample, summary.get("errors", 0), trials),
         _look_closer(experiment["experiment_id"], sample),
         verdict_lines(experiment),
@@ -107,9 +108,10 @@ def _basis(figures: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def _facts(summary: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
+def _facts(summary: Mapping[str, Any], config: Mapping[str, Any], cases: str) -> list[str]:
     outcomes = sorted(summary.get("outcomes", {}).items(), key=lambda item: (item[0] != "ok", -item[1]))
     facts = {
+        "Cases": [cases] if cases else [],
         "Outcomes": [
             paint(f"{number:,} {safe(outcome)}", "good" if outcome == "ok" else "bad")
             for outcome, number in outcomes
@@ -145,7 +147,7 @@ def _failures(sample: Sequence[Result], errors: int, trials: int) -> list[str]:
         return []
     rows = [
         [
-            safe(result["case_id"], 60),
+            safe(case_name(result), 60),
             f"trial {result['trial']}" if trials > 1 else "",
             paint(kind, "bad"),
             cause,
@@ -169,7 +171,7 @@ def _look_closer(experiment_id: str, sample: Sequence[Result]) -> list[str]:
         return []
     worst = min(sample, key=_lowest_score)
     trial = ["--trial", str(worst["trial"])] if worst["trial"] else []
-    case_id = worst["case_id"]
+    case_id = case_name(worst)
     which = [*trial, "--", case_id] if case_id.startswith("-") else [case_id, *trial]
     return [
         paint("Look closer", "quiet"),

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalfleet import _spans as names
+from evalfleet_cli.render.datasets import case_name
 from evalfleet_cli.render.text import count, duration, paint, preview, safe, score, table
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def trace_lines(trace: Trace, result: Result | None, width: int) -> Iterator[str
 def _heading(result: Result) -> Iterator[str]:
     outcome = paint(safe(result["outcome"]), "good" if result["outcome"] == "ok" else "bad")
     attempts = f", on attempt {result['attempts']}" if result["attempts"] > 1 else ""
-    case_id = paint(safe(result["case_id"]), "strong")
+    case_id = paint(safe(case_name(result)), "strong")
     yield f"{case_id}, trial {result['trial']}: {outcome} in {duration(result['duration_s'])}{attempts}"
 
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from evalfleet import _wire as wire
 from evalfleet_registry.api.dependencies import Store, Workspace
 from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import datasets, experiments, listing, prune, results, status, traces
+from evalfleet_registry.store import cases, datasets, experiments, listing, prune, results, status, traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -61,10 +61,12 @@ def list_results(
     case_id: str | None = None,
 ) -> Response:
     with store.read() as conn:
-        key = experiments.get(conn, experiment_id, workspace).key
+        experiment = experiments.get(conn, experiment_id, workspace)
+        case_id = case_id and cases.id_of(conn, experiment, case_id)
         items, last = results.page(
-            conn, key, -1 if cursor is None else cursor, limit, failed=failed, case_id=case_id
+            conn, experiment.key, -1 if cursor is None else cursor, limit, failed=failed, case_id=case_id
         )
+        cases.add_aliases(conn, experiment, items)
     return json_response({"items": items, "next_cursor": last})
 
 
@@ -74,7 +76,7 @@ def get_trace(
 ) -> Response:
     with store.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace)
-        trace_id = results.trace_id(conn, experiment.key, case_id, trial)
+        trace_id = results.trace_id(conn, experiment.key, cases.id_of(conn, experiment, case_id), trial)
         spans = json.loads(traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]"))
     if not spans:
         prune.explain_missing_trace(experiment)
