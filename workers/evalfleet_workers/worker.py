@@ -1,6 +1,5 @@
 """A worker: what the Celery tasks do, whether it stands in a pool or is embedded in `evalfleet run`."""
 
-import errno
 import logging
 import math
 import time
@@ -18,7 +17,7 @@ from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leases import Leaseholder
 from evalfleet_workers.runners.isolation import run_isolated
-from evalfleet_workers.runners.pool import LoadError, RunnerPool
+from evalfleet_workers.runners.pool import NO_ROOM, LoadError, RunnerPool
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +77,7 @@ class Worker:
                     self.leases.commit(lease, commit)
                     log.debug("The trial ended: %s.", commit["marks"]["outcome"], extra=lease.log_fields)
             except (LoadError, OSError) as error:
-                if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if isinstance(error, OSError) and error.errno not in NO_ROOM:
                     raise
                 if self._standing and not lease.revoked:
                     log.warning("Cannot load the eval. %s", error, extra=lease.log_fields)

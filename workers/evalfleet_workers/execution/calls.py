@@ -12,7 +12,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from opentelemetry import context as trace_context
+
+from evalfleet._rate_limit_clock import CONTEXT_KEY, WaitClock
+
 _CANCEL_GRACE_S = 0.5
+_RECHECK_S = 0.01
 
 
 class Called(NamedTuple):
@@ -33,6 +38,8 @@ class Caller:
     def __init__(self) -> None:
         self.abandoned = False
         """Whether code that we have given up on may still be running."""
+        self.wait_listener: Callable[[], Callable[[bool], None] | None] = lambda: None
+        """Asked as each call begins for who should hear when it starts and stops waiting for permits."""
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._idle = threading.Semaphore(0)
@@ -40,17 +47,24 @@ class Caller:
 
     async def call(self, fn: Callable[[], Any], is_async: bool, timeout_s: float) -> Called:
         deadline = time.monotonic() + timeout_s
-        task = asyncio.create_task(self._call(fn, is_async))
+        clock = WaitClock(self.wait_listener())
+        task = asyncio.create_task(self._call(fn, is_async, clock))
         try:
-            await asyncio.wait([task], timeout=timeout_s)
+            while not task.done() and (left_s := deadline + clock.waited_s() - time.monotonic()) > 0:
+                await asyncio.wait([task], timeout=max(left_s, _RECHECK_S))
         finally:
+            clock.close()
             stopped = not task.done()
             if stopped:
                 task.cancel()
                 await asyncio.wait([task], timeout=_CANCEL_GRACE_S)
                 self.abandoned |= not (is_async and task.done())
         # Code that blocks the loop returns late instead of being cancelled.
-        return Called(timed_out=True) if stopped or time.monotonic() > deadline else task.result()
+        waited_s = clock.waited_s()
+        called = (
+            Called(timed_out=True) if stopped or time.monotonic() > deadline + waited_s else task.result()
+        )
+        return called._replace(waited_s=waited_s) if waited_s else called
 
     def close(self, then: Callable[[], None]) -> None:
         """Call `then` once every thread has ended: before returning, unless one was abandoned."""
@@ -67,7 +81,8 @@ class Caller:
         else:
             wait()
 
-    async def _call(self, fn: Callable[[], Any], is_async: bool) -> Called:
+    async def _call(self, fn: Callable[[], Any], is_async: bool, clock: WaitClock) -> Called:
+        trace_context.attach(trace_context.set_value(CONTEXT_KEY, clock))  # It ends with this task.
         # Everything is caught, because a SystemExit that leaves a task stops the loop.
         try:
             called = Called(fn()) if is_async else await self._on_thread(fn)

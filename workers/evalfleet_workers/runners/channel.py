@@ -1,7 +1,10 @@
 """The socket between a worker and a runner: one JSON array a line, its first item naming the message.
 
 Down: assign, run, cancel.
-Up: ready, load_error, secrets, pulse, step, span, call, agent_ended, suspect, finished, retire.
+Up: ready, load_error, secrets, pulse, step, span, call, agent_ended, suspect, finished, retire,
+waiting, permits.
+
+`permits` is answered on a second socket, which the asking thread reads itself, so it needs no turn of the loop.
 """
 
 import json

@@ -5,6 +5,7 @@ import faulthandler
 import os
 import socket
 import sys
+import threading
 import time
 import traceback
 from contextlib import suppress
@@ -15,8 +16,9 @@ from typing import Any
 from evalfleet import _guard
 from evalfleet import _wire as wire
 from evalfleet._loading import load_eval
+from evalfleet._rate_limit_queue import Limit
 from evalfleet._values import redact
-from evalfleet.errors import InputError
+from evalfleet.errors import EvalfleetError, InputError
 from evalfleet_workers.execution import printing, secrets, tracing
 from evalfleet_workers.execution.agent import stored_call
 from evalfleet_workers.execution.executor import Executor
@@ -67,6 +69,23 @@ class _Upstream:
         asyncio.get_running_loop().call_later(PULSE_S, self.pulse)
 
 
+class _Permits:
+    """A `Source` of permits that asks the worker, which has the registry's key and the same clock."""
+
+    def __init__(self, upstream: _Upstream, answers: Channel) -> None:
+        self._upstream = upstream
+        self._answers = answers
+        self._turn = threading.Lock()
+
+    def __call__(self, limit: Limit, count: int) -> list[float]:
+        with self._turn:
+            self._upstream.send("permits", list(limit), count)
+            times, error = _next_message(self._answers)
+        if error:
+            raise EvalfleetError(error)
+        return list(times)
+
+
 class _Service:
     def __init__(self, channel: Channel, upstream: _Upstream, executor: Executor) -> None:
         self._channel = channel
@@ -103,27 +122,34 @@ class _Service:
         self._upstream.send(*answer)
 
 
-def _load(channel: Channel, upstream: _Upstream) -> Executor:
+def _next_message(channel: Channel) -> list[Any]:
+    """For when the worker sends one message and then waits."""
     while (messages := channel.receive()) == []:
         pass
     if messages is None:
         os._exit(0)
-    _, experiment, root, cwd = messages[0]
+    return messages[0]
+
+
+def _load(channel: Channel, upstream: _Upstream, permits: _Permits) -> Executor:
+    _, experiment, root, cwd = _next_message(channel)
+    hold = _guard.hold()
+    hold.permits = permits
     os.chdir(cwd)
     code: wire.Code = experiment["plan"]["code"]
     try:
         ev = load_eval(Path(root, code["eval_file"]), code["eval_name"], Path(root), code["left_out"])
-        return Executor(ev, experiment, _guard.hold(), upstream)
+        return Executor(ev, experiment, hold, upstream)
     except InputError as error:
         upstream.send("load_error", redact(str(error)))
         os._exit(1)
 
 
-def main(channel_fd: int, marker_fd: int) -> None:
+def main(channel_fd: int, marker_fd: int, permits_fd: int) -> None:
     faulthandler.enable()
     with suppress(OSError):  # When memory runs out, Linux should pick a runner and not the worker.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    for fd in (channel_fd, marker_fd):
+    for fd in (channel_fd, marker_fd, permits_fd):
         os.set_inheritable(fd, False)
     keep_marker(marker_fd)
     tracing.provider()
@@ -134,7 +160,8 @@ def main(channel_fd: int, marker_fd: int) -> None:
     secrets.hide_environment_secrets()
     tether_subprocesses()
     with printing.routed(shared=True):
-        executor = _load(channel, upstream)
+        executor = _load(channel, upstream, _Permits(upstream, Channel(socket.socket(fileno=permits_fd))))
+        executor.caller.wait_listener = lambda: partial(upstream.send, "waiting", executing.get().decode())
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         loop.add_reader(channel_fd, _Service(channel, upstream, executor).on_readable)
@@ -146,7 +173,7 @@ def main(channel_fd: int, marker_fd: int) -> None:
 if __name__ == "__main__":
     try:
         # The arguments are taken out, so that an agent that parses its own finds none.
-        main(int(sys.argv.pop(1)), int(sys.argv.pop(1)))
+        main(*[int(sys.argv.pop(1)) for _ in range(3)])
     except BaseException:
         traceback.print_exc()
     finally:

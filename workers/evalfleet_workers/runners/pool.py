@@ -1,5 +1,6 @@
 """A worker's runners: long-lived ones that an experiment's trials share, and a few that run suspects alone."""
 
+import errno
 import threading
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
 from evalfleet.errors import EvalfleetError
+from evalfleet_workers.permits import Permits
 from evalfleet_workers.runners.admission import Admission
 from evalfleet_workers.runners.runner import Runner
 from evalfleet_workers.runners.snapshot_cache import Checkout
@@ -19,6 +21,7 @@ _LOAD_TRIES = 3
 _RELOAD_AFTER_S = 20
 _IDLE_S = 20
 _CHECK_S = 0.1
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class LoadError(Exception):
@@ -37,6 +40,7 @@ class _Berth:
 class _Crew:
     """One experiment's runners."""
 
+    permits: Permits
     lock: threading.Lock = field(default_factory=threading.Lock)
     code: tuple[wire.Experiment, Checkout] | None = None
     berths: list[_Berth] = field(default_factory=list)
@@ -65,7 +69,9 @@ class RunnerPool:
     def runner(self, workspace_id: str, experiment_id: str, alone: bool, fresh: bool) -> Iterator[Runner]:
         """A place on a runner that has loaded the experiment's eval. Alone and `fresh`, it is a new runner."""
         with self._lock:
-            crew = self._crews.get(experiment_id) or self._crews.setdefault(experiment_id, _Crew())
+            if (crew := self._crews.get(experiment_id)) is None:
+                permits = Permits(self._registry.using(workspace_id=workspace_id))
+                crew = self._crews[experiment_id] = _Crew(permits)
             crew.users += 1
         try:
             with self._alone.seat() if alone else nullcontext() as seat:
@@ -86,10 +92,13 @@ class RunnerPool:
         with self._lock:
             self._closed.set()
             runners = [berth.runner for crew in self._crews.values() for berth in crew.berths]
+            crews = list(self._crews.values())
         for runner in runners:
             runner.kill("was stopped with its worker")
         for runner in runners:
             runner.join()
+        for crew in crews:
+            crew.permits.close()
 
     def _fetch(self, crew: _Crew, workspace_id: str, experiment_id: str) -> None:
         with crew.lock:
@@ -103,7 +112,10 @@ class RunnerPool:
                     raise ValueError("it has none")
                 crew.code = experiment, Checkout(registry, self._cache, code["digest"])
             except (EvalfleetError, OSError, ValueError) as error:
-                crew.load_error = f"Cannot unpack the experiment's code snapshot: {error}"
+                reason = f"Cannot unpack the experiment's code snapshot: {error}"
+                if isinstance(error, OSError) and error.errno in NO_ROOM:
+                    raise LoadError(reason) from None  # Not remembered: there may be room by the next trial.
+                crew.load_error = reason
 
     def _loaded_berth(self, crew: _Crew, alone: bool, fresh: bool) -> _Berth:
         for tries_left in reversed(range(_LOAD_TRIES)):
@@ -129,7 +141,7 @@ class RunnerPool:
             )
             if (berth := None if alone and fresh else next(usable, None)) is None:
                 experiment, checkout = crew.code
-                berth = _Berth(Runner(), alone)
+                berth = _Berth(Runner(crew.permits), alone)
                 berth.runner.assign(experiment, checkout.root, self._cwd or checkout.root)
                 crew.berths.append(berth)
             berth.trials += 1
@@ -168,6 +180,7 @@ class RunnerPool:
         remembered = crew.load_error and moment - crew.used_at < _RELOAD_AFTER_S
         if not (crew.berths or crew.users or remembered):
             del self._crews[experiment_id]
+            crew.permits.close()
             if crew.code:
                 crew.code[1].close()
         return [berth.runner for berth in crew.berths]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet import _wire as wire
+from evalfleet._rate_limit_queue import Limit, Source
 from evalfleet._values import hide
 from evalfleet_workers.child import Child, describe_exit
 from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Finished, Job
@@ -33,6 +34,8 @@ class Flight:
     first: bool = True
     """Whether the runner had run nothing before."""
     deadline: float = math.inf
+    waiting_since: float | None = None
+    """Since when it has been waiting for permits."""
     landed: threading.Event = field(default_factory=threading.Event)
     finished: Finished | None = None
     agent_run: AgentRun | None = None
@@ -46,6 +49,19 @@ class Flight:
     # Known only if it did not finish.
     was_executing: bool = False
     death: "Death | None" = None
+
+    def is_overdue(self, moment: float, heard_at: float) -> bool:
+        """A wait is believed only until the runner fell silent, or one stuck in it would never be killed."""
+        since = self.waiting_since
+        return self.deadline + (0 if since is None else max(0, heard_at - since)) < moment
+
+    def note_waiting(self, waiting: bool) -> None:
+        moment = time.monotonic()
+        if self.waiting_since is not None:
+            self.deadline += moment - self.waiting_since
+            if self.stepped_at is not None:
+                self.stepped_at += moment - self.waiting_since
+        self.waiting_since = moment if waiting else None
 
 
 @dataclass(frozen=True)
@@ -61,7 +77,8 @@ class Death:
 class Runner:
     """Starts at once, and loads an eval when it is assigned one."""
 
-    def __init__(self) -> None:
+    def __init__(self, permits: Source) -> None:
+        self._permits = permits
         self.loaded = threading.Event()
         """Set when it is ready, and also when it has died."""
         self.load_error: str | None = None
@@ -78,13 +95,15 @@ class Runner:
         self._marker = tempfile.TemporaryFile()  # noqa: SIM115
         self._marker.truncate(MARKER_BYTES)
         ours, theirs = socket.socketpair()
+        answers, their_answers = socket.socketpair()
         output, their_output = os.pipe()
-        fds = (theirs.fileno(), self._marker.fileno())
-        with theirs, os.fdopen(their_output, "wb"):
+        fds = (theirs.fileno(), self._marker.fileno(), their_answers.fileno())
+        with theirs, their_answers, os.fdopen(their_output, "wb"):
             self._child = Child(
                 "evalfleet_workers.runners.main", *map(str, fds), output=their_output, pass_fds=fds
             )
         self._channel = Channel(ours)
+        self._answers = Channel(answers)
         self._readers = [_thread(self._read_messages), _thread(self._read_output, output)]
         self._mourner = _thread(self._mourn)
 
@@ -120,7 +139,7 @@ class Runner:
         elif not self.ready:
             if moment - self._assigned_at > LOAD_TIMEOUT_S:
                 self.kill(f"did not finish importing the eval within {LOAD_TIMEOUT_S} s")
-        elif silent_s > _SILENCE_S and any(flight.deadline < moment for flight in flights):
+        elif silent_s > _SILENCE_S and any(flight.is_overdue(moment, self.heard_at) for flight in flights):
             self.kill("was stuck past a deadline", overdue=True)
         elif silent_s > STALL_S and not any(flight.job["alone"] for flight in flights):
             self.kill(f"was stuck for {STALL_S} s")
@@ -159,6 +178,8 @@ class Runner:
             hide(content[0])
         elif kind == "retire":
             self.retired = True
+        elif kind == "permits":
+            _thread(self._fetch_permits, Limit(*content[0]), content[1])
         elif content and (flight := self._flights.get(content[0])):
             self._hear_of(flight, kind, content[1:])
 
@@ -167,6 +188,8 @@ class Runner:
             flight.scorer, flight.timeout_s = content
             flight.stepped_at = time.monotonic()
             flight.deadline = flight.stepped_at + flight.timeout_s
+        elif kind == "waiting":
+            flight.note_waiting(content[0])
         elif kind == "span":
             flight.spans[content[0]] = content[1]
         elif kind == "call":
@@ -179,6 +202,14 @@ class Runner:
             flight.was_executing = True
             self._flights.pop(flight.job["trace_id"], None)
             flight.landed.set()
+
+    def _fetch_permits(self, limit: Limit, count: int) -> None:
+        try:
+            answer: tuple[list[float], str | None] = self._permits(limit, count), None
+        except Exception as error:
+            answer = [], f"Cannot get a permit for the rate limit {limit.name!r}. {error}"
+        with suppress(OSError):
+            self._answers.send(*answer)
 
     def _read_output(self, fd: int) -> None:
         """What bypasses a trial's own record: native code, child processes, a fault's traceback."""
@@ -194,6 +225,7 @@ class Runner:
         self._readers[0].join()
         self._readers[1].join(1)
         self._channel.connection.close()
+        self._answers.connection.close()
         with self._marker:
             executing = os.pread(self._marker.fileno(), MARKER_BYTES, 0).decode()
         how, overdue = self._killed_for or (describe_exit(code), False)

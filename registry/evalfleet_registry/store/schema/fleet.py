@@ -41,6 +41,14 @@ load_failures = Table(
     Column("error", Json, nullable=False),
 )
 
+rate_limits = Table(
+    "rate_limits",
+    metadata,
+    Column("workspace_id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("booked_until", Double, nullable=False),
+)
+
 # One row.
 uptime = Table(
     "uptime",

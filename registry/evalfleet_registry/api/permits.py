@@ -1,0 +1,28 @@
+"""The route that hands out rate-limit permits. Repeating a request only wastes some."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Response
+
+from evalfleet._checks import MAX_NAME_CHARS
+from evalfleet._rate_limit import MAX_BURST, MAX_RATE, MIN_RATE
+from evalfleet._rate_limit_queue import MAX_COUNT, Limit
+from evalfleet_registry.api.dependencies import Store, Workspace
+from evalfleet_registry.api.responses import json_response
+from evalfleet_registry.store import permits
+
+router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+
+@router.post("/permits")
+def reserve_permits(
+    store: Store,
+    workspace: Workspace,
+    name: Annotated[str, Body(max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]+$")],
+    requests_per_s: Annotated[float, Body(ge=MIN_RATE, le=MAX_RATE)],
+    burst: Annotated[int, Body(ge=1, le=MAX_BURST)],
+    count: Annotated[int, Body(ge=0, le=MAX_COUNT)],
+) -> Response:
+    with store.write() as conn:
+        moment, times = permits.reserve(conn, workspace, Limit(name, requests_per_s, burst), count)
+    return json_response({"now": moment, "times": times})
