@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from evalfleet import _guard, _trial
-from evalfleet._stubs import call_stub, misfit, named_arguments
+from evalfleet._stubs import call_stub, named_arguments, wants_case
 from evalfleet._values import describe_error, storable
 from evalfleet.errors import InputError, SideEffectBlocked
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_tools: "weakref.WeakSet[_Tool]" = weakref.WeakSet()
+tools: "weakref.WeakSet[Tool]" = weakref.WeakSet()
+"""Those marked with `@tool`."""
+stub_paths: dict[Callable[..., Any], set[str]] = {}
+"""The import paths by which stubs have named a function."""
 
 
 @overload
@@ -37,31 +40,45 @@ def tool(
     def decorate(fn: F) -> F:
         if not inspect.isroutine(fn) or isinstance(fn, staticmethod | classmethod):
             raise InputError(f"@tool takes a function, not {fn!r}. Put it directly above the `def`.")
-        return cast(F, _Tool(fn, name or fn.__name__, side_effect).wrap())
+        return cast(F, Tool(fn, name or fn.__name__, side_effect).wrap())
 
     return decorate if fn is None else decorate(fn)
 
 
 def check_stubs(stubs: Mapping[str, Any]) -> None:
-    """Refuse a stub that fits none of the tools of its name."""
-    for name, stub in stubs.items():
-        reasons = [misfit(stub, t.signature, t.is_async) for t in list(_tools) if t.name == name]
-        if reasons and all(reasons):
-            raise InputError(f"The stub for {name!r} does not fit its tool: {reasons[0]}.")
+    """Refuse a stub that cannot work, and put in place those that are named by import path."""
+    if stubs:
+        from evalfleet._stubs_check import check
+
+        check(stubs)
 
 
-class _Tool:
-    def __init__(self, fn: Callable[..., Any], name: str, side_effect: bool) -> None:
+class Tool:
+    """`path` is given for a function that is not marked, and names its stub."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        name: str,
+        side_effect: bool,
+        path: str | None = None,
+        is_async: bool = False,
+        is_method: bool = False,
+    ) -> None:
         self.fn = fn
         self.name = name
         self.side_effect = side_effect
-        self.is_async = inspect.iscoroutinefunction(fn)
+        self.path = path
+        self.is_async = is_async or inspect.iscoroutinefunction(fn)
+        self.wrapper: Callable[[], object] = lambda: None
         signature = inspect.signature(fn)
         parameters = list(signature.parameters.values())
         # A method's `self` is no argument of the model's, so neither the record nor the stub gets it.
-        self.skipped = 1 if parameters and parameters[0].name in ("self", "cls") else 0
-        self.signature = signature.replace(parameters=parameters[self.skipped :])
-        _tools.add(self)
+        self.skipped = 1 if is_method or (parameters and parameters[0].name in ("self", "cls")) else 0
+        kept = [p for i, p in enumerate(parameters) if i >= self.skipped or p.kind is p.VAR_POSITIONAL]
+        self.signature = signature.replace(parameters=kept)
+        if path is None:
+            tools.add(self)
 
     def wrap(self) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -73,22 +90,31 @@ class _Tool:
                 result = answer()
                 return keep(await result if inspect.isawaitable(result) else result)
 
-        return functools.wraps(self.fn)(call_async if self.is_async else call)
+        wrapper = functools.wraps(self.fn)(call_async if self.is_async else call)
+        self.wrapper = weakref.ref(wrapper)
+        return wrapper
 
     @contextmanager
     def _answering(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Iterator[tuple[Callable[[], Any], Callable[[Any], Any]]]:
         """Gives what answers the call, and a function that records its result and returns it."""
-        trial, stubs = _surroundings()
-        stubbed = self.name in stubs
-        blocked = self.side_effect and not stubbed and _guard.is_on()
+        trial, stubs = surroundings()
+        key = self._stub_name(stubs)
+        has_stub = key in stubs
+        stubbed = has_stub and (trial is not None or not wants_case(stubs[key], self.signature))
+        blocked = not stubbed and (has_stub or (self.side_effect and _guard.is_on()))
 
         def answer() -> Any:
             if stubbed:
-                return call_stub(stubs[self.name], self.signature, args[self.skipped :], kwargs)
+                case = trial.case if trial else None
+                return call_stub(stubs[key], self.signature, args[self.skipped :], kwargs, case)
+            if has_stub:
+                raise SideEffectBlocked(
+                    f"The stub for {key} takes `case`, and this call is part of no trial."
+                )
             if blocked:
-                reason = f"{self.name} has side effects and no stub here. Add one to the eval's stubs=."
+                reason = f"{key} has side effects and no stub here. Add one to the eval's stubs=."
                 if trial is not None:
                     trial.impose("blocked", reason)
                 raise SideEffectBlocked(reason)
@@ -107,6 +133,11 @@ class _Tool:
         with _recording(trial, call, blocked) as keep:
             yield answer, keep
 
+    def _stub_name(self, stubs: Mapping[str, Any]) -> str:
+        if self.path is None and stub_paths and self.name not in stubs:
+            return next((path for path in stub_paths.get(self.fn, ()) if path in stubs), self.name)
+        return self.path or self.name
+
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
             return named_arguments(self.signature.bind(*args, **kwargs))
@@ -115,7 +146,7 @@ class _Tool:
             return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
 
 
-def _surroundings() -> tuple[_trial.Trial | None, Mapping[str, Any]]:
+def surroundings() -> tuple[_trial.Trial | None, Mapping[str, Any]]:
     """The caller's trial and stubs. A thread that no trial started gets the only ones that it can mean."""
     if trial := _trial.current():
         return trial, trial.stubs
