@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from evalfleet_workers.execution import printing
 from evalfleet_workers.execution.executor import Executor, Interrupted
 from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leases import Leaseholder
+from evalfleet_workers.permits import Permits
 
 _CHANGES: dict[str, Callable[[Any], object]] = {
     "name": lambda pinned: pinned["name"],
@@ -98,6 +99,7 @@ async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
         stack.enter_context(forwarding(leases))
         stack.callback(leases.close)
         leases.start()
+        hold.permits = stack.enter_context(closing(Permits(registry)))
         me: wire.Takeover = {
             "driver": "caller",
             "driver_id": leases.id,

@@ -1,9 +1,12 @@
 """Run large agent evaluations on a worker pool that finishes whatever crashes."""
 
 from evalfleet import scorers
+from evalfleet._agents import conversation, per_trial
+from evalfleet._agents_http import http_agent
 from evalfleet._case import Case
 from evalfleet._context import ContextItem, ContextManifest
 from evalfleet._eval import Eval
+from evalfleet._rate_limit import rate_limit
 from evalfleet._report import Report
 from evalfleet._score import Score
 from evalfleet._tool import tool
@@ -32,6 +35,10 @@ __all__ = [
     "Score",
     "SideEffectBlocked",
     "__version__",
+    "conversation",
+    "http_agent",
+    "per_trial",
+    "rate_limit",
     "scorers",
     "tool",
 ]

@@ -19,3 +19,5 @@ class Case:
     tags: list[str] = field(default_factory=list)
     trial: int = 0
     config: dict[str, Any] = field(default_factory=dict)
+    state: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Shared by one try's stubs and its task. It starts empty, is not stored, and does not reach scorers."""

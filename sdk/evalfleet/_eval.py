@@ -38,7 +38,7 @@ class Eval:
         scores: Functions, or `{"name": ..., "scorer": ...}`. The default is `exact_match`.
         fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`.
         encoding: The data file's encoding, such as `cp1252`, if it is not UTF-8.
-        stubs: By tool name, a function or a fixed value that stands in for the tool.
+        stubs: By tool name or import path, a function or a fixed value that stands in for the tool.
         trials: How many times each case runs.
         config: Settings that are recorded with the experiment, and given to the task as `case.config`.
         files: Globs of files that the code snapshot would otherwise leave out.

@@ -3,7 +3,7 @@
 from fastapi import FastAPI, Response
 
 from evalfleet import __version__
-from evalfleet_registry.api import datasets, driving, metrics, problems, reading, working
+from evalfleet_registry.api import datasets, driving, metrics, permits, problems, reading, working
 from evalfleet_registry.api.activity import Activity
 from evalfleet_registry.api.auth import KeyCheck
 from evalfleet_registry.api.dependencies import Store
@@ -24,7 +24,14 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
     app.state.database = database
     app.state.activity = Activity()
     problems.install(app)
-    for router in (working.router, driving.router, reading.router, datasets.router, metrics.router):
+    for router in (
+        working.router,
+        permits.router,
+        driving.router,
+        reading.router,
+        datasets.router,
+        metrics.router,
+    ):
         app.include_router(router)
     app.add_api_route("/healthz", healthz, methods=["GET"])
     if api_key:

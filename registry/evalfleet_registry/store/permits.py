@@ -4,7 +4,7 @@ from sqlalchemy import Connection, update
 
 from evalfleet._rate_limit_queue import Limit, schedule
 from evalfleet_registry.store.database import now, upsert
-from evalfleet_registry.store.schema.fleet import rate_limits
+from evalfleet_registry.store.schema import rate_limits
 
 
 def reserve(conn: Connection, workspace_id: str, limit: Limit, count: int) -> tuple[float, list[float]]:

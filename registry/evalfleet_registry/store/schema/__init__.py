@@ -13,7 +13,7 @@ from evalfleet_registry.store.schema.evidence import (
     snapshots,
     traces,
 )
-from evalfleet_registry.store.schema.fleet import leases, load_failures, uptime, workers
+from evalfleet_registry.store.schema.fleet import leases, load_failures, rate_limits, uptime, workers
 
 __all__ = [
     "cases",
@@ -21,6 +21,7 @@ __all__ = [
     "leases",
     "load_failures",
     "metadata",
+    "rate_limits",
     "results",
     "scorer_versions",
     "scorers",
