@@ -177,12 +177,12 @@ class _Walk:
 
 
 def _is_local(value: Any, user: FunctionType) -> bool:
-    """Whether a callable was defined, or given its parameters, in the module of `user`."""
+    """Whether a callable is built in, or was defined or given its parameters in the module of `user`."""
     if isinstance(value, functools.partial):
         return True
     function = _function_behind(value)
     return function is not None and (
-        function.__globals__ is user.__globals__ or getattr(value, "_evalfleet_inline", None) is value
+        function.__globals__ is user.__globals__ or str(function.__module__).startswith("evalfleet.scorers.")
     )
 
 

@@ -25,6 +25,12 @@ def inline(fn: _Function) -> _Function:
     return fn
 
 
+def factory(fn: _Function) -> _Function:
+    """Mark a function that makes a scorer, so that it is refused where the scorer itself belongs."""
+    vars(fn)["_evalfleet_factory"] = fn
+    return fn
+
+
 class Scorer:
     """A named scoring function, to be called with the keyword arguments listed in `parameters`."""
 
@@ -32,6 +38,8 @@ class Scorer:
         if not callable(fn) or isinstance(fn, type):
             raise InputError(f"A scorer must be a function, such as scorers.exact_match, not {quote(fn)}.")
         inner = without_partials(fn)
+        if getattr(inner, "_evalfleet_factory", None) is inner:
+            raise InputError(f"{inner.__name__} makes a scorer, so call it: scorers.{inner.__name__}(...).")
         if name is None:
             name = getattr(fn, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
             name = "lambda" if name == "<lambda>" else name

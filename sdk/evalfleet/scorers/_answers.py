@@ -1,5 +1,6 @@
 """Scorers of what the agent returned."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,8 +31,13 @@ def answer_contains(output: Any, expected: Any) -> bool | None:
     parts = wanted if isinstance(wanted, list) else [wanted]
     if not all(isinstance(part, str | int | float) for part in parts):
         raise ValueError(f"answer_contains looks for text or a list of texts, not {quote(wanted)}.")
-    answer = output.get("answer") if isinstance(output, Mapping) else output
-    if not isinstance(answer, str | int | float):
+    if (answer := answer_text(output)) is None:
         return False
-    text = str(answer).casefold()
+    text = answer.casefold()
     return all(str(part).casefold() in text for part in parts)
+
+
+def answer_text(output: Any) -> str | None:
+    """The output, or its `answer`, if that is text or a number."""
+    answer = output.get("answer") if isinstance(output, Mapping) else output
+    return str(answer) if isinstance(answer, str | numbers.Number) else None
