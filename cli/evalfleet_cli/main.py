@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from evalfleet.errors import EvalfleetError
-from evalfleet_cli.commands import datasets, fleet, keeping, operating, reading, running
+from evalfleet_cli.commands import datasets, fleet, keeping, operating, reading, running, starting
 from evalfleet_cli.exits import Exit, exit_for_error
 from evalfleet_cli.output import tell
 from evalfleet_cli.render.text import paint, safe
@@ -39,6 +39,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
+        *starting.COMMANDS,
         *running.COMMANDS,
         *reading.COMMANDS,
         *datasets.COMMANDS,
@@ -52,7 +53,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Run agent evaluations that finish whatever crashes.
 
-    Start with `evalfleet run my_eval.py`, which needs no server. EXP, wherever a command takes it, is an
+    Start with `evalfleet init` and `evalfleet run`, which need no server. EXP, wherever a command takes it, is an
     experiment's id, a unique prefix of it, or `latest`.
 
     \b

@@ -51,6 +51,7 @@ def upgrade() -> None:
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("config", sa.Text(), nullable=False),
         sa.Column("summary", sa.Text(), nullable=True),
+        sa.Column("reported_summary", sa.Text(), nullable=True),
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.Column("pruned_at", sa.Double(), nullable=True),
         sa.Column("subject_kind", sa.Text(), nullable=True),
