@@ -22,6 +22,11 @@ def get(conn: Connection, workspace_id: str, dataset_id: str, *, lock: bool = Fa
     return row
 
 
+def pinned(conn: Connection, dataset_id: str) -> DatasetRow:
+    """The dataset that an experiment refers to."""
+    return conn.execute(select(datasets).where(datasets.c.id == dataset_id)).one()
+
+
 def named(conn: Connection, workspace_id: str, name: str) -> DatasetRow | None:
     c = datasets.c
     return conn.execute(select(datasets).where(c.name == name, c.workspace_id == workspace_id)).first()

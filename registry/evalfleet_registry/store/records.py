@@ -48,6 +48,12 @@ def scan(conn: Connection, dataset: DatasetRow, revision: int) -> Iterator[Recor
         yield from rows
 
 
+def measure(conn: Connection, dataset: DatasetRow, revision: int) -> tuple[int, int]:
+    """How many records there are, and about how many bytes they take."""
+    count, size = conn.execute(select(func.count(), func.sum(_SIZE)).where(live_at(dataset, revision))).one()
+    return count, size or 0
+
+
 def rows(*conditions: ColumnElement[bool]) -> Select[Any]:
     return _ROWS.where(*conditions)
 
@@ -65,6 +71,12 @@ def get(conn: Connection, dataset: DatasetRow, record_id: str, *, or_alias: bool
 
 def versions_of(dataset: DatasetRow, record_key: int) -> ColumnElement[bool]:
     return and_(_V.dataset_key == dataset.key, _V.record_key == record_key)
+
+
+def numbered_versions(dataset: DatasetRow, record: RecordRow) -> Select[Any]:
+    """One row for each version number, as the dataset's latest `input_key` for it reads it."""
+    last = select(func.max(_V.key)).where(versions_of(dataset, record.key)).group_by(_V.version)
+    return rows(_V.key.in_(last.correlate(None)))
 
 
 def history(
