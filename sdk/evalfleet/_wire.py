@@ -98,6 +98,7 @@ class Result(CaseBody, Marks, Evidence):
     trial: int
     attempts: int
     trace_id: str | None
+    dataset_record_id: str | None
 
 
 class Span(TypedDict):

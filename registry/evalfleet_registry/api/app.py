@@ -7,6 +7,7 @@ from evalfleet_registry.api import datasets, driving, metrics, permits, problems
 from evalfleet_registry.api.activity import Activity
 from evalfleet_registry.api.auth import KeyCheck
 from evalfleet_registry.api.dependencies import Store
+from evalfleet_registry.api.limits import Limits
 from evalfleet_registry.api.responses import json_response
 from evalfleet_registry.store.database import Database, now
 
@@ -34,6 +35,8 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
     ):
         app.include_router(router)
     app.add_api_route("/healthz", healthz, methods=["GET"])
+    # Inside the key's check, so that no stranger's body is read.
+    app.add_middleware(Limits)
     if api_key:
         app.add_middleware(KeyCheck, api_key=api_key, read_key=read_key)
     return app

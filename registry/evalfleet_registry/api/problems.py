@@ -26,19 +26,29 @@ def install(app: FastAPI) -> None:
         return response
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
         if first["type"] == "json_invalid":
             return problem(400, "invalid_json", detail)
+        path = request.scope["path"]
+        if first["loc"][0] == "query" and path.startswith(("/eval/", "/agent/")):
+            return problem(400, "invalid_request" if "/traces" in path else "invalid_query", detail)
         return problem(422, "validation_failed", detail)
 
     @app.exception_handler(sql.DataError)
+    @app.exception_handler(OverflowError)
     @app.exception_handler(UnicodeEncodeError)
     async def unstorable(_: Request, error: Exception) -> Response:
         return problem(
             422, "validation_failed", "A name, id or number in the request is one that cannot be stored."
         )
+
+    @app.exception_handler(sql.StatementError)
+    async def unbindable(request: Request, error: sql.StatementError) -> Response:
+        if isinstance(error.orig, ValueError | OverflowError):
+            return await unstorable(request, error)
+        raise error
 
     @app.exception_handler(sql.OperationalError)
     @app.exception_handler(sql.InterfaceError)
