@@ -9,8 +9,11 @@ from evalfleet.errors import InputError
 
 
 @contextmanager
-def connect(settings: Settings, *, create: bool = True) -> Iterator[Registry]:
-    """With `create=False`, a local store that does not exist yet is an `InputError`."""
+def connect(settings: Settings, *, create: bool = True, protocol: bool = False) -> Iterator[Registry]:
+    """With `create=False`, a local store that does not exist yet is an `InputError`.
+
+    `protocol` has a local registry serve the routes of outside clients too.
+    """
     if settings.registry_url:
         with closing(Registry(settings.registry_url, settings.api_key, settings.workspace_id)) as registry:
             yield registry
@@ -22,5 +25,8 @@ def connect(settings: Settings, *, create: bool = True) -> Iterator[Registry]:
         )
     from evalfleet_registry.server import embedded
 
-    with embedded(settings) as (url, key), closing(Registry(url, key, settings.workspace_id)) as registry:
+    with (
+        embedded(settings, protocol=protocol) as (url, key),
+        closing(Registry(url, key, settings.workspace_id)) as registry,
+    ):
         yield registry

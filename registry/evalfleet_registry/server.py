@@ -41,11 +41,14 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
 
 
 @contextmanager
-def embedded(settings: Settings) -> Iterator[tuple[str, str]]:
+def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[str, str]]:
     """Serve on a free loopback port. Gives the address and its random key."""
     key = secrets.token_urlsafe(32)
     with _listen("127.0.0.1", 0) as listener, closing(_open(settings)) as database:
-        server = _server(create_app(database, key))
+        app = create_app(database, key)
+        if protocol:
+            routes.mount(app)
+        server = _server(app)
         listener.listen(128)
         url = _url(listener)
         thread = threading.Thread(

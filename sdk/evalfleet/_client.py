@@ -148,6 +148,7 @@ class Registry:
         content: bytes | None = None,
         params: Mapping[str, Any] | None = None,
         timeout_s: float = _TIMEOUT_S,
+        content_type: str = "application/json",
     ) -> httpx.Response:
         """Send a request that is safe to repeat."""
         retrying = tenacity.Retrying(
@@ -156,10 +157,16 @@ class Registry:
             stop=tenacity.stop_after_delay(self.patience_s),
             reraise=True,
         )
-        return retrying(self._send, method, path, content, params or {}, timeout_s)
+        return retrying(self._send, method, path, content, params or {}, timeout_s, content_type)
 
     def _send(
-        self, method: str, path: str, content: bytes | None, params: Mapping[str, Any], timeout_s: float
+        self,
+        method: str,
+        path: str,
+        content: bytes | None,
+        params: Mapping[str, Any],
+        timeout_s: float,
+        content_type: str,
     ) -> httpx.Response:
         try:
             response = self._http.request(
@@ -167,7 +174,7 @@ class Registry:
                 path,
                 content=content,
                 params={key: value for key, value in params.items() if value is not None},
-                headers={"Content-Type": "application/json", "X-Atlan-Workspace-Id": self.workspace_id},
+                headers={"Content-Type": content_type, "X-Atlan-Workspace-Id": self.workspace_id},
                 timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, 5)),
             )
         except httpx.TransportError as cause:

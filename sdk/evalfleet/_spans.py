@@ -35,6 +35,11 @@ STUBBED = "evalfleet.tool.stubbed"
 BLOCKED = "evalfleet.tool.blocked"
 UNFINISHED = "evalfleet.unfinished"
 
+MANIFEST_DIGEST = "atlan.metadata.context_manifest_digest"
+# Where a span's payloads are, in the protocol, the GenAI conventions and OpenInference.
+INPUTS = (INPUT, "gen_ai.input.messages", "gen_ai.tool.call.arguments", "input.value")
+OUTPUTS = (OUTPUT, "gen_ai.output.messages", "gen_ai.tool.call.result", "output.value")
+
 MAX_ATTRIBUTE_CHARS = 256_000
 
 

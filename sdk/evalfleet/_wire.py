@@ -109,6 +109,8 @@ class Span(TypedDict):
     end_ns: int
     status: Literal["ok", "error", "unset"]
     attributes: dict[str, Any]
+    kind: NotRequired[str]
+    """OpenTelemetry's, such as `client`, where it is not `internal`."""
     status_message: NotRequired[str]
     events: NotRequired[list[dict[str, Any]]]
     links: NotRequired[list[dict[str, str]]]
