@@ -1,6 +1,7 @@
 """The built-in scorers. Each abstains on a case whose `expected` lacks the part that it reads."""
 
 from evalfleet.scorers._answers import answer_contains, exact_match
+from evalfleet.scorers._judge import judge
 from evalfleet.scorers._limits import cost_limit, forbidden_tools, latency_limit, no_repeated_calls
 from evalfleet.scorers._matching import argument_credit, trajectory
 from evalfleet.scorers._schema import json_schema
@@ -15,6 +16,7 @@ __all__ = [
     "exact_match",
     "forbidden_tools",
     "json_schema",
+    "judge",
     "latency_limit",
     "matches",
     "no_repeated_calls",

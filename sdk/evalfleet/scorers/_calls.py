@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from evalfleet._checks import name_fault, quote
+from evalfleet._checks import name_fault, quote, without_partials
 from evalfleet._values import storable
 from evalfleet.errors import InputError
 
@@ -77,11 +77,13 @@ def read_rules(ignore: Any, normalize: Any) -> Rules:
 
 def rule_labels(rules: Rules) -> list[str]:
     ignored, of_text, by_argument = rules
-    normalized = ",".join(key for key, _ in by_argument) or (of_text and getattr(of_text, "__name__", "text"))
-    return [
-        f"ignore={','.join(ignored)}" if ignored else "",
-        f"normalize={normalized.strip('<>')}" if normalized else "",
-    ]
+    normalizers = [_title(of_text)] if of_text else [f"{_title(fn)}({key})" for key, fn in by_argument]
+    return [f"ignore={','.join(ignored)}" if ignored else "", ",".join(normalizers)]
+
+
+def _title(fn: Normalizer) -> str:
+    inner = without_partials(fn)
+    return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
 
 
 def arguments(call: Call, rules: Rules, *, trusted: bool = False) -> dict[Any, Hashable]:

@@ -1,0 +1,104 @@
+"""One request to an OpenAI-compatible chat completions endpoint."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from evalfleet._checks import quote
+from evalfleet._values import clip, hide, to_json
+from evalfleet.errors import InputError
+
+if TYPE_CHECKING:
+    import ssl
+
+_CONNECT_TIMEOUT_S = 10
+_MIN_KEY_CHARS = 10
+"""Shorter keys are placeholders for local servers, and redacting them would garble ordinary text."""
+
+
+class Endpoint:
+    """Where a judge's requests go. Not frozen, so that none of this is part of a scorer's version."""
+
+    def __init__(
+        self, base_url: str | None, api_key_env: str, rate_limit: AbstractAsyncContextManager[Any] | None
+    ) -> None:
+        self._url = _completions_url(os.environ.get("OPENAI_BASE_URL") if base_url is None else base_url)
+        if not isinstance(api_key_env, str) or not api_key_env.isidentifier():
+            # The value is not quoted, because it may be the key itself.
+            raise InputError('api_key_env is the name of an environment variable, such as "OPENAI_API_KEY".')
+        if not isinstance(rate_limit, AbstractAsyncContextManager | None):
+            raise InputError(f"rate_limit takes evalfleet.rate_limit(...), not {quote(rate_limit)}.")
+        self._api_key_env = api_key_env
+        self._rate_limit = rate_limit or contextlib.nullcontext()
+
+    async def complete(self, body: Mapping[str, Any]) -> str:
+        """The reply's text. Records its tokens, and lets httpx's errors through for a retry to see."""
+        import httpx
+
+        headers = {"Content-Type": "application/json"}
+        if key := os.environ.get(self._api_key_env, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise ValueError(f"{self._api_key_env} holds a character that no key has. Set it again.")
+            hide([key] if len(key) >= _MIN_KEY_CHARS else [])
+            headers["Authorization"] = f"Bearer {key}"
+        # A client lasts one request, since it belongs to a loop. `scorer_timeout_s` bounds the reply.
+        timeout = httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S)
+        async with httpx.AsyncClient(verify=_tls(), timeout=timeout) as client, self._rate_limit:
+            try:
+                response = await client.post(self._url, content=to_json(body), headers=headers)
+            except httpx.TransportError as error:
+                error.args = (f"No answer from the judge at {urlsplit(self._url).netloc}. {error}".strip(),)
+                raise
+        if not response.is_success:
+            hint = f" Check {self._api_key_env}." if response.status_code == 401 else ""
+            message = f"The judge answered HTTP {response.status_code}: {clip(response.text, 500)}{hint}"
+            raise httpx.HTTPStatusError(message, request=response.request, response=response)
+        try:
+            reply = response.json()
+            _record(reply, body["model"])
+            return str(reply["choices"][0]["message"].get("content") or "")
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ValueError(
+                f"The judge's answer is no chat completion: {clip(response.text, 500)}"
+            ) from None
+
+
+def _record(reply: Mapping[str, Any], model: str) -> None:
+    import evalfleet
+
+    if usage := reply.get("usage"):
+        evalfleet.record_usage(
+            model=reply.get("model") or model,
+            input_tokens=usage.get("prompt_tokens") or 0,
+            output_tokens=usage.get("completion_tokens") or 0,
+            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        )
+
+
+def _completions_url(base_url: Any) -> str:
+    advice = "Give base_url=, or set OPENAI_BASE_URL, to an address such as http://127.0.0.1:8000/v1."
+    if not base_url:
+        raise InputError(f"The judge has no endpoint. {advice}")
+    try:
+        parts = urlsplit(base_url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except (ValueError, AttributeError):
+        usable = False
+    if not usable:
+        raise InputError(f"The judge's endpoint is not an http or https URL. {advice}")
+    if "@" in parts.netloc:
+        raise InputError("The judge's endpoint holds credentials. Put the key in the environment instead.")
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    return str(parts._replace(path=f"{path}/chat/completions").geturl())
+
+
+@functools.cache
+def _tls() -> "ssl.SSLContext":
+    """Shared, because loading the certificates takes far longer than a request."""
+    import httpx
+
+    return httpx.create_ssl_context()
