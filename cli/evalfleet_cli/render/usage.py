@@ -1,0 +1,91 @@
+"""Tokens, cost and latency, as the terminal shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from evalfleet_cli.render.text import count, duration, paint, safe, table
+
+if TYPE_CHECKING:
+    from evalfleet._wire import Experiment
+
+_NOUNS = {
+    "tool_calls": "tool call",
+    "llm_calls": "model call",
+    "input_tokens": "input token",
+    "output_tokens": "output token",
+}
+_COLUMNS = {
+    "Calls": "llm_calls",
+    "Input": "input_tokens",
+    "Cached": "cached_tokens",
+    "Output": "output_tokens",
+}
+_PERCENTILES = ("p50", "p90", "p99")
+
+
+def usage_facts(summary: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Lines for the report's list of facts, by label."""
+    retries = {"retries": "of the agent", "scorer_retries": "of scorers"}
+    return {
+        "Usage": _totals(summary.get("usage", {})),
+        "Scorers' usage": _totals(summary.get("scorer_usage", {})),
+        "Superseded": _totals(summary.get("superseded_usage", {})),
+        "Retries": [f"{summary[key]:,} {whose}" for key, whose in retries.items() if key in summary],
+    }
+
+
+def model_lines(summary: Mapping[str, Any]) -> list[str]:
+    rows = [
+        [safe(name, 60), caller, *(f"{own[key]:,}" for key in _COLUMNS.values()), _cost(own)]
+        for caller, key in (("agent", "usage"), ("scorers", "scorer_usage"))
+        for name, own in summary.get(key, {}).get("models", {}).items()
+    ]
+    titles = [paint(title, "quiet") for title in ("Model", "Called by", *_COLUMNS, "Cost")]
+    return list(table([titles, *rows], right=range(2, 7))) if rows else []
+
+
+def percentile_lines(summary: Mapping[str, Any]) -> list[str]:
+    forms: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "duration_s": ("Latency", duration),
+        "tokens": ("Tokens", "{:,}".format),
+        "cost_usd": ("Cost", _usd),
+    }
+    rows = [
+        [label, *(show(spread[name]) for name in _PERCENTILES)]
+        for key, (label, show) in forms.items()
+        if (spread := summary.get("percentiles", {}).get(key))
+    ]
+    titles = [paint(title, "quiet") for title in ("Per trial", *_PERCENTILES)]
+    return list(table([titles, *rows], right=range(1, 4))) if rows else []
+
+
+def unpriced_warning(model: str) -> str:
+    return (
+        f"The cost of {model} is unknown, so it counts toward neither --max-cost nor a Budget's max_cost_usd. "
+        "It has no known price (give one with Eval(prices=...)), or a call to it reported no tokens."
+    )
+
+
+def has_reached_max_cost(experiment: Experiment) -> bool:
+    limit = experiment.get("max_cost_usd")
+    return limit is not None and experiment["tally"].get("cost_usd", 0) >= limit
+
+
+def _totals(usage: Mapping[str, Any]) -> list[str]:
+    parts = [count(usage[key], noun) for key, noun in _NOUNS.items() if usage.get(key)]
+    if usage.get("llm_calls") or usage.get("cost_usd") is not None:
+        parts.append(_cost(usage, unknown="cost unknown"))
+    return parts
+
+
+def _cost(usage: Mapping[str, Any], unknown: str = "unknown") -> str:
+    if usage["cost_usd"] is not None:
+        return _usd(usage["cost_usd"])
+    return f"at least {_usd(usage['known_cost_usd'])}" if usage.get("known_cost_usd") else unknown
+
+
+def _usd(amount: float) -> str:
+    """Never rounds a small cost to nothing."""
+    return f"${amount:,.4f}" if amount >= 0.001 or not amount else f"${max(amount, 1e-6):.6f}"
