@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from evalfleet_cli.output import is_terminal, tell
 from evalfleet_cli.render import progress
 from evalfleet_cli.render.text import paint, safe
+from evalfleet_cli.render.usage import unpriced_warning
 
 if TYPE_CHECKING:
     from evalfleet._wire import Experiment
@@ -29,6 +30,7 @@ class ProgressWatcher:
         self._bar: Bar | None = None
         self._pace = progress.Pace()
         self._noticed: dict[str, float] = {}
+        self._unpriced: set[str] = set()
         self._started_at = self._printed_at = self._staffed_at = clock()
 
     def started(self, experiment: Experiment) -> None:
@@ -42,6 +44,10 @@ class ProgressWatcher:
             self._bar = Bar(progress.Moment(experiment, running=0, activity="starting"))
 
     def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
+        for model in experiment["tally"].get("unpriced", ()):
+            if model not in self._unpriced:
+                self._unpriced.add(model)
+                self.notice(unpriced_warning(model))
         if experiment["status"] != "running":
             return
         now = self._clock()

@@ -31,6 +31,7 @@ class RunRequest:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     max_errors: str = "0"
     early_abort: bool = True
+    max_cost_usd: float | None = None
 
     def applied_to(self, submission: Submission) -> Submission:
         plan: wire.Plan = {
@@ -55,13 +56,21 @@ def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
                 submission = request.applied_to(loader.result())
                 registry = connected.enter_context(connect(settings))
                 driver = driving.enter_context(open_driver(settings, registry, request.concurrency, watcher))
-                experiment = submit(registry, submission, loader.folder, driver.identity)
+                experiment = submit(
+                    registry, submission, loader.folder, _capped(driver.identity, request.max_cost_usd)
+                )
             _drive(registry, experiment, driver, watcher)
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
 @contextmanager
-def resume(settings: Settings, reference: str, concurrency: int | None, watcher: Watcher) -> Driven:
+def resume(
+    settings: Settings,
+    reference: str,
+    concurrency: int | None,
+    watcher: Watcher,
+    max_cost_usd: float | None = None,
+) -> Driven:
     """Go on with an experiment, on its pinned code. One that has ended is given as it is."""
     from evalfleet_orchestrator.connection import connect
     from evalfleet_orchestrator.dispatching import take_over
@@ -73,7 +82,8 @@ def resume(settings: Settings, reference: str, concurrency: int | None, watcher:
         if experiment["status"] == "running":
             _check_resumable(experiment)
             with open_driver(settings, registry, concurrency or experiment["concurrency"], watcher) as driver:
-                _drive(registry, take_over(registry, experiment, driver.identity, watcher), driver, watcher)
+                identity = _capped(driver.identity, max_cost_usd)
+                _drive(registry, take_over(registry, experiment, identity, watcher), driver, watcher)
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
@@ -86,13 +96,24 @@ def run_detached(settings: Settings, request: RunRequest, watcher: Watcher) -> D
 
         submission = request.applied_to(loader.result())
         with connect(settings) as registry:
-            experiment = submit(registry, submission, loader.folder, on_the_fleet(request.concurrency))
+            experiment = submit(
+                registry,
+                submission,
+                loader.folder,
+                _capped(on_the_fleet(request.concurrency), request.max_cost_usd),
+            )
             watcher.started(experiment)
             yield registry, experiment
 
 
 @contextmanager
-def resume_detached(settings: Settings, reference: str, concurrency: int | None, watcher: Watcher) -> Driven:
+def resume_detached(
+    settings: Settings,
+    reference: str,
+    concurrency: int | None,
+    watcher: Watcher,
+    max_cost_usd: float | None = None,
+) -> Driven:
     """Hand an experiment to the standing fleet's orchestrators. One that has ended is given as it is."""
     from evalfleet_orchestrator.connection import connect
     from evalfleet_orchestrator.dispatching import take_over
@@ -102,8 +123,13 @@ def resume_detached(settings: Settings, reference: str, concurrency: int | None,
         experiment = registry.experiment(reference, summary=False)
         if experiment["status"] == "running":
             _check_resumable(experiment)
-            watcher.started(take_over(registry, experiment, on_the_fleet(concurrency), watcher))
+            identity = _capped(on_the_fleet(concurrency), max_cost_usd)
+            watcher.started(take_over(registry, experiment, identity, watcher))
         yield registry, registry.experiment(experiment["experiment_id"])
+
+
+def _capped(identity: wire.Takeover, max_cost_usd: float | None) -> wire.Takeover:
+    return {**identity, "max_cost_usd": max_cost_usd}
 
 
 def _drive(registry: "Registry", experiment: wire.Experiment, driver: "Driver", watcher: Watcher) -> None:

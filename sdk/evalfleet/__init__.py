@@ -3,10 +3,12 @@
 from evalfleet import scorers
 from evalfleet._agents import conversation, per_trial
 from evalfleet._agents_http import http_agent
+from evalfleet._budget import Budget
 from evalfleet._case import Case
 from evalfleet._context import ContextItem, ContextManifest
 from evalfleet._eval import Eval
 from evalfleet._rate_limit import rate_limit
+from evalfleet._record_usage import record_usage
 from evalfleet._report import Report
 from evalfleet._score import Score
 from evalfleet._tool import tool
@@ -22,6 +24,7 @@ from evalfleet.errors import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "Budget",
     "Case",
     "ContextItem",
     "ContextManifest",
@@ -39,6 +42,7 @@ __all__ = [
     "http_agent",
     "per_trial",
     "rate_limit",
+    "record_usage",
     "scorers",
     "tool",
 ]

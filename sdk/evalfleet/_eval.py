@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from evalfleet._budget import Budget, check_budget
 from evalfleet._case import Case
 from evalfleet._checks import is_async, is_generator, json_fault, name_fault, quote
 from evalfleet._context import ContextManifest, check_subject, with_manifest
+from evalfleet._prices import Prices, check_prices
+from evalfleet._retry import check_retries
 from evalfleet._scorer import Scorer
 from evalfleet._values import to_json
 from evalfleet.errors import InputError
@@ -45,6 +48,11 @@ class Eval:
         timeout_s: The agent's deadline in each trial.
         scorer_timeout_s: Each scorer's deadline.
         verify_timeout_s: How long the finalizer waits for a missing trace.
+        budget: What the agent may use in each trial.
+        prices: By model, US dollars for a million tokens: `input`, `output`, and optionally `cached` and
+            `cache_write`. They take precedence over the built-in prices.
+        transient_retries: How often the agent, or a scorer, is called again after raising a provider's 429, 5xx
+            or dropped connection.
         context_manifest: The prompts, files and tools that the agent runs with. It is stored in the config.
         subject_kind: `agent`, `harness` or `skill`: the kind of thing under test, which `subject_id` names.
     """
@@ -66,6 +74,9 @@ class Eval:
         timeout_s: float = 600,
         scorer_timeout_s: float = 300,
         verify_timeout_s: float = 30,
+        budget: Budget | None = None,
+        prices: Prices | None = None,
+        transient_retries: int = 0,
         context_manifest: ContextManifest | None = None,
         subject_kind: Literal["agent", "harness", "skill"] | None = None,
         subject_id: str | None = None,
@@ -92,6 +103,9 @@ class Eval:
         self.timeout_s = _seconds("timeout_s", timeout_s)
         self.scorer_timeout_s = _seconds("scorer_timeout_s", scorer_timeout_s)
         self.verify_timeout_s = _seconds("verify_timeout_s", verify_timeout_s, zero=True)
+        self.budget = check_budget(budget)
+        self.prices = check_prices(prices)
+        self.transient_retries = check_retries(transient_retries)
         self.folder = _declaring_folder(self)
 
     def __repr__(self) -> str:

@@ -23,6 +23,7 @@ ORCHESTRATOR_PREFIX = "orchestrator:"
 Count = Annotated[int, Interval(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Interval(ge=1, le=2**31 - 1)]
 Name = Annotated[str, MaxLen(500)]
+Amount = Annotated[float, Interval(ge=0, le=1e15)]
 
 Outcome = Literal["ok", "error", "blocked", "timeout", "over_budget", "crashed", "lost"]
 Status = Literal["running", "completed", "failed"]
@@ -47,12 +48,24 @@ class ToolCall(TypedDict):
     stubbed: bool
 
 
+class ModelUsage(TypedDict):
+    llm_calls: Count
+    input_tokens: Count
+    output_tokens: Count
+    cached_tokens: Count
+    duration_s: Amount
+    cost_usd: Amount | None
+    """None if any call's cost is unknown."""
+    known_cost_usd: Amount
+
+
 class Usage(TypedDict):
     input_tokens: Count
     output_tokens: Count
     llm_calls: Count
     tool_calls: Count
-    cost_usd: float | None
+    cost_usd: Amount | None
+    models: NotRequired[dict[str, ModelUsage]]
 
 
 class Marks(TypedDict):
@@ -67,6 +80,10 @@ class Marks(TypedDict):
     usage: Usage
     error: str | None
     """One short statement, such as `ValueError: no such order`."""
+    scorer_usage: NotRequired[Usage]
+    retries: NotRequired[Count]
+    """How often the agent was called again after a provider's transient error."""
+    scorer_retries: NotRequired[Count]
 
 
 class ScoreDetail(TypedDict):
@@ -197,6 +214,7 @@ class NewExperiment(TypedDict):
     driver: Literal["fleet", "embedded", "caller"]
     driver_id: Name
     concurrency: Positive | None
+    max_cost_usd: NotRequired[Amount | None]
 
 
 class CaseBatch(TypedDict):
@@ -222,6 +240,10 @@ class Tally(TypedDict):
     scores: dict[str, float | None]
     scorer_errors: int
     """Trials with at least one."""
+    cost_usd: NotRequired[float]
+    """What the agent, the scorers and superseded attempts are known to have spent."""
+    unpriced: NotRequired[list[str]]
+    """Models with a call of unknown cost."""
 
 
 class Experiment(TypedDict):
@@ -244,6 +266,7 @@ class Experiment(TypedDict):
     driver: Driver
     driver_id: str | None
     sealed: bool
+    max_cost_usd: float | None
     concurrency: int | None
     started_at: float
     finished_at: float | None
@@ -258,6 +281,8 @@ class Takeover(TypedDict):
     concurrency: Positive | None
     dead_driver_id: Name | None
     """A driver that the caller knows to be dead, whose lease therefore need not run out."""
+    max_cost_usd: NotRequired[Amount | None]
+    """A new cap on the experiment's cost."""
 
 
 class TrialRef(TypedDict):

@@ -22,6 +22,12 @@ def seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
     return value
 
 
+def dollars(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value <= 1e9:
+        raise InputError(f"{param.opts[0]} must be US dollars above 0 and up to a billion, not {value:g}.")
+    return value
+
+
 def valid_text(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     try:
         (value or "").encode()
@@ -54,4 +60,11 @@ detach = click.option(
 )
 concurrency = click.option(
     "--concurrency", type=int, callback=whole_number, metavar="N", help="Run at most N trials at once."
+)
+max_cost = click.option(
+    "--max-cost",
+    type=float,
+    callback=dollars,
+    metavar="USD",
+    help="Pause once the agent and the scorers have spent this many US dollars in all.",
 )

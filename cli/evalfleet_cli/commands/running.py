@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("target", metavar="FILE[:NAME]")
 @options.concurrency
+@options.max_cost
 @selecting.selection
 @click.option("--trials", type=int, callback=options.whole_number, metavar="K", help="Run each case K times.")
 @click.option(
@@ -51,6 +52,7 @@ def run(
     ctx: click.Context,
     target: str,
     concurrency: int | None,
+    max_cost: float | None,
     trials: int | None,
     selection: Selection,
     pairs: tuple[str, ...],
@@ -75,6 +77,7 @@ def run(
         overrides=options.parse_overrides(pairs),
         max_errors=max_errors,
         early_abort=not no_early_abort,
+        max_cost_usd=max_cost,
     )
     start, stdout = runs.run_detached if detach else runs.run, reserve_stdout()
     with (
@@ -89,10 +92,18 @@ def run(
 @click.command()
 @options.experiment
 @options.concurrency
+@options.max_cost
 @options.detach
 @options.as_json
 @click.pass_context
-def resume(ctx: click.Context, reference: str, concurrency: int | None, detach: bool, as_json: bool) -> None:
+def resume(
+    ctx: click.Context,
+    reference: str,
+    concurrency: int | None,
+    max_cost: float | None,
+    detach: bool,
+    as_json: bool,
+) -> None:
     """Go on with a paused or interrupted experiment.
 
     Only trials without a result are run, with the code, cases, config and --max-errors that the experiment
@@ -104,7 +115,7 @@ def resume(ctx: click.Context, reference: str, concurrency: int | None, detach: 
     go_on = runs.resume_detached if detach else runs.resume
     with (
         watch(resuming=True, detached=detach) as watcher,
-        go_on(settings, reference, concurrency, watcher) as (registry, experiment),
+        go_on(settings, reference, concurrency, watcher, max_cost) as (registry, experiment),
     ):
         watcher.close()
         code = _conclude(registry, experiment, detach, as_json, stdout)
@@ -114,7 +125,7 @@ def resume(ctx: click.Context, reference: str, concurrency: int | None, detach: 
 def _conclude(
     registry: Registry, experiment: Experiment, detach: bool, as_json: bool, stdout: TextIO
 ) -> Exit:
-    if detach and experiment["status"] == "running":
+    if detach and experiment["status"] == "running" and experiment["paused"] is None:
         _leave(registry, experiment, as_json, stdout)
         return Exit.PASSED
     print_experiment(registry, experiment, as_json, stdout)

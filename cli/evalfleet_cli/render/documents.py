@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _EXPERIMENT_FIELDS = (
     *("experiment_id", "workspace_id", "name", "status", "paused", "failure", "progress", "summary"),
     *("subject_kind", "subject_id"),
-    *("config", "plan", "scorers", "driver", "concurrency", "started_at", "finished_at"),
+    *("config", "plan", "scorers", "driver", "concurrency", "max_cost_usd", "started_at", "finished_at"),
 )
 _LEADING_RESULT_FIELDS = (
     *("case_id", "trial", "outcome", "input", "expected", "output"),

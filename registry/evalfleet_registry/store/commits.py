@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select
 
 from evalfleet import _wire as wire
 from evalfleet._causes import cause
-from evalfleet_registry.store import experiments, lifecycle, schema, tally, traces
+from evalfleet_registry.store import experiments, lifecycle, schema, spending, tally, traces
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import leases, results
 
@@ -55,8 +55,18 @@ def store(
     conn.execute(_INSERT_TRACES, [traces.row_of(key, commit) for _, commit in commits])
     conn.execute(_END_LEASES, {"key": key, "numbers": numbers})
     experiments.change(conn, experiment, done=experiment.done + len(commits), tally=experiment.tally)
+    hold_to_max_cost(conn, experiment, experiment.done + len(commits))
     if min(numbers) < EARLY_ABORT_TRIALS < experiment.total and experiment.plan.get("early_abort", True):
         _abort_if_hopeless(conn, experiment)
+
+
+def hold_to_max_cost(conn: Connection, experiment: ExperimentRow, done: int) -> None:
+    """Pause at the cap. The pause is lifted if the trials in flight were the last, since only finalizing is left."""
+    reason = spending.reason_to_pause(experiment.tally, experiment.max_cost_usd, experiment.total - done)
+    if reason and experiment.paused is None:
+        lifecycle.pause(conn, experiment, reason)
+    elif not reason and spending.is_reason(experiment.paused):
+        experiments.change(conn, experiment, paused=None)
 
 
 def _abort_if_hopeless(conn: Connection, experiment: ExperimentRow) -> None:

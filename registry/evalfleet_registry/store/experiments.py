@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, Select, bindparam, select, update
 from evalfleet import _wire as wire
 from evalfleet._stats import summarize
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
-from evalfleet_registry.store import results, tally
+from evalfleet_registry.store import results, spending, tally
 from evalfleet_registry.store.schema import experiments
 
 ExperimentRow = Row[Any]
@@ -62,7 +62,8 @@ def require_running(experiment: ExperimentRow) -> None:
 
 
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
-    return summarize(results.marks(conn, experiment.key), tally.owners(experiment.tally, experiment.scorers))
+    owners = tally.owners(experiment.tally, experiment.scorers)
+    return summarize(results.marks(conn, experiment.key), owners) | spending.summary(experiment.tally)
 
 
 def view(experiment: ExperimentRow, summary: dict[str, Any] | None = None) -> wire.Experiment:
@@ -84,6 +85,7 @@ def view(experiment: ExperimentRow, summary: dict[str, Any] | None = None) -> wi
         "driver": experiment.driver,
         "driver_id": experiment.driver_id,
         "sealed": experiment.sealed,
+        "max_cost_usd": experiment.max_cost_usd,
         "concurrency": experiment.concurrency,
         "started_at": experiment.created_at,
         "finished_at": experiment.finished_at,

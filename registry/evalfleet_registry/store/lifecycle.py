@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import Conflict, Invalid
-from evalfleet_registry.store import experiments, schema, scorers, tally, workers
+from evalfleet_registry.store import experiments, schema, scorers, spending, tally, workers
 from evalfleet_registry.store.database import Database, now, upsert
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import cases, leases, load_failures
@@ -32,6 +32,7 @@ def create(conn: Connection, workspace_id: str, new: wire.NewExperiment) -> None
         driver=new["driver"],
         driver_id=new["driver_id"],
         concurrency=new["concurrency"],
+        max_cost_usd=new.get("max_cost_usd"),
         tally=tally.empty(),
         created_at=moment,
         updated_at=moment,
@@ -88,10 +89,12 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: wire.Takeover)
         conn.execute(update(leases).where(leases.c.experiment_key == experiment.key).values(state="due"))
         experiments.change(conn, experiment, finalizer_expires_at=0)
     conn.execute(delete(load_failures).where(load_failures.c.experiment_key == experiment.key))
+    max_cost_usd = takeover.get("max_cost_usd") or experiment.max_cost_usd
     experiments.change(
         conn,
         experiment,
-        paused=None,
+        paused=spending.reason_to_pause(experiment.tally, max_cost_usd, experiment.total - experiment.done),
+        max_cost_usd=max_cost_usd,
         driver=takeover["driver"],
         driver_id=takeover["driver_id"],
         concurrency=takeover["concurrency"] or experiment.concurrency,

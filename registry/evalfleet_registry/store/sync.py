@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select, update
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store import cases, commits, experiments
+from evalfleet_registry.store import cases, commits, experiments, spending
 from evalfleet_registry.store.database import now, upsert
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import leases, load_failures, results
@@ -66,6 +66,11 @@ def _commit(conn: Connection, experiment: ExperimentRow, offered: Sequence[wire.
         )
         for trace_id in conn.scalars(stored):
             fates.setdefault(trace_id, "repeated")
+        discarded = [commit for commit in offered if commit["trace_id"] not in fates]
+        if experiment.status == "running" and spending.add_superseded(experiment.tally, discarded):
+            experiments.change(conn, experiment, tally=experiment.tally)
+            if (current := experiments.get(conn, experiment.id)).status == "running":
+                commits.hold_to_max_cost(conn, current, current.done)
     return fates
 
 

@@ -1,12 +1,12 @@
 """An experiment's running figures, so that watching it never reads its results."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypedDict
 
 from evalfleet import _wire as wire
+from evalfleet_registry.store import spending
 
 
-class Sums(TypedDict):
+class Sums(spending.Spending):
     outcomes: dict[str, int]
     scorer_errors: int
     owners: dict[str, str]
@@ -23,6 +23,7 @@ def add(sums: Sums, marks: wire.Marks, score_owners: Mapping[str, str]) -> None:
     outcome = marks["outcome"]
     sums["outcomes"][outcome] = sums["outcomes"].get(outcome, 0) + 1
     sums["scorer_errors"] += bool(marks["scorer_errors"])
+    spending.add(sums, marks)
     sums["owners"].update(score_owners)
     for name, value in marks["scores"].items():
         sums["owners"].setdefault(name, name)
@@ -49,4 +50,10 @@ def view(sums: Sums, scorers: Iterable[wire.PinnedScorer]) -> wire.Tally:
         total, count, failed = sums["scores"].get(name, (0, 0, 0))
         counted = count + agent_failures - failed
         means[name] = total / counted if counted else None
-    return {"outcomes": sums["outcomes"], "scores": means, "scorer_errors": sums["scorer_errors"]}
+    return {
+        "outcomes": sums["outcomes"],
+        "scores": means,
+        "scorer_errors": sums["scorer_errors"],
+        "cost_usd": sums.get("cost_usd", 0),
+        "unpriced": sums.get("unpriced", []),
+    }
