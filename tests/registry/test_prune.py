@@ -15,20 +15,18 @@ def test_a_run_commits_between_batches_and_keeps_its_traces(registry, database_u
     registry.end(ended.id, None)
     kept, waiting = (ended.show(), ended.results()), iter(running.dispatch())
     running.commit(running.claim(*next(waiting)))
-    brief_write = prune._brief_write
 
     @contextmanager
-    def after_a_commit(database):
+    def then_commit(database):
+        yield
         assert running.commit(running.claim(*next(waiting))) == "stored"
-        with brief_write(database) as conn:
-            yield conn
 
     with closing(open_store(database_url)) as database:
         assert prune.plan(database, 1) == []
         [old] = prune.plan(database, 0)
         with monkeypatch.context() as patch:
             patch.setattr(prune, "_BATCH_TRACES", 2)
-            patch.setattr(prune, "_brief_write", after_a_commit)
+            patch.setattr(prune, "_then_rest", then_commit)
             assert (old.id, old.traces, prune.drop(database, old)) == (ended.id, 5, 5)
         prune.reclaim(database)
         assert prune.plan(database, 0) == []
@@ -38,3 +36,12 @@ def test_a_run_commits_between_batches_and_keeps_its_traces(registry, database_u
     with pytest.raises(RegistryError, match="were pruned") as refusal:
         registry.trace(ended.id, "c0", 0)
     assert refusal.value.code == "trace_pruned"
+
+
+def test_sqlite_gives_back_a_whole_batch_of_pages_at_a_time(tmp_path):
+    with closing(open_store(f"sqlite:///{tmp_path / 'store.db'}")) as database:
+        with database.write() as conn:
+            conn.exec_driver_sql("CREATE TABLE filler AS SELECT zeroblob(1000000)")
+            conn.exec_driver_sql("DROP TABLE filler")
+
+        assert [prune._release_pages(database) for _ in range(2)] == [True, False]

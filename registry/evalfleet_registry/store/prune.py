@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import delete, func, select, update
 
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.database import Database, now
@@ -17,6 +17,7 @@ _DAY_S = 86_400
 _BATCH_TRACES = 1000
 _BATCH_BYTES = 8_000_000
 _BATCH_PAGES = 1000
+_MAX_REST_S = 0.5
 
 
 class Prunable(NamedTuple):
@@ -56,7 +57,7 @@ def drop(database: Database, experiment: Prunable) -> int:
     limit = max(1, min(_BATCH_TRACES, _BATCH_BYTES * experiment.traces // experiment.size_bytes))
     dropped, after = 0, ""
     while True:
-        with _brief_write(database) as conn:
+        with _then_rest(database), database.write() as conn:
             rest = (
                 select(traces.c.trace_id).where(own, traces.c.trace_id >= after).order_by(traces.c.trace_id)
             )
@@ -93,21 +94,22 @@ def explain_missing_trace(experiment: ExperimentRow) -> None:
 
 
 @contextmanager
-def _brief_write(database: Database) -> Iterator[Connection]:
-    """Rests for as long as it worked, because SQLite's other writers poll for their turn and could starve."""
-    with database.write() as conn:
-        started = time.monotonic()
-        yield conn
+def _then_rest(database: Database) -> Iterator[None]:
+    """For as long as the work took, because SQLite's other writers poll for their turn and could starve."""
+    started = time.monotonic()
+    yield
     if database.file:
-        time.sleep(time.monotonic() - started)
+        time.sleep(min(time.monotonic() - started, _MAX_REST_S))
 
 
 def _release_pages(database: Database) -> bool:
-    with _brief_write(database) as conn, closing(conn.connection.cursor()) as cursor:
-        free: int = conn.exec_driver_sql("PRAGMA freelist_count").scalar_one()
-        # The pragma frees a page for each row that is fetched from it.
-        cursor.execute(f"PRAGMA incremental_vacuum({_BATCH_PAGES})").fetchall()
-        return bool(conn.exec_driver_sql("PRAGMA freelist_count").scalar_one() < free)
+    with _then_rest(database), closing(database.engine.raw_connection()) as connection:
+        cursor = connection.cursor()
+        [free] = cursor.execute("PRAGMA freelist_count").fetchall()
+        # Through `execute`, the driver would stop the pragma after its first page.
+        cursor.executescript(f"PRAGMA incremental_vacuum({_BATCH_PAGES})")
+        [left] = cursor.execute("PRAGMA freelist_count").fetchall()
+        return bool(left < free)
 
 
 def _size_bytes(database: Database) -> int:
