@@ -23,12 +23,7 @@ _ACTOR = "api_key"
 """The registry has keys, not users."""
 
 
-class Described(TypedDict, total=False):
-    display_name: str | None
-    description: str | None
-    owner_id: str | None
-    project_id: str | None
-    repo_id: str | None
+class Source(TypedDict, total=False):
     source_type: SourceType | None
     source_metadata: Any
     source_id: str | None
@@ -39,6 +34,14 @@ class Described(TypedDict, total=False):
     source_last_modified_at: str | None
     source_last_modified_by: str | None
     source_synced_at: str | None
+
+
+class Described(Source, total=False):
+    display_name: str | None
+    description: str | None
+    owner_id: str | None
+    project_id: str | None
+    repo_id: str | None
 
 
 class NewArtifact(Described):

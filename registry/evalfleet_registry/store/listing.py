@@ -24,6 +24,8 @@ class Filter:
     dataset_id: str | None = None
     baseline_experiment_id: str | None = None
     status: str | None = None
+    text: str | None = None
+    """Words to find in the names or the description."""
     config: Mapping[str, str] = field(default_factory=dict)
     """Compared as text. A key `a.b` reaches into a nested object."""
 
@@ -77,9 +79,12 @@ def _query(workspace_id: str, wanted: Filter) -> Select[Any]:
 
 
 def _keep(wanted: Filter) -> artifacts.Keep | None:
-    if not wanted.config:
+    if not (wanted.config or wanted.text):
         return None
-    return lambda row: all(_text(row.config, key) == value for key, value in wanted.config.items())
+    mentioned = artifacts.mentions(wanted.text or "")
+    return lambda row: (
+        mentioned(row) and all(_text(row.config, key) == value for key, value in wanted.config.items())
+    )
 
 
 def _text(config: Any, key: str) -> str | None:

@@ -1,19 +1,23 @@
-"""Reading results. They are create-only, and `commits` creates them."""
+"""Reading results. They are create-only: `commits` creates the fleet's, and `outside_results` the others."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from sqlalchemy import Connection, Row, and_, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, select
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store.schema import cases, results
+from evalfleet_registry.store.cases import resolved as cases
+from evalfleet_registry.store.schema import results
 
 _PAGE_BYTES = 8_000_000
 _MARKS_PER_QUERY = 2000
 
-_OF_ITS_CASE = and_(cases.c.experiment_key == results.c.experiment_key, cases.c.case_id == results.c.case_id)
+WITH_CASES = results.outerjoin(
+    cases, and_(cases.c.experiment_key == results.c.experiment_key, cases.c.case_id == results.c.case_id)
+)
 _AFTER = and_(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
 _MARKS = (
     select(results.c.number, results.c.case_id, results.c.marks)
@@ -28,7 +32,7 @@ def marks(conn: Connection, experiment_key: int) -> Iterator[tuple[str, wire.Mar
     after = -1
     while rows := conn.execute(_MARKS, {"key": experiment_key, "after": after}).all():
         for number, case_id, result_marks in rows:
-            yield case_id or f"#{number}", result_marks
+            yield _case_id(case_id, number), result_marks
         after = rows[-1].number
 
 
@@ -37,12 +41,11 @@ def page(
 ) -> tuple[list[wire.Result], int | None]:
     """The results past a trial number, and the number to go on from. Large results make a short page."""
     size = func.length(results.c.evidence) + func.coalesce(func.length(cases.c.body), 0)
-    joined = results.outerjoin(cases, _OF_ITS_CASE)
-    query = select(results.c.number, size).select_from(joined).where(_AFTER).order_by(results.c.number)
+    query = select(results.c.number, size).select_from(WITH_CASES).where(_AFTER).order_by(results.c.number)
     if failed:
         query = query.where(results.c.failed)
     if case_id is not None:
-        query = query.where(results.c.case_id == case_id)
+        query = query.where(_of_case(case_id))
     sizes = conn.execute(query.limit(limit + 1), {"key": experiment_key, "after": after}).all()
     numbers: list[int] = []
     room = _PAGE_BYTES
@@ -52,14 +55,17 @@ def page(
             room -= length
     chosen = (results.c.experiment_key == experiment_key, results.c.number.in_(numbers))
     rows = conn.execute(
-        select(results, cases.c.body).select_from(joined).where(*chosen).order_by(results.c.number)
+        select(results, cases.c.body, cases.c.record_id)
+        .select_from(WITH_CASES)
+        .where(*chosen)
+        .order_by(results.c.number)
     )
-    return [_view(row) for row in rows], numbers[-1] if len(sizes) > len(numbers) else None
+    return [view(row) for row in rows], numbers[-1] if len(sizes) > len(numbers) else None
 
 
 def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) -> str:
     query = select(results.c.trial, results.c.trace_id)
-    query = query.where(results.c.experiment_key == experiment_key, results.c.case_id == case_id)
+    query = query.where(results.c.experiment_key == experiment_key, _of_case(case_id))
     by_trial = {row.trial: row.trace_id for row in conn.execute(query)}
     if not by_trial:
         raise NotFound(f"Case {case_id!r} has no result in this experiment.")
@@ -86,9 +92,27 @@ def receipts(conn: Connection, experiment_key: int, start: int, stop: int) -> li
     ]
 
 
-def _view(row: Row[Any]) -> wire.Result:
-    head = {"case_id": row.case_id, "trial": row.trial, "outcome": row.outcome}
+def view(row: Row[Any]) -> wire.Result:
+    """Of a row that has its case's `body` and `record_id`. An outside result's evidence includes its case."""
+    head = {
+        "case_id": _case_id(row.case_id, row.number),
+        "trial": row.trial,
+        "outcome": row.outcome,
+        "dataset_record_id": row.record_id,
+    }
     tail = {"attempts": row.attempts, "trace_id": row.trace_id}
     return cast(
         wire.Result, head | json.loads(row.body or "{}") | row.marks | json.loads(row.evidence) | tail
     )
+
+
+def _case_id(given: str | None, number: int) -> str:
+    """A result that an outside client gave no case id goes by its number."""
+    return given or f"#{number}"
+
+
+def _of_case(case_id: str) -> ColumnElement[bool]:
+    named = results.c.case_id == case_id
+    if re.fullmatch("#[0-9]{1,9}", case_id):
+        return named | (results.c.case_id.is_(None) & (results.c.number == int(case_id[1:])))
+    return named

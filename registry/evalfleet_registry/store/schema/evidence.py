@@ -23,6 +23,7 @@ experiments = Table(
     Column("status", Text, nullable=False, index=True),
     Column("config", Json, nullable=False),
     Column("summary", Json),
+    Column("reported_summary", Json),  # an outside client's own
     Column("finished_at", Double),
     Column("pruned_at", Double),  # when its traces were dropped
     Column("subject_kind", Text),
