@@ -97,3 +97,12 @@ def test_tau_bench_with_its_writes_stubbed(project, shared, tmp_path):
     assert sum(call["result"].startswith("Error") for call in calls) == 73
     # Where no call is expected, the scorer abstains; the reference figure counts those runs as matches.
     assert sum(result["scores"].get("tool_arguments") in (1, None) for result in results) == 76
+
+    def matching(name):
+        return [result for result in results if result["scores"].get(name) == 1]
+
+    assert len(matching("trajectory:exact")) == 12
+    assert len(matching("trajectory:in_order")) == len(matching("trajectory:subset")) == 76
+    assert sum(not result["expected"]["tools"] for result in matching("trajectory:subset")) == 28
+    assert len(matching("trajectory:subset:names")) == 114
+    assert len(matching("argument_credit")) == 76 - 28

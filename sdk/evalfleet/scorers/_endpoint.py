@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from evalfleet._checks import quote
+from evalfleet._record_usage import record_usage
 from evalfleet._values import clip, hide, to_json
 from evalfleet.errors import InputError
 
@@ -59,20 +60,19 @@ class Endpoint:
             raise httpx.HTTPStatusError(message, request=response.request, response=response)
         try:
             reply = response.json()
-            _record(reply, body["model"])
-            return str(reply["choices"][0]["message"].get("content") or "")
+            text = str(reply["choices"][0]["message"].get("content") or "")
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ValueError(
                 f"The judge's answer is no chat completion: {clip(response.text, 500)}"
             ) from None
+        _record(reply, body["model"])
+        return text
 
 
 def _record(reply: Mapping[str, Any], model: str) -> None:
-    import evalfleet
-
     if usage := reply.get("usage"):
-        evalfleet.record_usage(
-            model=reply.get("model") or model,
+        record_usage(
+            reply.get("model") or model,
             input_tokens=usage.get("prompt_tokens") or 0,
             output_tokens=usage.get("completion_tokens") or 0,
             cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
