@@ -83,6 +83,7 @@ def submit(
         "driver": driver["driver"],
         "driver_id": driver["driver_id"],
         "concurrency": driver["concurrency"],
+        "max_cost_usd": driver.get("max_cost_usd"),
     }
     if dataset := submission["dataset"]:
         return Datasets(registry).start(dataset, new)
