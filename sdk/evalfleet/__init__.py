@@ -6,6 +6,7 @@ from evalfleet._agents_http import http_agent
 from evalfleet._budget import Budget
 from evalfleet._case import Case
 from evalfleet._context import ContextItem, ContextManifest
+from evalfleet._direct import Client, Run, start_experiment
 from evalfleet._eval import Eval
 from evalfleet._rate_limit import rate_limit
 from evalfleet._record_usage import record_usage
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Budget",
     "Case",
+    "Client",
     "ContextItem",
     "ContextManifest",
     "Eval",
@@ -35,6 +37,7 @@ __all__ = [
     "RegistryError",
     "RegistryUnavailable",
     "Report",
+    "Run",
     "Score",
     "SideEffectBlocked",
     "__version__",
@@ -44,5 +47,6 @@ __all__ = [
     "rate_limit",
     "record_usage",
     "scorers",
+    "start_experiment",
     "tool",
 ]

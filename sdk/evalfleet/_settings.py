@@ -52,14 +52,20 @@ def _variable(name: str) -> str | None:
 
 
 def _header(name: str) -> str | None:
-    value = _variable(name)
+    return checked_header(f"EVALFLEET_{name}", _variable(name))
+
+
+def checked_header(name: str, value: str | None) -> str | None:
     if value and not (value.isascii() and value.isprintable()):
-        raise InputError(f"EVALFLEET_{name} is sent in an HTTP header, so it must be printable ASCII.")
+        raise InputError(f"{name} is sent in an HTTP header, so it must be printable ASCII.")
     return value
 
 
 def _url(name: str, *schemes: str) -> str | None:
-    value = _variable(name)
+    return checked_url(f"EVALFLEET_{name}", _variable(name), *schemes)
+
+
+def checked_url(name: str, value: str | None, *schemes: str) -> str | None:
     if value is None:
         return None
     try:
@@ -70,5 +76,5 @@ def _url(name: str, *schemes: str) -> str | None:
     if not valid:
         # The value may hold a password, so it is not quoted.
         forms = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
-        raise InputError(f"EVALFLEET_{name} must look like {forms}.")
+        raise InputError(f"{name} must look like {forms}.")
     return value

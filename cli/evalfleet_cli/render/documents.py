@@ -1,30 +1,20 @@
-"""The JSON that commands print. Its fields are public, so each one is listed here on purpose."""
+"""The JSON that commands print."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from evalfleet._public import public as public
 from evalfleet_cli.render.text import UNSAFE
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment, Result
+    from evalfleet._wire import Result
 
-_EXPERIMENT_FIELDS = (
-    *("experiment_id", "workspace_id", "name", "status", "paused", "failure", "progress", "summary"),
-    *("subject_kind", "subject_id"),
-    *("config", "plan", "scorers", "driver", "concurrency", "max_cost_usd", "started_at", "finished_at"),
-)
 _LEADING_RESULT_FIELDS = (
     *("case_id", "trial", "outcome", "input", "expected", "output"),
     *("scores", "tool_calls", "error", "attempts", "trace_id"),
 )
-
-
-def public(experiment: Experiment) -> dict[str, Any]:
-    fields: Mapping[str, Any] = experiment
-    return {name: fields[name] for name in _EXPERIMENT_FIELDS}
 
 
 def document(value: object, indent: int | None = 2) -> str:

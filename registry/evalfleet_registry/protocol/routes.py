@@ -1,11 +1,22 @@
-"""Mounting the protocol. Only `evalfleet serve` does, since building its routes would slow every command."""
+"""Mounting the protocol. Only `serve` and `evalfleet.Client` do, since building its routes would slow every command."""
 
 from functools import cache, partial
 from importlib import import_module
 
 from fastapi import FastAPI
 
-AREAS = ("datasets", "records", "experiments", "results", "scorers", "sessions", "otlp", "traces", "stats")
+AREAS = (
+    "datasets",
+    "records",
+    "experiments",
+    "results",
+    "scorers",
+    "sessions",
+    "otlp",
+    "traces",
+    "stats",
+    "direct",
+)
 """The modules of this package that have a `router`."""
 
 
