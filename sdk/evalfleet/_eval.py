@@ -39,7 +39,7 @@ class Eval:
         dataset: In place of `data`, the id or exact name of a dataset in the registry.
         task: `task(input)`, sync or async. It also gets the `Case` if it declares a further parameter `case`.
         scores: Functions, or `{"name": ..., "scorer": ...}`. The default is `exact_match`.
-        fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`.
+        fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`. None means none.
         encoding: The data file's encoding, such as `cp1252`, if it is not UTF-8.
         stubs: By tool name or import path, a function or a fixed value that stands in for the tool.
         trials: How many times each case runs.
@@ -65,7 +65,7 @@ class Eval:
         dataset: str | None = None,
         task: Callable[..., Any],
         scores: Iterable[Callable[..., Any] | Mapping[str, Any]] | None = None,
-        fields: Mapping[str, str] | None = None,
+        fields: Mapping[str, str | None] | None = None,
         encoding: str | None = None,
         stubs: Mapping[str, Any] | None = None,
         trials: int = 1,
@@ -218,10 +218,10 @@ def _named(argument: str, value: object) -> dict[str, Any]:
     return dict(value)
 
 
-def _fields(value: object) -> dict[str, str]:
+def _fields(value: object) -> dict[str, str | None]:
     fields = _named("fields", value)
     for key, column in fields.items():
-        if key not in CASE_KEYS or not isinstance(column, str):
+        if key not in CASE_KEYS or not (isinstance(column, str) or (column is None and key != "input")):
             raise InputError(
                 f"fields cannot map {key!r} to {quote(column)}. It maps any of {', '.join(CASE_KEYS)} "
                 'to a column\'s name, as in fields={"input": "question"}.'
