@@ -12,6 +12,8 @@ from typing import Any
 from evalfleet._values import MAX_DEPTH, MAX_INT_BITS
 
 MAX_NAME_CHARS = 200
+MAX_CASE_BYTES = 16_000_000
+"""Of a case as JSON text."""
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _brief = reprlib.Repr()

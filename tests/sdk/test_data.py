@@ -72,7 +72,7 @@ def test_derived_ids_survive_reordering_and_never_change():
         ("a.jsonl", b'{"id":1,"input":1}\n\n{"id":"1","input":2}', "line 3: the id '1' repeats .* line 1"),
         ("a.jsonl", b'{"input":[NaN]}', r"line 1: input\[0\] is NaN"),
         ("a.jsonl", b'{"input":1e999}', "line 1: input is NaN or infinite"),
-        ("a.jsonl", b'{"question":1}', "line 1: .*'question'.*fields="),
+        ("a.jsonl", b'{"text":1}', "line 1: .*'text'.*fields="),
         ("a.jsonl", b'"text"', "line 1: a case is an object"),
         pytest.param("a.jsonl", b"[" * 100_000, "line 1: .*nested too deeply", id="deep"),
         pytest.param(

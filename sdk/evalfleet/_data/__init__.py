@@ -1,12 +1,15 @@
 """Reading an eval's `data`. A source yields rows, whatever its format; `cases` turns rows into cases."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalfleet._data.cases import to_cases
+from evalfleet._data.columns import Fields
+from evalfleet._data.reading import DataFile
 from evalfleet._data.sources import file_source, python_source
+from evalfleet.errors import InputError
 
 if TYPE_CHECKING:
     from evalfleet._eval import Eval
@@ -18,14 +21,17 @@ def read_cases(ev: "Eval") -> Iterator[tuple[str, str]]:
     Bad data raises `InputError`, possibly after earlier cases have been yielded.
     """
     if isinstance(ev.data, str | os.PathLike):
-        source = file_source(ev.folder / Path(os.fspath(ev.data)).expanduser())
+        path = ev.folder / Path(os.fspath(ev.data)).expanduser()
+        if not os.path.exists(path):  # noqa: PTH110 (unlike Path.exists, it never raises)
+            raise InputError(f"The data file {path} does not exist. A relative path starts at the eval file.")
+        yield from read_file(path, ev.fields, ev.encoding)
     else:
-        source = python_source(ev.data)
-    yield from to_cases(source, ev.fields)
+        yield from to_cases(python_source(ev.data), ev.fields)
 
 
 def read_file(
-    path: Path, fields: Mapping[str, str] | None = None, encoding: str | None = None
+    path: str | os.PathLike[str], fields: Fields | None = None, encoding: str | None = None
 ) -> Iterator[tuple[str, str]]:
     """The cases of a data file, as `read_cases` gives them."""
-    return to_cases(file_source(path), fields or {})
+    data = DataFile(Path(path), fields or {}, encoding)
+    return to_cases(file_source(data), data.fields)

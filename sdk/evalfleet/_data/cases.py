@@ -9,7 +9,9 @@ from numbers import Integral
 from typing import Any
 
 from evalfleet._case import Case
-from evalfleet._checks import json_fault, name_fault, quote
+from evalfleet._checks import MAX_CASE_BYTES, json_fault, name_fault, quote
+from evalfleet._data.columns import Columns, Fields
+from evalfleet._data.reading import TOO_LARGE
 from evalfleet._data.sources import Source
 from evalfleet._eval import CASE_KEYS
 from evalfleet._values import to_json
@@ -19,9 +21,8 @@ from evalfleet.errors import InputError
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
-def to_cases(source: Source, fields: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    columns = {key: fields.get(key, None if key in fields.values() else key) for key in CASE_KEYS}
-    unseen = set(fields.values())
+def to_cases(source: Source, fields: Fields) -> Iterator[tuple[str, str]]:
+    columns = Columns(fields)
     empty = True
     with closing(_Ids(source.unit)) as ids:
         for number, row in source.rows:
@@ -29,38 +30,36 @@ def to_cases(source: Source, fields: Mapping[str, str]) -> Iterator[tuple[str, s
                 given_id, body = _split(row, columns)
                 case_id = None if given_id is None else _id_text(given_id)
                 _check(body, case_id)
+                if len(text := to_json(body)) > MAX_CASE_BYTES:
+                    raise InputError(f"{TOO_LARGE}.")
                 case_id = ids.add(case_id or ids.derive(body["input"]), number)
             except InputError as error:
                 raise InputError(f"{source.name}, {source.unit} {number}: {error}") from None
-            if unseen:
-                unseen = unseen - row.keys() if isinstance(row, Mapping) else set()
             empty = False
-            yield case_id, to_json(body)
+            yield case_id, text
     if empty:
         raise InputError(f"There are no cases in {source.name}.{source.hint_if_empty}")
-    if unseen:
-        raise InputError(f"fields names the column {min(unseen)!r}, which no case in {source.name} has.")
+    if columns.unseen:
+        missing = min(columns.unseen.values())
+        raise InputError(f"fields names the column {missing!r}, which no case in {source.name} has.")
 
 
-def _split(row: object, columns: Mapping[str, str | None]) -> tuple[object, dict[str, Any]]:
+def _split(row: object, columns: Columns) -> tuple[object, dict[str, Any]]:
     """A row's id and its `CaseBody`. Columns that fill no key become metadata."""
-    if isinstance(row, Case):
+    if type(row) is dict or isinstance(row, Mapping):
+        filling, others = columns.layout(tuple(row))
+        found = {key: row[column] for key, column in filling.items()}
+        extra = {column: row[column] for column in others}
+    elif isinstance(row, Case):
         found, extra = {key: getattr(row, key) for key in CASE_KEYS}, {}
-    elif isinstance(row, Mapping):
-        if columns["input"] not in row:
-            raise InputError(
-                f"the case has no {columns['input'] or 'input'!r}, only {quote(list(row))}. "
-                'Name the column that holds the input, as in fields={"input": "question"}.'
-            )
-        found = {key: row.get(column) for key, column in columns.items()}
-        extra = {column: value for column, value in row.items() if column not in columns.values()}
+        columns.unseen.clear()
     else:
         raise InputError(f'a case is an object such as {{"input": ..., "expected": ...}}, not {quote(row)}.')
-    return found["id"], {
+    return found.get("id"), {
         "input": found["input"],
-        "expected": found["expected"],
-        "metadata": _metadata(found["metadata"], extra),
-        "tags": _tags(found["tags"]),
+        "expected": found.get("expected"),
+        "metadata": _metadata(found.get("metadata"), extra),
+        "tags": _tags(found.get("tags")),
     }
 
 
@@ -78,17 +77,19 @@ def _metadata(given: object, extra: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tags(given: object) -> list[str]:
-    tags = [] if given is None else [given] if isinstance(given, str) else given
+    if given is None:
+        return []
+    tags = [given] if isinstance(given, str) else given
     if not isinstance(tags, list | tuple) or not all(isinstance(tag, str) for tag in tags):
         raise InputError(f"tags must be a list of texts, not {quote(given)}.")
     return list(tags)
 
 
 def _id_text(given: object) -> str:
-    if isinstance(given, Integral) and not isinstance(given, bool) and int(given).bit_length() < 1000:
+    if not isinstance(given, str | bool) and isinstance(given, Integral) and int(given).bit_length() < 1000:
         given = str(int(given))
     if not isinstance(given, str):
-        raise InputError(f"the id {quote(given)} is neither text nor a whole number.")
+        raise InputError(f"the id {quote(given)} is neither text nor a whole number. Put it in quotes.")
     if fault := name_fault(given):
         raise InputError(f"the id {quote(given)} {fault}.")
     return str.__str__(given)
@@ -126,7 +127,8 @@ class _Ids:
             first = self._lookup("SELECT number FROM ids WHERE id = ?", case_id)
             raise InputError(
                 f"the id {case_id!r} repeats that of {self._unit} {first}. "
-                "Give each case its own; ids are compared as text."
+                "Give each case its own; ids are compared as text. "
+                'If that column holds no ids, say fields={"id": None}.'
             )
         return case_id
 

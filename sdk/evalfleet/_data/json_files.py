@@ -2,59 +2,106 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TextIO
+from contextlib import contextmanager
+from typing import Any, TextIO
 
-from evalfleet.errors import InputError
+from evalfleet._checks import MAX_CASE_BYTES, quote
+from evalfleet._data.reading import TOO_DEEP, TOO_LARGE, TOO_LONG, DataFile, Rows, Unreadable
 
 _CHUNK_CHARS = 1 << 16
 _SPACE = re.compile(r"[ \t\r\n]*")
-_decoder = json.JSONDecoder()
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, object]]:
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                if text := line.decode().removeprefix("\ufeff").strip():
-                    yield number, _decoder.decode(text)
-            except (ValueError, RecursionError) as error:
-                raise _unreadable(path, number, error) from None
+class _Refused(ValueError):
+    """Valid JSON that cannot be a case."""
 
 
-def read_json(path: Path) -> Iterator[tuple[int, object]]:
-    """The items of an array, or else one value after another, which covers JSON Lines."""
-    with path.open(encoding="utf-8-sig") as file:
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(value := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise _Refused(f"the key {quote(key)} occurs twice in one object. Keep one")
+    return value
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=_object)
+
+
+def parse(text: str, number: int) -> object:
+    try:
+        return _decoder.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise _unreadable(number, error) from None
+
+
+def read_json_lines(data: DataFile) -> Rows:
+    with data.text() as file:
+        number = 0
+        while line := file.readline(MAX_CASE_BYTES + 2):
+            number += 1
+            if len(line) > MAX_CASE_BYTES + 1:
+                raise Unreadable(number, TOO_LARGE)
+            # Files that were joined end to end have a byte-order mark at each joint.
+            if text := line.removeprefix("\ufeff").strip():
+                yield number, parse(text, number)
+
+
+def read_json(data: DataFile) -> Rows:
+    """The items of an array or of an object's `cases`, or else one value after another, as in JSON Lines."""
+    with _scanning(data) as scanner:
+        if scanner.peek() == "[":
+            yield from _items(scanner)
+            scanner.end("Text after the end of the array")
+            return
+        wrapped = False
+        for _ in scanner.members("{}") if scanner.peek() == "{" else ():
+            key = scanner.key()
+            if key != "cases" or scanner.peek() != "[":
+                scanner.value()
+            elif wrapped:
+                raise _Refused("the key 'cases' occurs twice in one object. Keep one")
+            else:
+                wrapped = True
+                yield from _items(scanner)
+        if wrapped:
+            scanner.end("Text after the object that holds the cases; JSON Lines belongs in a .jsonl file")
+            return
+    with _scanning(data) as scanner:
+        while scanner.peek():
+            yield scanner.line, scanner.value()
+
+
+def _items(scanner: "_Scanner") -> Rows:
+    for _ in scanner.members("[]"):
+        yield scanner.line, scanner.value()
+
+
+@contextmanager
+def _scanning(data: DataFile) -> Iterator["_Scanner"]:
+    with data.text() as file:
         scanner = _Scanner(file)
         try:
-            if scanner.peek() == "[":
-                yield from scanner.items()
-            else:
-                while scanner.peek():
-                    yield scanner.line, scanner.value()
-        except UnicodeDecodeError as error:
-            lines_ahead = scanner.text.count("\n", scanner.at) + error.object.count(b"\n", 0, error.start)
-            raise _unreadable(path, scanner.line + lines_ahead, error) from None
+            yield scanner
+        except UnicodeError:
+            raise
         except json.JSONDecodeError as error:
             # An unclosed brace is noticed only in a later line, so both ends are named.
             noticed = scanner.line + scanner.text.count("\n", scanner.at, error.pos)
-            raise _unreadable(path, scanner.line, error, noticed) from None
+            raise _unreadable(scanner.line, error, noticed) from None
         except (ValueError, RecursionError) as error:
-            raise _unreadable(path, scanner.line, error) from None
+            raise _unreadable(scanner.line, error) from None
 
 
-def _unreadable(path: Path, line: int, error: Exception, noticed: int | None = None) -> InputError:
-    if isinstance(error, UnicodeDecodeError):
-        cause = "the text is not UTF-8. Save the file as UTF-8"
-    elif isinstance(error, json.JSONDecodeError):
+def _unreadable(line: int, error: Exception, noticed: int | None = None) -> Unreadable:
+    if isinstance(error, json.JSONDecodeError):
         later = "" if noticed in (None, line) else f", on line {noticed}"
         cause = f"not valid JSON ({error.msg.removesuffix(' at').removesuffix(' starting')}{later})"
-    elif isinstance(error, RecursionError):
-        cause = "the value is nested too deeply. Flatten it"
+    elif isinstance(error, _Refused):
+        cause = str(error)
     else:
-        cause = "an integer is too long. Write it as text"
-    return InputError(f"{path}, line {line}: {cause}.")
+        cause = TOO_DEEP if isinstance(error, RecursionError) else TOO_LONG
+    return Unreadable(line, cause)
 
 
 class _Scanner:
@@ -66,18 +113,30 @@ class _Scanner:
         self.at = 0
         self.line = 1
 
-    def items(self) -> Iterator[tuple[int, object]]:
-        self._take("[")
+    def members(self, brackets: str) -> Iterator[None]:
+        """Stop at the start of each member of an array or object, for the caller to read it."""
+        opening, closing = brackets[0], brackets[1]
+        self._take(opening, f"'{opening}'")
         first = True
-        while self.peek() != "]":
+        while self.peek() != closing:
             if not first:
-                self._take(",")
+                self._take(",", f"',' or '{closing}'")
                 self.peek()
             first = False
-            yield self.line, self.value()
-        self._take("]")
+            yield
+        self.at += 1
+
+    def key(self) -> object:
+        if self.peek() != '"':
+            raise json.JSONDecodeError("Expecting a name in double quotes", self.text, self.at)
+        key = self.value()
+        self._take(":", "':'")
+        self.peek()
+        return key
+
+    def end(self, otherwise: str) -> None:
         if self.peek():
-            raise json.JSONDecodeError("Text after the end of the array", self.text, self.at)
+            raise json.JSONDecodeError(otherwise, self.text, self.at)
 
     def peek(self) -> str:
         """Skip white space and give the next character, or nothing at the end of the file."""
@@ -97,12 +156,14 @@ class _Scanner:
                 if not (cut_short and self._refill()):
                     raise
             else:
-                self._advance(end)
-                return value
+                # A number may go on in the next chunk.
+                if end < len(self.text) - 2 or not self._refill():
+                    self._advance(end)
+                    return value
 
-    def _take(self, character: str) -> None:
+    def _take(self, character: str, expected: str) -> None:
         if self.peek() != character:
-            raise json.JSONDecodeError("Expecting ',' or ']'", self.text, self.at)
+            raise json.JSONDecodeError(f"Expecting {expected}", self.text, self.at)
         self.at += 1
 
     def _advance(self, to: int) -> None:
@@ -110,6 +171,8 @@ class _Scanner:
         self.at = to
 
     def _refill(self) -> bool:
-        if more := self.file.read(max(_CHUNK_CHARS, len(self.text) - self.at)):
+        if (held := len(self.text) - self.at) > MAX_CASE_BYTES:
+            raise _Refused(TOO_LARGE)
+        if more := self.file.read(max(_CHUNK_CHARS, min(held, MAX_CASE_BYTES - held))):
             self.text, self.at = self.text[self.at :] + more, 0
         return bool(more)

@@ -1,20 +1,39 @@
 """Where rows come from: a file in one of the known formats, or the user's own code."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalfleet._checks import quote
+from evalfleet._data.csv_files import read_csv
 from evalfleet._data.json_files import read_json, read_json_lines
+from evalfleet._data.parquet_files import read_parquet
+from evalfleet._data.reading import DataFile, Rows, Unreadable
 from evalfleet._values import user_traceback
 from evalfleet.errors import InputError
 
-Rows = Iterator[tuple[int, object]]
 
-_READERS: dict[str, Callable[[Path], Rows]] = {
+def _read_xlsx(data: DataFile) -> Rows:
+    from evalfleet._data.xlsx_files import read_xlsx
+
+    return read_xlsx(data)
+
+
+def _read_yaml(data: DataFile) -> Rows:
+    from evalfleet._data.yaml_files import read_yaml
+
+    return read_yaml(data)
+
+
+_READERS: dict[str, Callable[[DataFile], Rows]] = {
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
     ".json": read_json,
+    ".csv": read_csv,
+    ".tsv": read_csv,
+    ".xlsx": _read_xlsx,
+    ".yaml": _read_yaml,
+    ".yml": _read_yaml,
+    ".parquet": read_parquet,
 }
 
 
@@ -26,8 +45,9 @@ class Source(NamedTuple):
     hint_if_empty: str = ""
 
 
-def file_source(path: Path) -> Source:
-    return Source(str(path), "line", _file_rows(path))
+def file_source(data: DataFile) -> Source:
+    unit = "row" if data.path.suffix.lower() in (".xlsx", ".parquet") else "line"
+    return Source(str(data.path), unit, _file_rows(data, unit))
 
 
 def python_source(data: Any) -> Source:
@@ -35,18 +55,22 @@ def python_source(data: Any) -> Source:
     return Source("data", "item", _python_rows(data), hint if isinstance(data, Iterator) else "")
 
 
-def _file_rows(path: Path) -> Rows:
+def _file_rows(data: DataFile, unit: str) -> Rows:
+    path = data.path
     try:
         if not path.exists():
-            raise InputError(f"The data file {path} does not exist. A relative path starts at the eval file.")
+            raise InputError(f"The data file {path} does not exist.")
         if (reader := _READERS.get(path.suffix.lower())) is None:
             raise InputError(
                 f"Cannot read {path}: a data file's name ends in one of {', '.join(_READERS)}. "
-                "For anything else, pass a function that yields the cases."
+                "Save it as one of those, or pass a function that yields the cases."
             )
-        yield from reader(path)
+        yield from reader(data)
+    except Unreadable as fault:
+        place = f"{path}, {unit} {fault.number}" if fault.number else path
+        raise InputError(f"{place}: {fault}.") from None
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
 def _python_rows(data: Any) -> Rows:
