@@ -15,7 +15,7 @@ from evalfleet_registry.api.responses import json_response
 from evalfleet_registry.protocol import traces_views as views
 from evalfleet_registry.protocol.pages import DEFAULT_LIMIT, MAX_LIMIT
 from evalfleet_registry.refusals import NotFound, Refusal
-from evalfleet_registry.store import experiments, schema, traces
+from evalfleet_registry.store import experiments, prune, schema, traces
 from evalfleet_registry.store.trace_facts import TraceFacts
 
 router = APIRouter(tags=["traces"])
@@ -105,9 +105,10 @@ def list_whole_traces(
 
 
 def _spans(conn: Connection, workspace: str, experiment_id: str, trace_id: str) -> list[wire.Span]:
-    key = experiments.get(conn, experiment_id, workspace).key
-    stored = traces.read(conn, key, [trace_id.lower()])
+    experiment = experiments.get(conn, experiment_id, workspace)
+    stored = traces.read(conn, experiment.key, [trace_id.lower()])
     if not stored:
+        prune.explain_missing_trace(experiment)
         raise NotFound(f"{experiment_id} has no trace {trace_id!r}.")
     return traces.in_order(stored[trace_id.lower()])
 
