@@ -1,6 +1,5 @@
 """What the functions that make scorers share: checks of their parameters, and default names."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -23,6 +22,8 @@ def named(fn: _Function, kind: str, *details: str) -> _Function:
 
 
 def short_digest(text: str) -> str:
+    import hashlib
+
     return hashlib.sha256(ascii(text).encode()).hexdigest()[:8]
 
 

@@ -129,7 +129,7 @@ def numeric(*, abs_tol: float = 0, rel_tol: float = 0) -> Callable[..., Score | 
         if not (found := _numbers(answer_text(output) or "")):
             return Score(False, comment="The answer holds no number.")
         # Without traps, an absurd exponent gives infinity or NaN, which is close to nothing.
-        with decimal.localcontext(traps=[]):
+        with decimal.localcontext(decimal.Context(traps=[])):
             target = Decimal(targets[0])
             allowed = max(Decimal(repr(abs_tol)), Decimal(repr(rel_tol)) * abs(target))
             return Score(abs(Decimal(found[-1]) - target) <= allowed, comment=f"Read {found[-1]}.")
