@@ -2,6 +2,7 @@
 
     eval.case              the root: input, output and outcome
     ├── eval.task          the agent, with its tool and model spans beneath it
+    │   └── eval.retry     the wait after a provider's transient error; a scorer may have some too
     ├── scorer.NAME        one for each scorer that ran
     └── score.NAME         one for each score with a value, citing its scorer's version
 
@@ -15,6 +16,7 @@ from evalfleet._values import clip, storable, to_json
 
 ROOT = "eval.case"
 AGENT = "eval.task"
+RETRY = "eval.retry"
 
 TYPE = "atlan.span.type"
 INPUT = "atlan.input"

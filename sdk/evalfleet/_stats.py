@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from evalfleet._usage_stats import UsageTally
+
 if TYPE_CHECKING:
     from evalfleet._wire import Marks
 
@@ -33,8 +35,8 @@ def summarize(rows: Iterable[tuple[str, "Marks"]], owners: Mapping[str, str]) ->
     """
     scores = [_ScoreTally(name, owner) for name, owner in owners.items()]
     outcomes: dict[str, int] = defaultdict(int)
-    errors = input_tokens = output_tokens = llm_calls = tool_calls = 0
-    cost_usd, priced, unpriced = 0.0, False, False
+    usage = UsageTally()
+    errors = 0
     current = None
     for case_id, marks in rows:
         for score in scores:
@@ -45,15 +47,7 @@ def summarize(rows: Iterable[tuple[str, "Marks"]], owners: Mapping[str, str]) ->
         outcomes[marks["outcome"]] += 1
         if marks["outcome"] != "ok" or marks["scorer_errors"]:
             errors += 1
-        usage = marks["usage"]
-        input_tokens += usage["input_tokens"]
-        output_tokens += usage["output_tokens"]
-        llm_calls += usage["llm_calls"]
-        tool_calls += usage["tool_calls"]
-        if usage["cost_usd"] is not None:
-            cost_usd, priced = cost_usd + usage["cost_usd"], True
-        elif usage["llm_calls"] or usage["input_tokens"] or usage["output_tokens"]:
-            unpriced = True
+        usage.add(marks)
     for score in scores:
         score.end_case()
     return {
@@ -61,14 +55,7 @@ def summarize(rows: Iterable[tuple[str, "Marks"]], owners: Mapping[str, str]) ->
         "errors": errors,
         "scores": {score.name: score.mean() for score in scores if score.scored},
         "stats": {score.name: score.stats() for score in scores},
-        "usage": {
-            "input_tokens": input_tokens,
-            "output_tokens": output_tokens,
-            "llm_calls": llm_calls,
-            "tool_calls": tool_calls,
-            # A total that lacks some trial's spending would pass for the whole bill.
-            "cost_usd": _finite(cost_usd) if priced and not unpriced else None,
-        },
+        **usage.summary(),
     }
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from evalfleet_cli.exits import error_gate
 from evalfleet_cli.render.datasets import case_name, cases_fact
 from evalfleet_cli.render.text import command, count, duration, paint, preview, safe, score, table
+from evalfleet_cli.render.usage import has_reached_max_cost, model_lines, percentile_lines, usage_facts
 
 if TYPE_CHECKING:
     from evalfleet._wire import Experiment, Failure, Result
@@ -23,6 +24,8 @@ def report_lines(experiment: Experiment, sample: Sequence[Result]) -> Iterator[s
         heading(experiment),
         _scores(summary.get("stats", {}), trials),
         _facts(summary, experiment["config"], cases_fact(experiment["plan"])),
+        model_lines(summary),
+        percentile_lines(summary),
         [] if _told_by_verdict(experiment, sample) else _failures(sample, summary.get("errors", 0), trials),
         _look_closer(experiment["experiment_id"], sample),
         verdict_lines(experiment),
@@ -37,7 +40,8 @@ def verdict_lines(experiment: Experiment) -> list[str]:
     if failure := experiment["failure"]:
         return _no_verdict(failure)
     if experiment["status"] != "completed":
-        resume = f"  {command('resume', experiment['experiment_id'])}"
+        raising = ["--max-cost", "USD"] if has_reached_max_cost(experiment) else []
+        resume = f"  {command('resume', experiment['experiment_id'], *raising)}"
         if reason := experiment["paused"]:
             return [f"{paint('Paused:', 'warning')} {safe(reason).rstrip('.')}. To go on:", resume]
         return [
@@ -117,21 +121,10 @@ def _facts(summary: Mapping[str, Any], config: Mapping[str, Any], cases: str) ->
             for outcome, number in outcomes
             if number
         ],
-        "Usage": _usage(summary.get("usage", {})),
+        **usage_facts(summary),
         "Config": [f"{safe(key, 40)}={preview(value, 60)}" for key, value in config.items()],
     }
     return list(table([[paint(label, "quiet"), ", ".join(parts)] for label, parts in facts.items() if parts]))
-
-
-def _usage(usage: Mapping[str, Any]) -> list[str]:
-    nouns = {
-        "tool_calls": "tool call",
-        "llm_calls": "model call",
-        "input_tokens": "input token",
-        "output_tokens": "output token",
-    }
-    parts = [count(usage[key], noun) for key, noun in nouns.items() if usage.get(key)]
-    return parts if usage.get("cost_usd") is None else [*parts, f"${usage['cost_usd']:,.4f}"]
 
 
 def _told_by_verdict(experiment: Experiment, sample: Sequence[Result]) -> bool:

@@ -1,8 +1,11 @@
 """The agent's part of a trial: judging how it ended, and putting that in a form that can be stored."""
 
+import asyncio
 import base64
 import pickle
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from evalfleet import _wire as wire
@@ -12,8 +15,10 @@ from evalfleet._usage import no_usage
 from evalfleet._values import describe_error, storable, user_traceback
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.execution.job import MAX_VALUE_BYTES, AgentRun
+from evalfleet_workers.execution.meter import Meter
 
 _MAX_TRUNCATED_CALLS = 10_000
+_UNWINDING_S = 1.0
 
 
 class Originals(NamedTuple):
@@ -21,6 +26,24 @@ class Originals(NamedTuple):
 
     output: Any
     tool_calls: list[wire.ToolCall]
+
+
+async def until_over_budget(calling: Awaitable[Called], meter: Meter) -> Called:
+    """An agent that is over budget has a moment to end by itself, and is then given up as at a deadline."""
+    loop, running = asyncio.get_running_loop(), True
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as cutoff:
+
+            def cut_short() -> None:
+                if running:
+                    cutoff.reschedule(loop.time() + _UNWINDING_S)
+
+            meter.on_over_budget = partial(loop.call_soon_threadsafe, cut_short)
+            try:
+                return await calling
+            finally:
+                running = False
+    return Called()
 
 
 def failed_run(

@@ -1,22 +1,25 @@
 """One trial from start to finish: the agent, then the scorers, then the result and its trace."""
 
 import asyncio
+import itertools
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from opentelemetry import context
 from opentelemetry.trace import Span, StatusCode
 
-from evalfleet import Case, Eval, _guard, _spans, _trial
+from evalfleet import Case, Eval, _guard, _retry, _spans, _trial
 from evalfleet import _wire as wire
+from evalfleet._budget import BudgetExceeded
 from evalfleet._scorer import Scorer
 from evalfleet._tool import check_stubs
 from evalfleet._values import describe_error, to_json
 from evalfleet.errors import InputError
-from evalfleet_workers.execution import agent, printing, tracing
+from evalfleet_workers.execution import agent, instrumentors, meter, printing, tracing
 from evalfleet_workers.execution.calls import Called, Caller
 from evalfleet_workers.execution.job import AgentRun, Finished, Job, Suspect, Witness
 from evalfleet_workers.execution.scoresheet import Scoresheet
@@ -51,6 +54,7 @@ class Executor:
         self.left_out = code["left_out"] if code else []
         self.frame_tracer = tracing.provider().get_tracer(tracing.FRAME_SCOPE)
         self.tool_tracer = tracing.provider().get_tracer(tracing.TOOL_SCOPE)
+        instrumentors.switch_on(tracing.provider())
         hold.stubs = ev.stubs
 
     async def execute(self, job: Job) -> Finished:
@@ -74,17 +78,15 @@ class _Execution:
         self._eval = executor.eval
         self._job = job
         self._watcher = executor.witness if job["alone"] else None
-        self._trial = _trial.Trial(self._fresh_case(), self._eval.stubs, executor.tool_tracer)
+        self._trial = self._fresh_trial()
         self._printed = printing.Tail(echo=job["alone"] or executor.witness is None)
         on_span = partial(self._watcher.span, job["trace_id"]) if self._watcher else None
         stamps = _spans.stamps(job["experiment_id"], job["case_id"])
         self._recording = tracing.Recording(job["trace_id"], stamps, on_span)
-        if self._watcher:
-            self._trial.on_call = partial(self._watcher.call, job["trace_id"])
+        self._scorer_retries = 0
 
     async def run(self) -> Finished:
         scope = tracing.under_root(self._job["trace_id"], self._job["root_span_id"])
-        scope = context.set_value(_trial.CONTEXT_KEY, self._trial, scope)
         token = context.attach(context.set_value(printing.CONTEXT_KEY, self._printed, scope))
         self._executor.hold.trials.add(self._trial)
         try:
@@ -97,7 +99,17 @@ class _Execution:
                 run, originals = await self._run_agent()
             # The agent may have changed the case that it was given.
             case = self._fresh_case()
-            return self._finish(case, run, await self._score(case, run, originals))
+            # A trial of their own, so that scorers are not held to the agent's budget.
+            scoring = _trial.Trial(
+                self._trial.case, self._eval.stubs, self._trial.tracer, agent_running=False
+            )
+            judges = meter.Meter(self._eval.prices)
+            try:
+                with _within(scoring, judges):
+                    sheet = await self._score(case, run, originals)
+            finally:
+                scorer_usage = judges.close()
+            return self._finish(case, run, sheet, scorer_usage)
         finally:
             self._executor.hold.trials.discard(self._trial)
             self._recording.close()
@@ -108,24 +120,67 @@ class _Execution:
         config = json.loads(self._executor.config)
         return Case(**json.loads(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
+    def _fresh_trial(self) -> _trial.Trial:
+        trial = _trial.Trial(self._fresh_case(), self._eval.stubs, self._executor.tool_tracer)
+        if self._watcher:
+            trial.on_call = partial(self._watcher.call, self._job["trace_id"])
+        return trial
+
     async def _run_agent(self) -> tuple[AgentRun, agent.Originals]:
-        ev, case, witness = self._eval, self._trial.case, self._executor.witness
-        task = partial(ev.task, case.input, case=case) if ev.task_takes_case else partial(ev.task, case.input)
+        ev, witness, trials = self._eval, self._executor.witness, self._executor.hold.trials
+        counting = meter.Meter(ev.prices, ev.budget)
         with self._executor.frame_tracer.start_as_current_span(
             _spans.AGENT, attributes={_spans.TYPE: "task"}
         ) as span:
-            started = time.perf_counter()
-            called = await self._call(None, task, ev.task_is_async, ev.timeout_s)
-            duration_s = time.perf_counter() - started
+            try:
+                for retries in itertools.count():
+                    started = time.perf_counter()
+                    called = await self._try_agent(counting)
+                    duration_s = max(0, time.perf_counter() - started - called.waited_s)
+                    self._trial.agent_running = False
+                    if self._trial.imposed or not await self._waited_to_retry(None, called, retries):
+                        break
+                    trials.discard(self._trial)
+                    self._trial = self._fresh_trial()
+                    trials.add(self._trial)
+            finally:
+                usage = counting.close()
             run, originals, exact = agent.conclude(
                 self._trial, called, duration_s, ev.timeout_s, self._executor.left_out
             )
+            if usage:
+                run["usage"] = {**usage, "tool_calls": run["usage"]["tool_calls"]}
+            if retries:
+                run["retries"] = retries
             _set_status(span, run["error"])
         if witness:
             run["printed"], run["dropped_spans"] = self._printed.text(), self._recording.dropped
             portable = run if exact else agent.with_originals(run, originals)
             witness.agent_ended(self._job["trace_id"], portable, self._recording.take())
         return run, originals
+
+    async def _try_agent(self, counting: meter.Meter) -> Called:
+        ev, case = self._eval, self._trial.case
+        task = partial(ev.task, case.input, case=case) if ev.task_takes_case else partial(ev.task, case.input)
+        self._trial.admit = counting.admit
+        with _within(self._trial, counting):
+            calling = self._call(None, task, ev.task_is_async, ev.timeout_s)
+            return await (agent.until_over_budget(calling, counting) if ev.budget else calling)
+
+    async def _waited_to_retry(self, scorer: str | None, called: Called, retries: int) -> bool:
+        """Back off, if the call failed in a way that may pass and has a retry left."""
+        if retries >= self._eval.transient_retries or called.error is None:
+            return False
+        if (wait_s := _retry.wait_s(called.error, retries)) is None:
+            return False
+        if witness := self._executor.witness:
+            timeout_s = self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
+            witness.step(self._job["trace_id"], scorer, wait_s + timeout_s)
+        attributes = {_spans.TYPE: "function"}
+        with self._executor.frame_tracer.start_as_current_span(_spans.RETRY, attributes=attributes) as span:
+            _set_status(span, describe_error(called.error))
+            await asyncio.sleep(wait_s)
+        return True
 
     async def _score(self, case: Case, run: AgentRun, originals: agent.Originals) -> Scoresheet:
         sheet = Scoresheet(self._executor.pinned, self._job["scorer_errors"])
@@ -154,7 +209,11 @@ class _Execution:
     async def _run_scorer(self, scorer: Scorer, arguments: dict[str, Any], sheet: Scoresheet) -> None:
         fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
         timeout_s = self._eval.scorer_timeout_s
-        called = await self._call(scorer.name, fn, scorer.is_async or scorer.inline, timeout_s)
+        for retries in itertools.count():
+            called = await self._call(scorer.name, fn, scorer.is_async or scorer.inline, timeout_s)
+            if not await self._waited_to_retry(scorer.name, called, retries):
+                break
+            self._scorer_retries += 1
         if called.timed_out:
             sheet.errors[scorer.name] = agent.overdue("The scorer", timeout_s)
         elif called.error is not None:
@@ -171,7 +230,7 @@ class _Execution:
         stalled_s = witness.stalled_s() if witness else 0
         called = await self._executor.caller.call(fn, is_async, timeout_s)
         if witness is None:
-            if not isinstance(called.error, Exception | SystemExit | asyncio.CancelledError | None):
+            if _interrupts(called.error):
                 raise Interrupted from called.error
         elif not self._job["alone"]:
             starved = called.timed_out and witness.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
@@ -179,7 +238,9 @@ class _Execution:
                 raise Suspect
         return called
 
-    def _finish(self, case: Case, run: AgentRun, sheet: Scoresheet) -> Finished:
+    def _finish(
+        self, case: Case, run: AgentRun, sheet: Scoresheet, scorer_usage: wire.Usage | None
+    ) -> Finished:
         job = self._job
         marks: wire.Marks = {
             "outcome": run["outcome"],
@@ -189,6 +250,12 @@ class _Execution:
             "usage": run["usage"],
             "error": run["error"],
         }
+        if scorer_usage:
+            marks["scorer_usage"] = scorer_usage
+        if "retries" in run:
+            marks["retries"] = run["retries"]
+        if self._scorer_retries:
+            marks["scorer_retries"] = self._scorer_retries
         for span in sheet.spans(job["root_span_id"]):
             self._recording.add(span)
         times_ns = job["started_ns"], time.time_ns()
@@ -208,6 +275,23 @@ class _Execution:
             "dropped_spans": self._recording.dropped,
         }
         return {"marks": marks, "score_owners": sheet.owners, "evidence": to_json(evidence), "spans": spans}
+
+
+@contextmanager
+def _within(trial: _trial.Trial, counting: meter.Meter) -> Iterator[None]:
+    scope = context.set_value(_trial.CONTEXT_KEY, trial, context.set_value(meter.CONTEXT_KEY, counting))
+    token = context.attach(scope)
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+def _interrupts(error: BaseException | None) -> bool:
+    """Whether an error is meant for whoever called `Eval.run()`, as a KeyboardInterrupt is."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_interrupts, error.exceptions))
+    return not isinstance(error, Exception | SystemExit | asyncio.CancelledError | BudgetExceeded | None)
 
 
 def _set_status(span: Span, error: str | None) -> None:

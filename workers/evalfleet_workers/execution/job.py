@@ -1,8 +1,11 @@
 """What a trial's execution is given and what it gives back. All of it is JSON, so it can cross processes."""
 
-from typing import Any, Protocol, TypedDict
+import json
+from typing import Any, NotRequired, Protocol, TypedDict
 
 from evalfleet import _wire as wire
+from evalfleet._model_calls import model_calls
+from evalfleet._usage import usage_of
 
 EncodedSpans = list[tuple[str, str]]
 """Each span's id and JSON text. A span is encoded once, where it ends, and stored as that text."""
@@ -27,6 +30,7 @@ class AgentRun(TypedDict):
     dropped_spans: int
     originals: str | None
     """The output and tool calls, pickled, where their stored forms differ from them."""
+    retries: NotRequired[int]
 
 
 class Job(wire.Claim):
@@ -73,6 +77,11 @@ class Suspect(Exception):
 
 
 def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> wire.Commit:
+    marks = finished["marks"]
+    if marks["outcome"] in ("crashed", "timeout") and not marks["usage"]["llm_calls"]:
+        # The runner may have died with its count, leaving only the spans that it had passed up.
+        calls = model_calls(json.loads(body) for _, body in earlier_spans)
+        marks["usage"] = usage_of(calls, marks["usage"]["tool_calls"])
     return {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]}
 
 

@@ -16,13 +16,12 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.instrumentation.threading import ThreadingInstrumentor
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from evalfleet import _spans
+from evalfleet import _spans, _trial
 from evalfleet import _wire as wire
 from evalfleet._values import clip, storable, to_json
+from evalfleet_workers.execution import meter, providers
 from evalfleet_workers.execution.job import EncodedSpans
 
 MAX_SPANS = 10_000
@@ -83,22 +82,22 @@ class Recording:
             if self._on_span:
                 self._on_span(*self._encode(span))
 
-    def ended(self, span: ReadableSpan) -> None:
+    def ended(self, span: ReadableSpan, extra: Mapping[str, Any] | None = None) -> None:
         with self._lock:
             if self._open.pop(span.context.span_id, None) is None:
                 return
             if self._bytes >= MAX_TRACE_BYTES and not _is_frame(span):
                 self.dropped += 1
                 return
-            encoded = self._encode(span)
+            encoded = self._encode(span, extra)
             self._bytes += len(encoded[1])
             self._ended.append(encoded)
             if self._on_span:
                 self._on_span(*encoded)
 
-    def _encode(self, span: ReadableSpan) -> tuple[str, str]:
+    def _encode(self, span: ReadableSpan, extra: Mapping[str, Any] | None = None) -> tuple[str, str]:
         body = describe(span)
-        body["attributes"] |= self._stamps
+        body["attributes"].update(extra or {}, **self._stamps)
         return body["span_id"], to_json(body)
 
 
@@ -142,24 +141,21 @@ def under_root(trace_id: str, root_span_id: str) -> Context:
 
 class _Collector(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if not _is_frame(span) and (trial := _trial.current()):
+            meter.span_started(span, trial)
         if recording := _recordings.get(span.context.trace_id):
             recording.started(span)
 
     def on_end(self, span: ReadableSpan) -> None:
+        extra = meter.span_ended(span)
         if recording := _recordings.get(span.context.trace_id):
-            recording.ended(span)
+            recording.ended(span, extra)
 
 
 @functools.cache
 def provider() -> TracerProvider:
-    """Start collecting in this process: our own spans, and those that the agent makes with the global tracer."""
-    own = TracerProvider(sampler=ALWAYS_ON, resource=Resource({}), shutdown_on_exit=False)
-    own.add_span_processor(_Collector())
-    existing = trace.get_tracer_provider()
-    if isinstance(existing, TracerProvider):
-        existing.add_span_processor(_Collector())
-    elif isinstance(existing, trace.ProxyTracerProvider):
-        trace.set_tracer_provider(own)
+    """Start collecting in this process: our own spans, and those that the agent makes with any tracer."""
+    own = providers.collect(_Collector())
     threads = ThreadingInstrumentor()
     if not threads.is_instrumented_by_opentelemetry:
         threads.instrument(skip_dep_check=True)
