@@ -126,7 +126,7 @@ def _decode(body: bytes, encodings: list[str], limit: int) -> bytes:
 
 def _check_json(body: bytes) -> None:
     """Refuse what Python's parser would take and the store could not, without parsing an ordinary body twice."""
-    if b"\0" in body:
+    if b"\0" in body or not _is_utf8(body):
         raise Refusal("The body is not JSON in UTF-8.", "invalid_json")
     outside_strings = b"".join(body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
     steps = array("b", outside_strings.translate(_STEPS, _NOT_BRACKETS))
@@ -138,6 +138,14 @@ def _check_json(body: bytes) -> None:
             json.loads(body, parse_constant=_finite, parse_float=_finite)
         except ValueError as error:
             raise Refusal(f"The body is not valid JSON: {error}.", "invalid_json") from None
+
+
+def _is_utf8(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _finite(text: str) -> None:

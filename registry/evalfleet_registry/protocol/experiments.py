@@ -57,7 +57,7 @@ def create_experiment(store: Store, header: WorkspaceHeader, new: NewExperiment)
     with store.write() as conn:
         experiment = outside.create(conn, workspace, new, envelope.described(new))
     with store.read() as conn:
-        return json_response(_with_snapshot(conn, experiment), 201)
+        return json_response(_full_view(conn, experiment), 201)
 
 
 @router.get("", response_model=pages.OffsetPage[Experiment])
@@ -99,7 +99,7 @@ def search_experiments(store: Store, header: WorkspaceHeader, search: pages.Sear
 @router.get("/{experiment_id}", response_model=Experiment)
 def get_experiment(store: Store, workspace: Workspace, experiment_id: str) -> Response:
     with store.read() as conn:
-        return json_response(_with_snapshot(conn, experiments.get(conn, experiment_id, workspace)))
+        return json_response(_full_view(conn, experiments.get(conn, experiment_id, workspace)))
 
 
 @router.patch("/{experiment_id}", response_model=Experiment)
@@ -137,7 +137,12 @@ def _view(row: ExperimentRow) -> Object:
     )
 
 
-def _with_snapshot(conn: Connection, row: ExperimentRow) -> Object:
-    if row.dataset_id is None:
-        return _view(row)
-    return _view(row) | {"dataset_snapshot": datasets.snapshot(conn, row.dataset_id, row.dataset_revision)}
+def _full_view(conn: Connection, row: ExperimentRow) -> Object:
+    """With what is too costly for a list: the snapshot, and the summary of a run that was cut short."""
+    view = _view(row)
+    if row.status != "running" and row.summary is None:
+        derived = experiments.derive_summary(conn, row)
+        view["summary"] = derived | (row.reported_summary or {}) | {"scores": derived["scores"]}
+    if row.dataset_id is not None:
+        view["dataset_snapshot"] = datasets.snapshot(conn, row.dataset_id, row.dataset_revision)
+    return view
