@@ -39,6 +39,8 @@ def verdict_lines(experiment: Experiment) -> list[str]:
     """Why the command exits as it does, and what to do about it."""
     if failure := experiment["failure"]:
         return _no_verdict(failure)
+    if experiment["status"] != "completed" and experiment["driver"] == "outside":
+        return [f"{paint('Not finished', 'warning')} by its client, so these figures may change."]
     if experiment["status"] != "completed":
         raising = ["--max-cost", "USD"] if has_reached_max_cost(experiment) else []
         resume = f"  {command('resume', experiment['experiment_id'], *raising)}"
