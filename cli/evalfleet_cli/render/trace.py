@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalfleet import _spans as names
+from evalfleet._model_calls import model_call
 from evalfleet_cli.render.datasets import case_name
 from evalfleet_cli.render.text import count, duration, paint, preview, safe, score, table
 
@@ -26,6 +27,8 @@ def trace_lines(trace: Trace, result: Result | None, width: int) -> Iterator[str
         yield from _values(result, max(3 * width, 200))
     yield ""
     yield from _tree(trace["spans"], max(width, 80))
+    if not trace["spans"]:
+        yield paint("No spans of this trace are stored.", "quiet")
     if result:
         yield from _notes(result)
 
@@ -93,23 +96,37 @@ def _label(span: Span) -> list[str]:
     return [
         paint(name, "bad" if failed else "strong"),
         paint(duration((span["end_ns"] - span["start_ns"]) / 1e9), "quiet"),
+        paint(_usage(span), "quiet"),
         paint("stubbed", "warning") if attributes.get(names.STUBBED) else "",
         paint("blocked", "bad") if attributes.get(names.BLOCKED) else "",
         paint("unfinished", "warning") if attributes.get(names.UNFINISHED) else "",
     ]
 
 
+def _usage(span: Span) -> str:
+    if (call := model_call(span)) is None:
+        return ""
+    model = "" if call.model is None or call.model in span["name"] else safe(call.model, 60)
+    tokens = f"{call.input_tokens:,} + {call.output_tokens:,} tokens" if call.reported else ""
+    return "  ".join(filter(None, (model, tokens, f"${call.cost_usd:.4f}" if call.cost_usd else "")))
+
+
 def _details(span: Span, limit: int) -> Iterator[tuple[str, str]]:
     attributes: Mapping[str, Any] = span["attributes"]
     # These spans only repeat the values above the tree.
-    repeats = span["name"] in (names.ROOT, names.AGENT) or span["name"].startswith(("scorer.", "score."))
-    for mark, key in () if repeats else (("in", names.INPUT), ("out", names.OUTPUT)):
-        if key in attributes:
+    repeats = _is_root(span) or span["name"] == names.AGENT or span["name"].startswith(("scorer.", "score."))
+    for mark, keys in () if repeats else (("in", names.INPUTS), ("out", names.OUTPUTS)):
+        if key := next((key for key in keys if key in attributes), None):
             yield mark, safe(_as_text(attributes[key]), limit)
     if comment := attributes.get(names.SCORE_COMMENT):
         yield "note", safe(_as_text(comment), 5 * limit)
-    if span["status"] == "error" and span["name"] != names.ROOT:
+    if span["status"] == "error" and not _is_root(span):
         yield "error", paint(safe(span.get("status_message", ""), limit), "bad")
+
+
+def _is_root(span: Span) -> bool:
+    """`atlanai` adds the case's position to the name."""
+    return span["name"] == names.ROOT or span["name"].startswith(f"{names.ROOT}.")
 
 
 def _as_text(value: object) -> str:
