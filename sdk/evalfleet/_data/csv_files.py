@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TextIO
 
-from evalfleet._checks import MAX_CASE_BYTES
+from evalfleet._checks import MAX_CASE_BYTES, quote
 from evalfleet._data.reading import TOO_LARGE, DataFile, Rows, Unreadable
 from evalfleet._data.tables import Grid, Header, filled, find_header, no_header, table_rows, top
 
@@ -30,7 +30,7 @@ def read_csv(data: DataFile) -> Rows:
             if any(top(_grid(file, usual))):  # Broken quoting may be what hides the header.
                 raise no_header([row for rows in tops.values() for row in rows], data.fields)
         return
-    delimiter = max(headers, key=lambda each: len(filled(headers[each].cells)))
+    delimiter = max(headers, key=lambda each: _rank(headers[each]))
     header = headers[delimiter]
     # A header typed as `id, input, expected` shows that the space belongs to the delimiter.
     spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
@@ -38,6 +38,12 @@ def read_csv(data: DataFile) -> Rows:
         grid = _grid(file, delimiter, start=header.number, spaced=spaced)
         header = Header(*next(grid))
         yield from table_rows(header, _aligned(header, grid), data.fields)
+
+
+def _rank(header: Header) -> tuple[bool, int, int]:
+    """Under a wrong delimiter, a line within a quoted cell can look like a header. The real one is earlier."""
+    width = len(filled(header.cells))
+    return width > 1, -header.number, width
 
 
 def _top(data: DataFile, delimiter: str) -> list[tuple[int, list[str]]]:
@@ -97,6 +103,6 @@ def _aligned(header: Header, grid: Grid) -> Grid:
             continue
         raise Unreadable(
             number,
-            f"the row has {found} cell{'s' * (found > 1)}, but {other}. "
+            f"the row {quote(cells)} has {found} cell{'s' * (found > 1)}, but {other}. "
             f"Give every row one cell for each column. {_QUOTING}",
         )

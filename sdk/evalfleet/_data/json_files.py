@@ -36,6 +36,11 @@ def parse(text: str, number: int) -> object:
 
 
 def read_json_lines(data: DataFile) -> Rows:
+    with _scanning(data) as scanner:
+        is_array = scanner.peek() == "["
+    if is_array:
+        yield from read_json(data)
+        return
     with data.text() as file:
         number = 0
         while line := file.readline(MAX_CASE_BYTES + 2):
@@ -96,7 +101,13 @@ def _scanning(data: DataFile) -> Iterator["_Scanner"]:
 def _unreadable(line: int, error: Exception, noticed: int | None = None) -> Unreadable:
     if isinstance(error, json.JSONDecodeError):
         later = "" if noticed in (None, line) else f", on line {noticed}"
-        cause = f"not valid JSON ({error.msg.removesuffix(' at').removesuffix(' starting')}{later})"
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        fault = error.msg.removesuffix(" at").removesuffix(" starting")
+        cause = f"not valid JSON ({fault}, at {repr(found) if found else 'the end'}{later})"
+        if found.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+            cause += ". Remove the comma before it"
+        elif found.startswith(("//", "/*", "#", "```")):
+            cause += ". Remove it: JSON has no comments or code fences"
     elif isinstance(error, _Refused):
         cause = str(error)
     else:

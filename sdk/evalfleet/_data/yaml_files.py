@@ -93,6 +93,8 @@ class _Builder:
         self._check_tag(start)
         while not isinstance(event := next(self._events), events.SequenceEndEvent):
             case = self._case(event)
+            if isinstance(case, str) and ":\xa0" in case:
+                raise Unreadable(self.line, "a no-break space follows a colon. Type a plain space there")
             yield self.line, case
 
     def _begin(self, event: Any) -> None:
