@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from evalfleet._datasets import Dataset, Datasets
 
 _SHOWN = 5
+_FLAGS = {
+    "fields=": "For this command, write --field KEY=COLUMN, or --field KEY= in place of None.",
+    "encoding=": "For this command, write --encoding NAME.",
+}
 
 _reference = click.argument("reference", metavar="DATASET", callback=options.valid_text)
 
@@ -72,7 +76,10 @@ def push(
     if fault := naming_fault(name, input_key):
         raise InputError(fault)
     with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
-        spool.write(Path(folder), read_file(file, _fields(pairs), encoding), {})
+        try:
+            spool.write(Path(folder), read_file(file, _fields(pairs), encoding), {})
+        except InputError as error:
+            raise _in_flags(error) from None
         with connect(Settings.from_env()) as registry:
             pushed = Datasets(registry).push(
                 name, spool.batches(Path(folder)), input_key=input_key, archive_missing=archive_missing
@@ -152,17 +159,23 @@ def _check_record(record: str) -> None:
         raise InputError(f"The record's id {quote(record)} {fault}.")
 
 
-def _fields(pairs: tuple[str, ...]) -> dict[str, str]:
-    fields = {}
+def _fields(pairs: tuple[str, ...]) -> dict[str, str | None]:
+    fields: dict[str, str | None] = {}
     for pair in pairs:
-        key, _, column = pair.partition("=")
-        if key not in CASE_KEYS or not column or key in fields:
+        key, separator, column = pair.partition("=")
+        if key not in CASE_KEYS or key in fields or not separator or pair == "input=":
             raise InputError(
                 f"--field takes KEY=COLUMN, such as input=question, once for any of {', '.join(CASE_KEYS)}; "
                 f"not {pair!r}."
             )
-        fields[key] = column
+        fields[key] = column or None
     return fields
+
+
+def _in_flags(error: InputError) -> InputError:
+    """The reader's advice names `Eval`'s arguments."""
+    hints = [hint for argument, hint in _FLAGS.items() if argument in str(error)]
+    return InputError("\n".join([str(error), *hints]))
 
 
 COMMANDS = [dataset]

@@ -84,7 +84,7 @@ def begin_push(store: Store, workspace: Workspace, new: NewPush) -> Response:
 
 @router.post("/pushes/{push_id}/cases")
 def stage_cases(store: Store, workspace: Workspace, push_id: str, batch: wire.CaseBatch) -> Response:
-    datasets_pushing.check(batch)
+    batch = datasets_pushing.checked(batch)
     with store.write() as conn:
         datasets_pushing.stage(conn, workspace, push_id, batch)
     return json_response({})

@@ -11,6 +11,7 @@ from evalfleet import _wire as wire
 from evalfleet._datasets import lacks_input
 from evalfleet._selection import Candidate, choose
 from evalfleet._values import to_json
+from evalfleet.errors import InputError
 from evalfleet_registry.refusals import Conflict, Invalid
 from evalfleet_registry.store import datasets, experiments, lifecycle, records
 from evalfleet_registry.store.database import Database, upsert
@@ -34,7 +35,10 @@ def start(
         datasets.require_active(dataset)
         datasets.version_at(conn, dataset, revision)
     chosen = choose(_candidates(database, dataset, revision, "tags" in selection), selection)
-    keys = list(islice(chosen, _CASES_PER_TRANSACTION))
+    try:
+        keys = list(islice(chosen, _CASES_PER_TRANSACTION))
+    except InputError as error:
+        raise Invalid(str(error)) from None
     plan: wire.Plan = {
         **new["plan"],
         "dataset": {"dataset_id": dataset.id, "name": dataset.name, "revision": revision},

@@ -11,6 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from evalfleet import _datasets as wire
 from evalfleet._checks import json_fault, name_fault, quote
 from evalfleet._ids import new_id
+from evalfleet._values import to_json
 from evalfleet._wire import CaseBatch, CaseBody
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import datasets, records_content, records_editing
@@ -47,7 +48,9 @@ def begin(conn: Connection, workspace_id: str, new: wire.NewPush) -> None:
     )
 
 
-def check(batch: CaseBatch) -> None:
+def checked(batch: CaseBatch) -> CaseBatch:
+    """With each body written in our own way, since bodies are compared as text."""
+    cases = []
     for alias, body in batch["cases"]:
         try:
             case = _CASE.validate_python(json.loads(body), strict=True)
@@ -60,6 +63,9 @@ def check(batch: CaseBatch) -> None:
         for key, value in case.items():
             if fault := json_fault(value):
                 raise Invalid(f"In case {alias!r}, {key}{fault}")
+        records_content.check_size(text := to_json(case))
+        cases.append((alias, text))
+    return {"start": batch["start"], "cases": cases}
 
 
 def stage(conn: Connection, workspace_id: str, push_id: str, batch: CaseBatch) -> None:

@@ -8,7 +8,9 @@ from typing import Any
 
 from sqlalchemy import Row
 
+from evalfleet._checks import MAX_CASE_BYTES
 from evalfleet._values import to_json
+from evalfleet_registry.refusals import TooLarge
 
 FIELDS = ("input", "expected", "categories", "extra")
 
@@ -44,6 +46,13 @@ def of(version: Row[Any]) -> Content:
         "categories": case["tags"],
         "extra": case["metadata"],
     }
+
+
+def check_size(text: str) -> None:
+    if len(text) > MAX_CASE_BYTES:
+        raise TooLarge(
+            f"A record takes at most {MAX_CASE_BYTES // 10**6} MB as JSON. Refer to a file instead."
+        )
 
 
 def pushed_name(dataset_id: str, alias: str) -> str:

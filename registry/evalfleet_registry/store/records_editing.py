@@ -34,6 +34,7 @@ def add(
     source_ref: str | None,
 ) -> RecordRow:
     datasets.require_active(dataset)
+    records_content.check_size(to_json([content, label]))
     record_id = new_id("dataset_record")
     title = envelope.get("display_name") or ""
     pushed = not name_fault(title) and name == records_content.pushed_name(dataset.id, title)
@@ -63,8 +64,9 @@ def edit(
     """Make a new version, unless it would be the same as the last."""
     if record.archived:
         raise Conflict(f"The record {record.id} is archived, so its content cannot change.")
+    records_content.check_size(text := to_json([content, label]))
     # Compared as JSON, since to Python 1 is True.
-    if to_json([content, label]) == to_json([records_content.of(record), record.label]):
+    if text == to_json([records_content.of(record), record.label]):
         return
     dataset = datasets.revise(conn, dataset)
     retire(conn, dataset.revision, _V.key == record.version_key)
