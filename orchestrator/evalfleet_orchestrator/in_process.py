@@ -136,10 +136,14 @@ def _resumable(registry: Registry, reference: str, submission: Submission) -> wi
         raise InputError(
             f"{experiment_id} was not started by Eval.run(). Use `evalfleet resume {experiment_id}`."
         )
-    pinned = (experiment["plan"] or {}).get("dataset")
-    if experiment["plan"] and pinned and submission["dataset"] in (pinned["dataset_id"], pinned["name"]):
+    plan = experiment["plan"]
+    if (
+        plan
+        and (pinned := plan.get("dataset"))
+        and submission["dataset"] in (pinned["dataset_id"], pinned["name"])
+    ):
         # The records stay as they were pinned, whatever has become of the dataset.
-        submission["plan"]["cases_digest"] = experiment["plan"]["cases_digest"]
+        submission["plan"]["cases_digest"] = plan["cases_digest"]
     if changed := [what for what, read in _CHANGES.items() if read(experiment) != read(submission)]:
         raise InputError(
             f"Cannot resume {experiment_id}: the eval's {' and '.join(changed)} changed since it started. "
