@@ -31,6 +31,7 @@ class Registry:
         self.url = str(target.copy_with(userinfo=b"")).rstrip("/")
         self.workspace_id = workspace_id
         self.patience_s = 3.0
+        self._access = url, api_key
         self.on_outage: Callable[[RegistryUnavailable], None] = lambda error: None
         self._http = httpx.Client(
             base_url=url,
@@ -53,6 +54,9 @@ class Registry:
         other.patience_s = self.patience_s if patience_s is None else patience_s
         other.on_outage = on_outage or self.on_outage
         return other
+
+    def with_own_connections(self) -> Self:
+        return type(self)(*self._access, self.workspace_id).using(patience_s=self.patience_s)
 
     def close(self) -> None:
         self._http.close()

@@ -9,7 +9,9 @@ from tests.support import CHECKOUT
 BLOCK = re.compile(r"(?:^`(?P<file>[\w.]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$", re.M | re.S)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/writing-an-eval.md", "docs/datasets.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/writing-an-eval.md", "docs/own-harness.md", "docs/datasets.md"]
+)
 def test_a_page_can_be_followed(project, page):
     """Saves each block that a file name introduces, and runs the commands that need no clone or fleet."""
     for block in BLOCK.finditer((CHECKOUT / page).read_text(encoding="utf-8")):
