@@ -16,6 +16,7 @@ from evalfleet_cli.render.listing import listing_lines
 from evalfleet_cli.render.progress import Pace
 from evalfleet_cli.render.report import report_lines
 from evalfleet_cli.render.trace import trace_lines
+from evalfleet_cli.render.usage import cost_warnings
 from evalfleet_cli.watching import ProgressWatcher
 
 ODD = "[/bold]\x1b]0;title\x07\x9b2J\r\n\u202e\ud835\x00é"
@@ -65,6 +66,7 @@ def experiment(results=(), max_errors="0", **fields):
         "driver": "fleet",
         "driver_id": "d",
         "sealed": True,
+        **dict.fromkeys(("subject_kind", "subject_id", "max_cost_usd")),
         "concurrency": None,
         "started_at": 1.0,
         "finished_at": 4.5,
@@ -98,6 +100,9 @@ def test_the_report_leads_with_the_headline_and_names_the_failure():
         "",
         "Outcomes  9 ok, 1 error",
         "Usage     10 tool calls",
+        "",
+        "Per trial    p50    p90    p99",
+        "Latency    250ms  250ms  250ms",
         "",
         "Failures",
         "  raises  error  ValueError: no such order",
@@ -281,3 +286,10 @@ def test_the_live_bar_shows_markup_as_text(capsys, monkeypatch):
     assert "[/bold] 0.800" in shown
     assert "[red]away" in shown
     assert sys.stderr is stderr
+
+
+def test_a_cap_that_sees_no_cost_is_warned_of():
+    capped = experiment(max_cost_usd=5)
+    assert "--max-cost limits nothing" in cost_warnings(capped)[0]
+    capped["tally"]["cost_usd"] = 0.01
+    assert cost_warnings(capped) == cost_warnings(experiment()) == []

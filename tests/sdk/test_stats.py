@@ -12,7 +12,13 @@ from evalfleet._values import to_json
 def marks(scores=None, outcome="ok", errors=(), **usage):
     zero = {"input_tokens": 0, "output_tokens": 0, "llm_calls": 0, "tool_calls": 0, "cost_usd": None}
     errors = dict.fromkeys(errors, "boom")
-    return {"outcome": outcome, "scores": scores or {}, "scorer_errors": errors, "usage": zero | usage}
+    return {
+        "outcome": outcome,
+        "scores": scores or {},
+        "scorer_errors": errors,
+        "usage": zero | usage,
+        "duration_s": 1,
+    }
 
 
 def summary(*trials, owners=None):

@@ -61,6 +61,22 @@ def percentile_lines(summary: Mapping[str, Any]) -> list[str]:
     return list(table([titles, *rows], right=range(1, 4))) if rows else []
 
 
+def cost_warnings(experiment: Experiment) -> list[str]:
+    """Why the cost so far may be more than is known."""
+    tally = experiment["tally"]
+    warnings = [unpriced_warning(model) for model in tally.get("unpriced", ())]
+    if (
+        experiment.get("max_cost_usd")
+        and tally["outcomes"].get("ok")
+        and not (warnings or tally.get("cost_usd"))
+    ):
+        warnings.append(
+            "No cost has been seen so far, so --max-cost limits nothing. If the agent calls a model, install its "
+            "library's instrumentor, as with `pip install 'evalfleet[openai]'`, or call record_usage()."
+        )
+    return warnings
+
+
 def unpriced_warning(model: str) -> str:
     return (
         f"The cost of {model} is unknown, so it counts toward neither --max-cost nor a Budget's max_cost_usd. "

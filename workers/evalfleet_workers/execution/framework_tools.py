@@ -33,8 +33,8 @@ class FrameworkTools:
         self._trial = trial
         self._open: dict[int, tuple[str, int | None]] = {}
         """By span, its tool, and its place in the trial's calls unless `@tool` has that place."""
-        self._unpaired: list[int] = []
-        """The places of `@tool` calls that no framework's span has been found for."""
+        self._unpaired: list[tuple[str, int]] = []
+        """The names and places of `@tool` calls that no framework's span has been found for."""
 
     def note_decorated(self, span_id: int, name: str) -> None:
         self._open[span_id] = name, None
@@ -54,7 +54,7 @@ class FrameworkTools:
             if tool == name and index is not None:
                 self._open[span_id] = name, None
                 return index
-        self._unpaired.append(len(self._trial.tool_calls))
+        self._unpaired.append((name, len(self._trial.tool_calls)))
         return None
 
     def ended(self, span: ReadableSpan, calls_before: int) -> bool:
@@ -65,9 +65,9 @@ class FrameworkTools:
             return False
         if (name := tool_name(span)) is None:
             return False
-        for index in self._unpaired:
-            if index >= calls_before and self._trial.tool_calls[index]["name"] == name:
-                self._unpaired.remove(index)
+        for tool, index in self._unpaired:
+            if tool == name and index >= calls_before:
+                self._unpaired.remove((tool, index))
                 return False
         self._trial.enter(_call(span, name))
         return True

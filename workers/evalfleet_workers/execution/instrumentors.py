@@ -1,10 +1,13 @@
 """Switching on the installed instrumentor of each model library that the agent imports."""
 
 import functools
+import importlib
 import logging
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -33,7 +36,6 @@ _ENTRY_POINTS = {
 """By the module whose import shows that a library is in use, the name of its instrumentors' entry points."""
 
 _CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_begun: set[str] = set()
 _environment = threading.RLock()
 
 
@@ -48,19 +50,11 @@ def switch_on(provider: TracerProvider) -> None:
 def _instrument(name: str, provider: TracerProvider, module: ModuleType) -> None:
     from importlib.metadata import entry_points
 
-    # A user's own file may be called agents.py, and then the instrumentor would fail to find its library.
-    if name in _begun or not hasattr(module, "__path__" if "." not in module.__name__ else "__name__"):
-        return
-    _begun.add(name)
     installed = entry_points(group="opentelemetry_instrumentor")
     offered = [entry for entry in installed if entry.name.replace("-", "_") == name]
-    try:
+    with _warning_on_failure(name):
         if offered and not any(map(_is_on, offered)):
             _start(min(offered, key=_preference), provider)
-    except Exception as error:
-        log.warning(
-            "Calls through %s are not traced: its instrumentor failed. %s", name, describe_error(error)
-        )
 
 
 def _is_on(entry: "EntryPoint") -> bool:
@@ -88,6 +82,18 @@ def _start(entry: "EntryPoint", provider: TracerProvider) -> None:
 
 
 def _instrument_pydantic_ai(provider: TracerProvider, module: ModuleType) -> None:
-    if getattr(module.Agent, "_instrument_default", False) is False:
-        settings = sys.modules["pydantic_ai.models.instrumented"].InstrumentationSettings
-        module.Agent.instrument_all(settings(tracer_provider=provider))
+    with _warning_on_failure("pydantic_ai"):
+        if getattr(module.Agent, "_instrument_default", False) is False:
+            settings = importlib.import_module("pydantic_ai.models.instrumented").InstrumentationSettings
+            module.Agent.instrument_all(settings(tracer_provider=provider))
+
+
+@contextmanager
+def _warning_on_failure(name: str) -> Iterator[None]:
+    """An instrumentor that does not fit its library's version must not fail the agent's import."""
+    try:
+        yield
+    except Exception as error:
+        log.warning(
+            "Calls through %s are not traced: its instrumentor failed. %s", name, describe_error(error)
+        )

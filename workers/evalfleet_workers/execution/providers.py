@@ -40,11 +40,11 @@ def collect(collector: SpanProcessor) -> TracerProvider:
 def _adopt_every_tracer(collector: SpanProcessor) -> None:
     start_span: Callable[..., trace.Span] = Tracer.start_span
     heard: weakref.WeakSet[SpanProcessor] = weakref.WeakSet()
-    # Two threads may both add the collector, which therefore takes a repeated start or end as one.
 
     @functools.wraps(start_span)
     def adopting(tracer: Tracer, *args: Any, **kwargs: Any) -> trace.Span:
         if tracer.span_processor not in heard:
+            # Two threads may both get here, which is harmless: a span's second start or end changes nothing.
             tracer.span_processor.add_span_processor(collector)
             heard.add(tracer.span_processor)
         if tracer.sampler is not ALWAYS_ON and not isinstance(tracer.sampler, _KeepingTrials):
