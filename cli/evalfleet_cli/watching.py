@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from evalfleet_cli.output import is_terminal, tell
 from evalfleet_cli.render import progress
 from evalfleet_cli.render.text import paint, safe
-from evalfleet_cli.render.usage import unpriced_warning
+from evalfleet_cli.render.usage import cost_warnings
 
 if TYPE_CHECKING:
     from evalfleet._wire import Experiment
@@ -30,7 +30,7 @@ class ProgressWatcher:
         self._bar: Bar | None = None
         self._pace = progress.Pace()
         self._noticed: dict[str, float] = {}
-        self._unpriced: set[str] = set()
+        self._warned: set[str] = set()
         self._started_at = self._printed_at = self._staffed_at = clock()
 
     def started(self, experiment: Experiment) -> None:
@@ -44,10 +44,10 @@ class ProgressWatcher:
             self._bar = Bar(progress.Moment(experiment, running=0, activity="starting"))
 
     def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
-        for model in experiment["tally"].get("unpriced", ()):
-            if model not in self._unpriced:
-                self._unpriced.add(model)
-                self.notice(unpriced_warning(model))
+        for warning in cost_warnings(experiment):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self.notice(warning)
         if experiment["status"] != "running":
             return
         now = self._clock()
