@@ -37,7 +37,7 @@ class DataFile(NamedTuple):
     def text(self) -> Iterator[TextIO]:
         """The text after any byte-order mark, with every line ending as `\\n`."""
         try:
-            file = self.path.open(encoding="utf-8" if self.encoding is None else self.encoding)
+            file: TextIO = self.path.open(encoding="utf-8" if self.encoding is None else self.encoding)
         except (LookupError, TypeError, ValueError):
             raise Unreadable(
                 None, f'encoding={quote(self.encoding)} names no text encoding. Try "cp1252" or "utf-16"'
