@@ -4,7 +4,7 @@ import difflib
 import logging
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
@@ -45,19 +45,23 @@ def _by_path(path: str) -> Tool:
         raise InputError(
             f"The stub {path!r} names no tool, and cannot be used as an import path: {reason}."
         ) from None
-    tool = stand_in(path, target)
-    _guard.guard_paths({path, *_defining_path(target)})
-    return tool
+    definitions = dict(_definitions(target))
+    for twin in definitions.values():
+        stand_in(path, twin)
+    # A child process may import the function from where it is defined, and never the module that was named.
+    _guard.guard_paths({path, *definitions})
+    return stand_in(path, target)
 
 
-def _defining_path(target: Target) -> list[str]:
-    """A child process may import the function from where it is defined, and never the module that was named."""
+def _definitions(target: Target) -> Iterator[tuple[str, Target]]:
+    """Where the function is defined. A file that is loaded under two names, such as `__main__`, defines two."""
     home = target.owner or target.fn
-    path = f"{home.__module__}.{home.__qualname__}" + (f".{target.fn.__name__}" if target.owner else "")
-    with suppress(Unresolved):
-        if resolve(path, importing=False) == target:
-            return [path]
-    return []
+    inside = home.__qualname__ + (f".{target.fn.__name__}" if target.owner else "")
+    file = getattr(sys.modules.get(home.__module__), "__file__", None)
+    for name, module in list(sys.modules.items()):
+        if file and type(module) is ModuleType and vars(module).get("__file__") == file:
+            with suppress(Unresolved):
+                yield f"{name}.{inside}", resolve(f"{name}.{inside}", importing=False)
 
 
 def _unmatched(name: str, stubs: Mapping[str, Any], known: list[Tool]) -> None:
@@ -85,7 +89,7 @@ def _unmatched(name: str, stubs: Mapping[str, Any], known: list[Tool]) -> None:
 def _unmarked_function(name: str, stubs: Mapping[str, Any]) -> str | None:
     """The path of a function of that name in the user's own code, other than a stub."""
     libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    excused = [without_partials(stub) for stub in stubs.values()]
+    excused: list[object] = [without_partials(stub) for stub in stubs.values()]
     excused += [fn for tool in list(tools) for fn in (tool.fn, tool.wrapper())]
     for module in list(sys.modules.values()):
         fn = vars(module).get(name) if type(module) is ModuleType else None

@@ -37,7 +37,8 @@ class Unresolved(Exception):
 
 
 class Target(NamedTuple):
-    fn: FunctionType
+    fn: Any
+    """A Python function. mypy would take a field of that type for a method."""
     owner: type | None
     """For a method, the class through which it was named. Other classes that inherit it are not meant."""
 
@@ -61,6 +62,7 @@ def resolve(path: str, *, importing: bool = True) -> Target:
             raise Unresolved(f"there is no module {part!r}")
         if found is None and (found := getattr(parent, part, None)) is None:
             raise Unresolved(f"{'.'.join(parts[: end - 1])} has no {part!r}{nearest(part, dir(parent))}")
+    owner: type | None
     if inspect.ismethod(found):
         bound_to, found = found.__self__, found.__func__
         owner = bound_to if isinstance(bound_to, type) else type(bound_to)
