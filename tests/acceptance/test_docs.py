@@ -10,7 +10,8 @@ BLOCK = re.compile(r"(?:^`(?P<file>[\w.]+)`:\n\n)?^```(?P<language>\w*)\n(?P<tex
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/writing-an-eval.md", "docs/own-harness.md", "docs/datasets.md"]
+    "page",
+    ["README.md", "docs/writing-an-eval.md", "docs/agents.md", "docs/own-harness.md", "docs/datasets.md"],
 )
 def test_a_page_can_be_followed(project, page):
     """Saves each block that a file name introduces, and runs the commands that need no clone or fleet."""

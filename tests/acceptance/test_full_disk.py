@@ -110,3 +110,14 @@ def test_workers_hold_their_results_while_postgresql_reports_a_full_disk(project
 
     check_complete(project.start("resume", "latest", "--json").wait())
     assert sorted(project.calls()) == list(range(6))
+
+
+def test_a_standing_worker_loads_the_eval_as_soon_as_there_is_room(project, fleet, mount):
+    disk, start = mount(".evalfleet/snapshots")
+    disk.fill()
+    project.open_gate()
+    start("worker")
+    assert "No space left" in project.json("run", "wordy.py", code=3)["paused"]
+
+    disk.make_room()
+    check_complete(project.start("resume", "latest", "--json").wait())
