@@ -32,7 +32,7 @@ class BudgetExceeded(BaseException):
 
 def check_amount(name: str, value: object, *, whole: bool) -> None:
     if isinstance(value, bool) or not (
-        isinstance(value, int if whole else int | float) and 0 <= value < math.inf  # type: ignore[operator]
+        isinstance(value, int if whole else int | float) and 0 <= value < math.inf
     ):
         raise InputError(f"{name} must be a {'whole ' * whole}number, 0 or more, not {quote(value)}.")
 

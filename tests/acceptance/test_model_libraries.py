@@ -39,14 +39,14 @@ def prepare(project, example, prelude=""):
     project.env |= QUIET
 
 
-def check_latest(project):
+def check_latest(project, perfect=("answer_contains", "tool_choice", "tool_arguments")):
     summary = project.json("show", "latest")["summary"]
     served = max(project.calls(), key=lambda usage: usage["llm_calls"])
     assert served["llm_calls"] == 5
     assert {key: summary["usage"][key] for key in served} == served
     assert summary["usage"]["cost_usd"] > 0
     assert summary["usage"]["tool_calls"] == 3
-    for name in ("answer_contains", "tool_choice", "tool_arguments"):
+    for name in perfect:
         assert summary["stats"][name]["value"] == 1
 
     spans = project.json("trace", "latest", "refund")["spans"]
@@ -88,7 +88,12 @@ def test_with_two_openinference_instrumentors_that_the_agent_switched_on(project
     )
     prepare(project, "langgraph_agent", prelude)
     project.run("run", "checked.py:checked")
-    check_latest(project)
+    check_latest(project, perfect=("answer_contains", "tool_choice"))
+    # OpenInference drops the name of a LangChain tool's only argument.
+    assert [call["args"] for call in project.results()["refund"]["tool_calls"]] == [
+        {"input": "A200"},
+        {"order_id": "A200", "amount": 40.0},
+    ]
 
 
 def test_libraries_that_are_first_imported_inside_a_trial(project):

@@ -64,7 +64,7 @@ def percentile_lines(summary: Mapping[str, Any]) -> list[str]:
 def cost_warnings(experiment: Experiment) -> list[str]:
     """Why the cost so far may be more than is known."""
     tally = experiment["tally"]
-    warnings = [unpriced_warning(model) for model in tally.get("unpriced", ())]
+    warnings = [_unpriced_warning(model) for model in tally.get("unpriced", ())]
     if (
         experiment.get("max_cost_usd")
         and tally["outcomes"].get("ok")
@@ -77,7 +77,7 @@ def cost_warnings(experiment: Experiment) -> list[str]:
     return warnings
 
 
-def unpriced_warning(model: str) -> str:
+def _unpriced_warning(model: str) -> str:
     return (
         f"The cost of {model} is unknown, so it counts toward neither --max-cost nor a Budget's max_cost_usd. "
         "It has no known price (give one with Eval(prices=...)), or a call to it reported no tokens."

@@ -39,8 +39,8 @@ def add_superseded(sums: Spending, commits: Iterable[wire.Commit]) -> bool:
         for usage in _usages(commit["marks"]):
             for key in ("input_tokens", "output_tokens", "llm_calls"):
                 total[key] = total.get(key, 0) + usage[key]
-            costs = total["cost_usd"], usage["cost_usd"]
-            total["cost_usd"] = None if None in costs else round(sum(costs), 12)
+            so_far, more = total["cost_usd"], usage["cost_usd"]
+            total["cost_usd"] = None if so_far is None or more is None else round(so_far + more, 12)
         counted.append(commit["trace_id"])
         sums["superseded_attempts"] = counted[-_REMEMBERED_ATTEMPTS:]
     return bool(new)

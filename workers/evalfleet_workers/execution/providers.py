@@ -90,7 +90,7 @@ class _KeepingTrials(Sampler):
         **kwargs: Any,
     ) -> SamplingResult:
         result = self._theirs.should_sample(parent_context, trace_id, name, kind, attributes, *args, **kwargs)
-        if result.decision.is_recording() or _trial.current() is None:
+        if result.decision is not Decision.DROP or _trial.current() is None:
             return result
         return SamplingResult(Decision.RECORD_ONLY, attributes, result.trace_state)
 
