@@ -27,20 +27,24 @@ _IDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span
 
 
 def from_protobuf(body: bytes) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
     try:
-        return ExportTraceServiceRequest.FromString(body)
+        request.ParseFromString(body)
     except DecodeError as error:
         raise Refusal(f"The body is not an OTLP ExportTraceServiceRequest: {error}") from None
+    return request
 
 
 def from_json(body: bytes) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
     try:
         document = json.loads(body, object_hook=_with_base64_ids)
         if not isinstance(document, dict):
             raise ValueError("it is not an object")
-        return json_format.ParseDict(document, ExportTraceServiceRequest(), ignore_unknown_fields=True)
-    except (ValueError, RecursionError, json_format.ParseError) as error:
+        json_format.ParseDict(document, request, ignore_unknown_fields=True)
+    except (ValueError, TypeError, RecursionError, json_format.ParseError) as error:
         raise Refusal(f"The body is not OTLP/JSON: {str(error)[:500]}", "invalid_json") from None
+    return request
 
 
 def _with_base64_ids(fields: dict[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,8 @@ _DAY_S = 86_400
 _FIRST_MONDAY_S = 4 * _DAY_S
 
 if TYPE_CHECKING:
-    MeasureName = DimensionName = str
+    MeasureName = str
+    DimensionName = str
 else:
     MeasureName = Literal[*MEASURES]
     DimensionName = Literal[*DIMENSIONS, *UNRECORDED]
@@ -182,7 +183,7 @@ def _table(panels: Sequence[tuple[StatsQuery, Totals]]) -> Object:
 def _ordered(query: StatsQuery, totals: Totals) -> list[Group]:
     """The largest value comes first, unless the query says otherwise."""
     order = query.order or StatsOrder(by="value", direction="desc")
-    groups = (
+    groups: list[Group] = (
         [group for group in totals.groups() if totals.value(group) is not None] if query.group_by else [()]
     )
     groups.sort(reverse=order.by == "name" and order.direction == "desc")

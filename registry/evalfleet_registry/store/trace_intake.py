@@ -5,13 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, insert, select, update
 
 from evalfleet import _spans
 from evalfleet import _wire as wire
 from evalfleet._values import to_json
 from evalfleet_registry.store import schema, traces
-from evalfleet_registry.store.database import upsert
 from evalfleet_registry.store.schema import experiments
 from evalfleet_registry.store.trace_facts import TraceFacts, text
 
@@ -25,31 +24,36 @@ Rejections = Counter[str]
 def store(conn: Connection, workspace_id: str, by_trace: Mapping[str, Sequence[wire.Span]]) -> Rejections:
     """A span that names no experiment follows the others of its trace. One that is already stored is no fault."""
     rejected = Rejections()
+    named = {
+        trace_id: [text(span, _spans.EXPERIMENT_ID) for span in spans] for trace_id, spans in by_trace.items()
+    }
+    holders = _holders(conn, workspace_id, [trace_id for trace_id, ids in named.items() if not any(ids)])
     by_experiment: dict[str, dict[str, list[wire.Span]]] = defaultdict(lambda: defaultdict(list))
     for trace_id, spans in by_trace.items():
-        named = [text(span, _spans.EXPERIMENT_ID) for span in spans]
-        usual = next(filter(None, named), None) or _holder(conn, workspace_id, trace_id)
+        usual = next(filter(None, named[trace_id]), holders.get(trace_id))
         if usual is None:
             rejected[f"No span of the trace has the attribute {_spans.EXPERIMENT_ID}."] += len(spans)
             continue
-        for span, experiment_id in zip(spans, named, strict=True):
+        for span, experiment_id in zip(spans, named[trace_id], strict=True):
             by_experiment[experiment_id or usual][trace_id].append(span)
     # Locked in one order, so that two requests cannot wait for each other.
-    for experiment_id in sorted(by_experiment):
-        experiment = _lock(conn, workspace_id, experiment_id)
-        for trace_id, spans in by_experiment[experiment_id].items():
-            if experiment is None:
-                rejected[f"There is no experiment {experiment_id[:80]!r} in {workspace_id}."] += len(spans)
-            else:
-                rejected.update(_merge(conn, experiment, trace_id, spans))
+    for experiment_id, arrived in sorted(by_experiment.items()):
+        if experiment := _lock(conn, workspace_id, experiment_id):
+            _add(conn, experiment, arrived, rejected)
+        else:
+            count = sum(map(len, arrived.values()))
+            rejected[f"There is no experiment {experiment_id[:80]!r} in {workspace_id}."] += count
     return rejected
 
 
-def _holder(conn: Connection, workspace_id: str, trace_id: str) -> str | None:
+def _holders(conn: Connection, workspace_id: str, trace_ids: list[str]) -> dict[str, str]:
+    """The running outside experiment that has each trace, where one does."""
+    if not trace_ids:
+        return {}
     c, t = experiments.c, schema.traces.c
-    holds = select(t.trace_id).where(t.experiment_key == c.key, t.trace_id == trace_id).exists()
     is_open = (c.status == "running", c.driver == "outside", c.workspace_id == workspace_id)
-    return conn.scalar(select(c.id).where(*is_open, holds).order_by(c.key).limit(1))
+    query = select(t.trace_id, c.id).where(*is_open, t.experiment_key == c.key, t.trace_id.in_(trace_ids))
+    return dict(conn.execute(query.order_by(c.key)).all())
 
 
 def _lock(conn: Connection, workspace_id: str, experiment_id: str) -> Row[Any] | None:
@@ -57,16 +61,35 @@ def _lock(conn: Connection, workspace_id: str, experiment_id: str) -> Row[Any] |
     if not experiment_id.isprintable():
         return None
     c = experiments.c
-    query = select(c.key, c.id, c.status, c.driver, c.archived)
-    query = query.where(c.id == experiment_id, c.workspace_id == workspace_id)
+    query = select(experiments).where(c.id == experiment_id, c.workspace_id == workspace_id)
     return conn.execute(query.with_for_update()).first()
 
 
-def _merge(conn: Connection, experiment: Row[Any], trace_id: str, spans: Sequence[wire.Span]) -> Rejections:
-    stored_text = traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]")
+def _add(
+    conn: Connection, experiment: Row[Any], arrived: Mapping[str, Sequence[wire.Span]], rejected: Rejections
+) -> None:
+    """Stored traces may be large, so each is read and rewritten by itself. New ones go in together."""
+    t, closed = schema.traces.c, _why_closed(experiment)
+    own = t.experiment_key == experiment.key
+    known = set(conn.scalars(select(t.trace_id).where(own, t.trace_id.in_(arrived))))
+    new = []
+    for trace_id, spans in arrived.items():
+        stored = traces.read(conn, experiment.key, [trace_id]) if trace_id in known else {}
+        trace = _merged(stored.get(trace_id, "[]"), spans, closed, rejected)
+        if trace and stored:
+            conn.execute(update(schema.traces).where(own, t.trace_id == trace_id), _columns(trace))
+        elif trace:
+            new.append({"experiment_key": experiment.key, "trace_id": trace_id, **_columns(trace)})
+    if new:
+        conn.execute(insert(schema.traces), new)
+
+
+def _merged(
+    stored_text: str, spans: Sequence[wire.Span], closed: str | None, rejected: Rejections
+) -> TraceFacts | None:
+    """None if nothing is added."""
     merged: dict[str, wire.Span] = {span["span_id"]: span for span in json.loads(stored_text)}
-    stored, size, closed = len(merged), len(stored_text), _why_closed(experiment)
-    rejected = Rejections()
+    stored, size = len(merged), len(stored_text)
     for span in spans:
         if span["span_id"] in merged:
             continue
@@ -78,9 +101,7 @@ def _merge(conn: Connection, experiment: Row[Any], trace_id: str, spans: Sequenc
             rejected[f"A trace holds at most {MAX_TRACE_BYTES // 10**6} MB."] += 1
         else:
             merged[span["span_id"]], size = span, grown
-    if len(merged) > stored:
-        _write(conn, experiment.key, trace_id, TraceFacts(list(merged.values())))
-    return rejected
+    return TraceFacts(list(merged.values())) if len(merged) > stored else None
 
 
 def _why_closed(experiment: Row[Any]) -> str | None:
@@ -92,14 +113,11 @@ def _why_closed(experiment: Row[Any]) -> str | None:
     return None
 
 
-def _write(conn: Connection, experiment_key: int, trace_id: str, trace: TraceFacts) -> None:
-    values = {
+def _columns(trace: TraceFacts) -> dict[str, Any]:
+    return {
         "started_at": trace.start_ns / 1e9,
         "duration_s": trace.duration_ns / 1e9,
         "cost_usd": trace.cost_usd,
         "error_count": trace.error_count,
         "spans": to_json(trace.spans),
     }
-    insert = upsert(conn, schema.traces).values(experiment_key=experiment_key, trace_id=trace_id, **values)
-    changes = {name: insert.excluded[name] for name in values}
-    conn.execute(insert.on_conflict_do_update(index_elements=["experiment_key", "trace_id"], set_=changes))

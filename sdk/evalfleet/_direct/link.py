@@ -1,8 +1,9 @@
 """A client's way to the registry."""
 
+import os
 import threading
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from evalfleet._settings import Settings
@@ -20,7 +21,8 @@ class Link:
         self._lock = threading.Lock()
         self._registry: Registry | None = None
         self._stack = ExitStack()
-        weakref.finalize(self, self._stack.close)
+        self._finalizer = weakref.finalize(self, self._stack.close)
+        _links.add(self)
 
     @property
     def registry(self) -> "Registry":
@@ -36,3 +38,25 @@ class Link:
         with self._lock:
             self._registry = None
             self._stack.close()
+
+    def leave_to_parent(self) -> None:
+        """In a forked child: go on with the parent's registry, a local one too, but not on its connections."""
+        self._finalizer.detach()
+        _inherited.append(self._stack)
+        self._lock, self._stack = threading.Lock(), ExitStack()
+        self._finalizer = weakref.finalize(self, self._stack.close)
+        if self._registry:
+            self._registry = self._stack.enter_context(closing(self._registry.with_own_connections()))
+
+
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_inherited: list[ExitStack] = []
+"""Never closed, since closing a SQLite connection in a child can harm the parent's."""
+
+
+def _after_fork() -> None:
+    for link in _links:
+        link.leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)
