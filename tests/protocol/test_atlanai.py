@@ -81,6 +81,25 @@ def test_atlanai_reads_our_run_and_cannot_change_it(client, project, atlanai):
     assert client.post(f"experiments/{experiment['id']}/results", json=client.named()).status_code == 409
 
 
+def test_our_dataset_run_joins_on_records_through_the_protocol(client, project):
+    dataset = client.create("datasets", name="letters")["id"]
+    records = [client.create(f"datasets/{dataset}/records", input={"question": q})["id"] for q in "ab"]
+    program = "from evalfleet import Eval; Eval('e', dataset='letters', task=lambda q: q.upper()).run()"
+    project.python(project.write("ours.py", program), env=client.env)
+    client.patch(f"datasets/{dataset}/records/{records[1]}", json={"input": {"question": "edited"}})
+
+    (listed,) = client.items("experiments", dataset_id=dataset)
+    path = f"experiments/{listed['id']}"
+    (result,) = client.items(f"{path}/results", dataset_record_id=records[1])
+    assert [result[key] for key in ("case_id", "input", "output")] == [
+        records[1],
+        {"value": "b"},
+        {"value": "B"},
+    ]
+    snapshot = client.get(path).json()["dataset_snapshot"]
+    assert [record["display_input"] for record in snapshot["records"]] == ["a", "b"]
+
+
 THEIRS = """
     from atlanai import Eval
 

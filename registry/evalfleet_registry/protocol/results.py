@@ -131,7 +131,10 @@ def _case_and_trial(experiment: ExperimentRow, case_id: str) -> tuple[str, int]:
 def _view(experiment: ExperimentRow, row: Row[Any]) -> Object:
     result: Mapping[str, Any] = results.view(row)
     own = row.fields or _as_if_sent(experiment, result)
-    artifact = SimpleNamespace(
+    values: Object = {
+        name: {"value": result[name]} if name in own["wrapped"] else result[name] for name in VALUES
+    }
+    artifact: Any = SimpleNamespace(
         id=f"{_id_prefix(experiment)}{row.number:08x}",
         name=row.name or f"{experiment.id.replace('_', '-')}-case-{row.number + 1}",
         workspace_id=experiment.workspace_id,
@@ -149,7 +152,7 @@ def _view(experiment: ExperimentRow, row: Row[Any]) -> Object:
         error=result["error"],
         trace_id=row.trace_id,
         session_id=row.session_id,
-        **{name: {"value": result[name]} if name in own["wrapped"] else result[name] for name in VALUES},
+        **values,
         **own["as_sent"],
     )
 

@@ -37,7 +37,12 @@ def create(
 ) -> Row[Any]:
     """A taken name is a `Conflict`, after which the transaction can go on."""
     moment = now(conn)
-    values = {"id": new_id(kind), "workspace_id": workspace_id, "name": name, "envelope": envelope}
+    values: dict[str, Any] = {
+        "id": new_id(kind),
+        "workspace_id": workspace_id,
+        "name": name,
+        "envelope": envelope,
+    }
     values |= {"created_at": moment, "updated_at": moment} | columns
     insert = upsert(conn, table).on_conflict_do_nothing().returning(table)
     row = conn.execute(insert, values).first()
