@@ -214,3 +214,14 @@ def test_a_body_that_is_not_otlp_is_refused(client):
     for document in ([], "text", {"resourceSpans": 1}, *(request(None, [odd]) for odd in odd_spans)):
         assert refusal(client.post(url, json=document)) == (400, "invalid_json"), document
     assert client.post(url, json={}).json() == {}
+
+
+def test_half_a_surrogate_pair_costs_no_span(client, experiment):
+    def post(document):
+        headers = {"Content-Type": "application/json"}
+        return client.post(f"{client.url}/otel/v1/traces", content=json.dumps(document), headers=headers)
+
+    trace = new_trace_id()
+    assert post(request(experiment, [span(trace, 1, attributes={"cut": "so \ud83d"})])).json() == {}
+    assert stored(client, experiment)[trace][0]["attributes"]["cut"] == "so \\ud83d"
+    assert post({"\ud800": 1}).status_code in (200, 400)

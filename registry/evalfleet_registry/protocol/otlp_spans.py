@@ -38,17 +38,21 @@ def from_protobuf(body: bytes) -> ExportTraceServiceRequest:
 def from_json(body: bytes) -> ExportTraceServiceRequest:
     request = ExportTraceServiceRequest()
     try:
-        document = json.loads(body, object_hook=_with_base64_ids)
+        document = json.loads(body, object_pairs_hook=_as_protobuf_json)
         if not isinstance(document, dict):
             raise ValueError("it is not an object")
         json_format.ParseDict(document, request, ignore_unknown_fields=True)
-    except (ValueError, TypeError, RecursionError, json_format.ParseError) as error:
+    except Exception as error:  # Beside its ParseError, protobuf's parser lets built-in errors through.
         raise Refusal(f"The body is not OTLP/JSON: {str(error)[:500]}", "invalid_json") from None
     return request
 
 
-def _with_base64_ids(fields: dict[str, Any]) -> dict[str, Any]:
-    """OTLP writes ids in hex, where protobuf's own JSON has base64."""
+def _as_protobuf_json(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """OTLP writes ids in hex, where protobuf has base64. A JavaScript client may cut a surrogate pair in two."""
+    fields = {
+        key: value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+        for key, value in pairs
+    }
     for key in _IDS:
         if isinstance(value := fields.get(key), str):
             try:
