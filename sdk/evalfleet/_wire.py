@@ -372,6 +372,7 @@ class Receipt(TypedDict):
     case_id: str
     trace_id: str
     span_count: int
+    trace_bytes: int
     scores: list[str]
     """The names of the scores that have a value."""
 

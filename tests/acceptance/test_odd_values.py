@@ -84,7 +84,6 @@ def test_odd_values(project, request, store):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has another unit elsewhere")
-@pytest.mark.xfail(reason="The finalizer reads 4,000 spans at once, whatever their size.", strict=False)
 def test_peak_memory_does_not_grow_with_the_number_of_cases(project):
     project.write(
         "wide_eval.py",

@@ -12,8 +12,12 @@ from evalfleet._data import read_cases
 
 
 def test_public_names_and_version():
-    errors = "EvalfleetError ExperimentFailed InputError RegistryError RegistryUnavailable SideEffectBlocked"
-    assert set(evalfleet.__all__) == {*f"Case Eval Report Score __version__ scorers tool {errors}".split()}
+    public = """
+        Budget Case Client ContextItem ContextManifest Eval Report Run Score __version__
+        conversation http_agent per_trial rate_limit record_usage scorers start_experiment tool
+        EvalfleetError ExperimentFailed InputError RegistryError RegistryUnavailable SideEffectBlocked
+    """
+    assert set(evalfleet.__all__) == set(public.split())
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert evalfleet.__version__ == project["version"]
 

@@ -9,7 +9,7 @@ from evalfleet import _wire as wire
 from evalfleet._client import Registry
 
 _RECEIPTS_PER_PAGE = 1000
-_SPANS_PER_READ = 4000
+_BYTES_PER_READ = 1_000_000
 _MAX_NAMED_CASES = 100
 _MAX_AWAITED = 10_000
 """With this many traces missing, a shard waits for them before it reads on."""
@@ -109,11 +109,11 @@ def _read(
     registry: Registry, experiment_id: str, receipts: Sequence[wire.Receipt]
 ) -> Iterator[tuple[wire.Receipt, list[wire.Span]]]:
     batch: list[wire.Receipt] = []
-    spans = 0
+    size = 0
     for receipt in receipts:
         batch.append(receipt)
-        spans += receipt["span_count"]
-        if spans >= _SPANS_PER_READ or len(batch) == _RECEIPTS_PER_PAGE or receipt is receipts[-1]:
+        size += receipt["trace_bytes"]
+        if size >= _BYTES_PER_READ or len(batch) == _RECEIPTS_PER_PAGE or receipt is receipts[-1]:
             traces = registry.traces(experiment_id, [each["trace_id"] for each in batch])
             yield from ((each, traces.get(each["trace_id"], [])) for each in batch)
-            batch, spans = [], 0
+            batch, size = [], 0

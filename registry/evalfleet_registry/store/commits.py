@@ -30,9 +30,10 @@ def store(
     if not commits:
         return
     key = experiment.key
-    result_rows = []
+    result_rows, trace_rows = [], []
     for lease, commit in commits:
         marks, trace_id = commit["marks"], commit["trace_id"]
+        trace_rows.append(traces.row_of(key, commit))
         result_rows.append(
             {
                 "experiment_key": key,
@@ -44,6 +45,7 @@ def store(
                 "attempts": lease.attempt,
                 "trace_id": trace_id,
                 "span_count": len(commit["spans"]),
+                "trace_bytes": len(trace_rows[-1]["spans"]),
                 "created_at": moment,
                 "marks": marks,
                 "evidence": commit["evidence"],
@@ -52,7 +54,7 @@ def store(
         tally.add(experiment.tally, marks, commit["score_owners"])
     numbers = [lease.number for lease, _ in commits]
     conn.execute(_INSERT_RESULTS, result_rows)
-    conn.execute(_INSERT_TRACES, [traces.row_of(key, commit) for _, commit in commits])
+    conn.execute(_INSERT_TRACES, trace_rows)
     conn.execute(_END_LEASES, {"key": key, "numbers": numbers})
     experiments.change(conn, experiment, done=experiment.done + len(commits), tally=experiment.tally)
     hold_to_max_cost(conn, experiment, experiment.done + len(commits))

@@ -78,7 +78,7 @@ def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) ->
 
 def receipts(conn: Connection, experiment_key: int, start: int, stop: int) -> list[wire.Receipt]:
     c = results.c
-    query = select(c.number, c.case_id, c.trace_id, c.span_count, c.marks).order_by(c.number)
+    query = select(c.number, c.case_id, c.trace_id, c.span_count, c.trace_bytes, c.marks).order_by(c.number)
     rows = conn.execute(query.where(c.experiment_key == experiment_key, c.number >= start, c.number < stop))
     return [
         {
@@ -86,9 +86,10 @@ def receipts(conn: Connection, experiment_key: int, start: int, stop: int) -> li
             "case_id": case_id,
             "trace_id": trace,
             "span_count": span_count,
+            "trace_bytes": trace_bytes,
             "scores": [name for name, value in result_marks["scores"].items() if value is not None],
         }
-        for number, case_id, trace, span_count, result_marks in rows
+        for number, case_id, trace, span_count, trace_bytes, result_marks in rows
     ]
 
 

@@ -60,6 +60,7 @@ results = Table(
     Column("attempts", Integer, nullable=False),
     Column("trace_id", Text),
     Column("span_count", Integer, nullable=False),
+    Column("trace_bytes", Integer, nullable=False, default=0),
     Column("created_at", Double, nullable=False),
     Column("marks", Json, nullable=False),
     Column("evidence", Text, nullable=False),

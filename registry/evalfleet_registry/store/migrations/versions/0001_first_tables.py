@@ -182,6 +182,7 @@ def upgrade() -> None:
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("trace_id", sa.Text(), nullable=True),
         sa.Column("span_count", sa.Integer(), nullable=False),
+        sa.Column("trace_bytes", sa.Integer(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("marks", sa.Text(), nullable=False),
         sa.Column("evidence", sa.Text(), nullable=False),
