@@ -9,9 +9,11 @@
 Attributes are those of the registry protocol, so that fleet runs and outside runs read alike.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from evalfleet import _wire as wire
+from evalfleet._context import DIGEST_KEY
 from evalfleet._values import clip, storable, to_json
 
 ROOT = "eval.case"
@@ -23,6 +25,7 @@ INPUT = "atlan.input"
 OUTPUT = "atlan.output"
 EXPERIMENT_ID = "atlan.eval.experiment_id"
 CASE_ID = "atlan.eval.case_id"
+RECORD_ID = "atlan.eval.dataset_record_id"
 COMPLETE = "atlan.eval.evidence_complete"
 SCORE_NAME = "atlan.score.name"
 SCORE_VALUE = "atlan.score.value"
@@ -52,9 +55,16 @@ def payload(value: Any) -> str:
     return to_json(storable(value, MAX_ATTRIBUTE_CHARS).value)
 
 
-def stamps(experiment_id: str, case_id: str) -> dict[str, Any]:
+def stamps(
+    experiment_id: str, case_id: str, config: Mapping[str, Any], plan: wire.Plan | None
+) -> dict[str, Any]:
     """The attributes that every span of a trial carries."""
-    return {EXPERIMENT_ID: experiment_id, CASE_ID: case_id}
+    attributes = {EXPERIMENT_ID: experiment_id, CASE_ID: case_id}
+    if isinstance(digest := config.get(DIGEST_KEY), str):
+        attributes[MANIFEST_DIGEST] = digest
+    if plan and "dataset" in plan:
+        attributes[RECORD_ID] = case_id
+    return attributes
 
 
 def root(

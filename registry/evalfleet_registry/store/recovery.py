@@ -76,7 +76,7 @@ def _lost(experiment: ExperimentRow, lease: Row[Any], case: str, moment: float) 
     }
     times_ns = int(lease.claimed_at * 1e9), int(moment * 1e9)
     root = _spans.root(new_span_id(), *times_ns, lease.trial, lease.attempt, json.loads(case)["input"], marks)
-    root["attributes"] |= _spans.stamps(experiment.id, lease.case_id)
+    root["attributes"] |= _spans.stamps(experiment.id, lease.case_id, experiment.config, experiment.plan)
     evidence: wire.Evidence = {
         "output": None,
         "tool_calls": [],

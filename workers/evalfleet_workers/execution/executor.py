@@ -45,6 +45,7 @@ class Executor:
         if witness is None:
             withhold_fleet_variables()
         self.eval = ev
+        self.experiment = experiment
         self.hold = hold
         self.witness = witness
         self.caller = Caller()
@@ -81,7 +82,9 @@ class _Execution:
         self._trial = self._fresh_trial()
         self._printed = printing.Tail(echo=job["alone"] or executor.witness is None)
         on_span = partial(self._watcher.span, job["trace_id"]) if self._watcher else None
-        stamps = _spans.stamps(job["experiment_id"], job["case_id"])
+        stamps = _spans.stamps(
+            job["experiment_id"], job["case_id"], executor.experiment["config"], executor.experiment["plan"]
+        )
         self._recording = tracing.Recording(job["trace_id"], stamps, on_span)
         self._scorer_retries = 0
 
