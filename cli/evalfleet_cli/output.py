@@ -24,12 +24,22 @@ def reserve_stdout() -> TextIO:
 def answer(lines: Iterable[str], stream: TextIO | None = None, *, is_json: bool = False) -> None:
     """Write lines, and stop quietly if their reader has left, as `head` does."""
     stream = stream or sys.stdout
-    if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(encoding="utf-8" if is_json else None, errors="backslashreplace")
     plain = not (is_json or _has_colour(stream))
+    chunks = (f"{click.unstyle(line) if plain else line}\n" for line in lines)
+    _write(chunks, stream, "utf-8" if is_json else None)
+
+
+def answer_with_file(chunks: Iterable[str]) -> None:
+    """Write a file's text as it is, in UTF-8 whatever the locale."""
+    _write(chunks, sys.stdout, "utf-8")
+
+
+def _write(chunks: Iterable[str], stream: TextIO, encoding: str | None) -> None:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
-        for line in lines:
-            stream.write(f"{click.unstyle(line) if plain else line}\n")
+        for chunk in chunks:
+            stream.write(chunk)
         stream.flush()
     except OSError as error:
         _discard(stream)

@@ -160,7 +160,7 @@ def _report(settings: Settings, experiment: wire.Experiment) -> Report:
         advice = f"Go on with run(resume={experiment_id!r})."
         raise ExperimentFailed(f"{experiment_id} is paused. {experiment['paused']} {advice}", experiment_id)
     results = Results(partial(_read_results, settings, experiment_id), experiment["progress"]["done"])
-    return Report(experiment_id, experiment["summary"], results)
+    return Report(experiment_id, experiment["summary"], results, experiment)
 
 
 def _read_results(settings: Settings, experiment_id: str) -> Iterator[wire.Result]:

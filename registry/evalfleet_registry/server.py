@@ -19,6 +19,7 @@ from evalfleet_registry.api.auth import LocalCheck
 from evalfleet_registry.protocol import routes
 from evalfleet_registry.store.database import Database
 from evalfleet_registry.store.migrate import hide_from_git, open_store
+from evalfleet_registry.webhook_sender import sending
 
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
@@ -31,7 +32,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
             )
         if settings.read_key and settings.api_key in (None, settings.read_key):
             raise InputError("EVALFLEET_READ_KEY needs an EVALFLEET_API_KEY that differs from it.")
-        with closing(_open(settings)) as database:
+        with _opened(settings) as database:
             app = create_app(database, settings.api_key, settings.read_key)
             routes.mount(app)
             server = _server(app if settings.api_key else LocalCheck(app))
@@ -44,7 +45,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
 def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[str, str]]:
     """Serve on a free loopback port. Gives the address and its random key."""
     key = secrets.token_urlsafe(32)
-    with _listen("127.0.0.1", 0) as listener, closing(_open(settings)) as database:
+    with _listen("127.0.0.1", 0) as listener, _opened(settings) as database:
         app = create_app(database, key)
         if protocol:
             routes.mount(app)
@@ -62,10 +63,11 @@ def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[st
             thread.join()
 
 
-def _open(settings: Settings) -> Database:
-    database = open_store(settings.store_url)
-    hide_from_git(settings)
-    return database
+@contextmanager
+def _opened(settings: Settings) -> Iterator[Database]:
+    with closing(open_store(settings.store_url)) as database, sending(database, settings):
+        hide_from_git(settings)
+        yield database
 
 
 def _unless_cancelled(record: logging.LogRecord) -> bool:

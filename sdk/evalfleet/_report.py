@@ -1,8 +1,15 @@
 """What `Eval.run()` returns."""
 
+from __future__ import annotations
+
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalfleet._wire import Experiment
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Report:
     experiment_id: str
     summary: dict[str, Any]
     results: Results = field(repr=False)
+    _experiment: Experiment = field(repr=False, compare=False, default=None)
 
     @property
     def passed(self) -> bool:
@@ -38,3 +46,14 @@ class Report:
         """
         values = [stats["value"] for stats in self.summary["stats"].values() if stats["value"] is not None]
         return not self.summary["errors"] and bool(values) and all(value == 1 for value in values)
+
+    def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
+        """Write the file that `evalfleet export --output` would, whole or not at all.
+
+        `format` is `jsonl`, `json`, `csv` or `junit`. By default the suffix decides, and `.xml` is JUnit.
+        """
+        from evalfleet._exports import choose
+        from evalfleet._exports.files import write_whole
+
+        file = Path(path).expanduser()
+        write_whole(file, choose(format, file).write(self._experiment, self.results._read()))

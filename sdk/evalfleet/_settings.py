@@ -16,6 +16,8 @@ FLEET_VARIABLES = (
     "EVALFLEET_REGISTRY_URL",
     "EVALFLEET_BROKER_URL",
     "EVALFLEET_DATABASE_URL",
+    "EVALFLEET_WEBHOOK_URL",
+    "EVALFLEET_WEBHOOK_SECRET",
 )
 """The fleet's own keys and addresses, which users' code is not given."""
 
@@ -29,6 +31,8 @@ class Settings:
     read_key: str | None = field(default=None, repr=False)
     broker_url: str | None = field(default=None, repr=False)
     database_url: str | None = field(default=None, repr=False)
+    webhook_url: str | None = field(default=None, repr=False)
+    webhook_secret: str | None = field(default=None, repr=False)
 
     @classmethod
     def from_env(cls) -> Self:
@@ -40,6 +44,8 @@ class Settings:
             read_key=_header("READ_KEY"),
             broker_url=_url("BROKER_URL", "redis", "rediss"),
             database_url=_variable("DATABASE_URL"),
+            webhook_url=_url("WEBHOOK_URL", "http", "https"),
+            webhook_secret=_variable("WEBHOOK_SECRET"),
         )
 
     @property

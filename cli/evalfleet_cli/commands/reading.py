@@ -5,15 +5,17 @@ from __future__ import annotations
 import shutil
 from contextlib import AbstractContextManager
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from evalfleet import _exports
 from evalfleet._context import SUBJECT_KINDS
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError
 from evalfleet_cli.commands import options
-from evalfleet_cli.output import answer, tell
+from evalfleet_cli.output import answer, answer_with_file, tell
 from evalfleet_cli.render import documents, report
 
 if TYPE_CHECKING:
@@ -91,15 +93,32 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
 @click.command()
 @options.experiment
 @click.option(
-    "--format", type=click.Choice(["jsonl"]), default="jsonl", show_default=True, help="The format."
+    "--format",
+    type=click.Choice(list(_exports.FORMATS)),
+    help="Default: by the suffix of --output (.xml is junit), or else jsonl.",
 )
-def export(reference: str, format: str) -> None:
-    """Write an experiment's results to standard output, one a line."""
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+    metavar="FILE",
+    help="Write this file, whole or not at all, instead of standard output.",
+)
+def export(reference: str, format: str | None, output: str | None) -> None:
+    """Write an experiment's results as JSON Lines, JSON, CSV or JUnit XML."""
+    from evalfleet._exports.files import write_whole
+
+    path = None if output is None or output == "-" else Path(output)
+    chosen = _exports.choose(format, path)
     with connect() as registry:
-        experiment = registry.experiment(reference, summary=False)
+        experiment = registry.experiment(reference, summary=chosen.needs_summary)
         if experiment["status"] != "completed":
             tell(report.incomplete_note(experiment))
-        answer(map(documents.result_line, registry.results(experiment["experiment_id"])), is_json=True)
+        chunks = chosen.write(experiment, registry.results(experiment["experiment_id"]))
+        if path:
+            write_whole(path, chunks)
+        else:
+            answer_with_file(chunks)
 
 
 def print_experiment(
