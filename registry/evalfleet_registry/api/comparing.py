@@ -1,0 +1,52 @@
+"""The routes that compare two experiments. A key that can only read may call them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from evalfleet import _wire as wire
+from evalfleet_registry.api.dependencies import Store, Workspace
+from evalfleet_registry.api.responses import json_response
+
+router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+
+@router.get("/compare")
+def compare(
+    store: Store,
+    workspace: Workspace,
+    baseline: str,
+    candidate: str,
+    tolerance: Annotated[float, Query(ge=0, allow_inf_nan=False)] = 0,
+    per_case: bool = False,
+    max_errors: str = "0",
+) -> Response:
+    from evalfleet_registry.store import comparison
+
+    return json_response(
+        comparison.compare(
+            store,
+            workspace,
+            baseline,
+            candidate,
+            tolerance=tolerance,
+            per_case=per_case,
+            max_errors=max_errors,
+        )
+    )
+
+
+@router.get("/compare/case")
+def compare_case(
+    store: Store,
+    workspace: Workspace,
+    baseline: str,
+    candidate: str,
+    case_id: str,
+    trial: wire.Count | None = None,
+) -> Response:
+    from evalfleet_registry.store import comparison, comparison_case
+
+    with store.read() as conn:
+        pair = comparison.resolve(conn, workspace, baseline, candidate)
+        return json_response(comparison_case.compare_case(conn, *pair, case_id, trial))

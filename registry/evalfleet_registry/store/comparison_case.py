@@ -1,0 +1,73 @@
+"""One case in two experiments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from evalfleet import _wire as wire
+from evalfleet._compare_findings import case_mean
+from evalfleet._divergence import divergence
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store import cases, results, schema, tally
+from evalfleet_registry.store.experiments import ExperimentRow
+
+
+def compare_case(
+    conn: Connection, baseline: ExperimentRow, candidate: ExperimentRow, reference: str, trial: int | None
+) -> dict[str, Any]:
+    """The case's means, a result from each side, and where their tool calls part.
+
+    Without `trial`, the results are the two that are furthest apart in the score that fell most, or else in
+    the one that rose most. A side that has no such result is None.
+    """
+    before, after = _Side(conn, baseline, reference), _Side(conn, candidate, reference)
+    scores = {
+        name: {"baseline": before.mean(name), "candidate": after.mean(name)}
+        for name in before.owners | after.owners
+    }
+    changes = sorted(
+        (new - old, name)
+        for name in scores
+        if (old := before.mean(name)) is not None and (new := after.mean(name)) is not None and old != new
+    )
+    change, name = (changes[0] if changes[0][0] < 0 else changes[-1]) if changes else (0, "")
+    old_result = before.result(conn, trial, name, best=change < 0)
+    new_result = after.result(conn, trial, name, best=change > 0)
+    if not (shown := new_result or old_result):
+        which = "" if trial is None else f" for trial {trial}"
+        raise NotFound(f"Case {reference!r} has no result{which} in either experiment.")
+    return {
+        **{key: value for key, value in shown.items() if key in ("case_id", "case_alias")},
+        "scores": scores,
+        "baseline": old_result,
+        "candidate": new_result,
+        "divergence": divergence(old_result.get("tool_calls", []), new_result.get("tool_calls", []))
+        if old_result and new_result
+        else None,
+    }
+
+
+class _Side:
+    def __init__(self, conn: Connection, experiment: ExperimentRow, reference: str) -> None:
+        self._experiment = experiment
+        self.owners: Mapping[str, str] = tally.owners(experiment.tally, experiment.scorers)
+        c = schema.results.c
+        of_case = results._of_case(cases.id_of(conn, experiment, reference))
+        query = select(c.number, c.trial, c.marks).where(c.experiment_key == experiment.key, of_case)
+        self._rows = sorted(conn.execute(query), key=lambda row: row.trial)
+
+    def mean(self, name: str) -> float | None:
+        return case_mean([row.marks for row in self._rows], name, self.owners)[0]
+
+    def result(self, conn: Connection, trial: int | None, name: str, *, best: bool) -> wire.Result | None:
+        def rank(marks: wire.Marks) -> tuple[bool, float]:
+            value = case_mean([marks], name, self.owners)[0]
+            return value is None, (value or 0) * (-1 if best else 1)
+
+        if not (rows := [row for row in self._rows if trial in (None, row.trial)]):
+            return None
+        number = min(rows, key=lambda row: rank(row.marks)).number
+        found, _ = results.page(conn, self._experiment.key, number - 1, 1, failed=False, case_id=None)
+        cases.add_aliases(conn, self._experiment, found)
+        return found[0]
