@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from evalfleet._usage_stats import UsageTally
@@ -33,30 +35,75 @@ def summarize(rows: Iterable[tuple[str, "Marks"]], owners: Mapping[str, str]) ->
     A case's trials must be adjacent. `owners` gives the scorer of every score to report. In each score's
     `stats`, every trial is exactly one of `scored`, `failed`, `skipped`, `scorer_errors` and `lost`.
     """
-    scores = [_ScoreTally(name, owner) for name, owner in owners.items()]
-    outcomes: dict[str, int] = defaultdict(int)
-    usage = UsageTally()
-    errors = 0
-    current = None
-    for case_id, marks in rows:
-        for score in scores:
-            if case_id != current:
-                score.end_case()
+    tally = Tally(owners)
+    for _, trials in groupby(rows, itemgetter(0)):
+        for _, marks in trials:
+            tally.add(marks)
+        tally.end_case()
+    return tally.summary()
+
+
+class Tally:
+    """A summary in the making. Add a case's trials, then end the case."""
+
+    def __init__(self, owners: Mapping[str, str]) -> None:
+        self.scores = [_ScoreTally(name, owner) for name, owner in owners.items()]
+        self.usage = UsageTally()
+        self._outcomes: dict[str, int] = defaultdict(int)
+        self._errors = 0
+
+    def add(self, marks: "Marks") -> bool:
+        """Returns whether the trial is an error, by its outcome or by a scorer's."""
+        for score in self.scores:
             score.add(marks)
-        current = case_id
-        outcomes[marks["outcome"]] += 1
-        if marks["outcome"] != "ok" or marks["scorer_errors"]:
-            errors += 1
-        usage.add(marks)
-    for score in scores:
-        score.end_case()
-    return {
-        "outcomes": dict(sorted(outcomes.items(), key=lambda item: (item[0] != "ok", item[0]))),
-        "errors": errors,
-        "scores": {score.name: score.mean() for score in scores if score.scored},
-        "stats": {score.name: score.stats() for score in scores},
-        **usage.summary(),
-    }
+        self._outcomes[marks["outcome"]] += 1
+        self.usage.add(marks)
+        if marks["outcome"] == "ok" and not marks["scorer_errors"]:
+            return False
+        self._errors += 1
+        return True
+
+    def end_case(self) -> list[float | None]:
+        """Returns the case's mean for each score."""
+        return [score.end_case() for score in self.scores]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "outcomes": dict(sorted(self._outcomes.items(), key=lambda item: (item[0] != "ok", item[0]))),
+            "errors": self._errors,
+            "scores": {score.name: score.mean() for score in self.scores if score.scored},
+            "stats": {score.name: score.stats() for score in self.scores},
+            **self.usage.summary(),
+        }
+
+
+class CaseMeans:
+    """The mean over cases, and its spread by Welford's method."""
+
+    __slots__ = ("_running_mean", "_squares", "_total", "cases")
+
+    def __init__(self) -> None:
+        self.cases = 0
+        self._total = self._running_mean = self._squares = 0.0
+
+    def add(self, mean: float) -> None:
+        self.cases += 1
+        self._total += mean
+        delta = mean - self._running_mean
+        self._running_mean += delta / self.cases
+        self._squares += delta * (mean - self._running_mean)
+
+    def estimate(self, in_range: bool) -> dict[str, Any]:
+        """`in_range` says that the score lies in [0, 1]. An outside client's scale has no known bounds."""
+        cases = self.cases
+        value = _finite(self._total / cases) if cases else None
+        stderr = _finite(math.sqrt(abs(self._squares) / (cases - 1) / cases)) if cases > 1 else None
+        ci95 = None
+        if value is not None and in_range:
+            ci95 = _interval(value, self._squares, cases)
+        elif value is not None and stderr is not None:
+            ci95 = [value - _Z * stderr, value + _Z * stderr]
+        return {"value": value, "stderr": stderr, "ci95": ci95}
 
 
 class _ScoreTally:
@@ -68,9 +115,8 @@ class _ScoreTally:
         # The current case.
         self.trials = self.passes = 0
         self.total = 0.0
-        # The finished cases' means, by Welford's method, and how many had each count of trials and passes.
-        self.cases = 0
-        self.case_total = self.running_mean = self.squares = 0.0
+        # The finished cases' means, and how many had each count of trials and passes.
+        self.means = CaseMeans()
         self.shapes: dict[tuple[int, int], int] = defaultdict(int)
 
     def add(self, marks: "Marks") -> None:
@@ -95,38 +141,24 @@ class _ScoreTally:
         else:
             self.failed += 1
 
-    def end_case(self) -> None:
+    def end_case(self) -> float | None:
         if not self.trials:
-            return
+            return None
         mean = self.total / self.trials
-        self.cases += 1
-        self.case_total += mean
+        self.means.add(mean)
         self.trial_total += self.total
-        delta = mean - self.running_mean
-        self.running_mean += delta / self.cases
-        self.squares += delta * (mean - self.running_mean)
         self.shapes[self.trials, self.passes] += 1
         self.trials = self.passes = 0
         self.total = 0.0
+        return mean
 
     def mean(self) -> dict[str, Any]:
         return {"mean": _finite(self.trial_total / self.scored), "count": self.scored}
 
     def stats(self) -> dict[str, Any]:
-        cases = self.cases
-        value = _finite(self.case_total / cases) if cases else None
-        stderr = _finite(math.sqrt(abs(self.squares) / (cases - 1) / cases)) if cases > 1 else None
-        ci95 = None
-        if value is not None and self.in_range:
-            ci95 = _interval(value, self.squares, cases)
-        elif value is not None and stderr is not None:
-            # An outside client's scale has no known bounds.
-            ci95 = [value - _Z * stderr, value + _Z * stderr]
         pass_at_k, pass_hat_k = _pass_rates(self.shapes)
         return {
-            "value": value,
-            "stderr": stderr,
-            "ci95": ci95,
+            **self.means.estimate(self.in_range),
             "scored": self.scored,
             "failed": self.failed,
             "skipped": self.skipped,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalfleet_cli.exits import error_gate
+from evalfleet_cli.render.breakdown import error_lines, flaky_lines, slice_sections
 from evalfleet_cli.render.datasets import case_name, cases_fact
 from evalfleet_cli.render.text import command, count, duration, paint, preview, safe, score, table
 from evalfleet_cli.render.usage import has_reached_max_cost, model_lines, percentile_lines, usage_facts
@@ -16,17 +17,29 @@ if TYPE_CHECKING:
 _CASES_NAMED = 20
 
 
-def report_lines(experiment: Experiment, sample: Sequence[Result]) -> Iterator[str]:
+def report_lines(
+    experiment: Experiment,
+    sample: Sequence[Result],
+    breakdown: Mapping[str, Any] | None = None,
+    *,
+    slices: bool = False,
+) -> Iterator[str]:
     """`sample` is the first few failures, or the first few results if there are none."""
     summary = experiment["summary"] or {}
     trials = experiment["plan"]["trials"] if experiment["plan"] else 1
+    errors = summary.get("errors", 0)
+    failures = (
+        error_lines(breakdown) if breakdown and errors > len(sample) else _failures(sample, errors, trials)
+    )
     sections = [
         heading(experiment),
         _scores(summary.get("stats", {}), trials),
+        *(slice_sections(breakdown) if breakdown and slices else []),
         _facts(summary, experiment["config"], cases_fact(experiment["plan"])),
         model_lines(summary),
         percentile_lines(summary),
-        [] if _told_by_verdict(experiment, sample) else _failures(sample, summary.get("errors", 0), trials),
+        [] if _told_by_verdict(experiment, sample) else failures,
+        flaky_lines(breakdown) if breakdown else [],
         _look_closer(experiment["experiment_id"], sample),
         verdict_lines(experiment),
     ]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Text, and_, bindparam, func, select, type_coerce
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import NotFound
@@ -20,7 +20,7 @@ WITH_CASES = results.outerjoin(
 )
 _AFTER = and_(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
 _MARKS = (
-    select(results.c.number, results.c.case_id, results.c.marks)
+    select(results.c.number, results.c.case_id, type_coerce(results.c.marks, Text))
     .where(_AFTER)
     .order_by(results.c.number)
     .limit(_MARKS_PER_QUERY)
@@ -31,7 +31,9 @@ def marks(conn: Connection, experiment_key: int) -> Iterator[tuple[str, wire.Mar
     """Every result's case id and marks, a case's trials together, in flat memory."""
     after = -1
     while rows := conn.execute(_MARKS, {"key": experiment_key, "after": after}).all():
-        for number, case_id, result_marks in rows:
+        # Decoding a page at once takes half the time of decoding each row.
+        decoded = json.loads(f"[{','.join([row[2] for row in rows])}]")
+        for (number, case_id, _), result_marks in zip(rows, decoded, strict=True):
             yield _case_id(case_id, number), result_marks
         after = rows[-1].number
 

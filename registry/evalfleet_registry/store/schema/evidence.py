@@ -48,6 +48,9 @@ experiments = Table(
     Column("finalizer_expires_at", Double, nullable=False, default=0),
 )
 
+# Apart from the summary, which every list and every dispatch reads.
+breakdowns = Table("breakdowns", metadata, experiment_key(), Column("document", Json, nullable=False))
+
 results = Table(
     "results",
     metadata,

@@ -1,0 +1,25 @@
+"""Fetching an experiment's breakdown for a report."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from evalfleet._checks import quote
+from evalfleet.errors import InputError
+
+if TYPE_CHECKING:
+    from evalfleet._client import Registry
+    from evalfleet._wire import Experiment
+
+
+def fetch(registry: Registry, experiment: Experiment, by: str | None) -> dict[str, Any]:
+    """A key that gives no slice is refused, since it is most likely misspelt."""
+    found = registry.breakdown(experiment["experiment_id"], by)
+    if by is None or found["slices"] or not experiment["progress"]["done"]:
+        return found
+    if found["unsliced"]:
+        raise InputError(f"--by cannot slice by {quote(by)}, whose values are objects or long text.")
+    whole = registry.breakdown(experiment["experiment_id"])
+    keys = ", ".join(map(quote, whole["slices"] | whole["unsliced"]))
+    choices = f"The keys are {keys}." if keys else "Give the cases `tags` or `metadata` to slice by."
+    raise InputError(f"No case with a result has {quote(by)}, so --by has nothing to show. {choices}")
