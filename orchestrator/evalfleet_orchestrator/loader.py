@@ -29,7 +29,7 @@ _STDERR = 2
 class Loading:
     """The child works while the caller gets on with starting up."""
 
-    def __init__(self, folder: Path, target: str, selection: Selection) -> None:
+    def __init__(self, folder: Path, target: str, selection: Selection | None) -> None:
         self.folder = folder
         self._target = target
         (folder / _REQUEST_FILE).write_text(to_json({"target": target, "selection": selection}))
@@ -52,7 +52,8 @@ class Loading:
 
 
 @contextmanager
-def loading(target: str, selection: Selection) -> Iterator[Loading]:
+def loading(target: str, selection: Selection | None) -> Iterator[Loading]:
+    """With None for a selection, no data is read."""
     with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
         started = Loading(Path(folder), target, selection)
         try:
@@ -61,12 +62,12 @@ def loading(target: str, selection: Selection) -> Iterator[Loading]:
             started.stop()
 
 
-def _load(folder: Path, target: str, selection: Selection) -> Submission:
+def _load(folder: Path, target: str, selection: Selection | None) -> Submission:
     file, name = split_target(target)
     # The user's code may change the working directory.
     path = file.resolve()
     ev = load_eval(file, name, project_root(file))
-    submission = prepare(ev, folder, selection)
+    submission = prepare(ev, folder, selection, read_data=selection is not None)
     snapshot = pack(path, ev.files)
     (folder / SNAPSHOT_FILE).write_bytes(snapshot.archive)
     submission["plan"]["code"] = {

@@ -40,12 +40,14 @@ def on_the_fleet(concurrency: int | None) -> wire.Takeover:
     }
 
 
-def prepare(ev: Eval, folder: Path, selection: wire.Selection | None = None) -> Submission:
+def prepare(
+    ev: Eval, folder: Path, selection: wire.Selection | None = None, *, read_data: bool = True
+) -> Submission:
     """Check the eval, and spool its cases into the folder."""
     check_stubs(ev.stubs)
     scorers = [scorer.spec() for scorer in ev.scorers]
     selection = selection or {}
-    digest, count = ("", 0) if ev.dataset else spool.write(folder, read_cases(ev), selection)
+    digest, count = ("", 0) if ev.dataset or not read_data else spool.write(folder, read_cases(ev), selection)
     return {
         "name": ev.name,
         "config": json.loads(json.dumps(ev.config)),
@@ -70,7 +72,9 @@ def submit(
 ) -> wire.Experiment:
     """Store the experiment. It cannot be dispatched until the last step, when all its cases are there."""
     experiment_id = new_id("experiment")
-    if code := submission["plan"]["code"]:
+    source = submission["plan"].get("source")
+    # A retry's code is stored already.
+    if (code := submission["plan"]["code"]) and not (source and source["command"] == "retry"):
         registry.put_snapshot(code["digest"], (folder / SNAPSHOT_FILE).read_bytes())
     new: wire.NewExperiment = {
         "experiment_id": experiment_id,
@@ -88,6 +92,15 @@ def submit(
     if dataset := submission["dataset"]:
         return Datasets(registry).start(dataset, new)
     registry.create_experiment(new)
+    if source:
+        return copy_from_source(registry, experiment_id)
     for batch in spool.batches(folder):
         registry.add_cases(experiment_id, batch)
     return registry.seal(experiment_id, submission["case_count"])
+
+
+def copy_from_source(registry: "Registry", experiment_id: str) -> wire.Experiment:
+    """Have the registry fill a retry or a rescore, from wherever it had got to."""
+    while not registry.call("POST", f"experiments/{experiment_id}/copy")["sealed"]:
+        pass
+    return registry.experiment(experiment_id, summary=False)

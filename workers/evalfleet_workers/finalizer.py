@@ -1,12 +1,12 @@
 """Reading every trace back before an experiment is believed."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
-from evalfleet import _spans
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
+from evalfleet._evidence import find_fault
 
 _RECEIPTS_PER_PAGE = 1000
 _BYTES_PER_READ = 1_000_000
@@ -15,40 +15,11 @@ _MAX_AWAITED = 10_000
 """With this many traces missing, a shard waits for them before it reads on."""
 
 
-class Fault(NamedTuple):
-    reason: str
-    may_arrive: bool
-    """Whether waiting could mend it."""
-
-
 class Findings(TypedDict):
     """A shard's faulty trials: how many, and the case id and reason of the first few."""
 
     count: int
     faults: list[tuple[str, str]]
-
-
-def find_fault(
-    receipt: wire.Receipt, spans: Sequence[wire.Span], versions: Mapping[str, int]
-) -> Fault | None:
-    """What is wrong with a result's trace. `versions` has the pinned version of each scorer, by id."""
-    if not any(span["parent_span_id"] is None for span in spans):
-        return Fault("its trace has no root span" if spans else "its trace is missing", True)
-    if len(spans) < receipt["span_count"]:
-        return Fault(f"its trace has {len(spans)} of {receipt['span_count']} spans", True)
-    cited = {a[_spans.SCORE_NAME]: a for span in spans if _spans.SCORE_NAME in (a := span["attributes"])}
-    for name in receipt["scores"]:
-        if name not in cited:
-            return Fault(f"its score {name!r} has no span", True)
-        version, pinned = (
-            cited[name].get(_spans.SCORER_VERSION),
-            versions.get(cited[name].get(_spans.SCORER_ID, "")),
-        )
-        if pinned is None:
-            return Fault(f"its score {name!r} cites a scorer that the experiment did not pin", False)
-        if version != pinned:
-            return Fault(f"its score {name!r} cites scorer version {version}, not the pinned {pinned}", False)
-    return None
 
 
 def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) -> Findings:

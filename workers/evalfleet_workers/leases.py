@@ -27,6 +27,7 @@ class Lease:
 
     job: Job
     workspace_id: str
+    earlier: "wire.Earlier | None" = None
     finished: bool = False
     revoked: bool = False
     on_revoke: Callable[[], object] = lambda: None
@@ -153,7 +154,7 @@ class Leaseholder:
             "agent_run": None,
             "scorer_errors": {},
         }
-        lease = self._held[claim["trace_id"]] = Lease(job, grant["workspace_id"])
+        lease = self._held[claim["trace_id"]] = Lease(job, grant["workspace_id"], grant.get("earlier"))
         if not self.accepting:
             self.release(lease)
             return None

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import Conflict
-from evalfleet_registry.store import cases, disk, experiments, recovery, window, workers
+from evalfleet_registry.store import cases, derived, disk, experiments, recovery, window, workers
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import leases
 from evalfleet_registry.store.uptime import Clock
@@ -102,16 +102,28 @@ def _send_again(conn: Connection, experiment: ExperimentRow, count: int, moment:
 
 
 def _send_new(conn: Connection, experiment: ExperimentRow, count: int, moment: float) -> Sent:
-    numbers = range(experiment.next_number, min(experiment.next_number + count, experiment.total))
-    if not numbers:
+    case_ids = (derived.take_backlog if "source" in experiment.plan else _next_in_order)(
+        conn, experiment, count
+    )
+    if not case_ids:
         return []
     per_case = experiment.plan["trials"]
-    ids = cases.ids(conn, experiment.key, numbers[0] // per_case, numbers[-1] // per_case)
     common = {"experiment_key": experiment.key, "state": "sent", "sent_at": moment, "attempt": 0}
-    rows = [{"number": n, "case_id": ids[n // per_case], "trial": n % per_case, **common} for n in numbers]
+    rows = [
+        {"number": n, "case_id": case_id, "trial": n % per_case, **common} for n, case_id in case_ids.items()
+    ]
     conn.execute(_INSERT, rows)
-    experiments.change(conn, experiment, next_number=numbers.stop)
+    experiments.change(conn, experiment, next_number=max(case_ids) + 1)
     return [(row["case_id"], row["trial"], False) for row in rows]
+
+
+def _next_in_order(conn: Connection, experiment: ExperimentRow, count: int) -> dict[int, str]:
+    numbers = range(experiment.next_number, min(experiment.next_number + count, experiment.total))
+    if not numbers:
+        return {}
+    per_case = experiment.plan["trials"]
+    ids = cases.ids(conn, experiment.key, numbers[0] // per_case, numbers[-1] // per_case)
+    return {number: ids[number // per_case] for number in numbers}
 
 
 def _launch_finalizer(

@@ -10,6 +10,7 @@ from evalfleet_registry.store import experiments, schema, scorers, spending, tal
 from evalfleet_registry.store.database import Database, now, upsert
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import cases, leases, load_failures
+from evalfleet_registry.store.schema.fleet import backlog
 
 MAX_TRIALS = 2**31 - 1
 
@@ -133,7 +134,7 @@ def _freeze(conn: Connection, experiment: ExperimentRow, status: wire.Status, **
     experiments.change(
         conn, experiment, status=status, paused=None, finished_at=moment, updated_at=moment, **values
     )
-    for table in (leases, load_failures):
+    for table in (leases, load_failures, backlog):
         conn.execute(delete(table).where(table.c.experiment_key == experiment.key))
 
 

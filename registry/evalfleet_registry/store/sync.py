@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select, update
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store import cases, commits, experiments, spending
+from evalfleet_registry.store import cases, commits, derived, experiments, spending
 from evalfleet_registry.store.database import now, upsert
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import leases, load_failures, results
@@ -124,7 +124,7 @@ def _claim(
     for changes in filter(None, (taken, turned_away)):
         conn.execute(_CHANGE, changes)
     bodies = cases.bodies(conn, experiment.key, {claim["case_id"] for claim, _ in granted})
-    return {
+    grants: dict[str, wire.Grant] = {
         claim["trace_id"]: {
             "workspace_id": experiment.workspace_id,
             "attempt": attempt,
@@ -132,3 +132,8 @@ def _claim(
         }
         for claim, attempt in granted
     }
+    if granted and "source" in experiment.plan:
+        trace_ids = {row["trial_number"]: row["trace_id"] for row in taken}
+        for number, earlier in derived.earlier(conn, experiment, list(trace_ids)).items():
+            grants[trace_ids[number]]["earlier"] = earlier
+    return grants

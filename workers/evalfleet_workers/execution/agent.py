@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import copy
 import pickle
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
@@ -88,7 +89,8 @@ def with_originals(run: AgentRun, originals: Originals) -> AgentRun | None:
 
 def originals_of(run: AgentRun) -> Originals:
     if run["originals"] is None:
-        return Originals(run["output"], run["tool_calls"])
+        # Copies, since a scorer may change what it is given.
+        return Originals(*copy.deepcopy((run["output"], run["tool_calls"])))
     return Originals(*pickle.loads(base64.b64decode(run["originals"])))
 
 
@@ -121,4 +123,6 @@ def _run(output: Any, tool_calls: Sequence[wire.ToolCall], duration_s: float) ->
         "dropped_spans": 0,
         "originals": None,
     }
-    return run, all(value.exact for value in stored.values())
+    if converted := [name for name, value in stored.items() if not (value.exact or value.truncated)]:
+        run["converted"] = converted
+    return run, not (converted or run["truncated"])

@@ -22,6 +22,7 @@ from evalfleet.errors import InputError
 from evalfleet_workers.execution import agent, instrumentors, meter, printing, tracing
 from evalfleet_workers.execution.calls import Called, Caller
 from evalfleet_workers.execution.job import AgentRun, Finished, Job, Suspect, Witness
+from evalfleet_workers.execution.rescoring import together
 from evalfleet_workers.execution.scoresheet import Scoresheet
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
 
@@ -198,13 +199,20 @@ class _Execution:
             "error": run["error"],
             "case": case,
         }
-        for scorer in self._eval.scorers:
+        scorers = self._eval.scorers
+        if rescoring := self._job.get("rescoring"):
+            sheet.keep(rescoring["scores"], rescoring["score_details"])
+            scorers = [scorer for scorer in scorers if scorer.name not in rescoring["settled"]]
+        unusable = rescoring["unusable"] if rescoring else {}
+        for scorer in scorers:
             if run["outcome"] == "ok" or scorer.declares_error:
                 tracer = self._executor.frame_tracer
                 with tracer.start_as_current_span(
                     f"scorer.{scorer.name}", attributes={_spans.TYPE: "function"}
                 ) as span:
-                    if scorer.name not in self._job["scorer_errors"]:
+                    if unusable and (lacking := unusable.keys() & scorer.parameters):
+                        sheet.errors[scorer.name] = unusable[min(lacking)]
+                    elif scorer.name not in self._job["scorer_errors"]:
                         await self._run_scorer(scorer, arguments, sheet)
                     _set_status(span, sheet.errors.get(scorer.name))
         return sheet
@@ -245,6 +253,9 @@ class _Execution:
         self, case: Case, run: AgentRun, sheet: Scoresheet, scorer_usage: wire.Usage | None
     ) -> Finished:
         job = self._job
+        times_ns = job["started_ns"], time.time_ns()
+        if rescoring := job.get("rescoring"):
+            times_ns, scorer_usage = rescoring["times_ns"], together(rescoring["scorer_usage"], scorer_usage)
         marks: wire.Marks = {
             "outcome": run["outcome"],
             "scores": sheet.scores,
@@ -261,9 +272,10 @@ class _Execution:
             marks["scorer_retries"] = self._scorer_retries
         for span in sheet.spans(job["root_span_id"]):
             self._recording.add(span)
-        times_ns = job["started_ns"], time.time_ns()
         root = _spans.root(job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, marks)
         root["attributes"][_spans.OUTPUT] = _spans.payload(run["output"])
+        if rescoring:
+            root["attributes"][_spans.COMPLETE] = rescoring["complete"]
         if job["link"]:
             root["links"] = [job["link"]]
         self._recording.add(root)
@@ -277,6 +289,8 @@ class _Execution:
             "printed": self._printed.text(),
             "dropped_spans": self._recording.dropped,
         }
+        if "converted" in run:
+            evidence["converted"] = run["converted"]
         return {"marks": marks, "score_owners": sheet.owners, "evidence": to_json(evidence), "spans": spans}
 
 

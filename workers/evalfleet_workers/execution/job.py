@@ -31,6 +31,23 @@ class AgentRun(TypedDict):
     originals: str | None
     """The output and tool calls, pickled, where their stored forms differ from them."""
     retries: NotRequired[int]
+    converted: NotRequired[list[str]]
+
+
+class Rescoring(TypedDict):
+    """What a result of another experiment brings to its job, beside the agent's run."""
+
+    settled: list[str]
+    """The scorers that do not run again. The next three fields are theirs."""
+    scores: dict[str, float | None]
+    score_details: dict[str, wire.ScoreDetail]
+    scorer_usage: wire.Usage | None
+    unusable: dict[str, str]
+    """By a scorer's argument, why its stored value cannot be scored."""
+    times_ns: tuple[int, int]
+    """The root's, so that the trace keeps its latency."""
+    complete: bool
+    """Whether the agent's spans were still there."""
 
 
 class Job(wire.Claim):
@@ -46,6 +63,7 @@ class Job(wire.Claim):
     """If given, the trial is only scored."""
     scorer_errors: dict[str, str]
     """Scorers that have already failed, by killing or stalling a runner."""
+    rescoring: NotRequired[Rescoring]
 
 
 class Finished(TypedDict):
@@ -78,7 +96,8 @@ class Suspect(Exception):
 
 def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> wire.Commit:
     marks = finished["marks"]
-    if marks["outcome"] in ("crashed", "timeout") and not marks["usage"]["llm_calls"]:
+    cut_short = marks["outcome"] in ("crashed", "timeout") and "rescoring" not in job
+    if cut_short and not marks["usage"]["llm_calls"]:
         # The runner may have died with its count, leaving only the spans that it had passed up.
         calls = model_calls(json.loads(body) for _, body in earlier_spans)
         marks["usage"] = usage_of(calls, marks["usage"]["tool_calls"])

@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evalfleet import _spans
 from evalfleet import _wire as wire
-from evalfleet._ids import new_span_id
+from evalfleet._evidence import score_spans
 from evalfleet._scorer import read_scores
 from evalfleet._values import clip, redact, storable
 
@@ -21,6 +20,12 @@ class Scoresheet:
         self.details: dict[str, wire.ScoreDetail] = {}
         self.errors = dict(errors)
         self.owners: dict[str, str] = {}
+
+    def keep(self, scores: Mapping[str, float | None], details: Mapping[str, wire.ScoreDetail]) -> None:
+        """Enter scores that were given earlier."""
+        self.scores.update(scores)
+        self.details.update(details)
+        self.owners.update({name: own["scorer"] for name, own in details.items() if own["scorer"] != name})
 
     def enter(self, scorer: str, returned: Any) -> None:
         scores, errors = read_scores(scorer, returned)
@@ -42,26 +47,4 @@ class Scoresheet:
                 self.details[name]["metadata"] = storable(score.metadata, _MAX_METADATA_BYTES).value
 
     def spans(self, root_span_id: str) -> Iterator[wire.Span]:
-        moment_ns = time.time_ns()
-        for name, value in self.scores.items():
-            if value is None:
-                continue
-            detail = self.details[name]
-            attributes = {
-                _spans.TYPE: "score",
-                _spans.SCORE_NAME: name,
-                _spans.SCORE_VALUE: value,
-                _spans.SCORER_ID: self._pinned[detail["scorer"]]["scorer_id"],
-                _spans.SCORER_VERSION: detail["scorer_version"],
-            }
-            if "comment" in detail:
-                attributes[_spans.SCORE_COMMENT] = detail["comment"]
-            yield {
-                "span_id": new_span_id(),
-                "parent_span_id": root_span_id,
-                "name": f"score.{name}",
-                "start_ns": moment_ns,
-                "end_ns": moment_ns,
-                "status": "ok",
-                "attributes": attributes,
-            }
+        return score_spans(self.scores, self.details, self._pinned, root_span_id, time.time_ns())

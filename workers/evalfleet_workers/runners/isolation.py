@@ -14,6 +14,7 @@ from evalfleet import _wire as wire
 from evalfleet._values import to_json
 from evalfleet_workers.execution.agent import failed_run, overdue
 from evalfleet_workers.execution.job import EncodedSpans, Job, commit_of
+from evalfleet_workers.execution.rescoring import take_up
 from evalfleet_workers.leases import Lease
 from evalfleet_workers.runners.pool import RunnerPool
 from evalfleet_workers.runners.runner import Death, Flight
@@ -26,7 +27,7 @@ _MAX_UNEXPLAINED = 3
 def run_isolated(pool: RunnerPool, lease: Lease) -> wire.Commit | None:
     """None if the lease was revoked, or if runners kept dying outside the user's code."""
     job = lease.job
-    agent_spans: EncodedSpans = []
+    agent_spans = take_up(job, lease.earlier) if lease.earlier else []
     suspicions = unexplained = 0
     pardoned = False
     while not lease.revoked and unexplained < _MAX_UNEXPLAINED:

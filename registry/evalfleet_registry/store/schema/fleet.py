@@ -22,6 +22,15 @@ leases = Table(
     Index(None, "experiment_key", "case_id"),
 )
 
+# The trials that a retry or a rescore has yet to dispatch, so that dispatch never meets one that was carried over.
+backlog = Table(
+    "backlog",
+    metadata,
+    experiment_key(),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("case_id", Text, nullable=False),
+)
+
 workers = Table(
     "workers",
     metadata,

@@ -1,0 +1,97 @@
+"""Turning a result of another experiment into a job that is only scored."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, cast
+
+from evalfleet import _spans
+from evalfleet import _wire as wire
+from evalfleet._values import to_json
+from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Job
+
+
+def take_up(job: Job, earlier: wire.Earlier) -> EncodedSpans:
+    """Give the job the earlier result, and return those of its spans that the new trace keeps."""
+    marks, settled = earlier["marks"], earlier["settled"]
+    evidence: wire.Evidence = json.loads(earlier["evidence"])
+    spans = _decoded(earlier["spans"])
+    root = next((span for span in spans if span["parent_span_id"] is None), None)
+    details = {name: own for name, own in evidence["score_details"].items() if own["scorer"] in settled}
+    started_ns = job["started_ns"]
+    times_ns = started_ns - int(marks["duration_s"] * 1e9), started_ns
+    job["agent_run"] = _agent_run(marks, evidence)
+    job["rescoring"] = {
+        "settled": settled,
+        "scores": {name: marks["scores"][name] for name in details},
+        "score_details": details,
+        "scorer_usage": marks.get("scorer_usage") if settled else None,
+        "unusable": _unusable(evidence, earlier["as_stored"]),
+        "times_ns": (root["start_ns"], root["end_ns"]) if root else times_ns,
+        "complete": root is not None and root["attributes"].get(_spans.COMPLETE, False),
+    }
+    if root is None:
+        return []
+    job["root_span_id"] = root["span_id"]
+    return [(span["span_id"], to_json(span)) for span in _kept(spans, root["span_id"], settled)]
+
+
+def together(first: wire.Usage | None, second: wire.Usage | None) -> wire.Usage | None:
+    return cast(wire.Usage, _sum(first, second)) if first and second else first or second
+
+
+def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """An unknown cost makes the total unknown."""
+    total = {**first, **second}
+    for key in first.keys() & second.keys():
+        one, other = first[key], second[key]
+        if isinstance(one, dict):
+            total[key] = _sum(one, other)
+        else:
+            total[key] = None if one is None or other is None else round(one + other, 12)
+    return total
+
+
+def _decoded(spans: str | None) -> list[wire.Span]:
+    """A damaged trace is as good as none."""
+    try:
+        return list(json.loads(spans or "[]"))
+    except ValueError:
+        return []
+
+
+def _agent_run(marks: wire.Marks, evidence: wire.Evidence) -> AgentRun:
+    stored = {**marks, **evidence, "originals": None}
+    return cast(AgentRun, {key: stored[key] for key in AgentRun.__annotations__ if key in stored})
+
+
+def _unusable(evidence: wire.Evidence, as_stored: bool) -> dict[str, str]:
+    reasons = {
+        name: f"The stored {name} was truncated, so it cannot be scored. Run the eval again."
+        for name in evidence["truncated"]
+    }
+    for name in () if as_stored else evidence.get("converted", ()):
+        reasons[name] = (
+            f"The stored {name} was converted to JSON or redacted, so its score could differ. "
+            "--as-stored scores it as it is."
+        )
+    return reasons
+
+
+def _kept(spans: list[wire.Span], root_span_id: str, settled: list[str]) -> list[wire.Span]:
+    """All but the root, the scores, and the scorers that run again with whatever is beneath them."""
+    children = defaultdict(list)
+    for span in spans:
+        children[span["parent_span_id"]].append(span)
+    standing = {f"scorer.{name}" for name in settled}
+    dropped = {root_span_id}
+    pending = [
+        span
+        for span in children[root_span_id]
+        if span["name"].startswith(("score.", "scorer.")) and span["name"] not in standing
+    ]
+    while pending:
+        span_id = pending.pop()["span_id"]
+        dropped.add(span_id)
+        pending += children.pop(span_id, [])
+    return [span for span in spans if span["span_id"] not in dropped]
