@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from evalfleet._limits import allowed_errors as allowed_errors
 from evalfleet.errors import EvalfleetError, InputError, RegistryError
 
 if TYPE_CHECKING:
@@ -28,20 +28,6 @@ class ErrorGate(NamedTuple):
     @property
     def passed(self) -> bool:
         return self.errors <= self.allowed
-
-
-def allowed_errors(limit: str, total: int) -> int:
-    """How many of `total` trials may fail under a `--max-errors` of `N` or `P%`."""
-    if re.fullmatch(r"[0-9]{1,18}", limit):
-        return int(limit)
-    if re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,9}%", limit):
-        from fractions import Fraction  # In floats, 29% of 100 is under 29.
-
-        if (percent := Fraction(limit[:-1])) <= 100:
-            return percent * total // 100
-    raise InputError(
-        f"--max-errors takes a count such as 3, or a share up to 100% such as 0.5%, not {limit!r}."
-    )
 
 
 def error_gate(experiment: Experiment) -> ErrorGate:

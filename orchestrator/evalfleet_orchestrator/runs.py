@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from evalfleet import _wire as wire
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError, RegistryError
+from evalfleet_orchestrator import gates
 from evalfleet_orchestrator.loader import loading
 from evalfleet_orchestrator.submission import Submission, on_the_fleet, submit
 from evalfleet_orchestrator.watcher import Watcher
@@ -32,6 +33,7 @@ class RunRequest:
     max_errors: str = "0"
     early_abort: bool = True
     max_cost_usd: float | None = None
+    gates: "wire.Gates" = field(default_factory=lambda: {})
 
     def applied_to(self, submission: Submission) -> Submission:
         plan: wire.Plan = {
@@ -55,6 +57,7 @@ def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
 
                 submission = request.applied_to(loader.result())
                 registry = connected.enter_context(connect(settings))
+                submission = gates.pinned(registry, submission, request.gates, watcher)
                 driver = driving.enter_context(open_driver(settings, registry, request.concurrency, watcher))
                 experiment = submit(
                     registry, submission, loader.folder, _capped(driver.identity, request.max_cost_usd)
@@ -98,7 +101,7 @@ def run_detached(settings: Settings, request: RunRequest, watcher: Watcher) -> D
         with connect(settings) as registry:
             experiment = submit(
                 registry,
-                submission,
+                gates.pinned(registry, submission, request.gates, watcher),
                 loader.folder,
                 _capped(on_the_fleet(request.concurrency), request.max_cost_usd),
             )

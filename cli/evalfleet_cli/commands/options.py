@@ -51,8 +51,23 @@ def parse_overrides(pairs: tuple[str, ...]) -> dict[str, Any]:
     return overrides
 
 
+def one_format(as_json: bool, markdown: bool) -> None:
+    if as_json and markdown:
+        raise InputError("Give --json or --markdown, not both. `evalfleet show` prints the other afterwards.")
+
+
 experiment = click.argument("reference", metavar="EXP", callback=valid_text)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+markdown = click.option(
+    "--markdown", is_flag=True, help="Print the verdict as Markdown, for a pull request or a CI summary."
+)
+max_errors = click.option(
+    "--max-errors",
+    default="0",
+    show_default=True,
+    metavar="N|P%",
+    help="Exit 1 if more trials than this have a failed outcome or a scorer error.",
+)
 detach = click.option(
     "--detach",
     is_flag=True,

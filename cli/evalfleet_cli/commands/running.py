@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from evalfleet._settings import Settings
-from evalfleet.errors import RegistryError
-from evalfleet_cli.commands import options, selecting
+from evalfleet.errors import InputError, RegistryError
+from evalfleet_cli.commands import gating, options, selecting
 from evalfleet_cli.commands.reading import print_experiment
-from evalfleet_cli.exits import Exit, allowed_errors, exit_for_experiment
+from evalfleet_cli.exits import Exit, allowed_errors
 from evalfleet_cli.output import answer, reserve_stdout, tell
-from evalfleet_cli.render.report import verdict_lines
 from evalfleet_cli.render.text import command, safe
 from evalfleet_cli.watching import watch
 
 if TYPE_CHECKING:
     from evalfleet._client import Registry
-    from evalfleet._wire import Experiment, Selection
+    from evalfleet._wire import Experiment, Gates, Selection
 
 
 @click.command()
@@ -35,17 +34,19 @@ if TYPE_CHECKING:
     metavar="KEY=VALUE",
     help="Override a config key. VALUE is read as JSON, or else as text. Repeatable.",
 )
+@options.max_errors
 @click.option(
-    "--max-errors",
-    default="0",
-    show_default=True,
-    metavar="N|P%",
-    help="Exit 1 if more trials than this have a failed outcome or a scorer error.",
+    "--baseline",
+    metavar="EXP|previous",
+    callback=options.valid_text,
+    help="Exit 1 on a regression from this experiment. `previous` is this eval's last completed run.",
 )
+@gating.gates
 @click.option(
     "--no-early-abort", is_flag=True, help="Go on even if the first 20 trials all fail with the same error."
 )
 @options.detach
+@options.markdown
 @options.as_json
 @click.pass_context
 def run(
@@ -57,8 +58,11 @@ def run(
     selection: Selection,
     pairs: tuple[str, ...],
     max_errors: str,
+    baseline: str | None,
+    gates: Gates,
     no_early_abort: bool,
     detach: bool,
+    markdown: bool,
     as_json: bool,
 ) -> None:
     """Run an eval and report its scores.
@@ -69,6 +73,13 @@ def run(
     from evalfleet_orchestrator import runs
 
     allowed_errors(max_errors, total=0)  # A bad limit is refused now, and not after the run.
+    options.one_format(as_json, markdown)
+    if baseline is not None:
+        gates["baseline"] = baseline
+    elif gates.keys() & {"tolerance", "per_case"}:
+        raise InputError(
+            "--tolerance and --per-case need --baseline, which takes an experiment or `previous`."
+        )
     request = runs.RunRequest(
         target,
         concurrency=concurrency,
@@ -78,6 +89,7 @@ def run(
         max_errors=max_errors,
         early_abort=not no_early_abort,
         max_cost_usd=max_cost,
+        gates=gates,
     )
     start, stdout = runs.run_detached if detach else runs.run, reserve_stdout()
     with (
@@ -85,7 +97,7 @@ def run(
         start(Settings.from_env(), request, watcher) as (registry, experiment),
     ):
         watcher.close()
-        code = _conclude(registry, experiment, detach, as_json, stdout)
+        code = _conclude(registry, experiment, detach, as_json, stdout, markdown)
     ctx.exit(code)
 
 
@@ -94,6 +106,7 @@ def run(
 @options.concurrency
 @options.max_cost
 @options.detach
+@options.markdown
 @options.as_json
 @click.pass_context
 def resume(
@@ -102,15 +115,17 @@ def resume(
     concurrency: int | None,
     max_cost: float | None,
     detach: bool,
+    markdown: bool,
     as_json: bool,
 ) -> None:
     """Go on with a paused or interrupted experiment.
 
-    Only trials without a result are run, with the code, cases, config and --max-errors that the experiment
+    Only trials without a result are run, with the code, cases, config and gates that the experiment
     started with. One that has ended is reported again.
     """
     from evalfleet_orchestrator import runs
 
+    options.one_format(as_json, markdown)
     settings, stdout = Settings.from_env(), reserve_stdout()
     go_on = runs.resume_detached if detach else runs.resume
     with (
@@ -118,21 +133,27 @@ def resume(
         go_on(settings, reference, concurrency, watcher, max_cost) as (registry, experiment),
     ):
         watcher.close()
-        code = _conclude(registry, experiment, detach, as_json, stdout)
+        code = _conclude(registry, experiment, detach, as_json, stdout, markdown)
     ctx.exit(code)
 
 
 def _conclude(
-    registry: Registry, experiment: Experiment, detach: bool, as_json: bool, stdout: TextIO
+    registry: Registry,
+    experiment: Experiment,
+    detach: bool,
+    as_json: bool,
+    stdout: TextIO,
+    markdown: bool = False,
 ) -> Exit:
+    """Report an experiment against the gates in its plan, and give the exit code."""
     if detach and experiment["status"] == "running" and experiment["paused"] is None:
         _leave(registry, experiment, as_json, stdout)
         return Exit.PASSED
-    print_experiment(registry, experiment, as_json, stdout)
-    code = exit_for_experiment(experiment)
-    if as_json and code != Exit.PASSED:
-        tell("\n".join(verdict_lines(experiment)))
-    return code
+    judgement = gating.Judgement(registry, experiment)
+    judgement.print(as_json, markdown, stdout)
+    if as_json or markdown:
+        judgement.explain()
+    return judgement.code
 
 
 def _leave(registry: Registry, experiment: Experiment, as_json: bool, stdout: TextIO) -> None:

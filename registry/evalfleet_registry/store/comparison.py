@@ -181,7 +181,9 @@ def _add_aliases(
     named = [
         item for listed in found["cases"].values() if isinstance(listed, dict) for item in listed["items"]
     ]
-    named += [item for error in found["errors"] for item in error["cases"]]
+    named += [
+        item for side in found["errors"].values() for group in side["groups"] for item in group["examples"]
+    ]
     cases.add_aliases(conn, before if before.dataset_id else after, named)
 
 

@@ -1,0 +1,80 @@
+"""A verdict's tables, as plain cells that the terminal and Markdown each make safe in their own way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from evalfleet_cli.render.text import Tone, duration, paint, safe, score, table
+from evalfleet_cli.render.usage import _usd
+
+if TYPE_CHECKING:
+    from evalfleet._limits import Limit
+
+CELL_CHARS = 160
+
+
+class Theirs(str):
+    """Text that came from a user, an agent or a model."""
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+_TONES: dict[str, Tone] = {"pass": "good", "regression": "bad", "error": "bad", "fail": "bad"}
+
+
+def table_lines(tables: Iterable[Table]) -> Iterator[str]:
+    for title, header, rows in tables:
+        if rows:
+            head = [[paint(cell, "quiet") for cell in header]] if header else []
+            yield ""
+            yield paint(title, "strong")
+            yield from table([*head, *([_cell(cell) for cell in row] for row in rows)], indent="  ")
+
+
+def _cell(cell: str) -> str:
+    if isinstance(cell, Theirs):
+        return safe(cell, CELL_CHARS)
+    return paint(cell, _TONES[cell]) if cell in _TONES else cell
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else _usd(amount)
+
+
+def seconds(amount: float | None) -> str:
+    return "unknown" if amount is None else duration(amount)
+
+
+def limits_table(limits: Sequence[Limit]) -> Table:
+    rows = [[*_described(limit), "pass" if limit["passed"] else "fail"] for limit in limits]
+    return Table("Limits", ("Of", "Value", "Limit", "Verdict"), rows)
+
+
+def limit_reasons(limits: Sequence[Limit]) -> list[str]:
+    return ["{} is {}, and must be {}.".format(*_described(limit)) for limit in limits if not limit["passed"]]
+
+
+def _described(limit: Limit) -> tuple[str, str, str]:
+    value, bound = limit["value"], limit["limit"]
+    if limit["gate"] == "max_total_cost_usd":
+        return "Total cost", dollars(value), f"at most ${bound:g}"
+    if limit["gate"] == "max_p90_latency_s":
+        return "Latency p90", seconds(value), f"at most {bound:g}s"
+    shown = "unknown" if value is None else score(value)
+    if value is not None and value < bound <= float(shown) and not limit["passed"]:
+        shown = f"{value:.12g}"  # Rounding would show a near miss as meeting the limit.
+    return Theirs(limit["score"]), shown, f"at least {bound:g}"
+
+
+def closing_lines(passed: bool | None, reasons: Sequence[str], warnings: Sequence[str]) -> list[str]:
+    """`passed` is None when there is no verdict."""
+    lines = [f"{paint('Warning:', 'warning')} {safe(warning)}" for warning in warnings]
+    if passed:
+        return [*lines, f"{paint('Passed', 'good')} every gate."]
+    opening = paint("No verdict:" if passed is None else "Gate failed:", "bad")
+    return [*lines, opening, *(f"  {safe(reason)}" for reason in reasons)]

@@ -1,0 +1,68 @@
+"""Settling a run's gates before it starts, so that a mistake in them costs no night."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from evalfleet import _wire as wire
+from evalfleet._compare import PREVIOUS
+from evalfleet._limits import require_scores
+from evalfleet.errors import InputError
+from evalfleet_orchestrator.submission import Submission
+from evalfleet_orchestrator.watcher import Watcher
+
+if TYPE_CHECKING:
+    from evalfleet._client import Registry
+
+
+def pinned(registry: Registry, submission: Submission, asked: wire.Gates, watcher: Watcher) -> Submission:
+    """The submission with the gates in its plan, and their baseline as an experiment's id."""
+    if not asked:
+        return submission
+    gates = asked.copy()
+    if (reference := gates.get("baseline")) == PREVIOUS:
+        previous = _previous(registry, submission["name"])
+        gates["baseline"] = previous["experiment_id"] if previous else None
+        if not previous:
+            watcher.notice("This eval has no completed run yet, so this one will have no baseline.")
+    elif reference is not None:
+        baseline = registry.experiment(reference, summary=False)
+        if baseline["status"] != "completed":
+            state = "failed" if baseline["status"] == "failed" else "is not finished"
+            raise InputError(
+                f"The baseline {baseline['experiment_id']} {state}. "
+                "Name a completed experiment, or use --baseline previous."
+            )
+        gates["baseline"] = baseline["experiment_id"]
+    _check_min_scores(registry, submission, gates.get("min_scores", {}), watcher)
+    return {**submission, "plan": {**submission["plan"], "gates": gates}}
+
+
+def _previous(registry: Registry, name: str) -> wire.Experiment | None:
+    return next(registry.experiments(name=name, status="completed", limit=1), None)
+
+
+def _check_min_scores(
+    registry: Registry, submission: Submission, floors: dict[str, float], watcher: Watcher
+) -> None:
+    """A scorer may name its scores as it likes, so a name is refused only if no scorer is likely to give it."""
+    for name, floor in floors.items():
+        if not 0 <= floor <= 1:
+            raise InputError(f"--min-score {name}={floor:g} is outside 0 to 1, where every score lies.")
+    digests = {scorer["name"]: scorer["digest"] for scorer in submission["scorers"]}
+    if not (unknown := [name for name in floors if name not in digests]):
+        return
+    previous = _previous(registry, submission["name"])
+    seen = (previous["summary"] or {})["stats"] if previous else {}
+    plain = set(submission.get("built_in_scorers", ()))
+    for scorer in previous["scorers"] if previous else ():
+        name = scorer["name"]
+        if digests.get(name) == scorer["digest"] and seen.get(name, {}).get("scored"):
+            plain.add(name)
+    if plain >= digests.keys() and not seen.keys() & unknown:
+        require_scores(unknown, digests)
+    for name in unknown:
+        if name not in seen:
+            watcher.notice(
+                f"No scorer is named {name!r}. Unless one gives a score of that name, the run exits 2."
+            )
