@@ -25,7 +25,9 @@ def take_backlog(conn: Connection, experiment: ExperimentRow, count: int) -> dic
     return taken
 
 
-def earlier(conn: Connection, experiment: ExperimentRow, numbers: Collection[int]) -> dict[int, wire.Earlier]:
+def earlier(
+    conn: Connection, experiment: ExperimentRow, numbers: Collection[int]
+) -> "dict[int, wire.Earlier]":
     """By trial number, the source's result for each of these trials that needs no agent."""
     how: wire.Source = experiment.plan["source"]
     source = experiments.get(conn, how["experiment_id"])

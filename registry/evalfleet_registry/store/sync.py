@@ -133,7 +133,7 @@ def _claim(
         for claim, attempt in granted
     }
     if granted and "source" in experiment.plan:
-        trace_ids = {row["trial_number"]: row["trace_id"] for row in taken}
+        trace_ids: dict[Any, Any] = {row["trial_number"]: row["trace_id"] for row in taken}
         for number, earlier in derived.earlier(conn, experiment, list(trace_ids)).items():
             grants[trace_ids[number]]["earlier"] = earlier
     return grants

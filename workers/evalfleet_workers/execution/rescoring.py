@@ -11,7 +11,7 @@ from evalfleet._values import to_json
 from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Job
 
 
-def take_up(job: Job, earlier: wire.Earlier) -> EncodedSpans:
+def take_up(job: Job, earlier: "wire.Earlier") -> EncodedSpans:
     """Give the job the earlier result, and return those of its spans that the new trace keeps."""
     marks, settled = earlier["marks"], earlier["settled"]
     evidence: wire.Evidence = json.loads(earlier["evidence"])
