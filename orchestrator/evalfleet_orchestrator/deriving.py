@@ -13,6 +13,7 @@ from evalfleet_orchestrator.loader import loading
 from evalfleet_orchestrator.submission import Submission, on_the_fleet, submit
 from evalfleet_orchestrator.watcher import Watcher
 
+_SLOW_COPY_TRIALS = 20_000
 _OF_THE_SOURCE = ("trials", "cases_digest", "selection", "dataset", "max_errors")
 """What a rescore's plan takes from its source's, and not from the eval that it is given."""
 
@@ -49,6 +50,8 @@ def derive(settings: Settings, request: DeriveRequest, watcher: Watcher) -> runs
             else:
                 submission = _retry(experiment, plan, request, watcher)
             if submission:
+                if (total := experiment["progress"]["total"]) >= _SLOW_COPY_TRIALS:
+                    watcher.notice(f"Copying {total:,} trials from {experiment['experiment_id']}.")
                 concurrency = request.concurrency or experiment["concurrency"]
                 opening = open_driver(settings, registry, concurrency, watcher)
                 driver = None if request.detach else driving.enter_context(opening)

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import closing
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from tests.support import Project, wait_until
@@ -208,3 +209,6 @@ def test_both_run_on_the_fleet(project, fleet):
         "judge": ["raises"] * 2,
         "shaky": ["raises"] * 2 + ["unscored"] * 2,
     }
+    for made in (experiment_id, rescored["experiment_id"]):
+        url, key = f"{fleet.registry.url}/eval/v1/experiments/{made}/traces", f"Bearer {fleet.api_key}"
+        assert len(httpx.get(url, headers={"Authorization": key}, trust_env=False).json()["items"]) == 6

@@ -153,6 +153,7 @@ class Leaseholder:
             "alone": False,
             "agent_run": None,
             "scorer_errors": {},
+            "rescoring": None,
         }
         lease = self._held[claim["trace_id"]] = Lease(job, grant["workspace_id"], grant.get("earlier"))
         if not self.accepting:

@@ -26,6 +26,7 @@ _as_stored = click.option(
 def _flags(command: Callable[..., None]) -> Callable[..., None]:
     for flag in (
         options.as_json,
+        options.markdown,
         options.detach,
         _as_stored,
         _max_errors,
@@ -60,9 +61,10 @@ def rescore(**arguments: Any) -> None:
     _derive(**arguments)
 
 
-def _derive(as_json: bool, max_cost: float | None, **arguments: Any) -> None:
+def _derive(as_json: bool, markdown: bool, max_cost: float | None, **arguments: Any) -> None:
     from evalfleet_orchestrator.deriving import DeriveRequest, derive
 
+    options.one_format(as_json, markdown)
     request = DeriveRequest(max_cost_usd=max_cost, **arguments)
     if request.max_errors is not None:
         allowed_errors(request.max_errors, total=0)  # A bad limit is refused now, and not after the run.
@@ -72,7 +74,7 @@ def _derive(as_json: bool, max_cost: float | None, **arguments: Any) -> None:
         derive(Settings.from_env(), request, watcher) as (registry, experiment),
     ):
         watcher.close()
-        code = running._conclude(registry, experiment, request.detach, as_json, stdout)
+        code = running._conclude(registry, experiment, request.detach, as_json, stdout, markdown)
     click.get_current_context().exit(code)
 
 

@@ -200,7 +200,7 @@ class _Execution:
             "case": case,
         }
         scorers = self._eval.scorers
-        if rescoring := self._job.get("rescoring"):
+        if rescoring := self._job["rescoring"]:
             sheet.keep(rescoring["scores"], rescoring["score_details"])
             scorers = [scorer for scorer in scorers if scorer.name not in rescoring["settled"]]
         unusable = rescoring["unusable"] if rescoring else {}
@@ -254,7 +254,7 @@ class _Execution:
     ) -> Finished:
         job = self._job
         times_ns = job["started_ns"], time.time_ns()
-        if rescoring := job.get("rescoring"):
+        if rescoring := job["rescoring"]:
             times_ns, scorer_usage = rescoring["times_ns"], together(rescoring["scorer_usage"], scorer_usage)
         marks: wire.Marks = {
             "outcome": run["outcome"],

@@ -63,7 +63,7 @@ class Job(wire.Claim):
     """If given, the trial is only scored."""
     scorer_errors: dict[str, str]
     """Scorers that have already failed, by killing or stalling a runner."""
-    rescoring: NotRequired[Rescoring]
+    rescoring: Rescoring | None
 
 
 class Finished(TypedDict):
@@ -96,7 +96,7 @@ class Suspect(Exception):
 
 def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> wire.Commit:
     marks = finished["marks"]
-    cut_short = marks["outcome"] in ("crashed", "timeout") and "rescoring" not in job
+    cut_short = marks["outcome"] in ("crashed", "timeout") and not job["rescoring"]
     if cut_short and not marks["usage"]["llm_calls"]:
         # The runner may have died with its count, leaving only the spans that it had passed up.
         calls = model_calls(json.loads(body) for _, body in earlier_spans)
