@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from evalfleet._client import Registry
 
 
-def pinned(registry: Registry, submission: Submission, asked: wire.Gates, watcher: Watcher) -> Submission:
+def pinned(
+    registry: Registry, submission: Submission, asked: wire.Gates | None, watcher: Watcher
+) -> Submission:
     """The submission with the gates in its plan, and their baseline as an experiment's id."""
     if not asked:
         return submission

@@ -33,7 +33,7 @@ class RunRequest:
     max_errors: str = "0"
     early_abort: bool = True
     max_cost_usd: float | None = None
-    gates: "wire.Gates" = field(default_factory=lambda: {})
+    gates: "wire.Gates | None" = None
 
     def applied_to(self, submission: Submission) -> Submission:
         plan: wire.Plan = {

@@ -137,7 +137,9 @@ def _rules(scores: Mapping[str, Document]) -> Table:
         for name, row in scores.items()
         if row["rule"]
     ]
-    return Table("How each was judged", ("Score", "Pairs", "Rule", "Smallest detectable drop"), rows)
+    return Table(
+        "How each was judged", ("Score", "Pairs", "Rule", "Smallest detectable drop (80% power)"), rows
+    )
 
 
 def _moved(title: str, listed: Document) -> Table:

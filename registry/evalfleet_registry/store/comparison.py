@@ -63,6 +63,7 @@ def compare(
         if side.status != "completed"
     ]
     verdict: dict[str, Any] = {"verdict": "error", "scores": {}, "reasons": unfinished, "warnings": []}
+    found: dict[str, Any]
     if unfinished:
         found = Findings({}, {}).document() | {"differences": []}
     else:

@@ -1,6 +1,5 @@
 """One case in two experiments."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -51,7 +50,7 @@ def compare_case(
 class _Side:
     def __init__(self, conn: Connection, experiment: ExperimentRow, reference: str) -> None:
         self._experiment = experiment
-        self.owners: Mapping[str, str] = tally.owners(experiment.tally, experiment.scorers)
+        self.owners = tally.owners(experiment.tally, experiment.scorers)
         c = schema.results.c
         of_case = results._of_case(cases.id_of(conn, experiment, reference))
         query = select(c.number, c.trial, c.marks).where(c.experiment_key == experiment.key, of_case)

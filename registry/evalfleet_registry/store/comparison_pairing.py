@@ -25,9 +25,11 @@ _NUMBERED = _C.number.in_(bindparam("numbers", expanding=True))
 _UNNAMED = _MARKS.where(_NUMBERED)
 _EVIDENCE = select(_C.number, _C.evidence).where(_C.experiment_key == bindparam("key"), _NUMBERED)
 
+TrialRow = Row[Any, Any, Any]
+"""A result's number, case id and marks."""
 Key = str | int
 """A case's id, or the result's number where an outside client gave none."""
-Trials = dict[Key, list[Row[Any]]]
+Trials = dict[Key, list[TrialRow]]
 
 
 class Side(NamedTuple):
@@ -62,7 +64,7 @@ def paired(
                     yield key, ABSENT, _side(rows, None)
 
 
-def _side(rows: Sequence[Row[Any]], body: str | None) -> Side:
+def _side(rows: Sequence[TrialRow], body: str | None) -> Side:
     return Side([row[2] for row in rows], body)
 
 
@@ -76,7 +78,7 @@ def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[Trials]:
 
 
 def _lookup(conn: Connection, experiment: ExperimentRow, keys: Sequence[Key]) -> Trials:
-    rows: list[Row[Any]] = []
+    rows: list[TrialRow] = []
     if ids := [key for key in keys if isinstance(key, str)]:
         rows += conn.execute(_NAMED, {"key": experiment.key, "ids": ids})
     if numbers := [key for key in keys if isinstance(key, int)]:
@@ -85,7 +87,7 @@ def _lookup(conn: Connection, experiment: ExperimentRow, keys: Sequence[Key]) ->
     return _by_case(rows)
 
 
-def _by_case(rows: Sequence[Row[Any]]) -> Trials:
+def _by_case(rows: Sequence[TrialRow]) -> Trials:
     grouped: Trials = defaultdict(list)
     for row in rows:
         grouped[row[0] if row[1] is None else row[1]].append(row)
