@@ -76,7 +76,9 @@ def test_unusable_scores_abstentions_and_failing_judges_are_counted_apart(projec
         )
         """,
     )
-    experiment = project.json("run", "odd.py", code=1)
+    floors = ("--min-score", "never_sure=0", "--min-score", "odd=0.5")
+    experiment = project.json("run", "odd.py", "--max-errors", "100%", *floors, code=1)
+    assert [(gate["value"], gate["passed"]) for gate in experiment["gates"]] == [(None, False), (0.5, True)]
     stats = experiment["summary"]["stats"]
 
     assert experiment["status"] == "completed"

@@ -38,8 +38,22 @@ def check_gsm8k(project, report, recorded):
     assert sum("calculator" in span["name"] for span in trace["spans"]) == len(busiest["tool_calls"])
 
 
-def test_gsm8k_embedded(project, gsm8k):
-    check_gsm8k(project, project.json("run", "gsm8k_replay.py"), gsm8k)
+def test_gsm8k_embedded_and_against_another_model(project, gsm8k):
+    weaker = project.json("run", "gsm8k_replay.py", "--set", "column=175b_finetuning")["experiment_id"]
+    report = project.json("run", "gsm8k_replay.py", "--baseline", "latest")
+    check_gsm8k(project, report, gsm8k)
+
+    assert (report["comparison"]["baseline"]["experiment_id"], report["passed"]) == (weaker, True)
+    row = report["comparison"]["scores"]["exact_match"]
+    assert (row["baseline"], row["candidate"]) == pytest.approx((458 / 1319, 742 / 1319))
+    assert (row["pairs"], row["improved"], row["regressed"], row["test"]) == (1319, 360, 76, "mcnemar")
+    assert (row["delta"], row["stderr"]) == pytest.approx((0.215315, 0.014684), abs=1e-6)
+    assert row["p_value"] == pytest.approx(2.891e-45, rel=1e-3, abs=0)
+
+    reverse = project.json("compare", "latest", weaker, code=1)
+    assert reverse["verdict"] == "regression"
+    assert (reverse["cases"]["regressed"]["count"], len(reverse["cases"]["regressed"]["items"])) == (360, 100)
+    assert [(d["name"], d["candidate"]) for d in reverse["differences"]] == [("column", "175b_finetuning")]
 
 
 def test_gsm8k_on_redis_with_two_workers(project, gsm8k, fleet):
@@ -106,3 +120,19 @@ def test_tau_bench_with_its_writes_stubbed(project, shared, tmp_path):
     assert sum(not result["expected"]["tools"] for result in matching("trajectory:subset")) == 28
     assert len(matching("trajectory:subset:names")) == 114
     assert len(matching("argument_credit")) == 76 - 28
+
+
+def test_two_trials_of_one_tau_bench_agent_pass_the_gate_in_both_directions(project, shared):
+    shutil.copy(REPLAYS / "tau_replay.py", project.root)
+    project.env["TAU_FILE"] = shared / "data/tau-bench/gpt-4o-airline.json"
+    once = ("run", "tau_replay.py", "--trials", "1")
+
+    first = project.json(*once)["experiment_id"]
+    forward = project.json(*once, "--set", "first_trial=1", "--baseline", "previous")["comparison"]
+    backward = project.json("compare", "latest", first)
+
+    assert forward["verdict"] == backward["verdict"] == "pass"
+    reward = forward["scores"]["reward"]
+    assert reward["pairs"] == 50
+    assert reward["regressed"] == backward["scores"]["reward"]["improved"] > 0
+    assert reward["delta"] == -backward["scores"]["reward"]["delta"] != 0
