@@ -63,6 +63,8 @@ services:
     environment:
       EVALFLEET_API_KEY: ${EVALFLEET_API_KEY:?set it in .env}
       EVALFLEET_READ_KEY: ${EVALFLEET_READ_KEY:-}
+      EVALFLEET_WEBHOOK_URL: ${EVALFLEET_WEBHOOK_URL:-}
+      EVALFLEET_WEBHOOK_SECRET: ${EVALFLEET_WEBHOOK_SECRET:-}
       EVALFLEET_DATABASE_URL: postgresql://evalfleet:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/evalfleet
       EVALFLEET_LOG_FORMAT: ${EVALFLEET_LOG_FORMAT:-text}
     ports: ["127.0.0.1:8750:8750"]

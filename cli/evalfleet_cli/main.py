@@ -6,7 +6,17 @@ from typing import Any
 import click
 
 from evalfleet.errors import EvalfleetError
-from evalfleet_cli.commands import datasets, fleet, keeping, operating, reading, running, starting
+from evalfleet_cli.commands import (
+    comparing,
+    datasets,
+    deriving,
+    fleet,
+    keeping,
+    operating,
+    reading,
+    running,
+    starting,
+)
 from evalfleet_cli.exits import Exit, exit_for_error
 from evalfleet_cli.output import tell
 from evalfleet_cli.render.text import paint, safe
@@ -41,7 +51,9 @@ class _Commands(click.Group):
     commands=[
         *starting.COMMANDS,
         *running.COMMANDS,
+        *deriving.COMMANDS,
         *reading.COMMANDS,
+        *comparing.COMMANDS,
         *datasets.COMMANDS,
         *operating.COMMANDS,
         *fleet.COMMANDS,

@@ -33,7 +33,7 @@ class DeriveRequest:
 @contextmanager
 def derive(settings: Settings, request: DeriveRequest, watcher: Watcher) -> runs.Driven:
     """Start the experiment, and drive it unless detached. A source with nothing to retry is given as it is."""
-    (runs._check_detachable if request.detach else runs._check_fleet)(settings)
+    (runs.check_detachable if request.detach else runs.check_fleet)(settings)
     with ExitStack() as connected:
         with ExitStack() as driving:
             loader = (
@@ -57,11 +57,9 @@ def derive(settings: Settings, request: DeriveRequest, watcher: Watcher) -> runs
                 driver = None if request.detach else driving.enter_context(opening)
                 identity = driver.identity if driver else on_the_fleet(concurrency)
                 folder = loader.folder if loader else Path()
-                experiment = submit(
-                    registry, submission, folder, runs._capped(identity, request.max_cost_usd)
-                )
+                experiment = submit(registry, submission, folder, runs.capped(identity, request.max_cost_usd))
                 if driver:
-                    runs._drive(registry, experiment, driver, watcher)
+                    runs.drive_to_end(registry, experiment, driver, watcher)
                 else:
                     watcher.started(experiment)
         yield registry, registry.experiment(experiment["experiment_id"])

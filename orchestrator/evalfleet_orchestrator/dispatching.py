@@ -8,6 +8,7 @@ from evalfleet import _wire as wire
 from evalfleet._client import Registry
 from evalfleet._ids import has_exited
 from evalfleet.errors import ExperimentFailed, RegistryError, RegistryUnavailable
+from evalfleet_orchestrator.submission import copy_from_source
 from evalfleet_orchestrator.watcher import Watcher
 
 _BUSY_WAIT_S = 0.05
@@ -57,6 +58,8 @@ def take_over(
     registry: Registry, experiment: wire.Experiment, driver: wire.Takeover, watcher: Watcher
 ) -> wire.Experiment:
     """Become the experiment's driver, once its last one is known to be dead or has been silent for a lease."""
+    if not experiment["sealed"] and "source" in (experiment["plan"] or {}):
+        copy_from_source(registry, experiment["experiment_id"])
     previous = experiment["driver_id"] or ""
     deadline = time.monotonic() + wire.LEASE_S + 1
     told = False

@@ -48,7 +48,7 @@ class RunRequest:
 @contextmanager
 def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
     """Start an experiment and drive it until it ends or is paused. Ctrl-C pauses it."""
-    _check_fleet(settings)
+    check_fleet(settings)
     with ExitStack() as connected:
         with ExitStack() as driving:
             with loading(request.target, request.selection) as loader:
@@ -60,9 +60,9 @@ def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
                 submission = gates.pinned(registry, submission, request.gates, watcher)
                 driver = driving.enter_context(open_driver(settings, registry, request.concurrency, watcher))
                 experiment = submit(
-                    registry, submission, loader.folder, _capped(driver.identity, request.max_cost_usd)
+                    registry, submission, loader.folder, capped(driver.identity, request.max_cost_usd)
                 )
-            _drive(registry, experiment, driver, watcher)
+            drive_to_end(registry, experiment, driver, watcher)
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
@@ -79,21 +79,21 @@ def resume(
     from evalfleet_orchestrator.dispatching import take_over
     from evalfleet_orchestrator.drivers import open_driver
 
-    _check_fleet(settings)
+    check_fleet(settings)
     with connect(settings, create=False) as registry:
         experiment = registry.experiment(reference, summary=False)
         if experiment["status"] == "running":
             _check_resumable(experiment)
             with open_driver(settings, registry, concurrency or experiment["concurrency"], watcher) as driver:
-                identity = _capped(driver.identity, max_cost_usd)
-                _drive(registry, take_over(registry, experiment, identity, watcher), driver, watcher)
+                identity = capped(driver.identity, max_cost_usd)
+                drive_to_end(registry, take_over(registry, experiment, identity, watcher), driver, watcher)
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
 @contextmanager
 def run_detached(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
     """Start an experiment, and leave it to the standing fleet's orchestrators."""
-    _check_detachable(settings)
+    check_detachable(settings)
     with loading(request.target, request.selection) as loader:
         from evalfleet_orchestrator.connection import connect
 
@@ -103,7 +103,7 @@ def run_detached(settings: Settings, request: RunRequest, watcher: Watcher) -> D
                 registry,
                 gates.pinned(registry, submission, request.gates, watcher),
                 loader.folder,
-                _capped(on_the_fleet(request.concurrency), request.max_cost_usd),
+                capped(on_the_fleet(request.concurrency), request.max_cost_usd),
             )
             watcher.started(experiment)
             yield registry, experiment
@@ -121,21 +121,23 @@ def resume_detached(
     from evalfleet_orchestrator.connection import connect
     from evalfleet_orchestrator.dispatching import take_over
 
-    _check_detachable(settings)
+    check_detachable(settings)
     with connect(settings) as registry:
         experiment = registry.experiment(reference, summary=False)
         if experiment["status"] == "running":
             _check_resumable(experiment)
-            identity = _capped(on_the_fleet(concurrency), max_cost_usd)
+            identity = capped(on_the_fleet(concurrency), max_cost_usd)
             watcher.started(take_over(registry, experiment, identity, watcher))
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
-def _capped(identity: wire.Takeover, max_cost_usd: float | None) -> wire.Takeover:
+def capped(identity: wire.Takeover, max_cost_usd: float | None) -> wire.Takeover:
     return {**identity, "max_cost_usd": max_cost_usd}
 
 
-def _drive(registry: "Registry", experiment: wire.Experiment, driver: "Driver", watcher: Watcher) -> None:
+def drive_to_end(
+    registry: "Registry", experiment: wire.Experiment, driver: "Driver", watcher: Watcher
+) -> None:
     from evalfleet_orchestrator.dispatching import drive
 
     experiment_id = experiment["experiment_id"]
@@ -158,7 +160,7 @@ def _check_resumable(experiment: wire.Experiment) -> None:
         )
 
 
-def _check_detachable(settings: Settings) -> None:
+def check_detachable(settings: Settings) -> None:
     if not settings.registry_url:
         raise InputError(
             "--detach needs a standing fleet, or nothing would run the trials. Set EVALFLEET_REGISTRY_URL to "
@@ -166,7 +168,7 @@ def _check_detachable(settings: Settings) -> None:
         )
 
 
-def _check_fleet(settings: Settings) -> None:
+def check_fleet(settings: Settings) -> None:
     if settings.broker_url and not settings.registry_url:
         raise InputError(
             "EVALFLEET_BROKER_URL is set but EVALFLEET_REGISTRY_URL is not. "

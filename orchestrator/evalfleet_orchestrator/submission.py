@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 from evalfleet import Eval
 from evalfleet import _wire as wire
@@ -29,6 +29,8 @@ class Submission(TypedDict):
     case_count: int
     dataset: str | None
     """Its id or name. The registry then selects and counts the cases, and gives their digest."""
+    built_in_scorers: NotRequired[list[str]]
+    """Those whose only score has the scorer's name."""
 
 
 def on_the_fleet(concurrency: int | None) -> wire.Takeover:
@@ -64,6 +66,11 @@ def prepare(
         "subject_id": ev.subject_id,
         "case_count": count,
         "dataset": ev.dataset,
+        "built_in_scorers": [
+            scorer.name
+            for scorer in ev.scorers
+            if getattr(scorer.fn, "__module__", "").startswith("evalfleet.scorers.")
+        ],
     }
 
 

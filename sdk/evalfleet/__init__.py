@@ -5,6 +5,7 @@ from evalfleet._agents import conversation, per_trial
 from evalfleet._agents_http import http_agent
 from evalfleet._budget import Budget
 from evalfleet._case import Case
+from evalfleet._compare import compare
 from evalfleet._context import ContextItem, ContextManifest
 from evalfleet._direct import Client, Run, start_experiment
 from evalfleet._eval import Eval
@@ -41,6 +42,7 @@ __all__ = [
     "Score",
     "SideEffectBlocked",
     "__version__",
+    "compare",
     "conversation",
     "http_agent",
     "per_trial",

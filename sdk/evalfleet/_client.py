@@ -140,6 +140,11 @@ class Registry:
             wire.Trace, self.call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial)
         )
 
+    def breakdown(self, experiment_id: str, by: str | None = None) -> dict[str, Any]:
+        """Error groups, flaky cases, histograms and slices. With `by`, only that key's slices."""
+        path = _under(experiment_id, "breakdown")
+        return cast(dict[str, Any], self.call("GET", path, timeout_s=_SUMMARY_TIMEOUT_S, by=by))
+
     def status(self) -> wire.FleetStatus:
         return cast(wire.FleetStatus, self.call("GET", "status"))
 

@@ -36,7 +36,7 @@ class Report:
     experiment_id: str
     summary: dict[str, Any]
     results: Results = field(repr=False)
-    _experiment: Experiment = field(repr=False, compare=False, default=None)
+    _experiment: Experiment = field(repr=False, compare=False)
 
     @property
     def passed(self) -> bool:

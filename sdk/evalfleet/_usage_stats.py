@@ -36,6 +36,10 @@ class UsageTally:
             summary["scorer_usage"] = self._scorers.usage()
         return summary | {name: count for name, count in self._retries.items() if count}
 
+    def counts(self) -> dict[str, Mapping[float, int]]:
+        """How many trials had each duration, and each cost."""
+        return self._agent.total.counts()
+
 
 class _Account:
     def __init__(self) -> None:
@@ -108,6 +112,10 @@ class _Figures:
             "cost_usd": self._costs.percentiles(self._idle_trials) if self._priced else None,
         }
 
+    def counts(self) -> dict[str, Mapping[float, int]]:
+        costs = self._costs.counts(self._idle_trials) if self._priced else {}
+        return {"duration_s": self._durations.counts(), "cost_usd": costs}
+
     def of_model(self) -> dict[str, Any]:
         return self.sums() | {
             "cached_tokens": self.cached_tokens,
@@ -129,6 +137,9 @@ class _Spread:
             exact, self._counts, self._exact = self._counts, defaultdict(int), False
             for earlier, count in exact.items():
                 self.add(earlier, count)
+
+    def counts(self, zeros: int = 0) -> Mapping[float, int]:
+        return self._counts | {0: self._counts.get(0, 0) + zeros} if zeros else self._counts
 
     def percentiles(self, zeros: int = 0) -> dict[str, float] | None:
         """By nearest rank, so each is a value that some trial had. None if none was added."""

@@ -102,6 +102,8 @@ class Evidence(TypedDict):
     score_details: dict[str, ScoreDetail]
     truncated: list[str]
     """Which of `output` and `tool_calls` were too large to store whole."""
+    converted: NotRequired[list[str]]
+    """Which of them were changed by storing, as an object is when it becomes JSON or a secret is redacted."""
     printed: str
     dropped_spans: int
 
@@ -186,6 +188,27 @@ class PinnedDataset(TypedDict):
     revision: int
 
 
+class Gates(TypedDict, total=False):
+    """What the experiment must meet for its command to exit 0, beside `max_errors`."""
+
+    baseline: Name | None
+    """None where `previous` was asked for and there was none."""
+    tolerance: Amount
+    per_case: bool
+    min_scores: dict[str, float]
+    max_total_cost_usd: Amount
+    max_p90_latency_s: Amount
+
+
+class Source(TypedDict):
+    """The experiment whose results a retry or a rescore starts from."""
+
+    experiment_id: Name
+    command: Literal["retry", "rescore"]
+    calls_agent: bool
+    as_stored: bool
+
+
 class Plan(TypedDict):
     """What an experiment pins at its start, beside its cases, config and scorers."""
 
@@ -200,6 +223,8 @@ class Plan(TypedDict):
     git: NotRequired[Git | None]
     selection: NotRequired[Selection]
     dataset: NotRequired[PinnedDataset]
+    gates: NotRequired[Gates]
+    source: NotRequired[Source]
 
 
 class NewExperiment(TypedDict):
@@ -309,11 +334,25 @@ class Claim(TrialRef):
     """Chosen by the worker. It names the attempt and its lease, so a claim can be repeated."""
 
 
+class Earlier(TypedDict):
+    """A source experiment's result, for a trial that is only to be scored."""
+
+    marks: Marks
+    evidence: str
+    """The `Evidence` as JSON text."""
+    spans: str | None
+    """As a JSON array, unless the trace was pruned."""
+    settled: list[str]
+    """The scorers whose scores stand."""
+    as_stored: bool
+
+
 class Grant(TypedDict):
     workspace_id: str
     attempt: int
     case: str
     """The `CaseBody` as JSON text."""
+    earlier: NotRequired[Earlier]
 
 
 class Commit(Claim):

@@ -7,6 +7,7 @@ import click
 import pytest
 
 from evalfleet import _spans as names
+from evalfleet._exports.json_text import result_line
 from evalfleet._stats import summarize
 from evalfleet.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
 from evalfleet_cli.commands.options import parse_overrides
@@ -191,7 +192,7 @@ def test_a_shell_reads_printed_commands_back_exactly():
 
 def test_json_keeps_every_value_and_no_internals():
     odd = result(output=[ODD, "\\u0000", 9007199254740993])
-    line = documents.result_line(odd)
+    line = result_line(odd)
     assert json.loads(line) == odd
     assert line.startswith('{"case_id": "eta", "trial": 0, "outcome": "ok"')
     assert "é" in line

@@ -13,7 +13,7 @@ from evalfleet._data import read_cases
 
 def test_public_names_and_version():
     public = """
-        Budget Case Client ContextItem ContextManifest Eval Report Run Score __version__
+        Budget Case Client ContextItem ContextManifest Eval Report Run Score __version__ compare
         conversation http_agent per_trial rate_limit record_usage scorers start_experiment tool
         EvalfleetError ExperimentFailed InputError RegistryError RegistryUnavailable SideEffectBlocked
     """

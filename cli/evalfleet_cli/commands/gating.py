@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -12,12 +13,13 @@ import click
 from evalfleet import _compare
 from evalfleet._limits import check_limits, require_scores
 from evalfleet.errors import InputError
+from evalfleet_cli import breakdown
 from evalfleet_cli.commands import options
 from evalfleet_cli.exits import Exit, error_gate, exit_for_experiment
 from evalfleet_cli.output import answer, tell
 from evalfleet_cli.render import documents
 from evalfleet_cli.render.gates import closing_lines, limit_reasons, limits_table, table_lines
-from evalfleet_cli.render.report import verdict_lines
+from evalfleet_cli.render.report import report_lines, verdict_lines
 
 if TYPE_CHECKING:
     from evalfleet._client import Registry
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 NO_PREVIOUS = "This eval had no completed run to be the baseline, so nothing was compared."
 _CASES_IN_DETAIL = 2
+_FAILURES_SHOWN = 5
+_RESULTS_SAMPLED = 20
 
 
 def _amount(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
@@ -132,16 +136,26 @@ class Judgement:
             self.code = Exit.BAD_INPUT
         self._passed = None if self.code == Exit.NO_VERDICT else self.code == Exit.PASSED
 
-    def print(self, as_json: bool, markdown: bool, stdout: TextIO | None = None) -> None:
-        from evalfleet_cli.commands.reading import print_experiment
-
+    def print(
+        self,
+        as_json: bool,
+        markdown: bool,
+        stdout: TextIO | None = None,
+        *,
+        by: str | None = None,
+        slices: bool = False,
+    ) -> None:
         if markdown:
             answer(self._markdown(), stdout)
-        elif as_json and self._gates:
-            own = {"comparison": self._comparison, "gates": self._limits, "passed": self._passed}
-            answer([documents.document(documents.public(self._experiment) | own)], stdout, is_json=True)
+        elif as_json:
+            document = documents.public(self._experiment)
+            if self._gates:
+                document |= {"comparison": self._comparison, "gates": self._limits, "passed": self._passed}
+            if slices:
+                document["breakdown"] = breakdown.fetch(self._registry, self._experiment, by)
+            answer([documents.document(document)], stdout, is_json=True)
         else:
-            print_experiment(self._registry, self._experiment, as_json, stdout)
+            answer(self._report(by, slices), stdout)
             if self._gates:
                 answer(self._terminal(), stdout)
 
@@ -150,6 +164,15 @@ class Judgement:
         if not self._gates:
             return verdict_lines(self._experiment)
         return closing_lines(self._passed, self._reasons, self._warnings)
+
+    def _report(self, by: str | None, slices: bool) -> Iterator[str]:
+        registry, experiment = self._registry, self._experiment
+        failed = bool((experiment["summary"] or {}).get("errors"))
+        count = _FAILURES_SHOWN if failed else _RESULTS_SAMPLED
+        sample = islice(registry.results(experiment["experiment_id"], failed=failed, page_size=count), count)
+        return report_lines(
+            experiment, list(sample), breakdown.fetch(registry, experiment, by), slices=slices
+        )
 
     def _terminal(self) -> list[str]:
         from evalfleet_cli.render.comparison import comparison_lines

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import shutil
 from contextlib import AbstractContextManager
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,7 +13,7 @@ from evalfleet import _exports
 from evalfleet._context import SUBJECT_KINDS
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError
-from evalfleet_cli.commands import options
+from evalfleet_cli.commands import gating, options
 from evalfleet_cli.output import answer, answer_with_file, tell
 from evalfleet_cli.render import documents, report
 
@@ -22,8 +21,7 @@ if TYPE_CHECKING:
     from evalfleet._client import Registry
     from evalfleet._wire import Experiment
 
-_FAILURES_SHOWN = 5
-_RESULTS_SAMPLED = 20
+_TRIALS_PER_PAGE = 20
 
 
 @click.command("list")
@@ -58,11 +56,18 @@ def list_experiments(as_json: bool, config: tuple[str, ...], **filters: str | No
 
 @click.command()
 @options.experiment
+@click.option(
+    "--by", metavar="tag|KEY", callback=options.valid_text, help="Slice the scores by tag or a metadata key."
+)
+@click.option("--breakdown", "slices", is_flag=True, help="Slice them by tag and by every metadata key.")
 @options.as_json
-def show(reference: str, as_json: bool) -> None:
-    """Show an experiment's scores, outcomes and first failures."""
+@options.markdown
+def show(reference: str, by: str | None, slices: bool, as_json: bool, markdown: bool) -> None:
+    """Show an experiment's scores, outcomes and failures, and how it met its gates."""
+    options.one_format(as_json, markdown)
     with connect() as registry:
-        print_experiment(registry, registry.experiment(reference), as_json)
+        judgement = gating.Judgement(registry, registry.experiment(reference))
+        judgement.print(as_json, markdown, by=by, slices=slices or by is not None)
 
 
 @click.command()
@@ -85,7 +90,7 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
         if as_json:
             answer([documents.document(found)], is_json=True)
             return
-        results = registry.results(experiment_id, case_id=case_id, page_size=_RESULTS_SAMPLED)
+        results = registry.results(experiment_id, case_id=case_id, page_size=_TRIALS_PER_PAGE)
         result = next((result for result in results if result["trial"] == trial), None)
         answer(trace_lines(found, result, shutil.get_terminal_size((160, 24)).columns))
 
@@ -119,18 +124,6 @@ def export(reference: str, format: str | None, output: str | None) -> None:
             write_whole(path, chunks)
         else:
             answer_with_file(chunks)
-
-
-def print_experiment(
-    registry: Registry, experiment: Experiment, as_json: bool, stdout: TextIO | None = None
-) -> None:
-    if as_json:
-        answer([documents.document(documents.public(experiment))], stdout, is_json=True)
-        return
-    failed = bool((experiment["summary"] or {}).get("errors"))
-    count = _FAILURES_SHOWN if failed else _RESULTS_SAMPLED
-    sample = islice(registry.results(experiment["experiment_id"], failed=failed, page_size=count), count)
-    answer(report.report_lines(experiment, list(sample)), stdout)
 
 
 def connect() -> AbstractContextManager[Registry]:

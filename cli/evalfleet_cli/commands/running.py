@@ -10,9 +10,9 @@ import click
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError, RegistryError
 from evalfleet_cli.commands import gating, options, selecting
-from evalfleet_cli.commands.reading import print_experiment
 from evalfleet_cli.exits import Exit, allowed_errors
 from evalfleet_cli.output import answer, reserve_stdout, tell
+from evalfleet_cli.render import documents
 from evalfleet_cli.render.text import command, safe
 from evalfleet_cli.watching import watch
 
@@ -97,7 +97,7 @@ def run(
         start(Settings.from_env(), request, watcher) as (registry, experiment),
     ):
         watcher.close()
-        code = _conclude(registry, experiment, detach, as_json, stdout, markdown)
+        code = conclude(registry, experiment, detach, as_json, stdout, markdown)
     ctx.exit(code)
 
 
@@ -133,11 +133,11 @@ def resume(
         go_on(settings, reference, concurrency, watcher, max_cost) as (registry, experiment),
     ):
         watcher.close()
-        code = _conclude(registry, experiment, detach, as_json, stdout, markdown)
+        code = conclude(registry, experiment, detach, as_json, stdout, markdown)
     ctx.exit(code)
 
 
-def _conclude(
+def conclude(
     registry: Registry,
     experiment: Experiment,
     detach: bool,
@@ -162,7 +162,7 @@ def _leave(registry: Registry, experiment: Experiment, as_json: bool, stdout: Te
 
     experiment_id = experiment["experiment_id"]
     if as_json:
-        print_experiment(registry, experiment, as_json, stdout)
+        answer([documents.document(documents.public(experiment))], stdout, is_json=True)
     else:
         answer([safe(experiment_id)], stdout)
     tell(

@@ -43,7 +43,7 @@ class Pace:
 def opening_lines(experiment: Experiment, resuming: bool) -> list[str]:
     done, total = experiment["progress"]["done"], experiment["progress"]["total"]
     plan, size = experiment["plan"], count(total, "trial")
-    if resuming:
+    if resuming or done:
         size = f"{done:,} of {size} done"
     elif plan and plan["trials"] > 1:
         size += f" of {count(total // plan['trials'], 'case')}"

@@ -92,6 +92,8 @@ def heading(experiment: Experiment) -> list[str]:
     extent = _extent(experiment)
     if finished_at := experiment["finished_at"]:
         extent += f" in {duration(finished_at - experiment['started_at'])}"
+    if experiment["plan"] and (source := experiment["plan"].get("source")):
+        extent += f", a {source['command']} of {safe(source['experiment_id'])}"
     return [
         f"{paint(safe(experiment['name']), 'strong')}: {status_word(experiment)}, {extent}",
         paint(safe(experiment["experiment_id"]), "quiet"),

@@ -1,15 +1,13 @@
 """The small pieces that every report is made of."""
 
 import json
-import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal
 
 import click
 
-UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-"""What could command a terminal, reorder or break a line, or fail to encode."""
+from evalfleet._inert import UNSAFE, spelled
 
 Tone = Literal["good", "bad", "warning", "strong", "quiet", "command"]
 _STYLES: dict[Tone, dict[str, Any]] = {
@@ -27,14 +25,9 @@ def safe(text: str, limit: int | None = None, *, multiline: bool = False) -> str
 
     Square brackets need nothing, because no text is ever given to rich as markup.
     """
-
-    def spell(match: re.Match[str]) -> str:
-        kept = multiline and match[0] in "\n\t"
-        return match[0] if kept else match[0].encode("unicode_escape").decode()
-
     if limit is None:
-        return UNSAFE.sub(spell, text)
-    shown = UNSAFE.sub(spell, text[: limit + 1])
+        return spelled(text, multiline=multiline)
+    shown = spelled(text[: limit + 1], multiline=multiline)
     return shown if len(shown) <= limit else f"{shown[: limit - 1]}…"
 
 

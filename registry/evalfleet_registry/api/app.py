@@ -3,7 +3,18 @@
 from fastapi import FastAPI, Response
 
 from evalfleet import __version__
-from evalfleet_registry.api import datasets, driving, metrics, permits, problems, reading, working
+from evalfleet_registry.api import (
+    breakdown,
+    comparing,
+    datasets,
+    deriving,
+    driving,
+    metrics,
+    permits,
+    problems,
+    reading,
+    working,
+)
 from evalfleet_registry.api.activity import Activity
 from evalfleet_registry.api.auth import KeyCheck
 from evalfleet_registry.api.dependencies import Store
@@ -29,7 +40,10 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
         working.router,
         permits.router,
         driving.router,
+        deriving.router,
         reading.router,
+        breakdown.router,
+        comparing.router,
         datasets.router,
         metrics.router,
     ):

@@ -52,7 +52,7 @@ class _Side:
         self._experiment = experiment
         self.owners = tally.owners(experiment.tally, experiment.scorers)
         c = schema.results.c
-        of_case = results._of_case(cases.id_of(conn, experiment, reference))
+        of_case = results.of_case(cases.id_of(conn, experiment, reference))
         query = select(c.number, c.trial, c.marks).where(c.experiment_key == experiment.key, of_case)
         self._rows = sorted(conn.execute(query), key=lambda row: row.trial)
 

@@ -6,7 +6,16 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import Conflict, Invalid
-from evalfleet_registry.store import experiments, schema, scorers, spending, tally, workers
+from evalfleet_registry.store import (
+    breakdown,
+    experiments,
+    schema,
+    scorers,
+    spending,
+    tally,
+    webhooks,
+    workers,
+)
 from evalfleet_registry.store.database import Database, now, upsert
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.schema import cases, leases, load_failures
@@ -29,6 +38,7 @@ def create(conn: Connection, workspace_id: str, new: wire.NewExperiment) -> None
         subject_kind=new.get("subject_kind"),
         subject_id=new.get("subject_id"),
         plan=new["plan"],
+        baseline_experiment_id=new["plan"].get("gates", {}).get("baseline"),
         scorers=scorers.pin(conn, workspace_id, new["name"], new["scorers"]),
         driver=new["driver"],
         driver_id=new["driver_id"],
@@ -104,6 +114,7 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: wire.Takeover)
 
 def fail(conn: Connection, experiment: ExperimentRow, failure: wire.Failure) -> None:
     _freeze(conn, experiment, "failed", failure=failure)
+    breakdown.keep_if_small(conn, experiments.get(conn, experiment.id))
 
 
 def end(
@@ -114,17 +125,20 @@ def end(
     The summary is derived outside any lock, since it reads every result: before completing, when no result can
     be added, and after failing.
     """
-    summary = None
+    figures = None
     with database.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace_id)
         if experiment.status == "running" and failure is None:
             if not experiment.sealed or experiment.done < experiment.total:
                 raise Conflict(f"{experiment.id} has trials without a result, so it cannot be completed.")
-            summary = experiments.derive_summary(conn, experiment)
+            figures = breakdown.derive(conn, experiment)
     with database.write() as conn:
         experiment = experiments.get(conn, experiment_id, lock=True)
         if experiment.status == "running":
-            _freeze(conn, experiment, "failed" if failure else "completed", failure=failure, summary=summary)
+            _freeze(conn, experiment, "failed" if failure else "completed", failure=failure)
+            if figures:
+                breakdown.keep(conn, experiment, figures)
+    breakdown.settle(database, workspace_id, experiment_id)
     with database.read() as conn:
         return experiments.view_with_summary(conn, experiments.get(conn, experiment_id))
 
@@ -134,6 +148,7 @@ def _freeze(conn: Connection, experiment: ExperimentRow, status: wire.Status, **
     experiments.change(
         conn, experiment, status=status, paused=None, finished_at=moment, updated_at=moment, **values
     )
+    webhooks.owe(conn, experiment.id)
     for table in (leases, load_failures, backlog):
         conn.execute(delete(table).where(table.c.experiment_key == experiment.key))
 

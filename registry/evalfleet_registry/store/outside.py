@@ -8,7 +8,16 @@ from sqlalchemy import Connection
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
-from evalfleet_registry.store import artifacts, datasets, experiments, schema, scorers, tally
+from evalfleet_registry.store import (
+    artifacts,
+    breakdown,
+    datasets,
+    experiments,
+    schema,
+    scorers,
+    tally,
+    webhooks,
+)
 from evalfleet_registry.store.database import now
 from evalfleet_registry.store.experiments import ExperimentRow
 
@@ -78,9 +87,13 @@ def require_outside(experiment: ExperimentRow) -> None:
 
 def _end(conn: Connection, experiment: ExperimentRow, status: str, *, imported: bool) -> ExperimentRow:
     """An imported run has no results to derive scores from, and keeps those that it came with."""
-    derived = experiments.derive_summary(conn, experiment)
+    figures = breakdown.derive(conn, experiment)
+    breakdown.keep(conn, experiment, figures)
+    derived = figures.summary
     reported = experiment.reported_summary or {}
     failure: wire.Failure = {"reason": "Its client marked it as failed.", "case_ids": []}
+    if not imported:
+        webhooks.owe(conn, experiment.id)
     return artifacts.change(
         conn,
         schema.experiments,

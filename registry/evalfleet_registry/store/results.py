@@ -47,7 +47,7 @@ def page(
     if failed:
         query = query.where(results.c.failed)
     if case_id is not None:
-        query = query.where(_of_case(case_id))
+        query = query.where(of_case(case_id))
     sizes = conn.execute(query.limit(limit + 1), {"key": experiment_key, "after": after}).all()
     numbers: list[int] = []
     room = _PAGE_BYTES
@@ -67,7 +67,7 @@ def page(
 
 def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) -> str:
     query = select(results.c.trial, results.c.trace_id)
-    query = query.where(results.c.experiment_key == experiment_key, _of_case(case_id))
+    query = query.where(results.c.experiment_key == experiment_key, of_case(case_id))
     by_trial = {row.trial: row.trace_id for row in conn.execute(query)}
     if not by_trial:
         raise NotFound(f"Case {case_id!r} has no result in this experiment.")
@@ -114,7 +114,7 @@ def _case_id(given: str | None, number: int) -> str:
     return given or f"#{number}"
 
 
-def _of_case(case_id: str) -> ColumnElement[bool]:
+def of_case(case_id: str) -> ColumnElement[bool]:
     named = results.c.case_id == case_id
     if re.fullmatch("#[0-9]{1,9}", case_id):
         return named | (results.c.case_id.is_(None) & (results.c.number == int(case_id[1:])))

@@ -116,7 +116,7 @@ class Run:
         results = Results(
             partial(_read_results, self._link, self.experiment_id), experiment["progress"]["done"]
         )
-        return Report(self.experiment_id, experiment["summary"] or {}, results)
+        return Report(self.experiment_id, experiment["summary"] or {}, results, experiment)
 
     def fail(self) -> None:
         """End the experiment without a verdict. Its results and traces stay."""

@@ -4,6 +4,7 @@ Times are seconds since the epoch, on the database's clock.
 """
 
 from evalfleet_registry.store.schema.base import metadata
+from evalfleet_registry.store.schema.comparisons import comparisons
 from evalfleet_registry.store.schema.data import cases
 from evalfleet_registry.store.schema.evidence import (
     experiments,
@@ -14,9 +15,11 @@ from evalfleet_registry.store.schema.evidence import (
     traces,
 )
 from evalfleet_registry.store.schema.fleet import leases, load_failures, rate_limits, uptime, workers
+from evalfleet_registry.store.schema.webhooks import webhooks
 
 __all__ = [
     "cases",
+    "comparisons",
     "experiments",
     "leases",
     "load_failures",
@@ -28,5 +31,6 @@ __all__ = [
     "snapshots",
     "traces",
     "uptime",
+    "webhooks",
     "workers",
 ]

@@ -9,6 +9,19 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "backlog",
+        sa.Column("experiment_key", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("case_id", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("experiment_key", "number", name=op.f("pk_backlog")),
+    )
+    op.create_table(
+        "breakdowns",
+        sa.Column("experiment_key", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("experiment_key", name=op.f("pk_breakdowns")),
+    )
+    op.create_table(
         "cases",
         sa.Column("experiment_key", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("position", sa.Integer(), autoincrement=False, nullable=False),
@@ -17,6 +30,14 @@ def upgrade() -> None:
         sa.Column("record_version_key", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("experiment_key", "position", name=op.f("pk_cases")),
         sa.UniqueConstraint("experiment_key", "case_id", name=op.f("uq_cases_experiment_key_case_id")),
+    )
+    op.create_table(
+        "comparisons",
+        sa.Column("baseline_key", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("candidate_key", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("form", sa.Text(), nullable=False),
+        sa.Column("findings", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("baseline_key", "candidate_key", "form", name=op.f("pk_comparisons")),
     )
     op.create_table(
         "datasets",
@@ -259,6 +280,14 @@ def upgrade() -> None:
         sa.Column("since", sa.Double(), nullable=False),
         sa.Column("seen_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("key", name=op.f("pk_uptime")),
+    )
+    op.create_table(
+        "webhooks",
+        sa.Column("experiment_id", sa.Text(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("experiment_id", name=op.f("pk_webhooks")),
     )
     op.create_table(
         "workers",
