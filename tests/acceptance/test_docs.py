@@ -6,12 +6,13 @@ import pytest
 
 from tests.support import CHECKOUT
 
+FOLLOWED = ("writing-an-eval", "agents", "own-harness", "datasets", "context")
 BLOCK = re.compile(r"(?:^`(?P<file>[\w.]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$", re.M | re.S)
 
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/writing-an-eval.md", "docs/agents.md", "docs/own-harness.md", "docs/datasets.md"],
+    ["README.md", *(f"docs/{name}.md" for name in FOLLOWED)],
 )
 def test_a_page_can_be_followed(project, page):
     """Saves each block that a file name introduces, and runs the commands that need no clone or fleet."""
@@ -25,3 +26,16 @@ def test_a_page_can_be_followed(project, page):
 
     values = [stats["value"] for run in project.json("list") for stats in run["summary"]["stats"].values()]
     assert set(values) == {1}
+
+
+def test_the_readme_leads_to_every_page_and_no_link_is_broken():
+    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").rglob("*.md")]
+    links = {
+        page: {
+            (page.parent / target).resolve()
+            for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
+        }
+        for page in pages
+    }
+    assert {target for targets in links.values() for target in targets if not target.exists()} == set()
+    assert set(pages[1:]) - links[pages[0]] == set()
