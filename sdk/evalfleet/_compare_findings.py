@@ -1,8 +1,8 @@
-"""What two experiments' cases show, whatever the tolerance. It is gathered in one pass and flat memory."""
+"""What two experiments' cases show, whatever the tolerance. One pass keeps only the ids of those that differ."""
 
-import heapq
 import json
 import math
+from array import array
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,8 @@ from evalfleet._stats import counted
 if TYPE_CHECKING:
     from evalfleet._wire import Marks
 
-CASES_LISTED = 100
+KINDS = ("regressed", "improved", "missing", "added", "changed")
+"""The ways in which a case can differ."""
 _SLICES_LISTED = 10
 
 Moves = dict[str, tuple[float, float]]
@@ -31,13 +32,29 @@ def case_mean(trials: Sequence["Marks"], name: str, owners: Mapping[str, str]) -
     return (sum(values) / len(values) if values else None), len(values)
 
 
+def moved_scores(
+    baseline: Sequence["Marks"],
+    baseline_owners: Mapping[str, str],
+    candidate: Sequence["Marks"],
+    candidate_owners: Mapping[str, str],
+) -> dict[str, dict[str, float]]:
+    """A case's mean on each side, for the scores in which it changed."""
+    moved = {}
+    for name in baseline_owners:
+        before = case_mean(baseline, name, baseline_owners)[0]
+        after = case_mean(candidate, name, candidate_owners)[0]
+        if before is not None and after is not None and Pairs().add(before, after):
+            moved[name] = {"baseline": before, "candidate": after}
+    return moved
+
+
 class Findings:
     """Each side's `owners` gives the scorer of every score that it has."""
 
     def __init__(self, baseline_owners: Mapping[str, str], candidate_owners: Mapping[str, str]) -> None:
         self._owners = baseline_owners, candidate_owners
         self.scores = {name: Pairs() for name in baseline_owners}
-        self._cases = {name: _Cases() for name in ("regressed", "improved", "missing", "added", "changed")}
+        self._cases = {name: _Cases() for name in KINDS}
         self._paired = 0
         self._slices: Slices[Totals] = Slices(dict)
         self._errors = {"baseline": ErrorGroups(), "candidate": ErrorGroups()}
@@ -52,7 +69,7 @@ class Findings:
     ) -> None:
         """A side that lacks the case has no trials. The bodies are the case as JSON text."""
         moves: Moves = {}
-        changes = {}
+        worst = best = 0.0
         for name, pairs in self.scores.items():
             before, before_count = case_mean(baseline, name, self._owners[0])
             after, after_count = case_mean(candidate, name, self._owners[1])
@@ -60,7 +77,7 @@ class Findings:
             if before is not None and after is not None:
                 moves[name] = before, after
                 if change:
-                    changes[name] = change
+                    worst, best = min(worst, change), max(best, change)
         for side, trials in (("baseline", baseline), ("candidate", candidate)):
             for marks in trials:
                 self._errors[side].add(case_id, marks)
@@ -68,11 +85,10 @@ class Findings:
             self._cases["missing" if baseline else "added"].add(case_id)
             return
         self._paired += 1
-        if changes:
-            if (worst := min(changes.values())) < 0:
-                self._cases["regressed"].add(case_id, -worst, {name: moves[name] for name in changes})
-            if (best := max(changes.values())) > 0:
-                self._cases["improved"].add(case_id, best, {name: moves[name] for name in changes})
+        if worst:
+            self._cases["regressed"].add(case_id, -worst)
+        if best:
+            self._cases["improved"].add(case_id, best)
         if baseline_body and candidate_body:
             body = json.loads(candidate_body)
             if baseline_body != candidate_body and json.loads(baseline_body) != body:
@@ -84,32 +100,26 @@ class Findings:
 
     def document(self) -> dict[str, Any]:
         return {
-            "cases": {"paired": self._paired} | {name: own.document() for name, own in self._cases.items()},
+            "paired": self._paired,
+            "ranked": {kind: own.ranked() for kind, own in self._cases.items()},
             "slices": _moved_most(self._slices, self.scores),
             "errors": {side: groups.document() for side, groups in self._errors.items()},
         }
 
 
 class _Cases:
-    """Counts cases, and keeps the heaviest, or among equals the first."""
-
     def __init__(self) -> None:
-        self._count = 0
-        self._heap: list[tuple[float, int, str, Moves | None]] = []
+        self._ids: list[str] = []
+        self._weights = array("d")
 
-    def add(self, case_id: str, weight: float = 0, moves: Moves | None = None) -> None:
-        self._count += 1
-        keep = heapq.heappush if len(self._heap) < CASES_LISTED else heapq.heappushpop
-        keep(self._heap, (round(weight, 9), -self._count, case_id, moves))
+    def add(self, case_id: str, weight: float = 0) -> None:
+        self._ids.append(case_id)
+        self._weights.append(round(weight, 9))
 
-    def document(self) -> dict[str, Any]:
-        items = []
-        for _, _, case_id, moves in sorted(self._heap, reverse=True):
-            item: dict[str, Any] = {"case_id": case_id}
-            if moves:
-                item["scores"] = {name: {"baseline": b, "candidate": c} for name, (b, c) in moves.items()}
-            items.append(item)
-        return {"count": self._count, "items": items}
+    def ranked(self) -> list[str]:
+        """The heaviest first, and equals in their own order."""
+        places = sorted(range(len(self._ids)), key=self._weights.__getitem__, reverse=True)
+        return [self._ids[place] for place in places]
 
 
 def _moved_most(slices: Slices[Totals], scores: Mapping[str, Pairs]) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ import evalfleet
 from evalfleet import ContextItem, ContextManifest, Eval, InputError, RegistryError, tool
 from evalfleet._compare import fetch_case
 from evalfleet._datasets import Datasets
-from evalfleet_registry.store import comparison, comparison_pairing
+from evalfleet_registry.store import comparison_findings, comparison_pairing
 from tests.registry.driver import Driver
 
 # PostgreSQL's usual collations, SQLite and Python each sort these in another way.
@@ -62,7 +62,7 @@ def ids(listed):
 
 
 def test_cases_pair_by_id_with_trials_averaged_and_the_report_says_why(registry, monkeypatch):
-    monkeypatch.setattr(comparison, "KEPT_FROM_TRIALS", 0)
+    monkeypatch.setattr(comparison_findings, "KEPT_FROM_TRIALS", 0)
     before = run({name: [1, 1] for name in IDS} | {"Z": [0, 1]}, llm={"model": "old", "seed": 1})
     moved = {"a": [1, 0, 1], "ab": [None, None, 0], "new": [0, 0, 0]}
     values = {name: [1, 1, 1] for name in reversed(IDS)} | moved

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalfleet import _spans as names
 from evalfleet._model_calls import model_call
+from evalfleet._span_tree import depth_first
 from evalfleet_cli.render.datasets import case_name
 from evalfleet_cli.render.text import count, duration, paint, preview, safe, score, table
 
@@ -55,35 +55,22 @@ def _values(result: Result, limit: int) -> Iterator[str]:
 
 
 def _tree(spans: Sequence[Span], width: int) -> Iterator[str]:
-    for span, branch, trunk in _depth_first(spans):
+    for span, branch, trunk in _drawn(spans):
         yield paint(branch, "quiet") + "  ".join(filter(None, _label(span)))
         for mark, text in _details(span, max(width - len(trunk) - 7, 40)):
             yield f"{paint(trunk + mark.ljust(5), 'quiet')} {text}"
 
 
-def _depth_first(spans: Sequence[Span]) -> Iterator[tuple[Span, str, str]]:
-    """Each span once, with the drawing before its own line and before its details.
-
-    A span whose parent was dropped, or that is its own ancestor, starts a tree of its own.
-    """
-    ordered = sorted(spans, key=lambda span: span["start_ns"])
-    known = {span["span_id"] for span in spans}
-    children = defaultdict(list)
-    for span in ordered:
-        children[span["parent_span_id"]].append(span)
-    drawn: set[int] = set()
-    for root in sorted(ordered, key=lambda span: span["parent_span_id"] in known):
-        pending = [] if id(root) in drawn else [(root, "", "")]
-        while pending:
-            span, branch, trunk = pending.pop()
-            drawn.add(id(span))
-            below = [child for child in children.pop(span["span_id"], []) if id(child) not in drawn]
-            yield span, branch, trunk + ("│ " if below else "  ")
-            trunk = trunk[-_MAX_INDENT:]
-            for index, child in enumerate(reversed(below)):
-                pending.append(
-                    (child, trunk + ("├─ " if index else "└─ "), trunk + ("│  " if index else "   "))
-                )
+def _drawn(spans: Sequence[Span]) -> Iterator[tuple[Span, str, str]]:
+    """Each span, with the drawing before its own line and before its details."""
+    trunks: list[str] = []
+    for span, depth, is_last, has_children in depth_first(spans):
+        branch = trunk = ""
+        if depth:
+            above = trunks[depth - 1][-_MAX_INDENT:]
+            branch, trunk = (above + "└─ ", above + "   ") if is_last else (above + "├─ ", above + "│  ")
+        trunks[depth:] = [trunk]
+        yield span, branch, trunk + ("│ " if has_children else "  ")
 
 
 def _label(span: Span) -> list[str]:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from evalfleet import _wire as wire
 from evalfleet._compare_findings import case_mean
 from evalfleet._divergence import divergence
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store import cases, results, schema, tally
+from evalfleet_registry.store.case_history import CaseRun, Trial
 from evalfleet_registry.store.experiments import ExperimentRow
 
 
@@ -20,7 +20,7 @@ def compare_case(
     Without `trial`, the results are the two that are furthest apart in the score that fell most, or else in
     the one that rose most. A side that has no such result is None.
     """
-    before, after = _Side(conn, baseline, reference), _Side(conn, candidate, reference)
+    before, after = CaseRun(conn, baseline, reference), CaseRun(conn, candidate, reference)
     scores = {
         name: {"baseline": before.mean(name), "candidate": after.mean(name)}
         for name in before.owners | after.owners
@@ -31,8 +31,8 @@ def compare_case(
         if (old := before.mean(name)) is not None and (new := after.mean(name)) is not None and old != new
     )
     change, name = (changes[0] if changes[0][0] < 0 else changes[-1]) if changes else (0, "")
-    old_result = before.result(conn, trial, name, best=change < 0)
-    new_result = after.result(conn, trial, name, best=change > 0)
+    old_result = _result(conn, before, trial, name, best=change < 0)
+    new_result = _result(conn, after, trial, name, best=change > 0)
     if not (shown := new_result or old_result):
         which = "" if trial is None else f" for trial {trial}"
         raise NotFound(f"Case {reference!r} has no result{which} in either experiment.")
@@ -47,26 +47,12 @@ def compare_case(
     }
 
 
-class _Side:
-    def __init__(self, conn: Connection, experiment: ExperimentRow, reference: str) -> None:
-        self._experiment = experiment
-        self.owners = tally.owners(experiment.tally, experiment.scorers)
-        c = schema.results.c
-        of_case = results.of_case(cases.id_of(conn, experiment, reference))
-        query = select(c.number, c.trial, c.marks).where(c.experiment_key == experiment.key, of_case)
-        self._rows = sorted(conn.execute(query), key=lambda row: row.trial)
+def _result(
+    conn: Connection, run: CaseRun, trial: int | None, name: str, *, best: bool
+) -> wire.Result | None:
+    def rank(row: Trial) -> tuple[bool, float]:
+        value = case_mean([row.marks], name, run.owners)[0]
+        return value is None, (value or 0) * (-1 if best else 1)
 
-    def mean(self, name: str) -> float | None:
-        return case_mean([row.marks for row in self._rows], name, self.owners)[0]
-
-    def result(self, conn: Connection, trial: int | None, name: str, *, best: bool) -> wire.Result | None:
-        def rank(marks: wire.Marks) -> tuple[bool, float]:
-            value = case_mean([marks], name, self.owners)[0]
-            return value is None, (value or 0) * (-1 if best else 1)
-
-        if not (rows := [row for row in self._rows if trial in (None, row.trial)]):
-            return None
-        number = min(rows, key=lambda row: rank(row.marks)).number
-        found, _ = results.page(conn, self._experiment.key, number - 1, 1, failed=False, case_id=None)
-        cases.add_aliases(conn, self._experiment, found)
-        return found[0]
+    rows = [row for row in run.trials if trial in (None, row.trial)]
+    return run.result(conn, min(rows, key=rank)) if rows else None

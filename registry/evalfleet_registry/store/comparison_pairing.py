@@ -4,11 +4,12 @@ One side is read in its own order and the other is looked up by id, so nothing d
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, Text, bindparam, select, type_coerce
 
 from evalfleet import _wire as wire
 from evalfleet_registry.store import cases
@@ -18,7 +19,9 @@ from evalfleet_registry.store.schema import results
 _TRIALS_PER_QUERY = 500
 
 _C = results.c
-_MARKS = select(_C.number, _C.case_id, _C.marks).where(_C.experiment_key == bindparam("key"))
+_MARKS = select(_C.number, _C.case_id, type_coerce(_C.marks, Text)).where(
+    _C.experiment_key == bindparam("key")
+)
 _PAGE = _MARKS.where(_C.number > bindparam("after")).order_by(_C.number).limit(bindparam("limit"))
 _NAMED = _MARKS.where(_C.case_id.in_(bindparam("ids", expanding=True)))
 _NUMBERED = _C.number.in_(bindparam("numbers", expanding=True))
@@ -26,7 +29,7 @@ _UNNAMED = _MARKS.where(_NUMBERED)
 _EVIDENCE = select(_C.number, _C.evidence).where(_C.experiment_key == bindparam("key"), _NUMBERED)
 
 TrialRow = Row[Any, Any, Any]
-"""A result's number, case id and marks."""
+"""A result's number, case id and marks, which are JSON text."""
 Key = str | int
 """A case's id, or the result's number where an outside client gave none."""
 Trials = dict[Key, list[TrialRow]]
@@ -64,8 +67,20 @@ def paired(
                     yield key, ABSENT, _side(rows, None)
 
 
+def marks_of(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]) -> list[list[wire.Marks]]:
+    """Each case's trials. A result without a case id goes by `#NUMBER`."""
+    numbers = {case_id: int(case_id[1:]) for case_id in case_ids if re.fullmatch("#[0-9]{1,9}", case_id)}
+    found = _lookup(conn, experiment, [*case_ids, *numbers.values()])
+    return [_decoded(found.get(case_id) or found.get(numbers.get(case_id, -1), [])) for case_id in case_ids]
+
+
 def _side(rows: Sequence[TrialRow], body: str | None) -> Side:
-    return Side([row[2] for row in rows], body)
+    return Side(_decoded(rows), body)
+
+
+def _decoded(rows: Sequence[TrialRow]) -> list[wire.Marks]:
+    trials: list[wire.Marks] = json.loads(f"[{','.join([row[2] for row in rows])}]")
+    return trials
 
 
 def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[Trials]:
@@ -80,7 +95,7 @@ def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[Trials]:
 def _lookup(conn: Connection, experiment: ExperimentRow, keys: Sequence[Key]) -> Trials:
     rows: list[TrialRow] = []
     if ids := [key for key in keys if isinstance(key, str)]:
-        rows += conn.execute(_NAMED, {"key": experiment.key, "ids": ids})
+        rows += conn.execute(_NAMED, {"key": experiment.key, "ids": ids}).all()
     if numbers := [key for key in keys if isinstance(key, int)]:
         numbered = conn.execute(_UNNAMED, {"key": experiment.key, "numbers": numbers})
         rows += (row for row in numbered if row.case_id is None)
