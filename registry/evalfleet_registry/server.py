@@ -24,6 +24,8 @@ from evalfleet_registry.webhook_sender import sending
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the address once requests are accepted."""
+    from evalfleet_registry.viewer.app import beside, create_viewer
+
     with _listen(host, port) as listener:
         if not settings.api_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             raise InputError(
@@ -35,7 +37,8 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
         with _opened(settings) as database:
             app = create_app(database, settings.api_key, settings.read_key)
             routes.mount(app)
-            server = _server(app if settings.api_key else LocalCheck(app))
+            both = beside(app, create_viewer(database, settings.workspace_id))
+            server = _server(app if settings.api_key else LocalCheck(both))
             listener.listen(2048)
             on_ready(_url(listener))
             server.run([listener])

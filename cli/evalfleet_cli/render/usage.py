@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from evalfleet._wording import cost, usd
 from evalfleet_cli.render.text import count, duration, paint, safe, table
 
 if TYPE_CHECKING:
     from evalfleet._wire import Experiment
 
+_usd = usd
 _NOUNS = {
     "tool_calls": "tool call",
     "llm_calls": "model call",
@@ -38,7 +40,7 @@ def usage_facts(summary: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def model_lines(summary: Mapping[str, Any]) -> list[str]:
     rows = [
-        [safe(name, 60), caller, *(f"{own[key]:,}" for key in _COLUMNS.values()), _cost(own)]
+        [safe(name, 60), caller, *(f"{own[key]:,}" for key in _COLUMNS.values()), cost(own)]
         for caller, key in (("agent", "usage"), ("scorers", "scorer_usage"))
         for name, own in summary.get(key, {}).get("models", {}).items()
     ]
@@ -50,7 +52,7 @@ def percentile_lines(summary: Mapping[str, Any]) -> list[str]:
     forms: dict[str, tuple[str, Callable[[Any], str]]] = {
         "duration_s": ("Latency", duration),
         "tokens": ("Tokens", "{:,}".format),
-        "cost_usd": ("Cost", _usd),
+        "cost_usd": ("Cost", usd),
     }
     rows = [
         [label, *(show(spread[name]) for name in _PERCENTILES)]
@@ -92,16 +94,5 @@ def has_reached_max_cost(experiment: Experiment) -> bool:
 def _totals(usage: Mapping[str, Any]) -> list[str]:
     parts = [count(usage[key], noun) for key, noun in _NOUNS.items() if usage.get(key)]
     if usage.get("llm_calls") or usage.get("cost_usd") is not None:
-        parts.append(_cost(usage, unknown="cost unknown"))
+        parts.append(cost(usage, unknown="cost unknown"))
     return parts
-
-
-def _cost(usage: Mapping[str, Any], unknown: str = "unknown") -> str:
-    if usage["cost_usd"] is not None:
-        return _usd(usage["cost_usd"])
-    return f"at least {_usd(usage['known_cost_usd'])}" if usage.get("known_cost_usd") else unknown
-
-
-def _usd(amount: float) -> str:
-    """Never rounds a small cost to nothing."""
-    return f"${amount:,.4f}" if amount >= 0.001 or not amount else f"${max(amount, 1e-6):.6f}"

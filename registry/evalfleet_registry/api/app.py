@@ -1,5 +1,7 @@
 """The registry's ASGI application."""
 
+from typing import Any
+
 from fastapi import FastAPI, Response
 
 from evalfleet import __version__
@@ -22,6 +24,9 @@ from evalfleet_registry.api.limits import Limits
 from evalfleet_registry.api.responses import json_response
 from evalfleet_registry.store.database import Database, now
 
+NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
+"""Under Eval.run() the registry shares a process with the agent, and must stay out of its telemetry."""
+
 
 def create_app(database: Database, api_key: str | None, read_key: str | None = None) -> FastAPI:
     app = FastAPI(
@@ -30,8 +35,7 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
         # Both documentation pages load scripts from another host.
         docs_url=None,
         redoc_url=None,
-        # Under Eval.run() the registry shares a process with the agent, and must stay out of its telemetry.
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        telemetry=NO_TELEMETRY,
     )
     app.state.database = database
     app.state.activity = Activity()

@@ -1,0 +1,1 @@
+"""The web viewer: pages that only read, rendered on the server."""

@@ -1,0 +1,5 @@
+"""The comparison pages."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""The experiment pages."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

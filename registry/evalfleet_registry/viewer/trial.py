@@ -1,0 +1,5 @@
+"""The trial pages."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,46 @@
+"""The system's Chromium, and a store's pages served from this process."""
+
+import threading
+from contextlib import closing, contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from evalfleet._settings import DEFAULT_WORKSPACE
+from evalfleet_registry import server
+from evalfleet_registry.store.migrate import open_store
+from evalfleet_registry.viewer.app import create_viewer
+from tests.support.services import HOST, _program
+
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}, EXCLUDE localhost",
+]
+
+
+@contextmanager
+def chromium():
+    program = _program("chromium")
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=program, args=_OFFLINE)) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def viewing(store):
+    """The address of the pages of a database URL or a SQLite file, with no key. It saves starting a process."""
+    url = store if "://" in str(store) else f"sqlite:///{store}"
+    with server._listen(HOST, 0) as listener, closing(open_store(url)) as database:
+        serving = server._server(create_viewer(database, DEFAULT_WORKSPACE))
+        listener.listen()
+        address = server._url(listener)
+        thread = threading.Thread(target=serving.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield address
+        finally:
+            serving.should_exit = serving.force_exit = True
+            thread.join()

@@ -1,0 +1,37 @@
+"""Chromium, and pages of it that fail their test on a script error, a blocked resource or a foreign request."""
+
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.conftest import _installed
+from tests.support.browser import chromium
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Playwright keeps an event loop running on this thread, which other modules' asyncio.run() would refuse.
+    with _installed(), chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    faults = []
+
+    def on_console(message):
+        if "Content Security Policy" in message.text:
+            faults.append(message.text)
+
+    def on_request(request):
+        if urlsplit(request.url).hostname not in ("127.0.0.1", "localhost"):
+            faults.append(f"A request for {request.url}")
+
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("console", on_console)
+        page.on("request", on_request)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("dialog", lambda dialog: (faults.append(f"A dialog: {dialog.message}"), dialog.dismiss()))
+        yield page
+    assert not faults
