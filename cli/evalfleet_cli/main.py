@@ -16,6 +16,7 @@ from evalfleet_cli.commands import (
     reading,
     running,
     starting,
+    viewing,
 )
 from evalfleet_cli.exits import Exit, exit_for_error
 from evalfleet_cli.output import tell
@@ -54,6 +55,7 @@ class _Commands(click.Group):
         *deriving.COMMANDS,
         *reading.COMMANDS,
         *comparing.COMMANDS,
+        *viewing.COMMANDS,
         *datasets.COMMANDS,
         *operating.COMMANDS,
         *fleet.COMMANDS,

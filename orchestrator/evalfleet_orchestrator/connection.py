@@ -8,6 +8,14 @@ from evalfleet._settings import Settings
 from evalfleet.errors import InputError
 
 
+def require_local_store(settings: Settings) -> None:
+    if not (settings.database_url or (settings.home / "registry.db").exists()):
+        raise InputError(
+            f"There are no experiments in {settings.home}. Start one with `evalfleet run FILE`, "
+            "or set EVALFLEET_HOME or EVALFLEET_REGISTRY_URL."
+        )
+
+
 @contextmanager
 def connect(settings: Settings, *, create: bool = True, protocol: bool = False) -> Iterator[Registry]:
     """With `create=False`, a local store that does not exist yet is an `InputError`.
@@ -18,11 +26,8 @@ def connect(settings: Settings, *, create: bool = True, protocol: bool = False) 
         with closing(Registry(settings.registry_url, settings.api_key, settings.workspace_id)) as registry:
             yield registry
         return
-    if not (create or settings.database_url or (settings.home / "registry.db").exists()):
-        raise InputError(
-            f"There are no experiments in {settings.home}. Start one with `evalfleet run FILE`, "
-            "or set EVALFLEET_HOME or EVALFLEET_REGISTRY_URL."
-        )
+    if not create:
+        require_local_store(settings)
     from evalfleet_registry.server import embedded
 
     with (

@@ -21,6 +21,15 @@ from evalfleet_registry.store.database import Database
 from evalfleet_registry.store.migrate import hide_from_git, open_store
 from evalfleet_registry.webhook_sender import sending
 
+_KEYLESS = (
+    "A registry with no key answers only at localhost, and to no other site's pages. "
+    "Serve it with EVALFLEET_API_KEY."
+)
+_LOCAL_VIEW = (
+    "`evalfleet view` answers only at localhost, and to no other site's pages. "
+    "To share the viewer, use `evalfleet serve`."
+)
+
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the address once requests are accepted."""
@@ -37,11 +46,26 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
         with _opened(settings) as database:
             app = create_app(database, settings.api_key, settings.read_key)
             routes.mount(app)
-            both = beside(app, create_viewer(database, settings.workspace_id))
-            server = _server(app if settings.api_key else LocalCheck(both))
+            keys = [key for key in (settings.api_key, settings.read_key) if key]
+            both = beside(app, create_viewer(database, settings.workspace_id, keys))
+            server = _server(both if keys else LocalCheck(both, _KEYLESS))
             listener.listen(2048)
             on_ready(_url(listener))
             server.run([listener])
+
+
+def view(settings: Settings, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve the viewer alone, on loopback. `on_ready` gets an address that signs its user in."""
+    from evalfleet_registry.viewer.app import create_viewer
+    from evalfleet_registry.viewer.signin import LINK_PARAMETER
+
+    key = secrets.token_hex(16)
+    with _listen("127.0.0.1", port) as listener, closing(open_store(settings.store_url)) as database:
+        viewer = create_viewer(database, settings.workspace_id, [key], by_link=True)
+        server = _server(LocalCheck(viewer, _LOCAL_VIEW))
+        listener.listen(128)
+        on_ready(f"{_url(listener)}/?{LINK_PARAMETER}={key}")
+        server.run([listener])
 
 
 @contextmanager

@@ -58,6 +58,14 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}h {minutes % 60:02}m"
 
 
+def revisions(live_from: int, live_until: int | None) -> str:
+    """When a record's version was live."""
+    if live_until is None:
+        return f"since revision {live_from}"
+    last = live_until - 1
+    return f"in revision {last}" if last == live_from else f"in revisions {live_from} to {last}"
+
+
 def cost(usage: Mapping[str, Any], unknown: str = "unknown") -> str:
     if usage["cost_usd"] is not None:
         return usd(usage["cost_usd"])

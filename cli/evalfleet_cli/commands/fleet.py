@@ -18,7 +18,7 @@ from evalfleet_cli.render.text import safe
 )
 @logs.log_format
 def serve(host: str, port: int, log_format: str) -> None:
-    """Serve the registry, which holds every experiment.
+    """Serve the registry, which holds every experiment, and the viewer.
 
     It stores them at EVALFLEET_DATABASE_URL, or else in the home folder. When EVALFLEET_API_KEY is set,
     every request but GET /healthz needs that key.

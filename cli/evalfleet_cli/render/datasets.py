@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from evalfleet._wording import revisions
 from evalfleet.errors import InputError
 from evalfleet_cli.render.documents import document
 from evalfleet_cli.render.text import command, count, paint, preview, safe, table
@@ -76,7 +77,8 @@ def history_lines(versions: Sequence[Record], width: int) -> Iterator[str]:
     yield "  ".join([*names, *([] if latest["live_until"] is None else [paint("archived", "warning")])])
     for version in versions:
         yield ""
-        yield f"Version {version['version']}, {_when(version['created_at'])}, {_revisions(version)}"
+        live = revisions(version["live_from"], version["live_until"])
+        yield f"Version {version['version']}, {_when(version['created_at'])}, {live}"
         if version["case"] is None:
             yield f"  {_NO_INPUT}"
             continue
@@ -133,13 +135,6 @@ def _use_row(use: Use) -> list[str]:
         safe(use["status"]),
         str(use["revision"]),
     ]
-
-
-def _revisions(version: Record) -> str:
-    first, until = version["live_from"], version["live_until"]
-    if until is None:
-        return f"since revision {first}"
-    return f"in revision {first}" if until == first + 1 else f"in revisions {first} to {until - 1}"
 
 
 def _titles(*titles: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from evalfleet._fleet_wording import is_awaited, lacks, outlook, rate
 from evalfleet_cli.render.text import command, count, duration, paint, safe, table
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ _WORKERS_SHOWN = 20
 
 def status_lines(status: FleetStatus) -> Iterator[str]:
     yield from _totals(status)
-    awaited = any(one["driver"] == "fleet" and one["paused"] is None for one in status["experiments"])
+    awaited = is_awaited(status)
     sections = [_experiments(status), _workers(status), _slowest(status), missing(status) if awaited else []]
     for section in filter(None, sections):
         yield ""
@@ -23,16 +24,7 @@ def status_lines(status: FleetStatus) -> Iterator[str]:
 
 
 def missing(status: FleetStatus) -> list[str]:
-    """What the standing fleet lacks to finish an experiment unattended."""
-    lines = []
-    if not status["orchestrators"]:
-        lines.append(
-            f"{paint('No orchestrator is running', 'warning')}, so a detached experiment waits. "
-            f"Start one with {command('orchestrator')}"
-        )
-    if not any(worker["standing"] and worker["slots"] for worker in status["workers"]):
-        lines.append(f"{paint('No workers are running.', 'warning')} Start one with {command('worker')}")
-    return lines
+    return [f"{paint(one.warning, 'warning')}{one.advice} {command(one.command)}" for one in lacks(status)]
 
 
 def _totals(status: FleetStatus) -> Iterator[str]:
@@ -41,7 +33,7 @@ def _totals(status: FleetStatus) -> Iterator[str]:
         "Workers": f"{len(status['workers']):,}",
         "Slots in use": f"{status['slots_in_use']:,} of {status['slots']:,}",
         "Queued": count(status["queued"], "trial"),
-        "Throughput": _rate(status["trials_per_s"]),
+        "Throughput": rate(status["trials_per_s"]),
     }
     return table([[paint(label, "quiet"), fact] for label, fact in facts.items()])
 
@@ -55,7 +47,7 @@ def _experiments(status: FleetStatus) -> list[str]:
             f"{one['progress']['done'] - one['outcomes'].get('ok', 0):,}",
             f"{one['running']:,}",
             f"{one['queued']:,}",
-            _rate(one["trials_per_s"]),
+            rate(one["trials_per_s"]),
             _outlook(one),
         ]
         for one in status["experiments"]
@@ -65,13 +57,8 @@ def _experiments(status: FleetStatus) -> list[str]:
 
 
 def _outlook(one: ExperimentStatus) -> str:
-    if one["paused"] is not None:
-        return paint(f"paused: {safe(one['paused'], 80)}", "warning")
-    if not one["workers"]:
-        return paint("waiting for workers" if one["driver"] == "fleet" else "stopped: resume it", "warning")
-    if one["progress"]["done"] == one["progress"]["total"]:
-        return "verifying traces"
-    return "unknown" if one["time_left_s"] is None else f"about {duration(max(one['time_left_s'], 1))}"
+    words, stalled = outlook(one)
+    return paint(words, "warning") if stalled else words
 
 
 def _workers(status: FleetStatus) -> list[str]:
@@ -107,7 +94,3 @@ def _slowest(status: FleetStatus) -> list[str]:
 
 def _titled(titles: Sequence[str], rows: list[list[str]], right: set[int]) -> list[str]:
     return list(table([[paint(title, "quiet") for title in titles], *rows], right)) if rows else []
-
-
-def _rate(trials_per_s: float) -> str:
-    return f"{trials_per_s * 60:,.1f}/min" if 0 < trials_per_s < 1 else f"{trials_per_s:,.1f}/s"

@@ -27,19 +27,18 @@ class _Check:
 
 
 class LocalCheck(_Check):
-    """For a registry with no key, which a page in the user's browser could otherwise reach on loopback."""
+    """For a server on loopback, which a page in the user's browser could otherwise reach."""
+
+    def __init__(self, app: ASGIApp, detail: str) -> None:
+        super().__init__(app)
+        self._detail = detail
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin")
         if _LOOPBACK.fullmatch(host) and origin in (None, f"http://{host}"):
             return None
-        return problem(
-            403,
-            "forbidden",
-            "A registry with no key answers only at localhost, and to no other site's pages. "
-            "Serve it with EVALFLEET_API_KEY.",
-        )
+        return problem(403, "forbidden", self._detail)
 
 
 class KeyCheck(_Check):
@@ -51,8 +50,7 @@ class KeyCheck(_Check):
     def _refusal(self, scope: Scope) -> Response | None:
         if scope["path"] == "/healthz":
             return None
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not key:
+        if not (key := bearer_key(Headers(scope=scope))):
             return _unauthorized("token_missing", "The registry needs an API key. Set EVALFLEET_API_KEY.")
         if matches(key, self._api_key):
             return None
@@ -67,6 +65,11 @@ class KeyCheck(_Check):
         ):
             return None
         return problem(403, "forbidden", "This API key can only read.")
+
+
+def bearer_key(headers: Headers) -> str:
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    return key if scheme.lower() == "bearer" else ""
 
 
 def matches(given: str, key: str | None) -> bool:

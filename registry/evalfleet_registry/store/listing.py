@@ -1,16 +1,19 @@
 """Choosing among a workspace's experiments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
 
 from evalfleet._values import to_json
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.schema import experiments
+from evalfleet_registry.store.schema.data import datasets
+
+_MAX_CHOICES = 500
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Filter:
     """Words to find in the names or the description."""
     config: Mapping[str, str] = field(default_factory=dict)
     """Compared as text. A key `a.b` reaches into a nested object."""
+
+
+class Choices(NamedTuple):
+    """The values that a `Filter` can usefully have."""
+
+    names: list[str]
+    subjects: list[str]
+    datasets: list[tuple[str, str]]
+    """Each one's id and name."""
 
 
 def parse_config(text: str | None) -> dict[str, str]:
@@ -61,6 +73,43 @@ def cursor_page(
         return list(conn.execute(query.limit(limit)))
     with conn.execute(query.execution_options(yield_per=500)) as rows:
         return list(islice(filter(keep, rows), limit))
+
+
+def choices(conn: Connection, workspace_id: str, wanted: Filter) -> Choices:
+    """Those that were used last, and always the ones that are wanted."""
+
+    def recent(column: ColumnElement[str], chosen: str | None) -> list[str]:
+        query = _distinct(_query(workspace_id, Filter()), column).where(column.is_not(None))
+        return sorted({*conn.scalars(query.limit(_MAX_CHOICES)), *([chosen] if chosen else [])})
+
+    c = experiments.c
+    used = datasets.c.id.in_(recent(c.dataset_id, wanted.dataset_id))
+    named = conn.execute(select(datasets.c.id, datasets.c.name).where(used).order_by(datasets.c.name))
+    return Choices(
+        recent(c.title, wanted.name),
+        recent(c.subject_id, wanted.subject_id),
+        [(row.id, row.name) for row in named],
+    )
+
+
+def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: int) -> list[str]:
+    """The evals that have several such experiments, the one that ran last first. Config and text are ignored."""
+    query = _distinct(_query(workspace_id, wanted), experiments.c.title).having(func.count() > 1)
+    return list(conn.scalars(query.limit(limit)))
+
+
+def previous_ids(conn: Connection, workspace_id: str, rows: Sequence[Row[Any]]) -> dict[str, str | None]:
+    """For each completed experiment among `rows`, the last completed run of its eval that started before it."""
+    c = experiments.c
+    previous = func.lag(c.id).over(partition_by=c.title, order_by=c.key).label("previous_id")
+    completed = _query(workspace_id, Filter(status="completed")).with_only_columns(c.id, previous)
+    runs = completed.where(c.title.in_({row.title for row in rows})).subquery()
+    found = conn.execute(select(runs).where(runs.c.id.in_([row.id for row in rows])))
+    return {row.id: row.previous_id for row in found}
+
+
+def _distinct(query: Select[Any], column: ColumnElement[str]) -> Select[Any]:
+    return query.with_only_columns(column).group_by(column).order_by(func.max(experiments.c.key).desc())
 
 
 def _query(workspace_id: str, wanted: Filter) -> Select[Any]:

@@ -1,6 +1,7 @@
 """The viewer's ASGI application. It stands apart from the API, so that its cookie opens nothing there."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from fastapi import FastAPI
@@ -9,9 +10,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalfleet_registry.api.app import NO_TELEMETRY, healthz
 from evalfleet_registry.store.database import Database
-from evalfleet_registry.viewer import comparison, errors, experiment, trial
+from evalfleet_registry.viewer import comparison, datasets, errors, experiment, fleet, home, trial
+from evalfleet_registry.viewer.signin import SignIn
 
-_PAGES = re.compile(r"/(fleet/?|sign-in|sign-out|(experiments|compare|datasets|static)(/.*)?)?", re.DOTALL)
+_PAGES = re.compile(r"/(fleet/?|sign-out|(experiments|compare|datasets|static)(/.*)?)?", re.DOTALL)
 _HEADERS = {
     b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     b"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -24,16 +26,20 @@ _HEADERS = {
 }
 
 
-def create_viewer(database: Database, workspace_id: str) -> ASGIApp:
-    """`workspace_id` serves the addresses that name none."""
+def create_viewer(
+    database: Database, workspace_id: str, keys: Sequence[str] = (), *, by_link: bool = False
+) -> ASGIApp:
+    """`workspace_id` serves the addresses that name none. With `keys`, a reader must sign in with one."""
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     app.state.database = database
     app.state.workspace_id = workspace_id
     errors.install(app)
-    for area in (experiment, trial, comparison):
+    for area in (home, experiment, trial, comparison, fleet, datasets):
         app.include_router(area.router)
     app.add_api_route("/healthz", healthz)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    if keys:
+        app.add_middleware(SignIn, keys=keys, by_link=by_link)
     return _with_headers(app)
 
 

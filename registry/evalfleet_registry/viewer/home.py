@@ -1,0 +1,93 @@
+"""The list of experiments."""
+
+import time
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from evalfleet import _wire as wire
+from evalfleet._wording import cost
+from evalfleet_registry.refusals import Invalid
+from evalfleet_registry.store import artifacts, datasets, experiments, listing
+from evalfleet_registry.viewer import trends
+from evalfleet_registry.viewer.pages import Store, Workspace, link, render
+
+router = APIRouter()
+
+PAGE_SIZE = 25
+
+
+@router.get("/")
+def list_page(
+    request: Request,
+    store: Store,
+    workspace: Workspace,
+    name: str = "",
+    subject: str = "",
+    dataset: str = "",
+    status: Literal[wire.Status, ""] = "",
+    page: Annotated[int, Query(ge=1, le=10**6)] = 1,
+) -> Response:
+    offset = (page - 1) * PAGE_SIZE
+    with store.read() as conn:
+        wanted = listing.Filter(
+            name=name or None,
+            subject_id=subject or None,
+            dataset_id=datasets.find(conn, workspace, dataset).id if dataset else None,
+            status=status or None,
+        )
+        rows, total = listing.offset_page(conn, workspace, wanted, artifacts.Window(PAGE_SIZE, offset))
+        previous = listing.previous_ids(conn, workspace, rows)
+        choices = listing.choices(conn, workspace, wanted)
+        charts = trends.charts(conn, workspace, wanted) if page == 1 else []
+    return render(
+        request,
+        "home.html",
+        live=page == 1,
+        rows=[_row(experiments.view(row), previous.get(row.id)) for row in rows],
+        total=total,
+        offset=offset,
+        page=page,
+        wanted=wanted,
+        filtered=wanted != listing.Filter(),
+        choices=choices,
+        charts=charts,
+    )
+
+
+@router.get("/compare/picked")
+def compare_picked(
+    request: Request, store: Store, workspace: Workspace, pick: Annotated[list[str] | None, Query()] = None
+) -> Response:
+    """The earlier of the two is the baseline."""
+    if pick is None or len(pick) != 2:
+        raise Invalid(f"A comparison takes two experiments, not {len(pick or ())}. Go back and tick two.")
+    with store.read() as conn:
+        earlier, later = sorted(
+            (experiments.get(conn, one, workspace) for one in pick), key=lambda row: row.key
+        )
+    return RedirectResponse(link(request, "/compare", baseline=earlier.id, candidate=later.id), 303)
+
+
+def _row(experiment: wire.Experiment, previous_id: str | None) -> dict[str, Any]:
+    """Until an experiment ends its figures come from its tally, since a summary would read every result."""
+    summary, tally = experiment["summary"] or {}, experiment["tally"]
+    so_far = {name: {"value": value, "ci95": None} for name, value in tally["scores"].items()}
+    ended_at = experiment["finished_at"] or (None if experiment["paused"] else time.time())
+    return {
+        **experiment,
+        "previous_id": previous_id,
+        "stats": summary.get("stats", so_far),
+        "errors": summary.get("errors", experiment["progress"]["done"] - tally["outcomes"].get("ok", 0)),
+        "cost": _spent(tally, summary.get("usage", {})),
+        "duration_s": ended_at and ended_at - experiment["started_at"],
+    }
+
+
+def _spent(tally: wire.Tally, usage: dict[str, Any]) -> str | None:
+    """The whole bill, with the scorers' share. None if no model was called."""
+    known_usd, unpriced = tally.get("cost_usd"), tally.get("unpriced")
+    if known_usd or unpriced:
+        return cost({"cost_usd": None if unpriced else known_usd, "known_cost_usd": known_usd})
+    return cost(usage) if usage.get("llm_calls") else None
