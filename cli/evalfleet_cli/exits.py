@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from evalfleet._limits import allowed_errors as allowed_errors
+from evalfleet._limits import error_gate as error_gate
 from evalfleet.errors import EvalfleetError, InputError, RegistryError
 
 if TYPE_CHECKING:
@@ -17,24 +18,6 @@ class Exit(IntEnum):
     GATE_FAILED = 1
     BAD_INPUT = 2
     NO_VERDICT = 3
-
-
-class ErrorGate(NamedTuple):
-    errors: int
-    """Trials with a failed outcome or a scorer error."""
-    allowed: int
-    limit: str
-
-    @property
-    def passed(self) -> bool:
-        return self.errors <= self.allowed
-
-
-def error_gate(experiment: Experiment) -> ErrorGate:
-    plan, summary = experiment["plan"], experiment["summary"]
-    assert summary is not None, "only a summary can be gated"
-    limit = plan.get("max_errors", "0") if plan else "0"
-    return ErrorGate(summary["errors"], allowed_errors(limit, experiment["progress"]["total"]), limit)
 
 
 def exit_for_experiment(experiment: Experiment) -> Exit:

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from evalfleet.errors import InputError
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Gates
+    from evalfleet._wire import Experiment, Gates
 
 
 class Limit(TypedDict):
@@ -31,6 +31,24 @@ def allowed_errors(limit: str, total: int) -> int:
     raise InputError(
         f"--max-errors takes a count such as 3, or a share up to 100% such as 0.5%, not {limit!r}."
     )
+
+
+class ErrorGate(NamedTuple):
+    errors: int
+    """Trials with a failed outcome or a scorer error."""
+    allowed: int
+    limit: str
+
+    @property
+    def passed(self) -> bool:
+        return self.errors <= self.allowed
+
+
+def error_gate(experiment: "Experiment") -> ErrorGate:
+    plan, summary = experiment["plan"], experiment["summary"]
+    assert summary is not None, "only a summary can be gated"
+    limit = plan.get("max_errors", "0") if plan else "0"
+    return ErrorGate(summary["errors"], allowed_errors(limit, experiment["progress"]["total"]), limit)
 
 
 def check_limits(summary: Mapping[str, Any], gates: "Gates") -> list[Limit]:

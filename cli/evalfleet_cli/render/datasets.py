@@ -1,4 +1,4 @@
-"""What `evalfleet dataset` prints, and how a report names an experiment's cases."""
+"""What `evalfleet dataset` prints, and how a report names a case."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from evalfleet_cli.render.text import command, count, paint, preview, safe, tabl
 
 if TYPE_CHECKING:
     from evalfleet._datasets import Dataset, Pushed, Record, Use
-    from evalfleet._wire import Plan, Result
+    from evalfleet._wire import Result
 
 _NO_INPUT = "(its input lacks the input key)"
 
@@ -101,23 +101,6 @@ def case_line(record: Record, dataset: Dataset) -> str:
 def case_name(result: Result) -> str:
     """The id by which people know a case: for a dataset's record, the one it had in the pushed file."""
     return result.get("case_alias") or result["case_id"]
-
-
-def cases_fact(plan: Plan | None) -> str:
-    """Where a run's cases came from and how they were selected; empty for all of an eval's `data`."""
-    if plan is None:
-        return ""
-    dataset, selection = plan.get("dataset"), plan.get("selection", {})
-    parts = [f"dataset {safe(dataset['name'])} at revision {dataset['revision']}"] if dataset else []
-    if tags := selection.get("tags"):
-        parts.append(f"tagged {safe(' or '.join(tags), 100)}")
-    if case_ids := selection.get("case_ids"):
-        parts.append(f"only {safe(', '.join(case_ids), 100)}")
-    if sample := selection.get("sample"):
-        parts.append(f"a sample of {sample:,} with seed {selection.get('seed', 0)}")
-    if limit := selection.get("limit"):
-        parts.append(f"the first {limit:,}")
-    return "; ".join(parts)
 
 
 def _record_row(record: Record, room: int) -> list[str]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from evalfleet_cli.exits import error_gate
+from evalfleet._facts import basis, cases_fact, resume_arguments, usage_facts
+from evalfleet._limits import error_gate
 from evalfleet_cli.render.breakdown import error_lines, flaky_lines, slice_sections
-from evalfleet_cli.render.datasets import case_name, cases_fact
+from evalfleet_cli.render.datasets import case_name
 from evalfleet_cli.render.text import command, count, duration, paint, preview, safe, score, table
-from evalfleet_cli.render.usage import has_reached_max_cost, model_lines, percentile_lines, usage_facts
+from evalfleet_cli.render.usage import model_lines, percentile_lines
 
 if TYPE_CHECKING:
     from evalfleet._wire import Experiment, Failure, Result
@@ -55,8 +56,7 @@ def verdict_lines(experiment: Experiment) -> list[str]:
     if experiment["status"] != "completed" and experiment["driver"] == "outside":
         return [f"{paint('Not finished', 'warning')} by its client, so these figures may change."]
     if experiment["status"] != "completed":
-        raising = ["--max-cost", "USD"] if has_reached_max_cost(experiment) else []
-        resume = f"  {command('resume', experiment['experiment_id'], *raising)}"
+        resume = f"  {command(*resume_arguments(experiment))}"
         if reason := experiment["paused"]:
             return [f"{paint('Paused:', 'warning')} {safe(reason).rstrip('.')}. To go on:", resume]
         return [
@@ -117,16 +117,8 @@ def _scores(stats: Mapping[str, Mapping[str, Any]], trials: int) -> list[str]:
 
 
 def _basis(figures: Mapping[str, Any]) -> str:
-    parts = [f"{figures['scored']:,} scored"]
-    if figures["failed"]:
-        parts.append(f"{figures['failed']:,} failed (counted as 0)")
-    if figures["skipped"]:
-        parts.append(f"{figures['skipped']:,} skipped")
-    if figures.get("lost"):
-        parts.append(f"{figures['lost']:,} lost")
-    if figures["scorer_errors"]:
-        parts.append(paint(count(figures["scorer_errors"], "scorer error"), "bad"))
-    return ", ".join(parts)
+    *parts, last = basis(figures)
+    return ", ".join([*parts, paint(last, "bad") if figures["scorer_errors"] else last])
 
 
 def _facts(summary: Mapping[str, Any], config: Mapping[str, Any], cases: str) -> list[str]:

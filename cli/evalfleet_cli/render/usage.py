@@ -6,18 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from evalfleet._wording import cost, usd
-from evalfleet_cli.render.text import count, duration, paint, safe, table
+from evalfleet_cli.render.text import duration, paint, safe, table
 
 if TYPE_CHECKING:
     from evalfleet._wire import Experiment
 
 _usd = usd
-_NOUNS = {
-    "tool_calls": "tool call",
-    "llm_calls": "model call",
-    "input_tokens": "input token",
-    "output_tokens": "output token",
-}
 _COLUMNS = {
     "Calls": "llm_calls",
     "Input": "input_tokens",
@@ -25,17 +19,6 @@ _COLUMNS = {
     "Output": "output_tokens",
 }
 _PERCENTILES = ("p50", "p90", "p99")
-
-
-def usage_facts(summary: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Lines for the report's list of facts, by label."""
-    retries = {"retries": "of the agent", "scorer_retries": "of scorers"}
-    return {
-        "Usage": _totals(summary.get("usage", {})),
-        "Scorers' usage": _totals(summary.get("scorer_usage", {})),
-        "Superseded": _totals(summary.get("superseded_usage", {})),
-        "Retries": [f"{summary[key]:,} {whose}" for key, whose in retries.items() if key in summary],
-    }
 
 
 def model_lines(summary: Mapping[str, Any]) -> list[str]:
@@ -84,15 +67,3 @@ def _unpriced_warning(model: str) -> str:
         f"The cost of {model} is unknown, so it counts toward neither --max-cost nor a Budget's max_cost_usd. "
         "It has no known price (give one with Eval(prices=...)), or a call to it reported no tokens."
     )
-
-
-def has_reached_max_cost(experiment: Experiment) -> bool:
-    limit = experiment.get("max_cost_usd")
-    return limit is not None and experiment["tally"].get("cost_usd", 0) >= limit
-
-
-def _totals(usage: Mapping[str, Any]) -> list[str]:
-    parts = [count(usage[key], noun) for key, noun in _NOUNS.items() if usage.get(key)]
-    if usage.get("llm_calls") or usage.get("cost_usd") is not None:
-        parts.append(cost(usage, unknown="cost unknown"))
-    return parts
