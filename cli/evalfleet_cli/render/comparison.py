@@ -2,24 +2,14 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from evalfleet._gate import MIN_PAIRS
-from evalfleet_cli.render.gates import Table, Theirs, dollars, seconds, table_lines
+from evalfleet import _compare_wording as words
+from evalfleet._compare_wording import Document, signed
+from evalfleet_cli.render.gates import Table, Theirs, table_lines
 from evalfleet_cli.render.text import command, count, paint, safe, score
-
-Document = Mapping[str, Any]
 
 _CASES_SHOWN = 5
 _ROWS_SHOWN = 20
-_TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t", "sign": "sign"}
-_PARTINGS = {
-    "tool": "another tool is called",
-    "arguments": "the arguments differ",
-    "missing": "the candidate stops calling tools",
-    "extra": "the candidate goes on calling tools",
-    "result": "the same call is answered differently",
-}
 
 
 def comparison_lines(comparison: Document, closer: Sequence[Document]) -> Iterator[str]:
@@ -80,15 +70,7 @@ def _sides(before: Document, after: Document) -> Table:
         ["Experiment", Theirs(before["experiment_id"]), Theirs(after["experiment_id"]), ""],
         ["Trials", f"{before['trials']:,}", f"{after['trials']:,}", ""],
     ]
-    for label, key, show in (
-        ("Total cost", "cost_usd", dollars),
-        ("Latency p50", "latency_p50_s", seconds),
-        ("Latency p90", "latency_p90_s", seconds),
-    ):
-        old, new = before[key], after[key]
-        if old is not None or new is not None:
-            change = f"{new / old - 1:+.0%}" if old and new is not None else ""
-            rows.append([label, show(old), show(new), change])
+    rows += words.costs(before, after)
     return Table("Comparison", ("", "Baseline", "Candidate", "Change"), rows)
 
 
@@ -109,8 +91,8 @@ def _scores(comparison: Document) -> Table:
             Theirs(name),
             score(row["baseline"]),
             score(row["candidate"]),
-            _signed(row["delta"]),
-            " to ".join(map(_signed, row["ci95"] or ())),
+            signed(row["delta"]),
+            " to ".join(map(signed, row["ci95"] or ())),
             "" if row["adjusted_p_value"] is None else f"{row['adjusted_p_value']:.2g}",
             f"{row['improved']:,}",
             f"{row['regressed']:,}",
@@ -129,10 +111,8 @@ def _rules(scores: Mapping[str, Document]) -> Table:
         [
             Theirs(name),
             f"{row['pairs']:,}",
-            f"mean alone (fewer than {MIN_PAIRS} pairs)"
-            if row["rule"] == "small_sample"
-            else f"{_TESTS[row['test']]} test",
-            f"{row['detectable_drop']:.3f}" if row["detectable_drop"] else "any",
+            words.rule(row),
+            words.detectable_drop(row),
         ]
         for name, row in scores.items()
         if row["rule"]
@@ -174,10 +154,10 @@ def _parting(case: Document) -> list[list[str]]:
     if not (all(results) and any(result.get("tool_calls") for result in results)):
         return []
     cut = any("tool_calls" in result.get("truncated", ()) for result in results)
-    note = [["Note", "The calls were too large to store whole, and are compared as stored."]] if cut else []
+    note = [["Note", words.CALLS_CUT]] if cut else []
     if not (parting := case["divergence"]):
         return [["Trajectories", "the same calls, with the same results"], *note]
-    rows = [["Trajectories", f"part at tool call {parting['index'] + 1}: {_PARTINGS[parting['kind']]}"]]
+    rows = [["Trajectories", f"part at tool call {parting['index'] + 1}: {words.PARTINGS[parting['kind']]}"]]
     for side in ("baseline", "candidate"):
         rows.append([f"{side.capitalize()} call", _call(parting[side], parting["kind"] == "result")])
     if parting["kind"] != "result" and (earlier := parting["first_changed_result"]) is not None:
@@ -194,10 +174,9 @@ def _call(call: object, answered: bool) -> str:
 
 
 def _unpaired(cases: Document) -> Table:
-    labels = {"missing": "Only in the baseline", "added": "Only in the candidate", "changed": "Other content"}
     rows = [
         [label, f"{cases[key]['count']:,}", _names(cases[key]["items"][:_CASES_SHOWN], cases[key]["count"])]
-        for key, label in labels.items()
+        for key, label in words.UNPAIRED.items()
         if cases[key]["count"]
     ]
     return Table("Cases that differ", ("Kind", "Cases", "Ids"), rows)
@@ -211,7 +190,7 @@ def _slices(slices: Sequence[Document]) -> Table:
             f"{row['pairs']:,}",
             score(row["baseline"]),
             score(row["candidate"]),
-            _signed(row["delta"]),
+            signed(row["delta"]),
         ]
         for row in slices[:_CASES_SHOWN]
     ]
@@ -221,16 +200,10 @@ def _slices(slices: Sequence[Document]) -> Table:
 
 
 def _errors(errors: Document) -> Table:
-    before, after = (
-        {(group["scorer"], group["cause"]): group for group in errors[side]["groups"]}
-        for side in ("baseline", "candidate")
-    )
     rows = []
-    for key in list({**after, **before})[:_CASES_SHOWN]:
-        group = after.get(key) or before[key]
-        trials = (f"{side[key]['trials'] if key in side else 0:,}" for side in (before, after))
+    for old, new, group in list(words.causes(errors))[:_CASES_SHOWN]:
         cause = Theirs(f"{group['scorer'] or group['kind']}: {group['error']}")
-        rows.append([*trials, cause, _names(group["examples"][:3], 0)])
+        rows.append([f"{old:,}", f"{new:,}", cause, _names(group["examples"][:3], 0)])
     return Table("Errors by cause", ("Baseline", "Candidate", "Such as", "In"), rows)
 
 
@@ -259,9 +232,3 @@ def _names(cases: Sequence[Document], total: int) -> Theirs:
 
 def _json(value: object) -> Theirs:
     return Theirs(json.dumps(value, ensure_ascii=False))
-
-
-def _signed(change: float | None) -> str:
-    if change is None:
-        return "n/a"
-    return f"{change:+.1g}" if 0 < abs(change) < 0.0005 else f"{change:+.3f}"

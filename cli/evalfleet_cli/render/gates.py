@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from evalfleet_cli.render.text import Tone, duration, paint, safe, score, table
-from evalfleet_cli.render.usage import _usd
+from evalfleet._compare_wording import dollars, seconds
+from evalfleet_cli.render.text import Tone, paint, safe, score, table
 
 if TYPE_CHECKING:
     from evalfleet._limits import Limit
@@ -40,14 +40,6 @@ def _cell(cell: str) -> str:
     if isinstance(cell, Theirs):
         return safe(cell, CELL_CHARS)
     return paint(cell, _TONES[cell]) if cell in _TONES else cell
-
-
-def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else _usd(amount)
-
-
-def seconds(amount: float | None) -> str:
-    return "unknown" if amount is None else duration(amount)
 
 
 def limits_table(limits: Sequence[Limit]) -> Table:

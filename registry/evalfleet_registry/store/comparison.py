@@ -30,9 +30,9 @@ def resolve(
     conn: Connection, workspace_id: str, baseline: str, candidate: str
 ) -> tuple[ExperimentRow, ExperimentRow]:
     """The baseline may be `previous`: the last completed run of the candidate's eval that started before it."""
-    after = _find(conn, workspace_id, candidate)
+    after = find(conn, workspace_id, candidate)
     if baseline != PREVIOUS:
-        return _find(conn, workspace_id, baseline), after
+        return find(conn, workspace_id, baseline), after
     wanted = listing.Filter(name=after.title, status="completed")
     if not (earlier := listing.cursor_page(conn, workspace_id, wanted, after.key, 1)):
         raise NotFound(f"{after.title!r} has no completed run before {after.id}.")
@@ -123,7 +123,7 @@ def listed(
     return items
 
 
-def _find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
+def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     with suppress(NotFound):  # A pinned baseline still serves after it is archived.
         return experiments.get(conn, reference, workspace_id)
     return experiments.find(conn, workspace_id, reference)

@@ -1,15 +1,20 @@
 """One case in two experiments."""
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
 from evalfleet import _wire as wire
 from evalfleet._compare_findings import case_mean
 from evalfleet._divergence import divergence
 from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store import cases
 from evalfleet_registry.store.case_history import CaseRun, Trial
 from evalfleet_registry.store.experiments import ExperimentRow
+
+_MAX_PREVIEWED_BYTES = 500_000
 
 
 def compare_case(
@@ -45,6 +50,14 @@ def compare_case(
         if old_result and new_result
         else None,
     }
+
+
+def inputs(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]) -> dict[str, Any]:
+    """By case id, for a list of cases. A case that is too large to read for that is left out."""
+    c = cases.resolved.c
+    wanted = c.experiment_key == experiment.key, c.case_id.in_(case_ids)
+    query = select(c.case_id, c.body).where(*wanted, func.length(c.body) <= _MAX_PREVIEWED_BYTES)
+    return {case_id: json.loads(body)["input"] for case_id, body in conn.execute(query)}
 
 
 def _result(

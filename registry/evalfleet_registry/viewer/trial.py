@@ -1,5 +1,151 @@
-"""The trial pages."""
+"""A trial's page, and each of its stored values whole."""
 
-from fastapi import APIRouter
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from sqlalchemy import Connection
+
+from evalfleet import _wire as wire
+from evalfleet._inert import spelled
+from evalfleet._span_tree import Node, depth_first
+from evalfleet._stats import counted
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store import case_history, comparison, traces
+from evalfleet_registry.store.experiments import ExperimentRow
+from evalfleet_registry.viewer import trial_calls, trial_transcript, trial_waterfall
+from evalfleet_registry.viewer.pages import Store, Workspace, render, templates
+from evalfleet_registry.viewer.trial_excerpts import PageNumber, as_json, as_text, marked, paged
 
 router = APIRouter()
+
+TrialNumber = Annotated[int | None, Query(ge=0, le=2**31 - 1)]
+Part = Literal[
+    "input",
+    "expected",
+    "output",
+    "metadata",
+    "error",
+    "traceback",
+    "printed",
+    "score_details",
+    "scorer_errors",
+    "tool_calls",
+    "spans",
+]
+
+_EARLIER_RUNS = 10
+_TRIALS_LISTED = 20
+_INDENTED_CHARS = 500_000
+
+templates.globals |= {"marked": marked, "differing_arguments": trial_calls.differing}
+templates.filters |= {"as_json": as_json, "as_text": as_text}
+
+
+class _Transcript(NamedTuple):
+    stored: list[Any]
+    part: Part
+    span: wire.Span | None = None
+
+
+@router.get("/experiments/{experiment_id}/trial")
+def trial_page(
+    request: Request,
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    case: str,
+    trial: TrialNumber = None,
+    calls_page: PageNumber = 1,
+    messages_page: PageNumber = 1,
+    spans_page: PageNumber = 1,
+    spans: Literal["model", "tool", "failed"] | None = None,
+    transcript: str | None = None,
+) -> Response:
+    with store.read() as conn:
+        experiment = comparison.find(conn, workspace, experiment_id)
+        run = case_history.CaseRun(conn, experiment, case)
+        shown = run.find(trial)
+        result = run.result(conn, shown)
+        trace = stored_spans(conn, experiment, result)
+        earlier = case_history.earlier_runs(conn, experiment, run.case_id, _EARLIER_RUNS)
+    nodes = list(depth_first(trace))
+    # Only an outside client's result lacks a record of the calls that its trace shows.
+    made = trial_calls.made(result, [] if experiment.plan else trace)
+    wanted = trial_calls.expected(result)
+    fullest = trial_transcript.fullest_span(nodes)
+    told = _transcript(result, nodes, transcript, fullest)
+    messages = paged(told.stored, messages_page, trial_transcript.PER_PAGE)
+    first_listed = max(
+        0, min(run.trials.index(shown) - _TRIALS_LISTED // 2, len(run.trials) - _TRIALS_LISTED)
+    )
+    return render(
+        request,
+        "trial.html",
+        experiment=experiment,
+        result=result,
+        run=run,
+        siblings=run.trials[first_listed : first_listed + _TRIALS_LISTED],
+        earlier=earlier,
+        counted=counted,
+        made=made,
+        wanted=wanted,
+        calls=paged(trial_calls.aligned(wanted or [], made.calls()), calls_page, trial_calls.PER_PAGE),
+        told=told,
+        fullest=fullest,
+        messages=messages._replace(rows=list(map(trial_transcript.message, messages.rows))),
+        has_messages=trial_transcript.has_messages,
+        waterfall=trial_waterfall.waterfall(nodes, spans, spans_page),
+        span_count=len(nodes),
+        only=spans,
+    )
+
+
+@router.get("/experiments/{experiment_id}/trial/value")
+def whole_value(
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    case: str,
+    part: Part,
+    trial: TrialNumber = None,
+    call: Annotated[int | None, Query(ge=1)] = None,
+    span: str | None = None,
+) -> Response:
+    """`call` picks one of `tool_calls` by its number, and `span` one of `spans` by its id."""
+    with store.read() as conn:
+        experiment = comparison.find(conn, workspace, experiment_id)
+        run = case_history.CaseRun(conn, experiment, case)
+        result = run.result(conn, run.find(trial))
+        value: Any = stored_spans(conn, experiment, result) if part == "spans" else result.get(part)
+    if part == "spans" and span is not None:
+        value = _span(value, span)
+    elif part == "tool_calls" and call is not None:
+        if call > len(value):
+            raise NotFound(f"This trial has no tool call {call:,}.")
+        value = value[call - 1]
+    return PlainTextResponse(spelled(as_text(value, _INDENTED_CHARS), multiline=True))
+
+
+def stored_spans(conn: Connection, experiment: ExperimentRow, result: wire.Result) -> list[wire.Span]:
+    if (trace_id := result["trace_id"]) is None:
+        return []
+    return traces.in_order(traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]"))
+
+
+def _span(spans: Sequence[wire.Span], span_id: str) -> wire.Span:
+    for span in spans:
+        if span["span_id"] == span_id:
+            return span
+    raise NotFound(f"This trial's trace has no span {span_id!r}.")
+
+
+def _transcript(
+    result: wire.Result, nodes: Sequence[Node], span_id: str | None, fullest: wire.Span | None
+) -> _Transcript:
+    if span_id is None and (stored := trial_transcript.of_output(result)):
+        return _Transcript(stored, "output")
+    if span := fullest if span_id is None else _span([node.span for node in nodes], span_id):
+        return _Transcript(trial_transcript.of_span(span), "spans", span)
+    return _Transcript(trial_transcript.of_input(result), "input")
