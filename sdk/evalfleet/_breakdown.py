@@ -30,39 +30,57 @@ def break_down(
 
     `labels_of` is asked once for each case, in order. `by` slices by that key alone, under wider limits.
     """
-    tally, errors = Tally(owners), ErrorGroups()
-    slices = Slices(lambda: _Slice(len(owners)), by)
-    flaky: list[dict[str, Any]] = []
-    flaky_count = 0
-    for case_id, trials in groupby(rows, itemgetter(0)):
-        seen = 0
-        for _, marks in trials:
-            seen += 1
-            if tally.add(marks):
-                errors.add(case_id, marks)
-        if seen > 1 and (mixed := [score for score in tally.scores if 0 < score.passes < score.trials]):
-            flaky_count += 1
-            if len(flaky) < MAX_FLAKY_LISTED:
-                counts = {score.name: {"passed": score.passes, "trials": score.trials} for score in mixed}
-                flaky.append({"case_id": case_id, "scores": counts})
-        means = tally.end_case()
-        if labels := labels_of(case_id):
-            for own in slices.of(labels):
-                own.add(means)
-    by_score = {
-        score.name: sum(cases for (tried, passes), cases in score.shapes.items() if 0 < passes < tried)
-        for score in tally.scores
-    }
-    return tally.summary(), {
-        "errors": errors.document(),
-        "flaky": {"count": flaky_count, "by_score": by_score, "cases": flaky},
-        "histograms": {name: histogram(counts) for name, counts in tally.usage.counts().items()},
-        "slices": {
-            key: [own.document(value, tally) for value, own in sorted(values.items(), key=_in_reading_order)]
-            for key, values in slices.kept().items()
-        },
-        "unsliced": slices.left_out(),
-    }
+    gathered = Breakdown(owners, by)
+    gathered.add(rows, labels_of)
+    return gathered.documents()
+
+
+class Breakdown:
+    """`break_down` in the making. Cases may be added in any number of steps, each with all its trials."""
+
+    def __init__(self, owners: Mapping[str, str], by: str | None = None) -> None:
+        self._tally, self._errors = Tally(owners), ErrorGroups()
+        self._slices = Slices(lambda: _Slice(len(owners)), by)
+        self._flaky: list[dict[str, Any]] = []
+        self._flaky_count = 0
+
+    def add(self, rows: Iterable[tuple[str, "Marks"]], labels_of: Callable[[str], Iterable[Label]]) -> None:
+        tally = self._tally
+        for case_id, trials in groupby(rows, itemgetter(0)):
+            seen = 0
+            for _, marks in trials:
+                seen += 1
+                if tally.add(marks):
+                    self._errors.add(case_id, marks)
+            if seen > 1 and (mixed := [score for score in tally.scores if 0 < score.passes < score.trials]):
+                self._flaky_count += 1
+                if len(self._flaky) < MAX_FLAKY_LISTED:
+                    counts = {score.name: {"passed": score.passes, "trials": score.trials} for score in mixed}
+                    self._flaky.append({"case_id": case_id, "scores": counts})
+            means = tally.end_case()
+            if labels := labels_of(case_id):
+                for own in self._slices.of(labels):
+                    own.add(means)
+
+    def documents(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The summary and the breakdown of the cases so far."""
+        tally = self._tally
+        by_score = {
+            score.name: sum(cases for (tried, passes), cases in score.shapes.items() if 0 < passes < tried)
+            for score in tally.scores
+        }
+        return tally.summary(), {
+            "errors": self._errors.document(),
+            "flaky": {"count": self._flaky_count, "by_score": by_score, "cases": self._flaky},
+            "histograms": {name: histogram(counts) for name, counts in tally.usage.counts().items()},
+            "slices": {
+                key: [
+                    own.document(value, tally) for value, own in sorted(values.items(), key=_in_reading_order)
+                ]
+                for key, values in self._slices.kept().items()
+            },
+            "unsliced": self._slices.left_out(),
+        }
 
 
 def histogram(counts: Mapping[float, int]) -> list[dict[str, float]]:

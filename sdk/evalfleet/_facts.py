@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from evalfleet._wording import cost, count, safe
+from evalfleet._wording import cost, count, duration, safe, score, usd
 
 if TYPE_CHECKING:
+    from evalfleet._limits import Limit
     from evalfleet._wire import Experiment, Plan
 
 _NOUNS = {
@@ -47,6 +48,19 @@ def basis(stats: Mapping[str, Any]) -> list[str]:
     if stats["scorer_errors"]:
         parts.append(count(stats["scorer_errors"], "scorer error"))
     return parts
+
+
+def describe_limit(limit: Limit) -> tuple[str, str, str]:
+    """What it limits, the value that was reached, and what that must be."""
+    value, bound = limit["value"], limit["limit"]
+    if limit["gate"] == "max_total_cost_usd":
+        return "Total cost", "unknown" if value is None else usd(value), f"at most ${bound:g}"
+    if limit["gate"] == "max_p90_latency_s":
+        return "Latency p90", "unknown" if value is None else duration(value), f"at most {bound:g}s"
+    shown = "unknown" if value is None else score(value)
+    if value is not None and value < bound <= float(shown) and not limit["passed"]:
+        shown = f"{value:.12g}"  # Rounding would show a near miss as meeting the limit.
+    return limit["score"] or "", shown, f"at least {bound:g}"
 
 
 def resume_arguments(experiment: Experiment) -> list[str]:

@@ -31,7 +31,15 @@ def derive(conn: Connection, experiment: ExperimentRow, by: str | None = None) -
         return ()
 
     owners = tally.owners(experiment.tally, experiment.scorers)
-    summary, document = break_down(results.marks(conn, experiment.key), owners, labels_of, by)
+    return completed(
+        conn, experiment, *break_down(results.marks(conn, experiment.key), owners, labels_of, by)
+    )
+
+
+def completed(
+    conn: Connection, experiment: ExperimentRow, summary: dict[str, Any], document: dict[str, Any]
+) -> Figures:
+    """With what the results' marks cannot give."""
     named = [example for group in document["errors"]["groups"] for example in group["examples"]]
     cases.add_aliases(conn, experiment, named + document["flaky"]["cases"])
     return Figures(summary | spending.summary(experiment.tally), document)
@@ -39,7 +47,7 @@ def derive(conn: Connection, experiment: ExperimentRow, by: str | None = None) -
 
 def read(conn: Connection, experiment: ExperimentRow, by: str | None = None) -> dict[str, Any]:
     """With `by`, only that key's slices, even if the stored breakdown had to leave them out."""
-    stored = _stored(conn, experiment)
+    stored = kept(conn, experiment)
     if stored is not None and by is None:
         return stored
     if stored is not None and by in stored["slices"] and by not in stored["unsliced"]:
@@ -72,7 +80,7 @@ def settle(database: Database, workspace_id: str, experiment_id: str) -> None:
         keep(conn, experiment, figures)
 
 
-def _stored(conn: Connection, experiment: ExperimentRow) -> dict[str, Any] | None:
+def kept(conn: Connection, experiment: ExperimentRow) -> dict[str, Any] | None:
     return cast(dict[str, Any] | None, conn.scalar(_query(experiment)))
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from evalfleet import _slices
 from evalfleet._slices import Label
@@ -14,8 +14,10 @@ _BODIES_PER_QUERY = 20
 _TAIL_CHARS = 2000
 
 
-def in_order(conn: Connection, experiment_key: int) -> Iterator[tuple[str, tuple[Label, ...]]]:
-    """Every case's id and labels, in the order of its results, in flat memory."""
+def in_order(
+    conn: Connection, experiment_key: int, *wanted: ColumnElement[bool]
+) -> Iterator[tuple[str, tuple[Label, ...]]]:
+    """Each wanted case's id and labels, in the order of its results, in flat memory."""
     c = cases.resolved.c
     tail = (
         func.substr(c.body, -_TAIL_CHARS)
@@ -23,7 +25,7 @@ def in_order(conn: Connection, experiment_key: int) -> Iterator[tuple[str, tuple
         else func.right(c.body, _TAIL_CHARS)
     )
     query = select(c.position, c.case_id, tail).order_by(c.position).limit(_CASES_PER_QUERY)
-    query = query.where(c.experiment_key == experiment_key, c.position > bindparam("after"))
+    query = query.where(c.experiment_key == experiment_key, c.position > bindparam("after"), *wanted)
     after = -1
     while rows := conn.execute(query, {"after": after}).all():
         page = {case_id: _slices.labels_in_tail(text or "") for _, case_id, text in rows}
@@ -35,4 +37,6 @@ def in_order(conn: Connection, experiment_key: int) -> Iterator[tuple[str, tuple
             )
         for case_id, labels in page.items():
             yield case_id, labels or ()
+        if len(rows) < _CASES_PER_QUERY:
+            return
         after = rows[-1].position

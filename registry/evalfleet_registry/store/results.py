@@ -21,20 +21,22 @@ WITH_CASES = results.outerjoin(
 _AFTER = and_(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
 _MARKS = (
     select(results.c.number, results.c.case_id, type_coerce(results.c.marks, Text))
-    .where(_AFTER)
+    .where(_AFTER, results.c.number < bindparam("stop"))
     .order_by(results.c.number)
     .limit(_MARKS_PER_QUERY)
 )
 
 
-def marks(conn: Connection, experiment_key: int) -> Iterator[tuple[str, wire.Marks]]:
-    """Every result's case id and marks, a case's trials together, in flat memory."""
-    after = -1
-    while rows := conn.execute(_MARKS, {"key": experiment_key, "after": after}).all():
+def marks(
+    conn: Connection, experiment_key: int, numbers: range = range(2**31 - 1)
+) -> Iterator[tuple[str, wire.Marks]]:
+    """Each result's case id and marks, a case's trials together, in flat memory."""
+    after = numbers.start - 1
+    while rows := conn.execute(_MARKS, {"key": experiment_key, "after": after, "stop": numbers.stop}).all():
         # Decoding a page at once takes half the time of decoding each row.
         decoded = json.loads(f"[{','.join([row[2] for row in rows])}]")
         for (number, case_id, _), result_marks in zip(rows, decoded, strict=True):
-            yield _case_id(case_id, number), result_marks
+            yield case_id_of(case_id, number), result_marks
         after = rows[-1].number
 
 
@@ -98,7 +100,7 @@ def receipts(conn: Connection, experiment_key: int, start: int, stop: int) -> li
 def view(row: Row[Any]) -> wire.Result:
     """Of a row that has its case's `body` and `record_id`. An outside result's evidence includes its case."""
     head = {
-        "case_id": _case_id(row.case_id, row.number),
+        "case_id": case_id_of(row.case_id, row.number),
         "trial": row.trial,
         "outcome": row.outcome,
         "dataset_record_id": row.record_id,
@@ -109,7 +111,7 @@ def view(row: Row[Any]) -> wire.Result:
     )
 
 
-def _case_id(given: str | None, number: int) -> str:
+def case_id_of(given: str | None, number: int) -> str:
     """A result that an outside client gave no case id goes by its number."""
     return given or f"#{number}"
 

@@ -1,0 +1,123 @@
+"""All that an experiment's page says above and below its results table."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from evalfleet import _facts, _limits, _wording
+from evalfleet import _wire as wire
+from evalfleet._compare import PREVIOUS
+from evalfleet._context import CONFIG_KEY, DIGEST_KEY
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store import comparison, comparison_findings, experiments, results_previews, status
+from evalfleet_registry.store.breakdown import Figures
+from evalfleet_registry.store.database import Database, now
+from evalfleet_registry.store.experiments import ExperimentRow
+from evalfleet_registry.viewer.experiment_table import token
+
+_MANIFEST_FIELDS = ("kind", "name", "version", "digest")
+
+
+class Bar(NamedTuple):
+    trials: int
+    low: str
+    high: str
+
+
+def read(conn: Connection, row: ExperimentRow, figures: Figures, by: str | None) -> dict[str, Any]:
+    """`by` is the token of the key whose slices to show."""
+    summary, breakdown = figures
+    experiment = experiments.view(row, summary)
+    gates = (row.plan or {}).get("gates", {})
+    keys = list(breakdown["slices"])
+    examples = {case["case_id"] for group in breakdown["errors"]["groups"] for case in group["examples"]}
+    histograms = breakdown["histograms"]
+    return {
+        "experiment": experiment,
+        "row": row,
+        "plan": row.plan or {},
+        "trials": row.plan["trials"] if row.plan else 1,
+        "summary": summary,
+        "covered": sum(summary["outcomes"].values()),
+        "breakdown": breakdown,
+        "slice_key": next((key for key in keys if token(key) == by), keys[0] if keys else None),
+        "elapsed_s": (row.finished_at or now(conn)) - row.created_at,
+        "pace": _pace(conn, row),
+        "next_command": _next_command(experiment),
+        "baseline": _baseline(conn, row),
+        "gates": gates,
+        "error_gate": _limits.error_gate(experiment),
+        "limits": _limits.check_limits(summary, gates),
+        "judged": row.status == "completed",
+        "total_cost_usd": _limits.total_cost_usd(summary),
+        "latency_bars": _bars(histograms["duration_s"], _wording.duration),
+        "cost_bars": _bars(histograms["cost_usd"], _wording.usd),
+        "basis": _facts.basis,
+        "describe_limit": _facts.describe_limit,
+        "failed_trials": results_previews.failed_trials(conn, row, examples),
+        "cases_fact": _facts.cases_fact(row.plan),
+        "usage_facts": _facts.usage_facts(summary),
+        **_settings(row.config),
+    }
+
+
+def baseline_verdict(store: Database, row: ExperimentRow) -> dict[str, Any] | None:
+    """The comparison with a pinned baseline, unless it has yet to be worked out and that would take long."""
+    gates = (row.plan or {}).get("gates", {})
+    if row.status != "completed" or not gates.get("baseline"):
+        return None
+    with store.read() as conn:
+        if (before := _baseline(conn, row)) is None:
+            return None
+        found = comparison_findings.known_findings(conn, before, row)
+    if found is None:
+        if before.done + row.done >= comparison_findings.KEPT_FROM_TRIALS:
+            return None
+        found = comparison_findings.findings(store, before, row)
+    terms = {"tolerance": gates.get("tolerance", 0), "per_case": gates.get("per_case", False)}
+    with store.read() as conn:  # Errors are judged by a gate of their own.
+        return comparison.judge(conn, before, row, found, **terms, allowed=row.total, limit=0)
+
+
+def _baseline(conn: Connection, row: ExperimentRow) -> ExperimentRow | None:
+    try:
+        return comparison.resolve(conn, row.workspace_id, row.baseline_experiment_id or PREVIOUS, row.id)[0]
+    except NotFound:
+        return None
+
+
+def _pace(conn: Connection, row: ExperimentRow) -> wire.ExperimentStatus | None:
+    if row.status != "running" or row.plan is None:
+        return None
+    running = status.read(conn, row.workspace_id)["experiments"]
+    return next((one for one in running if one["experiment_id"] == row.id), None)
+
+
+def _next_command(experiment: wire.Experiment) -> str | None:
+    """None where no command can go on from it: only its own client can, or it has to be run again."""
+    plan = experiment["plan"]
+    if plan is None or plan["code"] is None or not experiment["sealed"]:
+        return None
+    if experiment["status"] == "running":
+        return _wording.command_line(*_facts.resume_arguments(experiment))
+    return _wording.command_line("retry", experiment["experiment_id"])
+
+
+def _bars(bins: Sequence[Mapping[str, Any]], written: Callable[[float], str]) -> list[Bar]:
+    """Empty where every trial has zero, as when an outside client times nothing."""
+    if not any(one["high"] for one in bins):
+        return []
+    return [Bar(one["count"], written(one["low"]), written(one["high"])) for one in bins]
+
+
+def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """An outside client may keep anything under the manifest's key, which is then shown as config."""
+    match config.get(CONFIG_KEY):
+        case {"items": list(items)} if all(isinstance(item, dict) for item in items):
+            return {
+                "config": {key: one for key, one in config.items() if key not in (CONFIG_KEY, DIGEST_KEY)},
+                "manifest": [[item.get(name, "") for name in _MANIFEST_FIELDS] for item in items],
+                "manifest_digest": config.get(DIGEST_KEY),
+            }
+    return {"config": config, "manifest": [], "manifest_digest": None}
