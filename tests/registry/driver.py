@@ -8,8 +8,17 @@ from evalfleet._usage import no_usage
 from evalfleet._wire import WIRE_VERSION
 
 
+def played(registry, scores, **new):
+    """A completed experiment with a case for each score. None is the agent's error."""
+    driver = Driver(registry, cases=len(scores), **new)
+    for (case_id, _), score in zip(driver.dispatch(), scores, strict=True):
+        driver.commit(driver.claim(case_id), score, "error" if score is None else "ok")
+    registry.end(driver.id, None)
+    return driver
+
+
 class Driver:
-    def __init__(self, registry, cases=3, trials=1, seal=True):
+    def __init__(self, registry, cases=3, trials=1, seal=True, **new):
         self.registry = registry
         self.id = new_id("experiment")
         self.worker_id = f"worker of {self.id}"
@@ -22,7 +31,7 @@ class Driver:
             "driver": "caller",
             "driver_id": self.worker_id,
             "concurrency": None,
-        }
+        } | new
         body = json.dumps({"input": "?", "expected": None, "metadata": {}, "tags": []})
         self.batch = {"start": 0, "cases": [(f"c{n}", body) for n in range(cases)]}
         registry.create_experiment(self.new)

@@ -19,7 +19,6 @@ def view(port: int) -> None:
     It listens on loopback until Ctrl-C, and prints an address that signs you in. It only reads.
     """
     from evalfleet_orchestrator.connection import require_local_store
-    from evalfleet_registry import server
 
     settings = Settings.from_env()
     if settings.registry_url:
@@ -30,6 +29,8 @@ def view(port: int) -> None:
             "in a browser. To view the local store instead, unset the variable."
         )
     require_local_store(settings)
+    from evalfleet_registry import server
+
     logs.log_to_stderr("text")
     with contextlib.suppress(KeyboardInterrupt):
         server.view(settings, port, _announce)

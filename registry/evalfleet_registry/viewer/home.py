@@ -7,9 +7,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from evalfleet import _wire as wire
+from evalfleet._fleet_wording import Outlook, outlook
 from evalfleet._wording import cost
 from evalfleet_registry.refusals import Invalid
 from evalfleet_registry.store import artifacts, datasets, experiments, listing
+from evalfleet_registry.store.status import read as read_status
 from evalfleet_registry.viewer import trends
 from evalfleet_registry.viewer.pages import Store, Workspace, link, render
 
@@ -40,12 +42,14 @@ def list_page(
         rows, total = listing.offset_page(conn, workspace, wanted, artifacts.Window(PAGE_SIZE, offset))
         previous = listing.previous_ids(conn, workspace, rows)
         choices = listing.choices(conn, workspace, wanted)
+        running = read_status(conn, workspace)["experiments"]
         charts = trends.charts(conn, workspace, wanted) if page == 1 else []
+    outlooks = {one["experiment_id"]: outlook(one) for one in running}
     return render(
         request,
         "home.html",
         live=page == 1,
-        rows=[_row(experiments.view(row), previous.get(row.id)) for row in rows],
+        rows=[_row(experiments.view(row), previous.get(row.id), outlooks.get(row.id)) for row in rows],
         total=total,
         offset=offset,
         page=page,
@@ -70,14 +74,16 @@ def compare_picked(
     return RedirectResponse(link(request, "/compare", baseline=earlier.id, candidate=later.id), 303)
 
 
-def _row(experiment: wire.Experiment, previous_id: str | None) -> dict[str, Any]:
+def _row(experiment: wire.Experiment, previous_id: str | None, prospect: Outlook | None) -> dict[str, Any]:
     """Until an experiment ends its figures come from its tally, since a summary would read every result."""
     summary, tally = experiment["summary"] or {}, experiment["tally"]
     so_far = {name: {"value": value, "ci95": None} for name, value in tally["scores"].items()}
-    ended_at = experiment["finished_at"] or (None if experiment["paused"] else time.time())
+    advancing = prospect is not None and not prospect.stalled
+    ended_at = experiment["finished_at"] or (time.time() if advancing else None)
     return {
         **experiment,
         "previous_id": previous_id,
+        "outlook": prospect,
         "stats": summary.get("stats", so_far),
         "errors": summary.get("errors", experiment["progress"]["done"] - tally["outcomes"].get("ok", 0)),
         "cost": _spent(tally, summary.get("usage", {})),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import Connection
@@ -11,7 +12,7 @@ from evalfleet_registry.store import listing
 from evalfleet_registry.store.experiments import ExperimentRow
 
 RUNS_SHOWN = 30
-_EVALS_SHOWN = 4
+_EVALS_SHOWN = 12
 _SCORES_SHOWN = 12
 
 
@@ -51,12 +52,12 @@ def charts(conn: Connection, workspace_id: str, wanted: listing.Filter) -> list[
     if wanted.status not in (None, "completed"):
         return []
     wanted = replace(wanted, status="completed")
-    found = []
+    found: list[Chart] = []
     for name in listing.repeated_names(conn, workspace_id, wanted, _EVALS_SHOWN):
         runs = listing.cursor_page(conn, workspace_id, replace(wanted, name=name), None, RUNS_SHOWN)[::-1]
         scores = dict.fromkeys(score for run in reversed(runs) for score in _stats(run))
         drawn = filter(None, (_chart(name, score, runs) for score in list(scores)[:_SCORES_SHOWN]))
-        found += list(drawn)[: None if wanted.name else 1]
+        found += list(islice(drawn, None if wanted.name else 1))
     return found
 
 
