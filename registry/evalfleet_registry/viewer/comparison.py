@@ -1,7 +1,6 @@
 """The pages that compare two experiments, and one case in both."""
 
 from collections.abc import Iterator
-from itertools import zip_longest
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -99,7 +98,7 @@ def case_page(
             row.trial for side in (before, after) for row in case_history.CaseRun(conn, side, case).trials
         }
     parting = divergence(old.stored, new.stored) if found["baseline"] and found["candidate"] else None
-    pairs = list(zip_longest(old.calls(), new.calls()))
+    pairs = trial_calls.side_by_side(old.calls(), new.calls(), parting["index"] if parting else 0)
     first_page = parting["index"] // trial_calls.PER_PAGE + 1 if parting else 1
     return render(
         request,

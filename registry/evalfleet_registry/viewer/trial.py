@@ -1,5 +1,6 @@
 """A trial's page, and each of its stored values whole."""
 
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -131,7 +132,8 @@ def whole_value(
 def stored_spans(conn: Connection, experiment: ExperimentRow, result: wire.Result) -> list[wire.Span]:
     if (trace_id := result["trace_id"]) is None:
         return []
-    return traces.in_order(traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]"))
+    stored = traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]")
+    return sorted(json.loads(stored), key=lambda span: span["start_ns"])
 
 
 def _span(spans: Sequence[wire.Span], span_id: str) -> wire.Span:

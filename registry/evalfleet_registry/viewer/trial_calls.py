@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import islice
+from difflib import SequenceMatcher
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from evalfleet import _spans as names
@@ -14,6 +15,8 @@ from evalfleet_registry.viewer.trial_waterfall import is_tool
 
 PER_PAGE = 50
 _CANDIDATES = 10
+_MAX_MATCHED = 150
+"""Matching two sequences takes cubic time at worst."""
 
 
 class Call(NamedTuple):
@@ -86,6 +89,23 @@ def aligned(wanted: Sequence[Call], actual: Sequence[Call]) -> list[Row]:
         rows += [Row(partner, call, in_place if same else "other arguments"), *unmade[partner.number]]
         furthest = max(furthest, partner.number)
     return rows
+
+
+def side_by_side(
+    before: list[Call], after: list[Call], parting: int
+) -> list[tuple[Call | None, Call | None]]:
+    """By position as far as the index `parting`. From there on, calls of the same tool face each other."""
+    start = parting + 1
+    pairs: list[tuple[Call | None, Call | None]] = list(zip_longest(before[:start], after[:start]))
+    old, new = before[start:], after[start:]
+    matcher = SequenceMatcher(
+        a=[call.name for call in old[:_MAX_MATCHED]],
+        b=[call.name for call in new[:_MAX_MATCHED]],
+        autojunk=False,
+    )
+    for _, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+        pairs += zip_longest(old[old_start:old_stop], new[new_start:new_stop])
+    return [*pairs, *zip_longest(old[_MAX_MATCHED:], new[_MAX_MATCHED:])]
 
 
 def differing(call: Call, other: Call | None) -> set[Any]:

@@ -51,16 +51,20 @@ class Waterfall(NamedTuple):
     counts: dict[str, int]
     """Of each kind of span that the rows can be limited to."""
     duration_s: float
+    waited_s: float
+    """From the trace's start to the scale's."""
 
 
 def waterfall(nodes: Sequence[Node], only: str | None, number: int) -> Waterfall:
-    start_ns = min((node.span["start_ns"] for node in nodes), default=0)
+    first_ns = min((node.span["start_ns"] for node in nodes), default=0)
+    # The root also covers the wait for a runner, which would squeeze a short trial into a corner.
+    start_ns = min((span["start_ns"] for span, *_ in nodes if span["name"] != names.ROOT), default=first_ns)
     end_ns = max((max(node.span["start_ns"], node.span["end_ns"]) for node in nodes), default=0)
     by_kind = {kind: [node for node in nodes if test(node.span)] for kind, test in _KINDS.items()}
     page = paged(by_kind.get(only or "", nodes), number, PER_PAGE)
     bars = [_bar(node, start_ns, max(1, end_ns - start_ns)) for node in page.rows]
     counts = {kind: len(found) for kind, found in by_kind.items() if found}
-    return Waterfall(page._replace(rows=bars), counts, (end_ns - start_ns) / 1e9)
+    return Waterfall(page._replace(rows=bars), counts, (end_ns - start_ns) / 1e9, (start_ns - first_ns) / 1e9)
 
 
 def _bar(node: Node, start_ns: int, whole_ns: int) -> Bar:
@@ -73,8 +77,8 @@ def _bar(node: Node, start_ns: int, whole_ns: int) -> Bar:
         "model" if call else "tool" if is_tool(span) else "scoring" if scoring else "other",
         offset_ns / 1e9,
         length_ns / 1e9,
-        round(100 * offset_ns / whole_ns, 2),
-        round(100 * length_ns / whole_ns, 2),
+        round(100 * max(0, offset_ns) / whole_ns, 2),
+        round(100 * max(0, length_ns + min(0, offset_ns)) / whole_ns, 2),
         call,
         [word for key, word in _FLAGS.items() if span["attributes"].get(key)],
         list(_details(span)),
