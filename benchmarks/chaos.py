@@ -119,7 +119,10 @@ def check(night, calm, trials, faults):
 
 
 def _summary(night):
-    return {key: value for key, value in night.experiment["summary"].items() if "duration" not in key}
+    """Without the durations, which differ from run to run."""
+    summary = night.experiment["summary"]
+    timeless = summary | {"percentiles": summary["percentiles"] | {"duration_s": None}}
+    return {key: value for key, value in timeless.items() if "duration" not in key}
 
 
 def _evidence(night):
