@@ -68,9 +68,12 @@ class Redis(Service):
 
 
 class Postgres(Service):
-    """A throwaway cluster, whose data survives a restart but not the end of the `with` block."""
+    """A throwaway cluster, whose data survives a restart but not the end of the `with` block.
 
-    def __init__(self, folder):
+    A `durable` one has PostgreSQL's default settings, and so waits for the disk at each commit.
+    """
+
+    def __init__(self, folder, durable=False):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name))
         self._initdb = _program("initdb", *reversed(debian))
         self.port = free_port()
@@ -80,7 +83,10 @@ class Postgres(Service):
         if user:
             shutil.chown(data, user)
         server = [self._initdb.resolve().with_name("postgres"), "-D", data, "-h", HOST, "-p", self.port]
-        settings = ["--unix_socket_directories=", "--fsync=off", "--shared_buffers=32MB"]
+        settings = [
+            "--unix_socket_directories=",
+            *(() if durable else ("--fsync=off", "--shared_buffers=32MB")),
+        ]
         super().__init__([*server, *settings], folder, cwd=data, user=user)
         self._initdb_log = f"{folder}-initdb"
 

@@ -1,0 +1,47 @@
+"""Run the speed benchmarks in turn, and print a table of medians. Nothing else should use the machine."""
+
+import argparse
+import signal
+import sys
+
+from benchmarks.speed import capacity, cost, scale, slots
+from benchmarks.speed.figures import number, table
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        cost.cpu,
+        cost.start,
+        slots.makespan,
+        slots.tail,
+        slots.workers,
+        scale.growth,
+        capacity.capacity,
+        scale.million,
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)} (default: all but million)")
+    parser.add_argument(
+        "--runs", type=int, default=3, help="of each but million, which runs once (default: 3)"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"There is no benchmark named {min(unknown)!r}.")
+    if arguments.runs < 1:
+        parser.error("--runs must be at least 1.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are ended too.
+    figures = []
+    for name in arguments.names or [name for name in BENCHMARKS if name != "million"]:
+        for _ in range(1 if name == "million" else arguments.runs):
+            for figure in BENCHMARKS[name]():
+                print(f"{figure.name}: {number(figure.value)}", file=sys.stderr, flush=True)
+                figures.append(figure)
+    print("\n".join(table(figures)))
+
+
+if __name__ == "__main__":
+    main()
