@@ -1,11 +1,13 @@
-"""Installed outside the checkout, evalfleet runs the example."""
+"""Installed outside the checkout, evalfleet runs the example and shows it in the viewer."""
 
+import re
 import shutil
 import subprocess
 import sysconfig
 import venv
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.support import CHECKOUT
@@ -70,3 +72,21 @@ def test_the_installed_command_runs_the_example(project, source, environment, tm
     assert {name: stats["value"] for name, stats in report["summary"]["stats"].items()} == pytest.approx(
         {"answer_contains": 0.8, "tool_choice": 0.8, "tool_arguments": 8.5 / 9, "no_unwanted_refund": 0.9}
     )
+    if origin == "wheel":
+        check_the_viewer(
+            project.start("view", program=environment / "bin/evalfleet"), report["experiment_id"]
+        )
+
+
+def check_the_viewer(view, experiment_id):
+    address = view.wait_until(lambda: view.stdout, "its address").strip()
+    origin = address.partition("/?")[0]
+    with httpx.Client(base_url=origin, follow_redirects=True, trust_env=False, verify=False) as http:
+        assert experiment_id in http.get(address).text
+        experiment = f"/experiments/{experiment_id}"
+        comparison = f"/compare?baseline={experiment_id}&candidate={experiment_id}"
+        paths = ["/", "/fleet", "/datasets", experiment, f"{experiment}/trial?case=eta&trial=0", comparison]
+        pages = "".join(http.get(path).raise_for_status().text for path in paths)
+        assets = set(re.findall(r'"(/static/[^"]+)"', pages))
+        assert "/static/live.js" in assets
+        assert {asset: http.get(asset).status_code for asset in assets} == dict.fromkeys(assets, 200)

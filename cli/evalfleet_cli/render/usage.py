@@ -11,7 +11,6 @@ from evalfleet_cli.render.text import duration, paint, safe, table
 if TYPE_CHECKING:
     from evalfleet._wire import Experiment
 
-_usd = usd
 _COLUMNS = {
     "Calls": "llm_calls",
     "Input": "input_tokens",
