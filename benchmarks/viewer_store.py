@@ -64,7 +64,10 @@ class Played:
         self._claimed = []
 
     def play(self, result_of, count=None):
-        """Commit `count` more results, or all. `result_of(case_id, trial)` gives the arguments of `commit`."""
+        """Commit `count` more results, or all.
+
+        `result_of(case_id, trial)` gives marks, output and tool calls.
+        """
         while count != 0 and (self._claimed or self._claim()):
             now, self._claimed = self._claimed[:count], self._claimed[count or _BATCH :]
             self._sync(

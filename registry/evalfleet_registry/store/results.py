@@ -5,7 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from sqlalchemy import ColumnElement, Connection, Row, Text, and_, bindparam, func, select, type_coerce
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Row,
+    Text,
+    and_,
+    bindparam,
+    func,
+    select,
+    type_coerce,
+)
 
 from evalfleet import _wire as wire
 from evalfleet_registry.refusals import NotFound
@@ -21,7 +32,7 @@ WITH_CASES = results.outerjoin(
 _AFTER = and_(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
 _MARKS = (
     select(results.c.number, results.c.case_id, type_coerce(results.c.marks, Text))
-    .where(_AFTER, results.c.number < bindparam("stop"))
+    .where(_AFTER, results.c.number < bindparam("stop", type_=BigInteger))
     .order_by(results.c.number)
     .limit(_MARKS_PER_QUERY)
 )

@@ -1,11 +1,10 @@
 """Filtering, searching and sorting an experiment's results, down to the trial numbers of one page."""
 
-import json
 import math
 import re
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from sqlalchemy import Connection, Text, null, select, type_coerce
 
 from evalfleet._slices import Label
 from evalfleet._stats import counted
+from evalfleet._values import to_json
 from evalfleet_registry.store import breakdown_labels, cases, stretches
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.store.results_search import Search, may_hold
@@ -23,13 +23,10 @@ ANY_ERROR = "any_error"
 SCORER_ERROR = "scorer_error"
 SCORE = "score:"
 
-# Decoding all of a result's marks takes several times as long as picking one figure out of their text.
-_FIGURES = {
-    "duration": re.compile(r'\},"duration_s":([^,}]+)').search,
-    "cost": re.compile(r'"usage":\{[^{]*"cost_usd":([^,}]+)').search,
-}
-_SCORES = '"scores":{'
-_decode_at = json.JSONDecoder().raw_decode
+# Decoding a result's marks takes several times as long as picking one figure out of their text. Quotes within a
+# string are escaped, so no text of a user's can pass for these keys.
+_BEFORE_FIGURE = {"duration": r'\},"duration_s":', "cost": r'"usage":\{[^{]*"cost_usd":'}
+_BEFORE_SCORE = r'"scores":\{(?:"[^"\\]*+(?:\\.[^"\\]*+)*+":[^,}]++,)*?'
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,9 @@ class _Scan:
             self._search = Search(conn, choice.text, on_dataset="dataset" in (experiment.plan or {}))
         c, marks = results.c, type_coerce(results.c.marks, Text)
         reads_marks = choice.sort is not None or choice.failing is not None
-        self._query = select(c.number, c.case_id, c.outcome, marks if reads_marks else null())
+        self._query = select(
+            c.number, c.case_id if choice.label else null(), c.outcome, marks if reads_marks else null()
+        )
         self._query = self._query.where(stretches.IN_STRETCH).order_by(c.number)
         if choice.outcome == ANY_ERROR:
             self._query = self._query.where(c.failed)
@@ -127,12 +126,9 @@ class _Scan:
             labelled = self._labelled(stretch, choice.label)
             rows = [row for row in rows if row[1] in labelled]
         if choice.failing is not None:
-            score = _figure(SCORE + choice.failing)
-            rows = [row for row in rows if score(row[2], row[3]) < 1]
-        figures = array("d")
-        if choice.sort is not None:
-            figure = _figure(choice.sort)
-            figures.extend([figure(row[2], row[3]) for row in rows])
+            scores = _figures(SCORE + choice.failing, rows)
+            rows = [row for row, score in zip(rows, scores, strict=True) if score < 1]
+        figures = array("d", () if choice.sort is None else _figures(choice.sort, rows))
         return _Found(stored, array("i", [row[0] for row in rows]), figures)
 
     def _labelled(self, stretch: stretches.Stretch, label: Label) -> set[str]:
@@ -141,18 +137,16 @@ class _Scan:
         return {case_id for case_id, labels in found if label in labels}
 
 
-def _figure(sort: str) -> Callable[[str, str], float]:
-    """Reads it from a result's outcome and the text of its marks. NaN stands for none."""
-    name, find = sort.removeprefix(SCORE), _FIGURES.get(sort)
-
-    def of_score(outcome: str, marks: str) -> float:
-        scores = _decode_at(marks, marks.index(_SCORES) + len(_SCORES) - 1)[0]
-        part: Any = {"outcome": outcome, "scores": scores}
-        value = counted(part, name, name)
-        return math.nan if value is None else value
-
-    def of_usage(outcome: str, marks: str) -> float:
-        match = find and find(marks)
-        return float(match[1]) if match and match[1] != "null" else math.nan
-
-    return of_usage if find else of_score
+def _figures(sort: str, rows: Iterable[Any]) -> list[float]:
+    """Of each row, from its outcome and the text of its marks. NaN stands for none."""
+    name = sort.removeprefix(SCORE)
+    before = _BEFORE_FIGURE.get(sort) or f"{_BEFORE_SCORE}{re.escape(to_json(name))}:"
+    find = re.compile(before + "([-0-9][^,}]*)?").search
+    figures = []
+    for _, _, outcome, marks in rows:
+        figure = float(match[1]) if (match := find(marks)) and match[1] else None
+        if outcome != "ok" and sort not in _BEFORE_FIGURE:
+            part: Any = {"outcome": outcome, "scores": {name: figure}}
+            figure = counted(part, name, name)
+        figures.append(math.nan if figure is None else figure)
+    return figures

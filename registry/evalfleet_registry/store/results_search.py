@@ -21,6 +21,8 @@ from evalfleet_registry.store.stretches import IN_STRETCH, Stretch
 
 _LAST_CASED = 0x1E943
 _ROWS_PER_FETCH = 200
+_OUTPUT = '{"output":'
+_decode_at = json.JSONDecoder().raw_decode
 _shown = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -51,7 +53,7 @@ class Search:
 
     def numbers(self, stretch: Stretch, *, outside: bool) -> set[int]:
         """Of the trials that match, some of which may have no result yet."""
-        trials = -(-len(stretch.numbers) // len(stretch.positions))
+        trials = len(stretch.numbers) // len(stretch.positions)
         found: set[int] = set()
         own = self._cases.where(cases.resolved.c.experiment_key == stretch.experiment_key, stretch.of_cases)
         for position, case_id, name, body in () if outside else self._rows(own, {}):
@@ -62,7 +64,7 @@ class Search:
         query = self._outside_results if outside else self._results
         for number, case_id, failed, marks, evidence in self._rows(query, stretch.bounds):
             if number not in found and (
-                self._in_evidence(json.loads(evidence))
+                self._in_evidence(evidence)
                 or (failed and self._in_errors(json.loads(marks)))
                 or (outside and self._holds(case_id))
             ):
@@ -77,16 +79,17 @@ class Search:
     def _in_case(self, case: dict[str, Any]) -> bool:
         return self._holds(case.get("input")) or self._holds(case.get("expected"))
 
-    def _in_evidence(self, evidence: dict[str, Any]) -> bool:
-        """An outside result's evidence includes its case."""
-        calls = evidence.get("tool_calls", ())
-        return (
-            self._holds(evidence.get("output"))
-            or any(
-                self._holds(call.get(part)) for call in calls for part in ("name", "args", "result", "error")
-            )
-            or self._in_case(evidence)
-        )
+    def _in_evidence(self, stored: str) -> bool:
+        """An outside result's evidence includes its case. Any other begins with the output, where most matches are."""
+        if stored.startswith(_OUTPUT) and self._holds(_decode_at(stored, len(_OUTPUT))[0]):
+            return True
+        evidence = json.loads(stored)
+        parts = [
+            call.get(part)
+            for call in evidence.get("tool_calls", ())
+            for part in ("name", "args", "result", "error")
+        ]
+        return any(map(self._holds, [*parts, evidence.get("output")])) or self._in_case(evidence)
 
     def _in_errors(self, marks: dict[str, Any]) -> bool:
         return any(map(self._holds, (marks["error"], *marks["scorer_errors"].values())))
@@ -97,6 +100,8 @@ class Search:
             return False
         if isinstance(value, str):
             return self._in_text(value.casefold()) is not None
+        if isinstance(value, dict) and any(type(own) is str and self._holds(own) for own in value.values()):
+            return True
         text = _shown(value).casefold()
         return bool(self._in_text(text) or self._in_json(text))
 

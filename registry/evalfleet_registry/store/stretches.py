@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, and_, bindparam, func, select
 
 from evalfleet_registry.store import cases
 from evalfleet_registry.store.experiments import ExperimentRow
@@ -22,7 +22,7 @@ TRIALS = 1500
 IN_STRETCH = and_(
     results.c.experiment_key == bindparam("key"),
     results.c.number >= bindparam("start"),
-    results.c.number < bindparam("stop"),
+    results.c.number < bindparam("stop", type_=BigInteger),
 )
 _COUNT = select(func.count()).where(IN_STRETCH)
 
@@ -56,7 +56,7 @@ def of(conn: Connection, experiment: ExperimentRow) -> Iterator[Stretch]:
     highest = conn.scalar(last.order_by(results.c.number.desc()).limit(1))
     step = max(1, TRIALS // trials)
     for first in range(0, 0 if highest is None else highest // trials + 1, step):
-        numbers = range(first * trials, min((first + step) * trials, 2**31 - 1))
+        numbers = range(first * trials, (first + step) * trials)
         yield Stretch(experiment.key, numbers, range(first, first + step))
 
 

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from evalfleet import _exports
 from evalfleet import _wire as wire
-from evalfleet_registry.store import breakdown_so_far, cases, experiments, results
+from evalfleet_registry.store import breakdown_so_far, cases, comparison, experiments, results
 from evalfleet_registry.store.database import Database
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.viewer import experiment_overview, experiment_table
@@ -36,7 +36,7 @@ def page(
 ) -> Response:
     started = time.monotonic()
     with store.read() as conn:
-        experiment = experiments.get(conn, experiment_id, workspace)
+        experiment = comparison.find(conn, workspace, experiment_id)
         table = experiment_table.read(conn, experiment, asked, started + _TABLE_S)
         figures, behind = breakdown_so_far.read(conn, experiment, started + _FIGURES_S)
         overview = experiment_overview.read(conn, experiment, figures, by)
@@ -59,7 +59,7 @@ def page(
 def export(store: Store, workspace: Workspace, experiment_id: str, format: str | None = None) -> Response:
     chosen = _exports.choose(format, None)
     with store.read() as conn:
-        experiment = experiments.get(conn, experiment_id, workspace)
+        experiment = comparison.find(conn, workspace, experiment_id)
     return StreamingResponse(
         _in_chunks(_file(store, experiment, chosen)),
         media_type=chosen.media_type,

@@ -30,6 +30,8 @@ def read(conn: Connection, row: ExperimentRow, figures: Figures, by: str | None)
     summary, breakdown = figures
     experiment = experiments.view(row, summary)
     gates = (row.plan or {}).get("gates", {})
+    terms = {name: gates.get(name) for name in ("tolerance", "per_case")}
+    terms["max_errors"] = (row.plan or {}).get("max_errors")
     keys = list(breakdown["slices"])
     examples = {case["case_id"] for group in breakdown["errors"]["groups"] for case in group["examples"]}
     histograms = breakdown["histograms"]
@@ -47,6 +49,7 @@ def read(conn: Connection, row: ExperimentRow, figures: Figures, by: str | None)
         "next_command": _next_command(experiment),
         "baseline": _baseline(conn, row),
         "gates": gates,
+        "terms": {name: given for name, given in terms.items() if given and given != "0"},
         "error_gate": _limits.error_gate(experiment),
         "limits": _limits.check_limits(summary, gates),
         "judged": row.status == "completed",
