@@ -8,6 +8,7 @@ import pytest
 
 from evalfleet import _spans as names
 from evalfleet._exports.json_text import result_line
+from evalfleet._inert import UNSAFE
 from evalfleet._stats import summarize
 from evalfleet.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
 from evalfleet_cli.commands.options import parse_overrides
@@ -181,7 +182,7 @@ def test_users_text_is_inert_in_every_view():
     assert text.safe(ODD) == SPELLED
     for view in map(plain, views):
         assert SPELLED[:30] in view
-        assert not text.UNSAFE.search(view.replace("\n", ""))
+        assert not UNSAFE.search(view.replace("\n", ""))
 
 
 def test_a_shell_reads_printed_commands_back_exactly():
@@ -196,7 +197,7 @@ def test_json_keeps_every_value_and_no_internals():
     assert json.loads(line) == odd
     assert line.startswith('{"case_id": "eta", "trial": 0, "outcome": "ok"')
     assert "é" in line
-    assert not text.UNSAFE.search(line)
+    assert not UNSAFE.search(line)
     assert experiment().keys() - documents.public(experiment()).keys() == {"driver_id", "sealed", "tally"}
 
 
