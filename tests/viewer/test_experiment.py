@@ -273,6 +273,7 @@ def test_out_of_time_a_page_says_what_it_lacks_and_the_next_goes_on(site, monkey
     assert [numbers(page) for page in pages] == [[0, 3], [0, 3, 6], [0, 3, 6, 12], [0, 3, 6, 12, 18]]
     assert "14 of the 20 results have still to be looked at" in words(pages[0], "unread")
     assert "cover 6 of the 20 finished trials" in words(pages[0], "coverage")
+    assert "Errors 2 or more" in words(pages[0], "figures")
     assert 'id="unread"' not in pages[3] and "cover 18 of the 20" in words(pages[3], "coverage")
 
     played.play(lambda *_: {"scores": {"right": 0.0}})

@@ -1,5 +1,6 @@
 """An experiment's page, and its downloads."""
 
+import functools
 import time
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -13,7 +14,7 @@ from evalfleet_registry.store import breakdown_so_far, cases, comparison, experi
 from evalfleet_registry.store.database import Database
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.viewer import experiment_overview, experiment_table
-from evalfleet_registry.viewer.pages import Store, Workspace, render
+from evalfleet_registry.viewer.pages import Store, Workspace, render, templates
 
 router = APIRouter()
 
@@ -35,6 +36,7 @@ def page(
     by: str | None = None,
 ) -> Response:
     started = time.monotonic()
+    _compile_templates()
     with store.read() as conn:
         experiment = comparison.find(conn, workspace, experiment_id)
         table = experiment_table.read(conn, experiment, asked, started + _TABLE_S)
@@ -65,6 +67,15 @@ def export(store: Store, workspace: Workspace, experiment_id: str, format: str |
         media_type=chosen.media_type,
         headers={"Content-Disposition": f'attachment; filename="{experiment.id}{chosen.suffix}"'},
     )
+
+
+@functools.cache
+def _compile_templates() -> None:
+    """Before reading, so that the first request's deadlines allow for it."""
+    for name in templates.list_templates(
+        filter_func=lambda name: name.startswith(("experiment", "base", "parts"))
+    ):
+        templates.get_template(name)
 
 
 def _file(store: Database, experiment: ExperimentRow, chosen: _exports.Format) -> Iterator[str]:

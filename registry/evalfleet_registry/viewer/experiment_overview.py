@@ -41,7 +41,6 @@ def read(conn: Connection, row: ExperimentRow, figures: Figures, by: str | None)
         "plan": row.plan or {},
         "trials": row.plan["trials"] if row.plan else 1,
         "summary": summary,
-        "covered": sum(summary["outcomes"].values()),
         "breakdown": breakdown,
         "slice_key": next((key for key in keys if token(key) == by), keys[0] if keys else None),
         "elapsed_s": (row.finished_at or now(conn)) - row.created_at,
@@ -61,6 +60,7 @@ def read(conn: Connection, row: ExperimentRow, figures: Figures, by: str | None)
         "failed_trials": results_previews.failed_trials(conn, row, examples),
         "cases_fact": _facts.cases_fact(row.plan),
         "usage_facts": _facts.usage_facts(summary),
+        **_errors(row, summary),
         **_settings(row.config),
     }
 
@@ -81,6 +81,14 @@ def baseline_verdict(store: Database, row: ExperimentRow) -> dict[str, Any] | No
     terms = {"tolerance": gates.get("tolerance", 0), "per_case": gates.get("per_case", False)}
     with store.read() as conn:  # Errors are judged by a gate of their own.
         return comparison.judge(conn, before, row, found, **terms, allowed=row.total, limit=0)
+
+
+def _errors(row: ExperimentRow, summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The tally covers every trial, but cannot tell how many failed and had a scorer error as well."""
+    covered = sum(summary["outcomes"].values())
+    kinds = row.done - row.tally["outcomes"].get("ok", 0), row.tally["scorer_errors"]
+    exact = covered >= row.done or 0 in kinds
+    return {"covered": covered, "errors": max(summary["errors"], *kinds), "errors_exact": exact}
 
 
 def _baseline(conn: Connection, row: ExperimentRow) -> ExperimentRow | None:
