@@ -1,10 +1,16 @@
 """Identifiers."""
 
 import os
+import random
 import socket
 import time
 
 _CROCKFORD = "0123456789abcdefghjkmnpqrstvwxyz"
+
+# Its own generator, which an agent's `random.seed` cannot reach. A system call for each id would yield the GIL.
+_random = random.Random()
+os.register_at_fork(after_in_child=_random.seed)
+random_bits = _random.getrandbits
 
 
 def new_id(kind: str) -> str:
@@ -14,11 +20,11 @@ def new_id(kind: str) -> str:
 
 def new_trace_id() -> str:
     """Starts with the time, so that the store's index of spans grows at its end and stays in cache."""
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    return f"{time.time_ns() // 1_000_000:012x}{random_bits(80):020x}"
 
 
 def new_span_id() -> str:
-    return os.urandom(8).hex()
+    return f"{random_bits(64):016x}"
 
 
 def new_worker_id() -> str:

@@ -5,13 +5,15 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from evalfleet._budget import BudgetExceeded
 from evalfleet._case import Case
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Tracer
+    from contextlib import AbstractContextManager
+
+    from opentelemetry.trace import Span
 
     from evalfleet._wire import Outcome, ToolCall
 
@@ -19,11 +21,19 @@ CONTEXT_KEY = "evalfleet.trial"
 """The trial travels in the OpenTelemetry context, which the threading instrumentation carries into threads."""
 
 
+class Tracer(Protocol):
+    def start_span(self, name: str, *, attributes: Any = None) -> "Span": ...
+
+    def start_as_current_span(
+        self, name: str, *, attributes: Any = None
+    ) -> "AbstractContextManager[Span]": ...
+
+
 @dataclass(eq=False)
 class Trial:
     case: Case
     stubs: Mapping[str, Any]
-    tracer: "Tracer"
+    tracer: Tracer
     tool_calls: "list[ToolCall]" = field(default_factory=list)
     agent_running: bool = True
     """Calls made once the agent has ended, by a scorer or by a thread left behind, are not the agent's."""

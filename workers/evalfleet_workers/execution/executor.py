@@ -54,8 +54,6 @@ class Executor:
         self.pinned = {scorer["name"]: scorer for scorer in experiment["scorers"]}
         code = experiment["plan"] and experiment["plan"]["code"]
         self.left_out = code["left_out"] if code else []
-        self.frame_tracer = tracing.provider().get_tracer(tracing.FRAME_SCOPE)
-        self.tool_tracer = tracing.provider().get_tracer(tracing.TOOL_SCOPE)
         instrumentors.switch_on(tracing.provider())
         hold.stubs = ev.stubs
 
@@ -125,7 +123,7 @@ class _Execution:
         return Case(**json.loads(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
     def _fresh_trial(self) -> _trial.Trial:
-        trial = _trial.Trial(self._fresh_case(), self._eval.stubs, self._executor.tool_tracer)
+        trial = _trial.Trial(self._fresh_case(), self._eval.stubs, tracing.tools)
         if self._watcher:
             trial.on_call = partial(self._watcher.call, self._job["trace_id"])
         return trial
@@ -133,9 +131,7 @@ class _Execution:
     async def _run_agent(self) -> tuple[AgentRun, agent.Originals]:
         ev, witness, trials = self._eval, self._executor.witness, self._executor.hold.trials
         counting = meter.Meter(ev.prices, ev.budget)
-        with self._executor.frame_tracer.start_as_current_span(
-            _spans.AGENT, attributes={_spans.TYPE: "task"}
-        ) as span:
+        with tracing.frames.start_as_current_span(_spans.AGENT, attributes={_spans.TYPE: "task"}) as span:
             try:
                 for retries in itertools.count():
                     started = time.perf_counter()
@@ -181,7 +177,7 @@ class _Execution:
             timeout_s = self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
             witness.step(self._job["trace_id"], scorer, wait_s + timeout_s)
         attributes = {_spans.TYPE: "function"}
-        with self._executor.frame_tracer.start_as_current_span(_spans.RETRY, attributes=attributes) as span:
+        with tracing.frames.start_as_current_span(_spans.RETRY, attributes=attributes) as span:
             _set_status(span, describe_error(called.error))
             await asyncio.sleep(wait_s)
         return True
@@ -206,8 +202,7 @@ class _Execution:
         unusable = rescoring["unusable"] if rescoring else {}
         for scorer in scorers:
             if run["outcome"] == "ok" or scorer.declares_error:
-                tracer = self._executor.frame_tracer
-                with tracer.start_as_current_span(
+                with tracing.frames.start_as_current_span(
                     f"scorer.{scorer.name}", attributes={_spans.TYPE: "function"}
                 ) as span:
                     if unusable and (lacking := unusable.keys() & scorer.parameters):

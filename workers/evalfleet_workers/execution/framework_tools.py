@@ -6,19 +6,19 @@ from contextlib import suppress
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import ReadableSpan
 
 from evalfleet import _spans
 from evalfleet import _wire as wire
 from evalfleet._model_calls import OPENINFERENCE_KIND, OPERATION
 from evalfleet._trial import Trial
+from evalfleet_workers.execution.own_spans import AnySpan
 
 _NAME = (_spans.TOOL_NAME, "tool.name")
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "input.value")
 _RESULT = ("gen_ai.tool.call.result", "tool_response", "output.value")
 
 
-def tool_name(span: ReadableSpan) -> str | None:
+def tool_name(span: AnySpan) -> str | None:
     """None unless the span is a framework's execution of a tool."""
     attributes = span.attributes or {}
     if attributes.get(OPERATION) == "execute_tool" or attributes.get(OPENINFERENCE_KIND) == "TOOL":
@@ -43,7 +43,7 @@ class FrameworkTools:
         """Whether a span that is starting is only a second account of its parent's call."""
         return self._open.get(parent_id, (None,))[0] == name
 
-    def started(self, span: ReadableSpan, name: str, repeat: bool) -> None:
+    def started(self, span: AnySpan, name: str, repeat: bool) -> None:
         self._open[span.context.span_id] = name, None if repeat else self._trial.enter(_call(span, name))
 
     def claim(self, name: str) -> int | None:
@@ -57,7 +57,7 @@ class FrameworkTools:
         self._unpaired.append((name, len(self._trial.tool_calls)))
         return None
 
-    def ended(self, span: ReadableSpan, calls_before: int) -> bool:
+    def ended(self, span: AnySpan, calls_before: int) -> bool:
         """True if it turns out only now to be a further call: OpenInference names a span's kind as it ends."""
         if known := self._open.pop(span.context.span_id, None):
             if known[1] is not None:
@@ -73,7 +73,7 @@ class FrameworkTools:
         return True
 
 
-def _call(span: ReadableSpan, name: str) -> wire.ToolCall:
+def _call(span: AnySpan, name: str) -> wire.ToolCall:
     attributes = span.attributes or {}
     args = _decoded(_first(attributes, _ARGUMENTS))
     error = None if span.end_time else "The call had not returned when the agent ended."

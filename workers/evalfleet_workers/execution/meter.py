@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opentelemetry import context
-from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
 from evalfleet import _model_calls, _spans
@@ -19,6 +18,7 @@ from evalfleet._trial import Trial
 from evalfleet._usage import UNNAMED_MODEL, usage_of
 from evalfleet_workers.execution.framework_tools import FrameworkTools, tool_name
 from evalfleet_workers.execution.ledger import Ledger
+from evalfleet_workers.execution.own_spans import AnySpan
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +34,14 @@ class _Open(NamedTuple):
 _open: dict[int, _Open] = {}
 
 
-def span_started(span: ReadableSpan, trial: Trial) -> None:
+def span_started(span: AnySpan, trial: Trial) -> None:
     """Raises `BudgetExceeded` to keep a model or tool call from being made."""
     meter = context.get_value(CONTEXT_KEY)
     if isinstance(meter, Meter) and trial.is_here() and span.context.span_id not in _open:
         meter.started(span, trial)
 
 
-def span_ended(span: ReadableSpan) -> dict[str, Any]:
+def span_ended(span: AnySpan) -> dict[str, Any]:
     """Gives the attributes that a model call's span gains in the stored trace."""
     entry = _open.pop(span.context.span_id, None)
     return entry.meter.ended(span, entry) if entry and entry.trial.is_here() else {}
@@ -77,7 +77,7 @@ class Meter:
                 trial.stop_if_over_budget()
             return index
 
-    def started(self, span: ReadableSpan, trial: Trial) -> None:
+    def started(self, span: AnySpan, trial: Trial) -> None:
         span_id, parent_id = span.context.span_id, span.parent.span_id if span.parent else 0
         attributes = span.attributes or {}
         is_model, tool = is_model_span(attributes), tool_name(span)
@@ -106,7 +106,7 @@ class Meter:
             self._span_ids.add(span_id)
             _open[span_id] = _Open(self, trial, calls_before)
 
-    def ended(self, span: ReadableSpan, entry: _Open) -> dict[str, Any]:
+    def ended(self, span: AnySpan, entry: _Open) -> dict[str, Any]:
         trial = entry.trial
         with self._lock:
             self._span_ids.discard(span.context.span_id)
@@ -124,7 +124,7 @@ class Meter:
     def _tools_of(self, trial: Trial) -> FrameworkTools:
         return self._tools.get(trial) or self._tools.setdefault(trial, FrameworkTools(trial))
 
-    def _enter(self, span: ReadableSpan) -> ModelCall | None:
+    def _enter(self, span: AnySpan) -> ModelCall | None:
         attributes = {**(span.attributes or {}), _model_calls.SCOPE: _scope(span)}
         failed = span.status.status_code is StatusCode.ERROR
         return self._ledger.enter(
@@ -159,7 +159,7 @@ class Meter:
         return None
 
 
-def _scope(span: ReadableSpan) -> str:
+def _scope(span: AnySpan) -> str:
     return span.instrumentation_scope.name if span.instrumentation_scope else ""
 
 

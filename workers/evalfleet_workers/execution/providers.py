@@ -17,9 +17,7 @@ from opentelemetry.util.types import Attributes
 
 from evalfleet import _trial
 from evalfleet.errors import InputError
-
-_MAX_ATTRIBUTES = 10_000
-"""Some instrumentors give each message several attributes, which would push out the model's name."""
+from evalfleet_workers.execution.own_spans import MAX_ATTRIBUTES
 
 
 def collect(collector: SpanProcessor) -> TracerProvider:
@@ -29,7 +27,7 @@ def collect(collector: SpanProcessor) -> TracerProvider:
             "OTEL_SDK_DISABLED switched off this process's tracer provider before the eval began, so traces "
             "would lack the agent's spans. Unset it, or use `evalfleet run`, which overrides it."
         )
-    limits = SpanLimits(max_span_attributes=_MAX_ATTRIBUTES, max_span_attribute_length=SpanLimits.UNSET)
+    limits = SpanLimits(max_span_attributes=MAX_ATTRIBUTES, max_span_attribute_length=SpanLimits.UNSET)
     own = TracerProvider(ALWAYS_ON, Resource({}), shutdown_on_exit=False, span_limits=limits)
     own._disabled = False
     _adopt_every_tracer(collector)

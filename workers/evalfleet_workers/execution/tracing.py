@@ -16,21 +16,18 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.instrumentation.threading import ThreadingInstrumentor
-from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 from evalfleet import _spans, _trial
 from evalfleet import _wire as wire
 from evalfleet._values import clip, storable, to_json
 from evalfleet_workers.execution import meter, providers
 from evalfleet_workers.execution.job import EncodedSpans
+from evalfleet_workers.execution.own_spans import AnySpan, OwnSpan, OwnTracer
 
 MAX_SPANS = 10_000
 MAX_TRACE_BYTES = 16_000_000
 MAX_SPAN_BYTES = 1_000_000
-
-FRAME_SCOPE = "evalfleet"
-"""The agent's and the scorers' own spans, which are kept past any limit."""
-TOOL_SCOPE = "evalfleet.tools"
 
 _STATUS: Mapping[trace.StatusCode, Any] = {code: code.name.lower() for code in trace.StatusCode}
 
@@ -50,7 +47,7 @@ class Recording:
         self._stamps = stamps
         self._on_span = on_span
         self._lock = threading.RLock()
-        self._open: dict[int, ReadableSpan] = {}
+        self._open: dict[int, AnySpan] = {}
         self._ended: EncodedSpans = []
         self._count = 0
         self._bytes = 0
@@ -72,7 +69,7 @@ class Recording:
             taken, self._ended = self._ended, []
         return taken
 
-    def started(self, span: ReadableSpan) -> None:
+    def started(self, span: AnySpan) -> None:
         with self._lock:
             if (self._count >= MAX_SPANS or self._bytes >= MAX_TRACE_BYTES) and not _is_frame(span):
                 self.dropped += 1
@@ -82,7 +79,7 @@ class Recording:
             if self._on_span:
                 self._on_span(*self._encode(span))
 
-    def ended(self, span: ReadableSpan, extra: Mapping[str, Any] | None = None) -> None:
+    def ended(self, span: AnySpan, extra: Mapping[str, Any] | None = None) -> None:
         with self._lock:
             if self._open.pop(span.context.span_id, None) is None:
                 return
@@ -95,15 +92,17 @@ class Recording:
             if self._on_span:
                 self._on_span(*encoded)
 
-    def _encode(self, span: ReadableSpan, extra: Mapping[str, Any] | None = None) -> tuple[str, str]:
+    def _encode(self, span: AnySpan, extra: Mapping[str, Any] | None = None) -> tuple[str, str]:
         body = describe(span)
         body["attributes"].update(extra or {}, **self._stamps)
         return body["span_id"], to_json(body)
 
 
-def describe(span: ReadableSpan) -> wire.Span:
+def describe(span: AnySpan) -> wire.Span:
     """A span as it is stored: redacted, and within the limit."""
-    attributes = storable(dict(span.attributes or {}), MAX_SPAN_BYTES).value
+    attributes = dict(span.attributes or {})
+    if not (type(span) is OwnSpan and _is_frame(span) and not span.gained_attributes):
+        attributes = storable(attributes, MAX_SPAN_BYTES).value
     if span.end_time is None:
         attributes[_spans.UNFINISHED] = True
     body: wire.Span = {
@@ -140,27 +139,33 @@ def under_root(trace_id: str, root_span_id: str) -> Context:
 
 
 class _Collector(SpanProcessor):
-    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+    def on_start(self, span: AnySpan, parent_context: Context | None = None) -> None:
         if not _is_frame(span) and (trial := _trial.current()):
             meter.span_started(span, trial)
         if recording := _recordings.get(span.context.trace_id):
             recording.started(span)
 
-    def on_end(self, span: ReadableSpan) -> None:
-        extra = meter.span_ended(span)
+    def on_end(self, span: AnySpan) -> None:
+        extra = None if _is_frame(span) else meter.span_ended(span)
         if recording := _recordings.get(span.context.trace_id):
             recording.ended(span, extra)
 
 
+_collector = _Collector()
+frames = OwnTracer("evalfleet", _collector.on_start, _collector.on_end)
+"""For the agent's and the scorers' own spans, which are kept past any limit."""
+tools = OwnTracer("evalfleet.tools", _collector.on_start, _collector.on_end)
+
+
 @functools.cache
 def provider() -> TracerProvider:
-    """Start collecting in this process: our own spans, and those that the agent makes with any tracer."""
-    own = providers.collect(_Collector())
+    """Start collecting in this process the spans that the agent makes with any tracer."""
+    own = providers.collect(_collector)
     threads = ThreadingInstrumentor()
     if not threads.is_instrumented_by_opentelemetry:
         threads.instrument(skip_dep_check=True)
     return own
 
 
-def _is_frame(span: ReadableSpan) -> bool:
-    return span.instrumentation_scope is not None and span.instrumentation_scope.name == FRAME_SCOPE
+def _is_frame(span: AnySpan) -> bool:
+    return span.instrumentation_scope is frames.scope
