@@ -138,6 +138,9 @@ def site(tmp_path_factory):
             "extremes": extremes(),
             "theirs": outside(1),
             "theirs_worse": outside(0),
+            "unnamed": outside(1),
+            "unnamed_worse": outside(0),
+            "unfinished": evalfleet.start_experiment("unfinished"),
             "good": shop(20),
             "bad": shop(200),
         }
@@ -336,3 +339,26 @@ def test_an_outside_clients_results_and_the_calls_that_its_output_reports(site):
     unlike = {"baseline": site.good, "candidate": site.theirs}
     assert "The candidate lacks 30 cases" in site.get("/compare", **unlike)
     assert "The candidate has no result for this case" in site.get("/compare/case", **unlike, case="c1")
+
+
+def test_an_unfinished_run_has_no_verdict_yet(site):
+    shown = site.get("/compare", baseline=site.good, candidate=site.unfinished)
+    assert "No verdict" in shown and "is not finished" in shown and "data-live" in shown
+    site.get("/compare", 400, tolerance="nan")
+    site.get("/compare", 400, max_errors="few")
+
+
+def test_results_without_a_case_id_go_by_number_and_pruned_traces_are_explained(site):
+    experiments, results = schema.experiments, schema.results
+    with closing(open_store(site.url)) as database, database.write() as conn:
+        pair = experiments.c.id.in_([site.unnamed, site.unnamed_worse])
+        keys = select(experiments.c.key).where(pair)
+        conn.execute(update(results).where(results.c.experiment_key.in_(keys)).values(case_id=None))
+        conn.execute(update(experiments).where(pair).values(pruned_at=0.5))
+
+    shown = site.get("/compare", baseline=site.unnamed, candidate=site.unnamed_worse)
+    assert "#0 right 1.000 → 0.000" in words(shown) and "paired in the order of their upload" in shown
+    assert "the arguments differ" in site.get(
+        html.unescape(re.search('href="(/compare/case[^"]*)', shown)[1])
+    )
+    assert "pruned on 1970-01-01" in words(site.get(f"/experiments/{site.unnamed}/trial", case="#0"))

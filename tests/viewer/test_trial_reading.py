@@ -129,3 +129,9 @@ def test_a_judges_prompt_is_not_the_agents_conversation():
     spans += [chat("first", "task", 1), chat("second", "task", 9), chat("summary", "task", 2)]
     assert trial_transcript.fullest_span(list(depth_first(spans)))["name"] == "second"
     assert trial_transcript.of_output({"output": [{"role": "admin", "name": "x"}]}) == []
+
+
+def test_arguments_differ_as_the_scorers_judge_it():
+    own = trial_calls.Call(1, "a", {"number": [1], "flag": [1], "order": {"x": 1, "y": 2}, "only": None})
+    other = trial_calls.Call(1, "a", {"number": [1.0], "flag": [True], "order": {"y": 2, "x": 1}})
+    assert trial_calls.differing(own, other) == {"flag", "only"}

@@ -47,7 +47,8 @@ def known_findings(conn: Connection, before: ExperimentRow, after: ExperimentRow
     """`findings`, if that takes no pass over the results. They are empty until both sides are completed."""
     if not before.status == after.status == "completed":
         return Findings({}, {}).document() | {"differences": []}
-    return conn.scalar(select(comparisons.c.findings).filter_by(**_key(before, after)))
+    kept: dict[str, Any] | None = conn.scalar(select(comparisons.c.findings).filter_by(**_key(before, after)))
+    return kept
 
 
 def _key(before: ExperimentRow, after: ExperimentRow) -> dict[str, Any]:

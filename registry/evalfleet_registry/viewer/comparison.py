@@ -12,7 +12,7 @@ from evalfleet_registry.store import case_history, comparison, comparison_case
 from evalfleet_registry.viewer import comparison_background, trial_calls
 from evalfleet_registry.viewer.pages import Store, Workspace, render
 from evalfleet_registry.viewer.trial import TrialNumber, stored_spans
-from evalfleet_registry.viewer.trial_excerpts import PageNumber, paged
+from evalfleet_registry.viewer.trial_excerpts import PageNumber, as_text, paged
 
 router = APIRouter()
 
@@ -113,8 +113,19 @@ def case_page(
         calls=paged(pairs, calls_page or first_page, trial_calls.PER_PAGE),
         trials=sorted(trials),
         trial=trial,
+        unequal_texts=_unequal_texts,
         words=words,
     )
+
+
+def _unequal_texts(
+    old: words.Document | None, new: words.Document | None, part: str, indent_up_to: int
+) -> list[tuple[str, str] | None]:
+    """For each side, its value as text and the other's, if there is a difference to mark."""
+    if not (old and new) or old[part] is None or new[part] is None or old[part] == new[part]:
+        return [None, None]
+    before, after = as_text(old[part], indent_up_to), as_text(new[part], indent_up_to)
+    return [(before, after), (after, before)]
 
 
 def _flags(tolerance: float, max_errors: str, per_case: bool) -> Iterator[str]:

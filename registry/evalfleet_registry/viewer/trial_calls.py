@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from evalfleet import _spans as names
 from evalfleet import _wire as wire
 from evalfleet.errors import SideEffectBlocked
-from evalfleet.scorers._calls import AS_THEY_ARE, arguments, expected_calls, identity
-from evalfleet_registry.viewer.trial_excerpts import as_text, decoded
+from evalfleet.scorers._calls import AS_THEY_ARE, expected_calls, identity
+from evalfleet_registry.viewer.trial_excerpts import as_json, as_text, decoded
 from evalfleet_registry.viewer.trial_waterfall import is_tool
 
 PER_PAGE = 50
@@ -112,8 +112,17 @@ def differing(call: Call, other: Call | None) -> set[Any]:
     """The arguments in which two calls of one tool differ, as the scorers judge it."""
     if other is None or other.name != call.name:
         return set()
-    own, others = (arguments((one.name, one.args), AS_THEY_ARE) for one in (call, other))
-    return {key for key in own | others if own.get(key, ...) != others.get(key, ...)}
+    own, others = (one.args if isinstance(one.args, dict) else {None: one.args} for one in (call, other))
+    return {key for key in own | others if not _same(own.get(key, ...), others.get(key, ...))}
+
+
+def _same(value: object, other: object) -> bool:
+    """Python takes True for 1 and the scorers do not, but their own way is slow on a large value."""
+    if value != other:
+        return False
+    return as_json(value) == as_json(other) or identity(("", [value]), AS_THEY_ARE) == identity(
+        ("", [other]), AS_THEY_ARE
+    )
 
 
 def _partners(wanted: Sequence[Call], actual: Sequence[Call]) -> dict[int, tuple[Call, bool]]:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from evalfleet import _wire as wire
 from evalfleet._span_tree import Node
@@ -107,7 +107,7 @@ def _role(stored: object) -> str | None:
     return _ROLES.get(role, role) if isinstance(role, str) else None
 
 
-def _are_messages(stored: object) -> bool:
+def _are_messages(stored: object) -> TypeGuard[list[Any]]:
     if not (isinstance(stored, list) and stored and _role(stored[0])):
         return False
     return bool(stored[0].keys() & {"content", "parts", "tool_calls"})
@@ -134,7 +134,7 @@ def _part(block: object) -> Part:
 def _call(stored: object) -> Part:
     match stored:
         case {"function": dict(call)} | dict(call):
-            given = next((call[key] for key in ("arguments", "args", "input") if key in call), {})
+            given: Any = next((call[key] for key in ("arguments", "args", "input") if key in call), {})
             return Part("call", given, as_text(call.get("name", "")))
     return Part("call", stored)
 
