@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from evalfleet._startup import own_process
 from evalfleet.errors import EvalfleetError
 from evalfleet_cli.commands import (
     comparing,
@@ -24,6 +25,10 @@ from evalfleet_cli.render.text import paint, safe
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        own_process()
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 

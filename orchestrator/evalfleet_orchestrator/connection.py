@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from evalfleet._client import Registry
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError
 
 
@@ -28,7 +29,8 @@ def connect(settings: Settings, *, create: bool = True, protocol: bool = False) 
         return
     if not create:
         require_local_store(settings)
-    from evalfleet_registry.server import embedded
+    with importing():
+        from evalfleet_registry.server import embedded
 
     with (
         embedded(settings, protocol=protocol) as (url, key),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalfleet import _wire as wire
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError, RegistryError
 from evalfleet_orchestrator import gates
 from evalfleet_orchestrator.loader import loading
@@ -52,8 +53,9 @@ def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
     with ExitStack() as connected:
         with ExitStack() as driving:
             with loading(request.target, request.selection) as loader:
-                from evalfleet_orchestrator.connection import connect
-                from evalfleet_orchestrator.drivers import open_driver
+                with importing():
+                    from evalfleet_orchestrator.connection import connect
+                    from evalfleet_orchestrator.drivers import open_driver
 
                 submission = request.applied_to(loader.result())
                 registry = connected.enter_context(connect(settings))
@@ -75,9 +77,10 @@ def resume(
     max_cost_usd: float | None = None,
 ) -> Driven:
     """Go on with an experiment, on its pinned code. One that has ended is given as it is."""
-    from evalfleet_orchestrator.connection import connect
-    from evalfleet_orchestrator.dispatching import take_over
-    from evalfleet_orchestrator.drivers import open_driver
+    with importing():
+        from evalfleet_orchestrator.connection import connect
+        from evalfleet_orchestrator.dispatching import take_over
+        from evalfleet_orchestrator.drivers import open_driver
 
     check_fleet(settings)
     with connect(settings, create=False) as registry:

@@ -5,6 +5,7 @@ import contextlib
 import click
 
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet_cli import logs
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer
@@ -23,7 +24,8 @@ def serve(host: str, port: int, log_format: str) -> None:
     It stores them at EVALFLEET_DATABASE_URL, or else in the home folder. When EVALFLEET_API_KEY is set,
     every request but GET /healthz needs that key.
     """
-    from evalfleet_registry import server
+    with importing():
+        from evalfleet_registry import server
 
     logs.log_to_stderr(log_format)
     with contextlib.suppress(KeyboardInterrupt):
@@ -67,7 +69,8 @@ def worker(slots: int, grace_s: float, memory_mb: int | None, log_format: str) -
     Needs EVALFLEET_BROKER_URL and EVALFLEET_REGISTRY_URL. Each eval's code comes from the registry; its
     packages and secrets come from this process's environment.
     """
-    from evalfleet_workers import standing
+    with importing():
+        from evalfleet_workers import standing
 
     logs.log_to_stderr(log_format)
     with contextlib.suppress(KeyboardInterrupt):
@@ -82,7 +85,8 @@ def orchestrator(log_format: str) -> None:
     Needs EVALFLEET_BROKER_URL and EVALFLEET_REGISTRY_URL. It finishes what `run --detach` submitted, and what
     a killed `run` left behind. Several may run at once.
     """
-    from evalfleet_orchestrator import standing
+    with importing():
+        from evalfleet_orchestrator import standing
 
     logs.log_to_stderr(log_format)
     with contextlib.suppress(KeyboardInterrupt):

@@ -12,6 +12,7 @@ import click
 from evalfleet import _exports
 from evalfleet._context import SUBJECT_KINDS
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError
 from evalfleet_cli.commands import gating, options
 from evalfleet_cli.output import answer, answer_with_file, tell
@@ -127,7 +128,8 @@ def export(reference: str, format: str | None, output: str | None) -> None:
 
 
 def connect() -> AbstractContextManager[Registry]:
-    from evalfleet_orchestrator import connection
+    with importing():
+        from evalfleet_orchestrator import connection
 
     return connection.connect(Settings.from_env(), create=False)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError, RegistryError
 from evalfleet_cli.commands import gating, options, selecting
 from evalfleet_cli.exits import Exit, allowed_errors
@@ -70,7 +71,8 @@ def run(
     FILE is a Python file that declares an Eval. If it declares several, NAME picks one, by its name or its
     variable. Ctrl-C pauses the experiment, and `evalfleet resume` goes on with it.
     """
-    from evalfleet_orchestrator import runs
+    with importing():
+        from evalfleet_orchestrator import runs
 
     allowed_errors(max_errors, total=0)  # A bad limit is refused now, and not after the run.
     options.one_format(as_json, markdown)
@@ -123,7 +125,8 @@ def resume(
     Only trials without a result are run, with the code, cases, config and gates that the experiment
     started with. One that has ended is reported again.
     """
-    from evalfleet_orchestrator import runs
+    with importing():
+        from evalfleet_orchestrator import runs
 
     options.one_format(as_json, markdown)
     settings, stdout = Settings.from_env(), reserve_stdout()
