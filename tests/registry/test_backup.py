@@ -89,7 +89,8 @@ def test_a_later_release_restores_then_migrates(saved, database_url, tmp_path, m
     (later / "versions" / "9000_next.py").write_text(NEXT_MIGRATION.format(last=migrate.revisions()[-1]))
     monkeypatch.setattr(migrate, "MIGRATIONS", later)
     if tables_exist:
-        migrate.open_store(database_url).close()
+        with closing(Database(database_url)) as database, database.alter() as conn:
+            migrate.upgrade(conn)
 
     backup.restore(database_url, saved)
 

@@ -8,17 +8,35 @@ from sqlalchemy import inspect
 
 from evalfleet import InputError
 from evalfleet_registry.store.database import Database
-from evalfleet_registry.store.migrate import open_store
+from evalfleet_registry.store.migrate import open_store, upgrade
 from evalfleet_registry.store.schema import metadata
 
 
 def test_the_migrated_schema_is_the_declared_one(database_url):
-    with closing(open_store(database_url)) as database, database.read() as conn:
+    with closing(Database(database_url)) as database, database.alter() as conn:
+        upgrade(conn)
         assert compare_metadata(MigrationContext.configure(conn), metadata) == []
         for table in metadata.tables.values():
             assert inspect(conn).get_pk_constraint(table.name)["constrained_columns"] == [
                 column.name for column in table.primary_key
             ]
+
+
+def test_a_new_store_is_what_the_migrations_make(database_url):
+    def described(conn):
+        found = inspect(conn)
+        parts = [found.get_multi_columns(), found.get_multi_pk_constraint(), found.get_multi_foreign_keys()]
+        for unordered in (found.get_multi_indexes(), found.get_multi_unique_constraints()):
+            parts.append({table: sorted(map(repr, entries)) for table, entries in unordered.items()})
+        version = conn.exec_driver_sql("SELECT * FROM alembic_version").all()
+        return version, [{table: repr(entry) for table, entry in part.items()} for part in parts]
+
+    with closing(open_store(database_url)) as database, database.alter() as conn:
+        created = described(conn)
+        metadata.drop_all(conn)
+        conn.exec_driver_sql("DROP TABLE alembic_version")
+        upgrade(conn)
+        assert described(conn) == created
 
 
 def test_several_may_open_a_new_store_at_once(database_url):

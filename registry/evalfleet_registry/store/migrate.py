@@ -4,12 +4,22 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, MetaData, Table, create_engine, inspect
+from sqlalchemy import (
+    Column,
+    Connection,
+    MetaData,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    create_engine,
+    inspect,
+)
 from sqlalchemy.exc import DBAPIError
 
 from evalfleet._settings import Settings
 from evalfleet.errors import InputError, RegistryUnavailable
 from evalfleet_registry.store.database import Database, DiskFull
+from evalfleet_registry.store.schema import metadata
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 VERSION_TABLE = "alembic_version"
@@ -56,7 +66,24 @@ def bring_up_to_date(database: Database) -> None:
         found = revision_of(database, conn)
     if found != revisions()[-1]:
         with database.alter() as conn:
-            upgrade(conn)
+            # Asked again, since another process may have held the lock first.
+            if inspect(conn).has_table(VERSION_TABLE):
+                upgrade(conn)
+            else:
+                _create(conn)
+
+
+def _create(conn: Connection) -> None:
+    """What the migrations would make of an empty store, without the cost of importing Alembic."""
+    metadata.create_all(conn, checkfirst=False)
+    version = Table(
+        VERSION_TABLE,
+        MetaData(),
+        Column("version_num", String(32)),
+        PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc"),
+    )
+    version.create(conn)
+    conn.execute(version.insert().values(version_num=revisions()[-1]))
 
 
 def revisions() -> list[str]:
