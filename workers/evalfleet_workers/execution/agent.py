@@ -29,7 +29,7 @@ class Originals(NamedTuple):
     tool_calls: list[wire.ToolCall]
 
 
-async def until_over_budget(calling: Awaitable[Called], meter: Meter) -> Called:
+async def until_over_budget(calling: Awaitable[list[Called]], meter: Meter) -> list[Called]:
     """An agent that is over budget has a moment to end by itself, and is then given up as at a deadline."""
     loop, running = asyncio.get_running_loop(), True
     with suppress(TimeoutError):
@@ -44,7 +44,7 @@ async def until_over_budget(calling: Awaitable[Called], meter: Meter) -> Called:
                 return await calling
             finally:
                 running = False
-    return Called()
+    return [Called()]
 
 
 def failed_run(

@@ -4,13 +4,13 @@ import asyncio
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from opentelemetry import context
-from opentelemetry.trace import Span, StatusCode
+from opentelemetry.trace import Span, Status, StatusCode, set_span_in_context, use_span
 
 from evalfleet import Case, Eval, _guard, _retry, _spans, _trial
 from evalfleet import _wire as wire
@@ -20,14 +20,17 @@ from evalfleet._tool import check_stubs
 from evalfleet._values import describe_error, to_json
 from evalfleet.errors import InputError
 from evalfleet_workers.execution import agent, instrumentors, meter, printing, tracing
-from evalfleet_workers.execution.calls import Called, Caller
+from evalfleet_workers.execution.calls import Call, Called, Caller
 from evalfleet_workers.execution.job import AgentRun, Finished, Job, Suspect, Witness
+from evalfleet_workers.execution.own_spans import OwnSpan
 from evalfleet_workers.execution.rescoring import together
 from evalfleet_workers.execution.scoresheet import Scoresheet
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
 
 _TOLERATED_STALL = 0.1
 """The share of a deadline for which the loop may be blocked before a timeout is blamed on a neighbour."""
+_OK = Status(StatusCode.OK)
+_FUNCTION = {_spans.TYPE: "function"}
 
 
 class Interrupted(Exception):
@@ -138,7 +141,7 @@ class _Execution:
                     called = await self._try_agent(counting)
                     duration_s = max(0, time.perf_counter() - started - called.waited_s)
                     self._trial.agent_running = False
-                    if self._trial.imposed or not await self._waited_to_retry(None, called, retries):
+                    if self._trial.imposed or not await self._waited_to_retry(None, span, called, retries):
                         break
                     trials.discard(self._trial)
                     self._trial = self._fresh_trial()
@@ -164,10 +167,13 @@ class _Execution:
         task = partial(ev.task, case.input, case=case) if ev.task_takes_case else partial(ev.task, case.input)
         self._trial.admit = counting.admit
         with _within(self._trial, counting):
-            calling = self._call(None, task, ev.task_is_async, ev.timeout_s)
-            return await (agent.until_over_budget(calling, counting) if ev.budget else calling)
+            calling = self._call(
+                None, [self._executor.caller.prepare(task, ev.timeout_s, None)], ev.task_is_async
+            )
+            (called,) = await (agent.until_over_budget(calling, counting) if ev.budget else calling)
+        return called
 
-    async def _waited_to_retry(self, scorer: str | None, called: Called, retries: int) -> bool:
+    async def _waited_to_retry(self, scorer: str | None, parent: Span, called: Called, retries: int) -> bool:
         """Back off, if the call failed in a way that may pass and has a retry left."""
         if retries >= self._eval.transient_retries or called.error is None:
             return False
@@ -176,8 +182,10 @@ class _Execution:
         if witness := self._executor.witness:
             timeout_s = self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
             witness.step(self._job["trace_id"], scorer, wait_s + timeout_s)
-        attributes = {_spans.TYPE: "function"}
-        with tracing.frames.start_as_current_span(_spans.RETRY, attributes=attributes) as span:
+        with (
+            use_span(parent, record_exception=False, set_status_on_exception=False),
+            tracing.frames.start_as_current_span(_spans.RETRY, attributes=_FUNCTION) as span,
+        ):
             _set_status(span, describe_error(called.error))
             await asyncio.sleep(wait_s)
         return True
@@ -199,50 +207,75 @@ class _Execution:
         if rescoring := self._job["rescoring"]:
             sheet.keep(rescoring["scores"], rescoring["score_details"])
             scorers = [scorer for scorer in scorers if scorer.name not in rescoring["settled"]]
-        unusable = rescoring["unusable"] if rescoring else {}
-        for scorer in scorers:
-            if run["outcome"] == "ok" or scorer.declares_error:
+        due = [scorer for scorer in scorers if run["outcome"] == "ok" or scorer.declares_error]
+        while due:
+            if excuse := self._excuse(first := due[0]):
                 with tracing.frames.start_as_current_span(
-                    f"scorer.{scorer.name}", attributes={_spans.TYPE: "function"}
+                    f"scorer.{first.name}", attributes=_FUNCTION
                 ) as span:
-                    if unusable and (lacking := unusable.keys() & scorer.parameters):
-                        sheet.errors[scorer.name] = unusable[min(lacking)]
-                    elif scorer.name not in self._job["scorer_errors"]:
-                        await self._run_scorer(scorer, arguments, sheet)
-                    _set_status(span, sheet.errors.get(scorer.name))
+                    sheet.errors[first.name] = excuse
+                    _set_status(span, excuse)
+                del due[0]
+            else:
+                series = list(itertools.takewhile(self._shares_a_thread, due)) or [first]
+                del due[: await self._run_scorers(series, arguments, sheet)]
         return sheet
 
-    async def _run_scorer(self, scorer: Scorer, arguments: dict[str, Any], sheet: Scoresheet) -> None:
-        fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
-        timeout_s = self._eval.scorer_timeout_s
-        for retries in itertools.count():
-            called = await self._call(scorer.name, fn, scorer.is_async or scorer.inline, timeout_s)
-            if not await self._waited_to_retry(scorer.name, called, retries):
-                break
-            self._scorer_retries += 1
-        if called.timed_out:
-            sheet.errors[scorer.name] = agent.overdue("The scorer", timeout_s)
-        elif called.error is not None:
-            sheet.errors[scorer.name] = describe_error(called.error)
-        else:
-            sheet.enter(scorer.name, called.value)
+    def _excuse(self, scorer: Scorer) -> str | None:
+        """Why the scorer cannot be run."""
+        rescoring = self._job["rescoring"]
+        if rescoring and (lacking := rescoring["unusable"].keys() & scorer.parameters):
+            return rescoring["unusable"][min(lacking)]
+        return self._job["scorer_errors"].get(scorer.name)
 
-    async def _call(
-        self, scorer: str | None, fn: Callable[[], Any], is_async: bool, timeout_s: float
-    ) -> Called:
-        witness = self._executor.witness
+    def _shares_a_thread(self, scorer: Scorer) -> bool:
+        """Not when the job runs alone, since the worker must then hear of each step."""
+        return not (scorer.is_async or scorer.inline or self._watcher or self._excuse(scorer))
+
+    async def _run_scorers(self, scorers: list[Scorer], arguments: dict[str, Any], sheet: Scoresheet) -> int:
+        """Run the first, and any that can follow it without a pause. Gives how many ran."""
+        timeout_s = self._eval.scorer_timeout_s
+
+        def prepare(scorer: Scorer, span: Span) -> Call:
+            fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
+            return self._executor.caller.prepare(fn, timeout_s, set_span_in_context(span))
+
+        spans = [OwnSpan(tracing.frames, f"scorer.{scorer.name}", _FUNCTION) for scorer in scorers]
+        spans[0].start()
+        on_loop = scorers[0].is_async or scorers[0].inline
+        made = await self._call(scorers[0].name, list(map(prepare, scorers, spans)), on_loop)
+        for scorer, span, called in zip(scorers, spans, made, strict=False):
+            span.start(called.started_ns)
+            retries = 0
+            while await self._waited_to_retry(scorer.name, span, called, retries):
+                retries += 1
+                (called,) = await self._call(scorer.name, [prepare(scorer, span)], on_loop)
+            self._scorer_retries += retries
+            if called.timed_out:
+                sheet.errors[scorer.name] = agent.overdue("The scorer", timeout_s)
+            elif called.error is not None:
+                sheet.errors[scorer.name] = describe_error(called.error)
+            else:
+                sheet.enter(scorer.name, called.value)
+            _set_status(span, sheet.errors.get(scorer.name))
+            span.end(called.ended_ns)
+        return len(made)
+
+    async def _call(self, scorer: str | None, calls: Sequence[Call], is_async: bool) -> list[Called]:
+        witness, timeout_s = self._executor.witness, calls[0].timeout_s
         if self._watcher:
             self._watcher.step(self._job["trace_id"], scorer, timeout_s)
         stalled_s = witness.stalled_s() if witness else 0
-        called = await self._executor.caller.call(fn, is_async, timeout_s)
+        made = await self._executor.caller.make(calls, is_async)
+        last = made[-1]  # No other can have failed.
         if witness is None:
-            if _interrupts(called.error):
-                raise Interrupted from called.error
+            if _interrupts(last.error):
+                raise Interrupted from last.error
         elif not self._job["alone"]:
-            starved = called.timed_out and witness.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
-            if starved or isinstance(called.error, MemoryError):
+            starved = last.timed_out and witness.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
+            if starved or isinstance(last.error, MemoryError):
                 raise Suspect
-        return called
+        return made
 
     def _finish(
         self, case: Case, run: AgentRun, sheet: Scoresheet, scorer_usage: wire.Usage | None
@@ -307,4 +340,4 @@ def _interrupts(error: BaseException | None) -> bool:
 
 
 def _set_status(span: Span, error: str | None) -> None:
-    span.set_status(StatusCode.OK if error is None else StatusCode.ERROR, error)
+    span.set_status(_OK if error is None else Status(StatusCode.ERROR, error))
