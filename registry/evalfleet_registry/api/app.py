@@ -5,19 +5,9 @@ from typing import Any
 from fastapi import FastAPI, Response
 
 from evalfleet import __version__
-from evalfleet_registry.api import (
-    breakdown,
-    comparing,
-    datasets,
-    deriving,
-    driving,
-    metrics,
-    permits,
-    problems,
-    reading,
-    working,
-)
+from evalfleet_registry.api import problems
 from evalfleet_registry.api.activity import Activity
+from evalfleet_registry.api.areas import Areas
 from evalfleet_registry.api.auth import KeyCheck
 from evalfleet_registry.api.dependencies import Store
 from evalfleet_registry.api.limits import Limits
@@ -26,6 +16,18 @@ from evalfleet_registry.store.database import Database, now
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 """Under Eval.run() the registry shares a process with the agent, and must stay out of its telemetry."""
+_AREAS = (
+    "reading",
+    "breakdown",
+    "comparing",
+    "driving",
+    "working",
+    "deriving",
+    "permits",
+    "datasets",
+    "metrics",
+)
+"""The modules of this package that have a `router`. Those that most commands need come first."""
 
 
 def create_app(database: Database, api_key: str | None, read_key: str | None = None) -> FastAPI:
@@ -40,19 +42,10 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
     app.state.database = database
     app.state.activity = Activity()
     problems.install(app)
-    for router in (
-        working.router,
-        permits.router,
-        driving.router,
-        deriving.router,
-        reading.router,
-        breakdown.router,
-        comparing.router,
-        datasets.router,
-        metrics.router,
-    ):
-        app.include_router(router)
+    app.state.areas = areas = Areas(app)
+    areas.add(__package__, _AREAS)
     app.add_api_route("/healthz", healthz, methods=["GET"])
+    app.add_middleware(areas.middleware)
     # Inside the key's check, so that no stranger's body is read.
     app.add_middleware(Limits)
     if api_key:

@@ -1,7 +1,7 @@
-"""Mounting the protocol. Only `serve` and `evalfleet.Client` do, since building its routes would slow every command."""
+"""Mounting the protocol, which only `serve` and `evalfleet.Client` do."""
 
-from functools import cache, partial
-from importlib import import_module
+from functools import cache
+from typing import Any
 
 from fastapi import FastAPI
 
@@ -21,8 +21,12 @@ AREAS = (
 
 
 def mount(app: FastAPI) -> None:
-    from evalfleet_registry.protocol.openapi import document
+    @cache
+    def openapi() -> dict[str, Any]:
+        from evalfleet_registry.protocol.openapi import document
 
-    for area in AREAS:
-        app.include_router(import_module(f"{__package__}.{area}").router)
-    app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
+        app.state.areas.load_all()
+        return document(app)
+
+    app.state.areas.add(__package__, AREAS)
+    app.openapi = openapi  # type: ignore[method-assign]
