@@ -159,7 +159,7 @@ class _Execution:
         if witness:
             run["printed"], run["dropped_spans"] = self._printed.text(), self._recording.dropped
             portable = run if exact else agent.with_originals(run, originals)
-            witness.agent_ended(self._job["trace_id"], portable, self._recording.take())
+            await witness.agent_ended(self._job["trace_id"], portable, self._recording.take())
         return run, originals
 
     async def _try_agent(self, counting: meter.Meter) -> Called:

@@ -83,8 +83,8 @@ class Witness(Protocol):
 
     def call(self, trace_id: str, index: int, call: wire.ToolCall) -> None: ...
 
-    def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
-        """`run` is None if the output could not be carried to another process."""
+    async def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
+        """Returns once that has left the process. `run` is None if the output cannot be carried to another."""
 
     def stalled_s(self) -> float:
         """How long the event loop has been blocked, in all."""

@@ -10,6 +10,7 @@ waiting, permits.
 import json
 import socket
 import threading
+from collections import deque
 from typing import Any
 
 from evalfleet._values import to_json
@@ -23,12 +24,30 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._sending = threading.Lock()
+        self._outbox: deque[str] = deque()
         self._partial: list[bytes] = []
 
+    def queue(self, *message: Any) -> None:
+        """Keep it for the next write."""
+        self._outbox.append(to_json(message) + "\n")
+
     def send(self, *message: Any) -> None:
-        line = (to_json(message) + "\n").encode()
+        """Returns once it is written."""
+        self.queue(*message)
+        self.flush()
+
+    def flush(self) -> None:
         with self._sending:
-            self.connection.sendall(line)
+            self._write()
+
+    def post(self, *message: Any) -> None:
+        """If another thread is posting, leave it to that one. Not for a channel that also `send`s."""
+        self.queue(*message)
+        while self._outbox and self._sending.acquire(blocking=False):
+            try:
+                self._write()
+            finally:
+                self._sending.release()
 
     def receive(self) -> list[list[Any]] | None:
         """Block for more data, and give the messages that it completes. None once the other side is gone."""
@@ -43,4 +62,8 @@ class Channel:
             lines[0] = b"".join([*self._partial, lines[0]])
             self._partial = []
         self._partial.append(rest)
-        return [json.loads(line) for line in lines]
+        return list(json.loads(b"[%b]" % b",".join(lines)))
+
+    def _write(self) -> None:
+        if lines := [self._outbox.popleft() for _ in range(len(self._outbox))]:
+            self.connection.sendall("".join(lines).encode())

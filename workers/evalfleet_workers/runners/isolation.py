@@ -64,10 +64,10 @@ def _is_doubtful(flight: Flight, death: Death) -> bool:
 def _fly(pool: RunnerPool, lease: Lease, fresh: bool) -> Flight:
     flight = Flight(lease.job)
     with pool.runner(lease.workspace_id, lease.job["experiment_id"], lease.job["alone"], fresh) as runner:
-        lease.on_revoke = flight.landed.set
+        lease.on_revoke = flight.land
         if not lease.revoked:
             runner.start(flight)
-            flight.landed.wait()
+            flight.wait()
         if lease.revoked and lease.job["alone"]:
             runner.kill("lost its lease")
         elif lease.revoked:

@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import gc
 import os
 import socket
 import sys
@@ -39,11 +40,24 @@ class _Upstream:
         self._pid = os.getpid()
         self._stalled_s = 0.0
         self._pulse_due = float("inf")
+        self._flush_due = False
 
     def send(self, *message: Any) -> None:
         # A process that the agent forks inherits the socket, and must stay off it.
         if os.getpid() == self._pid:
             self._channel.send(*message)
+
+    def send_soon(self, *message: Any) -> None:
+        """In one write with whatever else this turn of the loop sends, so that the worker is woken once."""
+        self._channel.queue(*message)
+        if not self._flush_due:
+            self._flush_due = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        if os.getpid() == self._pid:
+            self._channel.flush()
 
     def step(self, trace_id: str, scorer: str | None, timeout_s: float) -> None:
         self.send("step", trace_id, scorer, timeout_s)
@@ -54,8 +68,9 @@ class _Upstream:
     def call(self, trace_id: str, index: int, call: wire.ToolCall) -> None:
         self.send("call", trace_id, index, stored_call(call, _MAX_CALL_BYTES))
 
-    def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
-        self.send("agent_ended", trace_id, run, spans)
+    async def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
+        self.send_soon("agent_ended", trace_id, run, spans)
+        await asyncio.sleep(0)  # The loop runs callbacks in order, so the write comes first.
 
     def stalled_s(self) -> float:
         late_s = time.monotonic() - self._pulse_due
@@ -119,7 +134,7 @@ class _Service:
         del self._tasks[trace_id]
         if self._executor.caller.abandoned:
             self._upstream.send("retire")
-        self._upstream.send(*answer)
+        self._upstream.send_soon(*answer)
 
 
 def _next_message(channel: Channel) -> list[Any]:
@@ -167,6 +182,7 @@ def main(channel_fd: int, marker_fd: int, permits_fd: int) -> None:
         loop.add_reader(channel_fd, _Service(channel, upstream, executor).on_readable)
         loop.call_soon(upstream.pulse)
         upstream.send("ready", executor.eval.timeout_s, executor.eval.scorer_timeout_s)
+        gc.freeze()  # What was imported stays, so the collector need not go through it again.
         loop.run_forever()
 
 

@@ -3,6 +3,7 @@
 import codecs
 import math
 import os
+import queue
 import socket
 import tempfile
 import threading
@@ -36,7 +37,8 @@ class Flight:
     deadline: float = math.inf
     waiting_since: float | None = None
     """Since when it has been waiting for permits."""
-    landed: threading.Event = field(default_factory=threading.Event)
+    _landed: queue.SimpleQueue[None] = field(default_factory=queue.SimpleQueue)
+    """A tenth of the cost of an Event, and there is only one waiter."""
     finished: Finished | None = None
     agent_run: AgentRun | None = None
     agent_spans: EncodedSpans = field(default_factory=list)
@@ -49,6 +51,12 @@ class Flight:
     # Known only if it did not finish.
     was_executing: bool = False
     death: "Death | None" = None
+
+    def land(self) -> None:
+        self._landed.put(None)
+
+    def wait(self) -> None:
+        self._landed.get()
 
     def is_overdue(self, moment: float, heard_at: float) -> bool:
         """A wait is believed only until the runner fell silent, or one stuck in it would never be killed."""
@@ -117,7 +125,7 @@ class Runner:
             flight.first, self.used = not self.used, True
             if self.death:
                 flight.death = self.death
-                flight.landed.set()
+                flight.land()
                 return
             if flight.job["alone"]:
                 self._printed = Tail()
@@ -157,7 +165,7 @@ class Runner:
 
     def _send(self, *message: Any) -> None:
         with suppress(OSError):  # It has died, which `_mourn` deals with.
-            self._channel.send(*message)
+            self._channel.post(*message)
 
     def _read_messages(self) -> None:
         try:
@@ -201,7 +209,7 @@ class Runner:
             flight.finished = content[0] if kind == "finished" else None
             flight.was_executing = True
             self._flights.pop(flight.job["trace_id"], None)
-            flight.landed.set()
+            flight.land()
 
     def _fetch_permits(self, limit: Limit, count: int) -> None:
         try:
@@ -236,7 +244,7 @@ class Runner:
         for trace_id, flight in list(flights.items()):
             flight.death = self.death
             flight.was_executing = trace_id == executing or len(flights) == 1
-            flight.landed.set()
+            flight.land()
         self.loaded.set()
 
 
