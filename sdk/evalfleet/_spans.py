@@ -55,6 +55,13 @@ def payload(value: Any) -> str:
     return to_json(storable(value, MAX_ATTRIBUTE_CHARS).value)
 
 
+def stored_payload(stored: Any) -> str:
+    """The `payload` of a value that `storable` gave, which seldom needs to be copied again."""
+    if not isinstance(stored, str) and len(text := to_json(stored)) <= MAX_ATTRIBUTE_CHARS:
+        return text
+    return payload(stored)
+
+
 def stamps(
     experiment_id: str, case_id: str, config: Mapping[str, Any], plan: wire.Plan | None
 ) -> dict[str, Any]:

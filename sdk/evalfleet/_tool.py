@@ -167,13 +167,13 @@ def _recording(trial: _trial.Trial, call: "ToolCall", blocked: bool) -> Iterator
 
     def keep(result: Any) -> Any:
         call["result"], call["error"] = _copy(result), None
-        span.set_attribute(_spans.OUTPUT, _spans.payload(call["result"]))
+        span.set_attribute(_spans.OUTPUT, _spans.stored_payload(call["result"]))
         return result
 
     attributes: dict[str, Any] = {
         _spans.TYPE: "tool",
         _spans.TOOL_NAME: call["name"],
-        _spans.INPUT: _spans.payload(call["args"]),
+        _spans.INPUT: _spans.stored_payload(call["args"]),
         _spans.STUBBED: call["stubbed"],
     }
     if blocked:

@@ -301,7 +301,7 @@ class _Execution:
         for span in sheet.spans(job["root_span_id"]):
             self._recording.add(span)
         root = _spans.root(job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, marks)
-        root["attributes"][_spans.OUTPUT] = _spans.payload(run["output"])
+        root["attributes"][_spans.OUTPUT] = _spans.stored_payload(run["output"])
         if rescoring:
             root["attributes"][_spans.COMPLETE] = rescoring["complete"]
         if job["link"]:

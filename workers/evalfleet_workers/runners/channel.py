@@ -1,5 +1,7 @@
 """The socket between a worker and a runner: one JSON array a line, its first item naming the message.
 
+Spans and evidence are JSON text already. They follow the array as they are, each after a tab.
+
 Down: assign, run, cancel.
 Up: ready, load_error, secrets, pulse, step, span, call, agent_ended, suspect, finished, retire,
 waiting, permits.
@@ -11,6 +13,7 @@ import json
 import socket
 import threading
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from evalfleet._values import to_json
@@ -27,9 +30,9 @@ class Channel:
         self._outbox: deque[str] = deque()
         self._partial: list[bytes] = []
 
-    def queue(self, *message: Any) -> None:
-        """Keep it for the next write."""
-        self._outbox.append(to_json(message) + "\n")
+    def queue(self, *message: Any, texts: Iterable[str] = ()) -> None:
+        """Keep it for the next write. `texts` have no tab or newline, and arrive as the message's last items."""
+        self._outbox.append("\t".join((to_json(message), *texts)) + "\n")
 
     def send(self, *message: Any) -> None:
         """Returns once it is written."""
@@ -62,8 +65,13 @@ class Channel:
             lines[0] = b"".join([*self._partial, lines[0]])
             self._partial = []
         self._partial.append(rest)
-        return list(json.loads(b"[%b]" % b",".join(lines)))
+        return [_message(line) for line in lines]
 
     def _write(self) -> None:
         if lines := [self._outbox.popleft() for _ in range(len(self._outbox))]:
             self.connection.sendall("".join(lines).encode())
+
+
+def _message(line: bytes) -> list[Any]:
+    array, *texts = line.decode().split("\t")
+    return [*json.loads(array), *texts]

@@ -9,8 +9,10 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +49,9 @@ class _Upstream:
         if os.getpid() == self._pid:
             self._channel.send(*message)
 
-    def send_soon(self, *message: Any) -> None:
+    def send_soon(self, *message: Any, texts: Iterable[str] = ()) -> None:
         """In one write with whatever else this turn of the loop sends, so that the worker is woken once."""
-        self._channel.queue(*message)
+        self._channel.queue(*message, texts=texts)
         if not self._flush_due:
             self._flush_due = True
             asyncio.get_running_loop().call_soon(self._flush)
@@ -69,7 +71,7 @@ class _Upstream:
         self.send("call", trace_id, index, stored_call(call, _MAX_CALL_BYTES))
 
     async def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
-        self.send_soon("agent_ended", trace_id, run, spans)
+        self.send_soon("agent_ended", trace_id, run, texts=chain(*spans))
         await asyncio.sleep(0)  # The loop runs callbacks in order, so the write comes first.
 
     def stalled_s(self) -> float:
@@ -121,20 +123,25 @@ class _Service:
     async def _run(self, job: Job) -> None:
         trace_id = job["trace_id"]
         executing.set(trace_id.encode())
+        finished = None
         try:
-            answer: tuple[Any, ...] = ("finished", trace_id, await self._executor.execute(job))
+            finished = await self._executor.execute(job)
         except (Suspect, asyncio.CancelledError):
             if job["alone"]:  # The worker cancels no such job, so the user's code did.
                 print("The task that runs the trial was cancelled from inside it.", file=sys.__stderr__)
                 os._exit(1)
-            answer = ("suspect", trace_id)
         except Exception:
             traceback.print_exc()
-            answer = ("suspect", trace_id)
         del self._tasks[trace_id]
         if self._executor.caller.abandoned:
             self._upstream.send("retire")
-        self._upstream.send_soon(*answer)
+        if finished:
+            texts = chain([finished["evidence"]], *finished["spans"])
+            self._upstream.send_soon(
+                "finished", trace_id, finished["marks"], finished["score_owners"], texts=texts
+            )
+        else:
+            self._upstream.send_soon("suspect", trace_id)
 
 
 def _next_message(channel: Channel) -> list[Any]:

@@ -203,10 +203,14 @@ class Runner:
         elif kind == "call":
             flight.calls[content[0]] = content[1]
         elif kind == "agent_ended":
-            flight.agent_run, flight.agent_spans = content
+            flight.agent_run, flight.agent_spans = content[0], _paired(content[1:])
             flight.deadline = time.monotonic() + self._timeouts_s[1]
         else:
-            flight.finished = content[0] if kind == "finished" else None
+            if kind == "finished":
+                marks, owners, evidence, *spans = content
+                flight.finished = Finished(
+                    marks=marks, score_owners=owners, evidence=evidence, spans=_paired(spans)
+                )
             flight.was_executing = True
             self._flights.pop(flight.job["trace_id"], None)
             flight.land()
@@ -246,6 +250,10 @@ class Runner:
             flight.was_executing = trace_id == executing or len(flights) == 1
             flight.land()
         self.loaded.set()
+
+
+def _paired(texts: list[str]) -> EncodedSpans:
+    return list(zip(texts[::2], texts[1::2], strict=True))
 
 
 def _thread(target: Any, *args: Any) -> threading.Thread:
