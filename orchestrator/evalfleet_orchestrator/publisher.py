@@ -50,13 +50,9 @@ class Publisher:
         workspace_id, experiment_id = due["experiment"]["workspace_id"], due["experiment"]["experiment_id"]
         with self._app.producer_or_acquire() as producer:
             producer.connection.ensure_connection(max_retries=0)
-            for case_id, trial, urgent in due["trials"]:
-                tasks.run_trial.apply_async(
-                    (experiment_id, case_id, trial),
-                    task_id=tasks.trial_task_id(experiment_id, case_id, trial),
-                    priority=URGENT if urgent else ORDINARY,
-                    producer=producer,
-                )
+            with producer.batch():
+                for case_id, trial, urgent in due["trials"]:
+                    tasks.send_trial(producer, experiment_id, case_id, trial, URGENT if urgent else ORDINARY)
         if due["shards"]:
             shards = [tasks.verify_shard.s(workspace_id, experiment_id, *shard) for shard in due["shards"]]
             chord(shards, app=self._app)(tasks.conclude.s(workspace_id, experiment_id))

@@ -9,7 +9,7 @@ from celery import Celery
 from opentelemetry.instrumentation.celery import CeleryInstrumentor
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 TRIAL_QUEUE = "evalfleet.trials"
 FINALIZER_QUEUE = "evalfleet.finalizer"
@@ -73,8 +73,8 @@ def _redis(url: str) -> dict[str, Any]:
                 getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)
             },
         },
-        # Together these make a worker take no more tasks than it has slots, leaving the rest for idle ones.
-        "task_acks_late": True,
+        # A task is acknowledged when it ends. So a worker takes no more than it has slots, and leaves the rest
+        # for idle ones.
         "worker_prefetch_multiplier": 1,
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,
@@ -83,9 +83,9 @@ def _redis(url: str) -> dict[str, Any]:
 
 @functools.cache
 def task_tracing() -> TracerProvider:
-    """Give each task a span, for its trial's trace to link to."""
+    """Give each task a span, for its trial's trace to link to. Only its ids are kept, so it records nothing."""
     provider = TracerProvider(
-        sampler=ALWAYS_ON, resource=Resource({"service.name": "evalfleet"}), shutdown_on_exit=False
+        sampler=ALWAYS_OFF, resource=Resource({"service.name": "evalfleet"}), shutdown_on_exit=False
     )
     # Without links, every task would join the trace of whoever published it.
     CeleryInstrumentor().instrument(tracer_provider=provider, use_span_links=True, skip_dep_check=True)  # type: ignore[no-untyped-call]

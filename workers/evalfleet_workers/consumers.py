@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from celery.app.trace import trace_task
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
@@ -87,9 +87,30 @@ class Consumers:
             message = queue.get(timeout=1)
         except queue.Empty:
             return
-        args, kwargs, embedded = message.payload
-        request = {**message.headers, **embedded, "delivery_info": message.delivery_info}
-        trace_task(self._app.tasks[request["task"]], request["id"], args, kwargs, request, app=self._app)
+        _execute(self._app, message)
+
+
+def straight_to_the_pool(task: Task, app: Celery, consumer: Consumer) -> Callable[..., None]:
+    """Celery's strategy for a trial's task. Its own keeps books for revoking and scheduling, which leases replace."""
+
+    def run(message: Any, acknowledge: Callable[..., None]) -> None:
+        try:
+            _execute(app, message)
+        except Exception:
+            log.exception("Cannot read a task that the broker delivered.")
+        finally:
+            acknowledge(log, consumer.connection_errors)
+
+    def receive(message: Any, body: None, acknowledge: Callable[..., None], *_: object) -> None:
+        consumer.pool.executor.submit(run, message, acknowledge)
+
+    return receive
+
+
+def _execute(app: Celery, message: Any) -> None:
+    args, kwargs, embedded = message.payload
+    request = {**message.headers, **embedded, "delivery_info": message.delivery_info}
+    trace_task(app.tasks[request["task"]], request["id"], args, kwargs, request, app=app)
 
 
 def _start(target: Callable[[], None]) -> threading.Thread:

@@ -5,9 +5,12 @@ from typing import Any, cast
 from celery import Task, shared_task
 from opentelemetry import trace
 
-from evalfleet_workers.celery_app import FINALIZER_QUEUE
+from evalfleet._values import to_json
+from evalfleet_workers.celery_app import FINALIZER_QUEUE, TRIAL_QUEUE
 from evalfleet_workers.execution.tracing import link_to
 from evalfleet_workers.finalizer import Findings
+
+_RUN_TRIAL = "evalfleet.run_trial"
 
 
 def _run_trial(task: Task, experiment_id: str, case_id: str, trial: int) -> None:
@@ -25,7 +28,13 @@ def _conclude(task: Task, shards: list[Findings], workspace_id: str, experiment_
     task.app.fleet_worker.conclude(workspace_id, experiment_id, shards)
 
 
-run_trial: Any = shared_task(_run_trial, name="evalfleet.run_trial", bind=True, ignore_result=True)
+run_trial: Any = shared_task(
+    _run_trial,
+    name=_RUN_TRIAL,
+    bind=True,
+    ignore_result=True,
+    Strategy="evalfleet_workers.consumers:straight_to_the_pool",
+)
 verify_shard: Any = shared_task(
     _verify_shard, name="evalfleet.verify_shard", bind=True, queue=FINALIZER_QUEUE
 )
@@ -34,5 +43,17 @@ conclude: Any = shared_task(
 )
 
 
-def trial_task_id(experiment_id: str, case_id: str, trial: int) -> str:
-    return f"{experiment_id}:{case_id}#{trial}"
+def send_trial(producer: Any, experiment_id: str, case_id: str, trial: int, priority: int) -> None:
+    """Publish `run_trial` in version 2 of Celery's message protocol.
+
+    `apply_async` costs five times as much, on routing and options that a trial never has.
+    """
+    task_id = f"{experiment_id}:{case_id}#{trial}"
+    producer.publish(
+        to_json([(experiment_id, case_id, trial), {}, {}]),
+        content_type="application/json",
+        headers={"lang": "py", "task": _RUN_TRIAL, "id": task_id},
+        correlation_id=task_id,
+        routing_key=TRIAL_QUEUE,
+        priority=priority,
+    )
