@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import Future
 from functools import partial
 
 from evalfleet import _wire as wire
@@ -11,7 +12,7 @@ from evalfleet_orchestrator.watcher import Unwatched
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.job import commit_of
-from evalfleet_workers.leases import Leaseholder
+from evalfleet_workers.leases import Lease, Leaseholder
 
 
 class LocalFleet:
@@ -70,7 +71,10 @@ class LocalFleet:
     async def _run_trial(self, trial: wire.TrialRef) -> None:
         async with self._slots:
             with self._leases.slot():
-                lease = await asyncio.wrap_future(self._leases.claim(trial))
+                answer: Future[Lease | None] = Future()
+                answer.set_running_or_notify_cancel()
+                self._leases.claim(trial, answer.set_result)
+                lease = await asyncio.wrap_future(answer)
                 if lease is None or (task := asyncio.current_task()) is None:
                     return
                 lease.on_revoke = lambda: task.done() or self._loop.call_soon_threadsafe(task.cancel)

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -88,18 +87,15 @@ class Leaseholder:
             with self._lock:
                 self._busy -= 1
 
-    def claim(self, trial: wire.TrialRef, link: dict[str, str] | None = None) -> "Future[Lease | None]":
-        """Gives None for a trial that is done, leased or paused, which makes a duplicate task harmless."""
+    def claim(
+        self, trial: wire.TrialRef, answer: Callable[[Lease | None], None], link: dict[str, str] | None = None
+    ) -> None:
+        """Answers None for a trial that is done, leased or paused, which makes a duplicate task harmless."""
         claim: wire.Claim = {**trial, "trace_id": new_trace_id()}
-        granted: Future[wire.Grant | None] = Future()
-        leased: Future[Lease | None] = Future()
-        leased.set_running_or_notify_cancel()
-        granted.add_done_callback(lambda _: leased.set_result(self._accept(claim, granted.result(), link)))
         if self.accepting:
-            self._uplink.claim(claim, granted)
+            self._uplink.claim(claim, lambda grant: answer(self._accept(claim, grant, link)))
         else:
-            granted.set_result(None)
-        return leased
+            answer(None)
 
     def commit(self, lease: Lease, commit: wire.Commit) -> None:
         """The lease is kept until the registry has the result."""

@@ -9,8 +9,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
 
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
@@ -20,13 +18,12 @@ log = logging.getLogger(__name__)
 
 _COMMIT_LINGER_S = 0.02
 _CLAIM_LINGER_S = 0.002
+_MAX_CLAIM_LINGERS = 5
 _MAX_BATCH_BYTES = 8_000_000
 _MAX_BATCH_ITEMS = 500
 _REJECTIONS = (400, 413, 422)
 _FAULT_PATIENCE_S = 60
 """How long a request may keep causing an internal error before it counts as rejected."""
-
-PendingClaim = tuple[wire.Claim, "Future[wire.Grant | None]"]
 
 
 class Uplink:
@@ -48,8 +45,8 @@ class Uplink:
         self._on_settled = on_settled
         self._commits: deque[wire.Commit] = deque()
         self._releases: deque[wire.Release] = deque()
-        self._claims: deque[PendingClaim] = deque()
-        self._unanswered: set[Future[wire.Grant | None]] = set()
+        self._claims: deque[wire.Claim] = deque()
+        self._unanswered: dict[str, Callable[[wire.Grant | None], None]] = {}
         self._pending = threading.Event()
         self._urgent = threading.Event()
         self._closing = False
@@ -57,9 +54,10 @@ class Uplink:
         self._thread = threading.Thread(target=self._run, name="evalfleet-uplink", daemon=True)
         self._thread.start()
 
-    def claim(self, claim: wire.Claim, answer: "Future[wire.Grant | None]") -> None:
-        self._unanswered.add(answer)
-        self._claims.append((claim, answer))
+    def claim(self, claim: wire.Claim, answer: Callable[[wire.Grant | None], None]) -> None:
+        """`answer` is called once, on another thread."""
+        self._unanswered[claim["trace_id"]] = answer
+        self._claims.append(claim)
         self._wake(self._pending, self._urgent)
 
     def commit(self, commit: wire.Commit) -> None:
@@ -77,13 +75,12 @@ class Uplink:
         self._thread.join(timeout_s)
         self._given_up = True
         # A thread that still waited for an answer would keep the process from exiting.
-        for answer in self._unanswered.copy():
-            self._answer(answer, None)
+        for trace_id in self._unanswered.copy():
+            self._answer(trace_id, None)
 
-    def _answer(self, answer: "Future[wire.Grant | None]", grant: wire.Grant | None) -> None:
-        self._unanswered.discard(answer)
-        with suppress(InvalidStateError):
-            answer.set_result(grant)
+    def _answer(self, trace_id: str, grant: wire.Grant | None) -> None:
+        if answer := self._unanswered.pop(trace_id, None):
+            answer(grant)
 
     @staticmethod
     def _wake(*events: threading.Event) -> None:
@@ -98,12 +95,20 @@ class Uplink:
                     return
                 self._pending.wait()
                 self._urgent.wait(_COMMIT_LINGER_S)
-                time.sleep(_CLAIM_LINGER_S)
+            self._linger()
             self._pending.clear()
             self._urgent.clear()
             self._send(*self._batch())
 
-    def _batch(self) -> tuple[list[wire.Commit], list[wire.Release], list[PendingClaim]]:
+    def _linger(self) -> None:
+        """Wait while claims keep coming, since a request costs as much as dozens of the items in it."""
+        for _ in range(_MAX_CLAIM_LINGERS):
+            waiting = len(self._claims)
+            time.sleep(_CLAIM_LINGER_S)
+            if len(self._claims) == waiting:
+                return
+
+    def _batch(self) -> tuple[list[wire.Commit], list[wire.Release], list[wire.Claim]]:
         # Counted first, so that every commit that came before one of these claims is seen below.
         claims, waiting = min(len(self._claims), _MAX_BATCH_ITEMS), len(self._commits)
         commits: list[wire.Commit] = []
@@ -119,7 +124,7 @@ class Uplink:
         )
 
     def _send(
-        self, commits: list[wire.Commit], releases: list[wire.Release], claims: list[PendingClaim]
+        self, commits: list[wire.Commit], releases: list[wire.Release], claims: list[wire.Claim]
     ) -> None:
         if not (commits or releases or claims):
             return
@@ -127,7 +132,7 @@ class Uplink:
             "worker_id": self._worker_id,
             "commits": commits,
             "releases": releases,
-            "claims": [claim for claim, _ in claims],
+            "claims": claims,
         }
         try:
             synced = self._until_answered(sync)
@@ -142,8 +147,8 @@ class Uplink:
             if commits and not self._given_up:
                 self._on_rejected(commits[0], error)
             synced = {"commits": ["discarded"] * len(commits), "grants": [None] * len(claims)}
-        for (_, answer), grant in zip(claims, synced["grants"], strict=True):
-            self._answer(answer, grant)
+        for claim, grant in zip(claims, synced["grants"], strict=True):
+            self._answer(claim["trace_id"], grant)
         for commit, fate in zip(commits, synced["commits"], strict=True):
             self._on_settled(commit, fate != "discarded")
 

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from queue import SimpleQueue
 
 from celery import Celery
 
@@ -15,7 +16,7 @@ from evalfleet_workers import finalizer
 from evalfleet_workers.consumers import Consumers
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.forwarding import forwarding
-from evalfleet_workers.leases import Leaseholder
+from evalfleet_workers.leases import Lease, Leaseholder
 from evalfleet_workers.runners.isolation import run_isolated
 from evalfleet_workers.runners.pool import NO_ROOM, LoadError, RunnerPool
 
@@ -69,8 +70,9 @@ class Worker:
 
     def run_trial(self, trial: wire.TrialRef, link: dict[str, str]) -> None:
         with self.leases.slot():
-            lease = self.leases.claim(trial, link).result()
-            if lease is None:
+            answer: SimpleQueue[Lease | None] = SimpleQueue()
+            self.leases.claim(trial, answer.put, link)
+            if (lease := answer.get()) is None:
                 return
             try:
                 if commit := run_isolated(self._pool, lease):
