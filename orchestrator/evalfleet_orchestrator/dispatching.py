@@ -11,7 +11,7 @@ from evalfleet.errors import ExperimentFailed, RegistryError, RegistryUnavailabl
 from evalfleet_orchestrator.submission import copy_from_source
 from evalfleet_orchestrator.watcher import Watcher
 
-_BUSY_WAIT_S = 0.05
+_BUSY_WAIT_S = 0.15
 _QUIET_WAIT_S = 0.25
 
 

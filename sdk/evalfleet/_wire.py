@@ -323,6 +323,8 @@ class Dispatch(TypedDict):
     """Ranges of trial numbers to read back. Not empty only when the caller is to launch the finalizer."""
     experiment: Experiment
     running: int
+    spare: int
+    """How many more of its trials are out than the workers have slots."""
     workers: int
 
 

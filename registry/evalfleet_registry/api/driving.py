@@ -63,7 +63,9 @@ async def take_due(
             )
 
     await request.app.state.activity.wait(experiment_id, wait_s)
-    return json_response(await run_in_threadpool(take))
+    due = await run_in_threadpool(take)
+    request.app.state.activity.expect(experiment_id, due["spare"] // 2)
+    return json_response(due)
 
 
 @router.post("/experiments/{experiment_id}/pause")

@@ -1,5 +1,6 @@
 """The routes that workers call."""
 
+from collections import Counter
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request, Response
@@ -25,7 +26,7 @@ def get_snapshot(store: Store, digest: str) -> Response:
 
 @router.post("/sync")
 async def apply_sync(store: Store, request: Request, body: wire.Sync) -> Response:
-    committing = {commit["experiment_id"] for commit in body["commits"]}
+    committing = Counter(commit["experiment_id"] for commit in body["commits"])
 
     def apply() -> wire.Synced:
         try:
@@ -36,8 +37,8 @@ async def apply_sync(store: Store, request: Request, body: wire.Sync) -> Respons
             raise
 
     synced = await run_in_threadpool(apply)
-    for experiment_id in committing:
-        request.app.state.activity.note(experiment_id)
+    for experiment_id, count in committing.items():
+        request.app.state.activity.note(experiment_id, count)
     return json_response(synced)
 
 

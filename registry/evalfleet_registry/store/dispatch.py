@@ -31,7 +31,7 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
     serving = workers.serving(conn, experiment, clock.now)
     trials: Sent = []
     shards: list[tuple[int, int]] = []
-    running = 0
+    running = spare = 0
     if experiment.status == "running":
         if experiment.driver_id != driver_id:
             raise Conflict(f"Another process has taken over {experiment.id}.", "taken_over")
@@ -43,21 +43,22 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
         recovery.recall_undelivered(conn, experiment, serving)
         experiment = experiments.get(conn, experiment.id)
     if experiment.status == "running" and experiment.sealed:
-        trials, running = _send(conn, experiment, serving, clock.now)
+        trials, running, spare = _send(conn, experiment, serving, clock.now)
         shards = _launch_finalizer(conn, experiment, serving, clock.now)
     return {
         "trials": trials,
         "shards": shards,
         "experiment": experiments.view(experiment),
         "running": running,
+        "spare": spare,
         "workers": len(serving),
     }
 
 
 def _send(
     conn: Connection, experiment: ExperimentRow, serving: Sequence[Row[Any]], moment: float
-) -> tuple[Sent, int]:
-    """The trials to send, and how many are running."""
+) -> tuple[Sent, int, int]:
+    """The trials to send, how many are running, and how many are spare."""
     rivals = {row.key for row in experiments.on_the_fleet(conn)} if experiment.driver == "fleet" else set()
     rivals.discard(experiment.key)
     own: Counter[str] = Counter()
@@ -67,24 +68,25 @@ def _send(
             own[state] = count
         elif state != "due":
             rivals_out += count
+    slots, out = sum(worker.slots for worker in serving), own["sent"] + own["leased"]
     room = window.room(
-        slots=sum(worker.slots for worker in serving),
+        slots=slots,
         concurrency=experiment.concurrency,
-        own=own["sent"] + own["leased"],
+        own=out,
         rivals=len(rivals),
         rivals_out=rivals_out,
     )
     if experiment.paused == disk.FULL:
-        return [], 0  # Their results cannot be stored, so nobody should wait for them.
+        return [], 0, 0  # Their results cannot be stored, so nobody should wait for them.
     if experiment.paused is not None or not serving:
-        return [], own["leased"]
+        return [], own["leased"], 0
     wanted = min(room.trials, _MAX_TRIALS_PER_DISPATCH)
     trials = _send_again(conn, experiment, wanted, moment) if own["due"] else []
     trials += _send_new(conn, experiment, wanted - len(trials), moment)
     sent = [
         (case_id, trial, tried or index < room.urgent) for index, (case_id, trial, tried) in enumerate(trials)
     ]
-    return sent, own["leased"]
+    return sent, own["leased"], max(0, out + len(sent) - slots)
 
 
 def _send_again(conn: Connection, experiment: ExperimentRow, count: int, moment: float) -> Sent:

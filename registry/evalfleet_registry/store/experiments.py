@@ -16,6 +16,12 @@ _PREFIX = "experiment_"
 _BY_ID = select(experiments).where(experiments.c.id == bindparam("id"))
 _LOCKED = _BY_ID.with_for_update()
 _CHANGE = update(experiments).where(experiments.c.key == bindparam("experiment_key"))
+_ON_THE_FLEET = (
+    select(experiments.c.key, experiments.c.workspace_id, experiments.c.id)
+    .where(experiments.c.status == "running", experiments.c.driver == "fleet")
+    .where(experiments.c.sealed, experiments.c.paused.is_(None))
+    .order_by(experiments.c.key)
+)
 
 
 def get(
@@ -45,9 +51,7 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
 
 def on_the_fleet(conn: Connection) -> list[Row[Any]]:
     """The experiments, of every workspace, that the standing fleet should be running."""
-    c = experiments.c
-    wanted = (c.status == "running", c.driver == "fleet", c.sealed, c.paused.is_(None))
-    return list(conn.execute(select(c.key, c.workspace_id, c.id).where(*wanted).order_by(c.key)))
+    return list(conn.execute(_ON_THE_FLEET))
 
 
 def change(conn: Connection, experiment: ExperimentRow, **values: Any) -> None:

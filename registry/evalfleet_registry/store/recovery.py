@@ -19,7 +19,12 @@ _DELIVERY_S = 1.5 * wire.HEARTBEAT_S
 """A task that the broker still has reaches an idle worker well within this."""
 
 _OWN = leases.c.experiment_key == bindparam("key")
-_EXPIRED = (_OWN, leases.c.state == "leased", leases.c.expires_at < bindparam("moment"))
+_MAKE_DUE = update(leases).where(_OWN).values(state="due")
+_EXPIRE = _MAKE_DUE.where(leases.c.state == "leased", leases.c.expires_at < bindparam("moment")).returning(
+    leases
+)
+_RECALL = _MAKE_DUE.where(leases.c.state == "sent", leases.c.sent_at < bindparam("moment"))
+_LOAD_FAILURES = select(load_failures).where(load_failures.c.experiment_key == bindparam("key"))
 _LAST_CLAIMED = (
     select(func.max(leases.c.sent_at))
     .join_from(leases, workers, leases.c.worker_id == workers.c.id)
@@ -29,10 +34,7 @@ _LAST_CLAIMED = (
 
 def expire_leases(conn: Connection, experiment: ExperimentRow, moment: float) -> None:
     """The trials of dead workers become due, or `lost` when that was their last attempt."""
-    values = {"key": experiment.key, "moment": moment}
-    expired = conn.execute(
-        update(leases).where(*_EXPIRED).values(state="due").returning(leases), values
-    ).all()
+    expired = conn.execute(_EXPIRE, {"key": experiment.key, "moment": moment}).all()
     if spent := [lease for lease in expired if lease.attempt >= wire.MAX_ATTEMPTS]:
         bodies = cases.bodies(conn, experiment.key, {lease.case_id for lease in spent})
         lost = [(lease, _lost(experiment, lease, bodies[lease.case_id], moment)) for lease in spent]
@@ -48,14 +50,12 @@ def recall_undelivered(conn: Connection, experiment: ExperimentRow, serving: Seq
     if experiment.driver == "fleet":
         evidence.append(conn.scalar(_LAST_CLAIMED) or 0)
     if evidence:
-        unclaimed = (_OWN, leases.c.state == "sent", leases.c.sent_at < max(evidence) - _DELIVERY_S)
-        conn.execute(update(leases).where(*unclaimed).values(state="due"), {"key": experiment.key})
+        conn.execute(_RECALL, {"key": experiment.key, "moment": max(evidence) - _DELIVERY_S})
 
 
 def stop_if_unloadable(conn: Connection, experiment: ExperimentRow, serving: Sequence[Row[Any]]) -> None:
     """Fail an experiment that no worker can load, or pause it if one of them only lacks room."""
-    own = select(load_failures).where(load_failures.c.experiment_key == experiment.key)
-    errors = {row.worker_id: row.error for row in conn.execute(own)}
+    errors = {row.worker_id: row.error for row in conn.execute(_LOAD_FAILURES, {"key": experiment.key})}
     if experiment.paused is not None or not serving or any(worker.id not in errors for worker in serving):
         return
     if full := [worker.id for worker in serving if disk.is_lack_of_room(errors[worker.id])]:

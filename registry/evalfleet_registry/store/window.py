@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-_MIN_MARGIN = 64
+_MIN_MARGIN = 128
 _MAX_SHARDS = 16
 _MIN_SHARD_TRIALS = 100
 
