@@ -3,6 +3,7 @@
 import asyncio
 import faulthandler
 import gc
+import importlib
 import os
 import socket
 import sys
@@ -158,6 +159,7 @@ def _load(channel: Channel, upstream: _Upstream, permits: _Permits) -> Executor:
     hold = _guard.hold()
     hold.permits = permits
     os.chdir(cwd)
+    importlib.invalidate_caches()  # Packages may have been installed while it was the spare.
     code: wire.Code = experiment["plan"]["code"]
     try:
         ev = load_eval(Path(root, code["eval_file"]), code["eval_name"], Path(root), code["left_out"])

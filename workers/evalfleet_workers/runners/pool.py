@@ -4,7 +4,7 @@ import errno
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -50,7 +50,11 @@ class _Crew:
 
 
 class RunnerPool:
-    """`cwd` is the runners' working directory, or None for their snapshot's root."""
+    """`cwd` is the runners' working directory. A standing worker gives None, for their snapshot's root.
+
+    A spare runner is started at once, so that the first trial waits only for its eval to load. A standing
+    worker's is replaced, for the next experiment.
+    """
 
     def __init__(
         self, registry: Registry, cache: Path, cwd: Path | None, memory_mb: int | None = None
@@ -63,6 +67,8 @@ class RunnerPool:
         self._lock = threading.Lock()
         self._alone = Admission()
         self._closed = threading.Event()
+        self._spare: Runner | None = None
+        self._start_spare()
         threading.Thread(target=self._supervise, name="evalfleet-supervisor", daemon=True).start()
 
     @contextmanager
@@ -92,6 +98,7 @@ class RunnerPool:
         with self._lock:
             self._closed.set()
             runners = [berth.runner for crew in self._crews.values() for berth in crew.berths]
+            runners += [self._spare] if self._spare else []
             crews = list(self._crews.values())
         for runner in runners:
             runner.kill("was stopped with its worker")
@@ -141,11 +148,19 @@ class RunnerPool:
             )
             if (berth := None if alone and fresh else next(usable, None)) is None:
                 experiment, checkout = crew.code
-                berth = _Berth(Runner(crew.permits), alone)
-                berth.runner.assign(experiment, checkout.root, self._cwd or checkout.root)
+                berth = _Berth(self._new_runner(), alone)
+                berth.runner.assign(experiment, checkout.root, self._cwd or checkout.root, crew.permits)
                 crew.berths.append(berth)
             berth.trials += 1
             return berth
+
+    def _new_runner(self) -> Runner:
+        spare, self._spare = self._spare, None
+        return Runner() if spare is None or spare.retired else spare
+
+    def _start_spare(self) -> None:
+        with suppress(OSError):  # A trial that needs a runner will meet this error, and report it.
+            self._spare = Runner()
 
     def _leave(self, berth: _Berth) -> None:
         with self._lock:
@@ -162,6 +177,10 @@ class RunnerPool:
                 runners = [
                     runner for id_, crew in list(self._crews.items()) for runner in self._tend(id_, crew)
                 ]
+                # Not while a runner is loading, which it would slow.
+                wanted = self._cwd is None and not (self._spare or self._closed.is_set())
+                if wanted and all(runner.loaded.is_set() for runner in runners):
+                    self._start_spare()
             for runner in runners:
                 if was_frozen:
                     runner.heard_at = checked_at

@@ -85,8 +85,9 @@ class Death:
 class Runner:
     """Starts at once, and loads an eval when it is assigned one."""
 
-    def __init__(self, permits: Source) -> None:
-        self._permits = permits
+    _permits: Source
+
+    def __init__(self) -> None:
         self.loaded = threading.Event()
         """Set when it is ready, and also when it has died."""
         self.load_error: str | None = None
@@ -115,7 +116,8 @@ class Runner:
         self._readers = [_thread(self._read_messages), _thread(self._read_output, output)]
         self._mourner = _thread(self._mourn)
 
-    def assign(self, experiment: wire.Experiment, root: Path, cwd: Path) -> None:
+    def assign(self, experiment: wire.Experiment, root: Path, cwd: Path, permits: Source) -> None:
+        self._permits = permits
         self._assigned_at = time.monotonic()
         self._send("assign", experiment, str(root), str(cwd))
 
