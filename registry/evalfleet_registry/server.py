@@ -7,12 +7,14 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError
 from evalfleet_registry.api.app import create_app
 from evalfleet_registry.api.auth import LocalCheck
@@ -33,7 +35,8 @@ _LOCAL_VIEW = (
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the address once requests are accepted."""
-    from evalfleet_registry.viewer.app import beside, create_viewer
+    with importing():
+        from evalfleet_registry.viewer.app import beside, create_viewer
 
     with _listen(host, port) as listener:
         if not settings.api_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
@@ -56,8 +59,9 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
 
 def view(settings: Settings, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve the viewer alone, on loopback. `on_ready` gets an address that signs its user in."""
-    from evalfleet_registry.viewer.app import create_viewer
-    from evalfleet_registry.viewer.signin import LINK_PARAMETER
+    with importing():
+        from evalfleet_registry.viewer.app import create_viewer
+        from evalfleet_registry.viewer.signin import LINK_PARAMETER
 
     key = secrets.token_hex(16)
     with _listen("127.0.0.1", port) as listener, closing(open_store(settings.store_url)) as database:
@@ -76,7 +80,7 @@ def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[st
         app = create_app(database, key)
         if protocol:
             routes.mount(app)
-        server = _server(app)
+        server = _EmbeddedServer(_config(app))
         listener.listen(128)
         url = _url(listener)
         thread = threading.Thread(
@@ -86,8 +90,25 @@ def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[st
         try:
             yield url, key
         finally:
-            server.should_exit = server.force_exit = True
+            server.stopped.set_result(None)
             thread.join()
+
+
+class _EmbeddedServer(uvicorn.Server):
+    """Stops at once. Uvicorn's own polls for the signal and then sleeps, which every command would wait for."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopped: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.stopped)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
 
 
 @contextmanager
@@ -103,8 +124,12 @@ def _unless_cancelled(record: logging.LogRecord) -> bool:
 
 
 def _server(app: ASGIApp) -> uvicorn.Server:
+    return uvicorn.Server(_config(app))
+
+
+def _config(app: ASGIApp) -> uvicorn.Config:
     logging.getLogger("uvicorn.error").addFilter(_unless_cancelled)
-    config = uvicorn.Config(
+    return uvicorn.Config(
         app,
         log_config=None,
         log_level="warning",
@@ -115,7 +140,6 @@ def _server(app: ASGIApp) -> uvicorn.Server:
         timeout_keep_alive=30,
         timeout_graceful_shutdown=10,
     )
-    return uvicorn.Server(config)
 
 
 def _listen(host: str, port: int) -> socket.socket:
