@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 from evalfleet import _wire as wire
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError
 from evalfleet_orchestrator import runs
 from evalfleet_orchestrator.loader import loading
@@ -39,8 +40,9 @@ def derive(settings: Settings, request: DeriveRequest, watcher: Watcher) -> runs
             loader = (
                 driving.enter_context(loading(request.target, None)) if request.target is not None else None
             )
-            from evalfleet_orchestrator.connection import connect
-            from evalfleet_orchestrator.drivers import open_driver
+            with importing():
+                from evalfleet_orchestrator.connection import connect
+                from evalfleet_orchestrator.drivers import open_driver
 
             registry = connected.enter_context(connect(settings, create=False))
             experiment = registry.experiment(request.reference)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from evalfleet import _wire as wire
 from evalfleet._client import Registry
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet_orchestrator.publisher import Publisher
 from evalfleet_orchestrator.submission import on_the_fleet
 from evalfleet_orchestrator.watcher import Watcher
@@ -29,7 +30,8 @@ def open_driver(
         publisher.check_broker()
         yield Driver(identity, publisher)
         return
-    from evalfleet_workers.worker import Worker
+    with importing():
+        from evalfleet_workers.worker import Worker
 
     worker = Worker(registry, settings.home, concurrency or wire.DEFAULT_SLOTS, standing=False)
     try:

@@ -15,6 +15,7 @@ import click
 from evalfleet._checks import name_fault, quote
 from evalfleet._eval import CASE_KEYS
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError
 from evalfleet_cli.commands import options, reading
 from evalfleet_cli.output import answer
@@ -68,10 +69,11 @@ def push(
 
     Cases are matched by id. The whole file enters as one revision, or none of it does.
     """
-    from evalfleet._data import read_file
-    from evalfleet._datasets import Datasets, naming_fault
-    from evalfleet_orchestrator import spool
-    from evalfleet_orchestrator.connection import connect
+    with importing():
+        from evalfleet._data import read_file
+        from evalfleet._datasets import Datasets, naming_fault
+        from evalfleet_orchestrator import spool
+        from evalfleet_orchestrator.connection import connect
 
     if fault := naming_fault(name, input_key):
         raise InputError(fault)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError
 from evalfleet_cli.output import answer, tell
 from evalfleet_cli.render.text import command, count, paint, safe, table
@@ -41,7 +42,8 @@ def backup(file: Path, overwrite: bool) -> None:
     It reads the database at EVALFLEET_DATABASE_URL, or else the one in the home folder.
     """
     url = _settings("backup").store_url
-    from evalfleet_registry.store.backup import back_up
+    with importing():
+        from evalfleet_registry.store.backup import back_up
 
     # So that a scheduler's time limit also removes the unfinished file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -58,7 +60,8 @@ def restore(file: Path) -> None:
     restores to PostgreSQL, and the other way round. If anything fails, nothing is changed.
     """
     settings = _settings("restore")
-    from evalfleet_registry.store import backup, migrate
+    with importing():
+        from evalfleet_registry.store import backup, migrate
 
     location, rows = backup.restore(settings.store_url, file)
     migrate.hide_from_git(settings)
@@ -83,8 +86,9 @@ def prune(days: float, yes: bool) -> None:
     EVALFLEET_DATABASE_URL, or else the one in the home folder. Runs may go on meanwhile.
     """
     url = _settings("prune").store_url
-    from evalfleet_registry.store import migrate
-    from evalfleet_registry.store import prune as pruning
+    with importing():
+        from evalfleet_registry.store import migrate
+        from evalfleet_registry.store import prune as pruning
 
     with migrate.opened_as_it_is(url, must_exist=True) as database:
         migrate.bring_up_to_date(database)

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import click
 
 from evalfleet._settings import Settings
+from evalfleet._startup import importing
 from evalfleet.errors import InputError
 from evalfleet_cli import logs
 from evalfleet_cli.output import answer, tell
@@ -29,7 +30,8 @@ def view(port: int) -> None:
             "in a browser. To view the local store instead, unset the variable."
         )
     require_local_store(settings)
-    from evalfleet_registry import server
+    with importing():
+        from evalfleet_registry import server
 
     logs.log_to_stderr("text")
     with contextlib.suppress(KeyboardInterrupt):
