@@ -13,7 +13,7 @@ from benchmarks.speed.meters import Stopwatch
 from evalfleet._client import Registry
 from tests.support import Fleet, Postgres, Project, wait_until
 
-EMBEDDED, STANDING = "embedded", "Redis and PostgreSQL"
+MODES = EMBEDDED, STANDING = "embedded", "Redis and PostgreSQL"
 PEERS = {
     "Inspect": ("inspect-ai==0.3.298", "on_inspect.py"),
     "pydantic-evals": ("pydantic-evals==2.82.0", "on_pydantic.py"),

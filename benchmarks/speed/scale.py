@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.speed.figures import Figure
 from benchmarks.speed.meters import MemoryWatch, Stopwatch
-from benchmarks.speed.rigs import EMBEDDED, PATIENCE_S, STANDING, Rig
+from benchmarks.speed.rigs import MODES, PATIENCE_S, STANDING, Rig
 from tests.support import wait_until
 
 _SLOTS = 128
@@ -21,7 +21,7 @@ class Night(NamedTuple):
     peaks_mb: dict
 
 
-def growth(small=10_000, large=100_000, modes=(EMBEDDED, STANDING)):
+def growth(small=10_000, large=100_000, modes=MODES):
     for mode in modes:
         nights = []
         for trials in (small, large):

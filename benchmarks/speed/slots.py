@@ -3,18 +3,18 @@
 import math
 
 from benchmarks.speed.figures import Figure
-from benchmarks.speed.rigs import EMBEDDED, STANDING, Rig
+from benchmarks.speed.rigs import MODES, STANDING, Rig
 
 
-def makespan(cases=2000, slots=128, latency_s=0.5):
-    for mode in (EMBEDDED, STANDING):
+def makespan(cases=2000, slots=128, latency_s=0.5, modes=MODES):
+    for mode in modes:
         ratio = _length_s(_spans_s(mode, slots, 1, cases, latency_s)) / (math.ceil(cases / slots) * latency_s)
         yield Figure(f"{cases:,} cases of {latency_s} s against the ideal, {mode}", ratio, at_most=1.15)
 
 
-def tail(cases=2000, slots=128, latency_s=0.4):
+def tail(cases=2000, slots=128, latency_s=0.4, modes=MODES):
     """Log-normal durations around a median of `latency_s`. Work is waiting until the last agent starts."""
-    for mode in (EMBEDDED, STANDING):
+    for mode in modes:
         spans_s = _spans_s(mode, slots, 1, cases, latency_s, spread=1.2)
         first, last = min(spans_s)[0], max(spans_s)[0]
         busy_s = sum(min(end, last) - start for start, end in spans_s)

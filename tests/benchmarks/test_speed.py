@@ -1,0 +1,47 @@
+"""Each speed benchmark at a tiny size, without the peers. They check their own scores; no time is judged."""
+
+import math
+
+import pytest
+
+from benchmarks.speed import capacity, cost, scale, slots
+from benchmarks.speed.figures import Figure, table
+from benchmarks.speed.rigs import EMBEDDED
+
+TINY = {
+    "cpu": (
+        lambda: cost.cpu(small=1, large=20, slots=4, peers=()),
+        "CPU per case (ms), Redis and PostgreSQL",
+    ),
+    "start": (lambda: cost.start(peers=()), "One case (s), embedded"),
+    "makespan": (
+        lambda: slots.makespan(8, 4, 0.01, [EMBEDDED]),
+        "8 cases of 0.01 s against the ideal, embedded",
+    ),
+    "tail": (lambda: slots.tail(12, 2, 0.01, [EMBEDDED]), "Slots busy on long-tailed cases, embedded"),
+    "workers": (lambda: slots.workers((1, 2), 2, 0.01, 2), "Share of linear, 2 workers of 2 slots"),
+    "growth": (lambda: scale.growth(100, 200, [EMBEDDED]), "Bytes stored per trial, embedded"),
+    "capacity": (lambda: capacity.capacity([8], [4], heartbeats=2), "Commits a second, 4 to a request"),
+    "million": (lambda: scale.million(100), "`compare` (s)"),
+}
+
+
+@pytest.mark.parametrize("name", TINY)
+@pytest.mark.usefixtures("postgres_server", "redis_server")  # They skip the test where a server is missing.
+def test_it_runs_and_gives_its_figures(name):
+    benchmark, expected = TINY[name]
+
+    figures = {figure.name: figure.value for figure in benchmark()}
+
+    assert expected in figures
+    assert all(map(math.isfinite, figures.values()))
+
+
+def test_the_table_judges_the_median():
+    runs = [Figure("Cost", value, at_most=0.25) for value in (0.2, 0.4, 0.24)]
+    rows = list(table([*runs, Figure("Use", 0.8, at_least=0.9)]))[2:]
+
+    assert rows == [
+        "| Cost | 0.24 | 0.2 to 0.4 | 3 | At most 0.25: met |",
+        "| Use | 0.8 |  | 1 | At least 0.9: missed |",
+    ]
