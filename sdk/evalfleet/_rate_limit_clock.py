@@ -40,6 +40,8 @@ class WaitClock:
                 self._tell(False)
 
     def waited_s(self) -> float:
+        if not self._since:
+            return 0
         with self._lock:
             return self._total_s + (time.monotonic() - self._since if self._waiters else 0)
 

@@ -53,7 +53,7 @@ class Executor:
         self.hold = hold
         self.witness = witness
         self.caller = Caller()
-        self.config = to_json(experiment["config"])
+        self.config = to_json(experiment["config"]) if experiment["config"] else None
         self.pinned = {scorer["name"]: scorer for scorer in experiment["scorers"]}
         code = experiment["plan"] and experiment["plan"]["code"]
         self.left_out = code["left_out"] if code else []
@@ -122,7 +122,7 @@ class _Execution:
 
     def _fresh_case(self) -> Case:
         job = self._job
-        config = json.loads(self._executor.config)
+        config = json.loads(self._executor.config) if self._executor.config else {}
         return Case(**json.loads(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
     def _fresh_trial(self) -> _trial.Trial:

@@ -64,6 +64,7 @@ class Meter:
         """What it has counted, or None if no model was called."""
         with self._lock:
             self._closed = True
+            self._tools.clear()  # Its trials refer back to it, and would be left to the garbage collector.
             for span_id in self._span_ids:
                 _open.pop(span_id, None)
             return usage_of(self._ledger.calls()) if self._ledger else None

@@ -105,17 +105,18 @@ def describe(span: AnySpan) -> wire.Span:
         attributes = storable(attributes, MAX_SPAN_BYTES).value
     if span.end_time is None:
         attributes[_spans.UNFINISHED] = True
+    status = span.status
     body: wire.Span = {
         "span_id": f"{span.context.span_id:016x}",
         "parent_span_id": f"{span.parent.span_id:016x}" if span.parent else None,
         "name": clip(str(span.name), 500),
         "start_ns": span.start_time or 0,
         "end_ns": span.end_time or time.time_ns(),
-        "status": _STATUS[span.status.status_code],
+        "status": _STATUS[status.status_code],
         "attributes": attributes,
     }
-    if span.status.description:
-        body["status_message"] = clip(span.status.description, 2000)
+    if status.description:
+        body["status_message"] = clip(status.description, 2000)
     if events := span.events:
         listed = [
             {"name": e.name, "time_ns": e.timestamp, "attributes": dict(e.attributes or {})} for e in events
