@@ -102,7 +102,7 @@ def test_a_burst_of_spans_is_stored_under_the_right_trial(ran):
     project, results = ran
     assert [results[f"burst{n}"]["dropped_spans"] for n in range(8)] == [0] * 8
     for case in ("burst0", "burst7"):
-        names = [span["name"] for span in project.json("trace", "latest", case)["spans"]]
+        names = [span["name"] for span in project.read_json("trace", "latest", case)["spans"]]
         assert [name for name in names if name.startswith("burst")] == [case] * 3000
 
 

@@ -29,7 +29,7 @@ def test_an_agent_error_counts_as_zero_in_the_headline(project):
     assert "case-9" in report and "KeyError" in report and "no such order" in report
     assert "evalfleet trace" in report
 
-    experiment = project.json("show", "latest")
+    experiment = project.read_json("show", "latest")
     summary = experiment["summary"]
     assert experiment["status"] == "completed"
     assert summary["outcomes"] == {"ok": 9, "error": 1}

@@ -31,7 +31,7 @@ def test_an_experiment_records_its_context_and_is_found_by_it(project):
     git(project, "add", ".")
     git(project, "commit", "-m", "Start")
     support = project.json("run", "evals.py:support")
-    spans = project.json("trace", "latest", "a")["spans"]
+    spans = project.read_json("trace", "latest", "a")["spans"]
     project.write("notes.txt", "not committed")
     plain = project.json("run", "evals.py:plain")
 
@@ -46,7 +46,7 @@ def test_an_experiment_records_its_context_and_is_found_by_it(project):
     assert (support["subject_kind"], support["subject_id"]) == ("agent", "agent_support")
 
     def listed(*flags):
-        return [experiment["name"] for experiment in project.json("list", *flags)]
+        return [experiment["name"] for experiment in project.read_json("list", *flags)]
 
     assert listed("--subject", "agent_support", "--subject-kind", "agent") == ["support"]
     assert listed("--name", "plain", "--status", "completed") == ["plain"]

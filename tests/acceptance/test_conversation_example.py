@@ -14,7 +14,7 @@ def test_the_conversation_example(project):
         "asks_before_refunding": (1, 1),
     }
 
-    spans = project.json("trace", "latest", "refund")["spans"]
+    spans = project.read_json("trace", "latest", "refund")["spans"]
     names = {span["span_id"]: span["name"] for span in spans}
     parents = {span["name"]: names.get(span["parent_span_id"]) for span in spans}
     assert [parents[f"turn {number}"] for number in (1, 2, 3)] == ["eval.task"] * 3

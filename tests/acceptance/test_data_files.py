@@ -32,4 +32,4 @@ def test_ids_that_differ_only_in_type_are_refused_and_nothing_is_stored(project)
     project.write("echo_eval.py", EVAL.format(name="a.jsonl", encoding=None))
     message = " ".join(project.run("run", "echo_eval.py", code=2).stderr.split())
     assert "a.jsonl, line 2: the id '1' repeats that of line 1" in message
-    assert project.json("list") == []
+    assert project.read_json("list") == []

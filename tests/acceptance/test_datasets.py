@@ -35,7 +35,7 @@ PUSH = ("dataset", "push", "cases.jsonl", "--name", "suite/one")
 
 
 def exported(project, *args):
-    return project.run("dataset", "export", *args).stdout
+    return project.read("dataset", "export", *args).stdout
 
 
 def test_a_pushed_file_runs_as_the_file_does_and_is_exported_back(project):
@@ -56,7 +56,7 @@ def test_a_pushed_file_runs_as_the_file_does_and_is_exported_back(project):
     assert "dataset suite/one at revision 1" in report
     assert "failing" in report
     assert "dataset_record_" not in report
-    assert project.json("trace", "latest", "a/b ?")["trace_id"] == results[2]["trace_id"]
+    assert project.read_json("trace", "latest", "a/b ?")["trace_id"] == results[2]["trace_id"]
 
     first = exported(project, "suite/one")
     (project.root / "cases.jsonl").write_text(first, encoding="utf-8")
@@ -84,7 +84,7 @@ def test_a_pushed_file_runs_as_the_file_does_and_is_exported_back(project):
     assert (listed["record_count"], listed["revision"]) == (2, 3)
     assert exported(project, listed["dataset_id"], "--revision", 1) == first
     assert project.export() == results
-    history = project.run("dataset", "show", "suite/one", "text").stdout
+    history = project.read("dataset", "show", "suite/one", "text").stdout
     assert history.index('"Changed?"') < history.index("in revision 1") < history.index('"007"')
     shown = project.run("dataset", "show", "suite/one").stdout
     assert all(part in shown for part in ("2 records at revision 3", '"New?"', "from_dataset"))
@@ -105,7 +105,7 @@ def test_refusals_exit_2_and_store_nothing(project):
         "No case has the tag 'x'" in project.run("run", "echo.py:from_dataset", "--tag", "x", code=2).stderr
     )
     assert "needs --sample" in project.run("run", "echo.py:from_dataset", "--seed", 1, code=2).stderr
-    assert (project.json("list"), project.calls()) == ([], [])
+    assert (project.read_json("list"), project.calls()) == ([], [])
 
 
 def test_a_file_and_its_dataset_give_the_same_sample(project):
@@ -113,7 +113,7 @@ def test_a_file_and_its_dataset_give_the_same_sample(project):
     project.write("echo.py", ECHO)
     project.write_jsonl("cases.jsonl", rows)
     project.run(*PUSH)
-    lines = exported(project, "suite/one").splitlines()
+    lines = project.run("dataset", "export", "suite/one").stdout.splitlines()
     assert [strict_json(line)["input"] for line in lines] == list(range(10_600))
 
     for name in ("from_file", "from_dataset"):

@@ -67,7 +67,7 @@ def test_tasks_delivered_again_before_during_and_after_their_trials(project, fle
     deliver_again("after")
     await_the_queue()
 
-    assert project.json("show", "latest")["summary"] == report["summary"]
+    assert project.read_json("show", "latest")["summary"] == report["summary"]
     check_each_trial_counted_once(project, report)
     for task_id, case_id in zip(task_ids, ["c0", "c1", "c2"], strict=True):
         assert report["experiment_id"] in task_id
@@ -117,5 +117,5 @@ def test_results_uploaded_again_after_a_lost_answer(project, fleet, relay):
 
     assert uploads.count("stored") == 3
     check_each_trial_counted_once(project, report)
-    span_ids = [span["span_id"] for span in project.json("trace", "latest", "c0")["spans"]]
+    span_ids = [span["span_id"] for span in project.read_json("trace", "latest", "c0")["spans"]]
     assert len(span_ids) == len(set(span_ids)) > 0

@@ -24,7 +24,9 @@ def test_a_page_can_be_followed(project, page):
         else:
             assert block["language"] != "python", f"No file name introduces this example:\n{block['text']}"
 
-    values = [stats["value"] for run in project.json("list") for stats in run["summary"]["stats"].values()]
+    values = [
+        stats["value"] for run in project.read_json("list") for stats in run["summary"]["stats"].values()
+    ]
     assert set(values) == {1}
 
 

@@ -58,7 +58,7 @@ def test_run_executes_closures_here_and_reports(project):
     assert seen["peak"] <= 2
     assert seen["real"] == [[], ["after the run"]]
     assert seen["summary"]["stats"]["exact_match"]["value"] == pytest.approx(0.5)
-    assert project.json("show", seen["id"])["summary"] == seen["summary"]
+    assert project.read_json("show", seen["id"])["summary"] == seen["summary"]
     assert project.export(seen["id"]) == seen["results"]
 
 
@@ -109,7 +109,7 @@ def test_a_cancelled_arun_commits_no_interrupted_trial_and_resumes_only_unchange
         """,
     )
     assert cancelled == {"cancelled": True, "unwound": [3, 4]}
-    halfway = project.json("show", "latest")
+    halfway = project.read_json("show", "latest")
     assert (halfway["status"], halfway["summary"]["outcomes"]) == ("running", {"ok": 3})
 
     resumed = script(

@@ -88,7 +88,7 @@ def test_neighbours_are_unharmed(bad):
 
 @pytest.mark.parametrize("case", ["segfault", "sleep"])
 def test_the_partial_trace_shows_where_it_stopped(bad, case):
-    spans = {span["name"]: span for span in bad[0].json("trace", "latest", case)["spans"]}
+    spans = {span["name"]: span for span in bad[0].read_json("trace", "latest", case)["spans"]}
     assert spans["look"]["status"] != "error"
     assert spans["act"]["status_message"] == bad[1][case]["error"]
     assert spans["act"]["parent_span_id"] in {span["span_id"] for span in spans.values()}

@@ -40,7 +40,7 @@ def prepare(project, example, prelude=""):
 
 
 def check_latest(project, perfect=("answer_contains", "tool_choice", "tool_arguments")):
-    summary = project.json("show", "latest")["summary"]
+    summary = project.read_json("show", "latest")["summary"]
     served = max(project.calls(), key=lambda usage: usage["llm_calls"])
     assert served["llm_calls"] == 5
     assert {key: summary["usage"][key] for key in served} == served
@@ -49,7 +49,7 @@ def check_latest(project, perfect=("answer_contains", "tool_choice", "tool_argum
     for name in perfect:
         assert summary["stats"][name]["value"] == 1
 
-    spans = project.json("trace", "latest", "refund")["spans"]
+    spans = project.read_json("trace", "latest", "refund")["spans"]
     by_id = {span["span_id"]: span for span in spans}
 
     def under_the_agent(span):

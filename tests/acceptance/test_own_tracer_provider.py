@@ -50,7 +50,7 @@ def test_every_span_reaches_the_trial_and_the_agents_exporter_gets_its_usual_sha
         project.run("run", "own.py", env=env)
     else:
         project.python("own.py", env=env)
-    spans = project.json("trace", "latest", "only")["spans"]
+    spans = project.read_json("trace", "latest", "only")["spans"]
     [task] = [span["span_id"] for span in spans if span["name"] == "eval.task"]
     assert {span["name"] for span in spans if span["parent_span_id"] == task} == {
         "global",

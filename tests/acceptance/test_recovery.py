@@ -86,7 +86,7 @@ def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fl
     stats = summary["stats"]["judge"]
     assert [stats[count] for count in ("scored", "failed", "lost", "scorer_errors")] == [2, 1, 1, 1]
     assert stats["value"] == pytest.approx(1 / 3), "Only the agent's own failures count against it."
-    assert [span["status"] for span in project.json("trace", "latest", "unlucky")["spans"]] == ["error"]
+    assert [span["status"] for span in project.read_json("trace", "latest", "unlucky")["spans"]] == ["error"]
 
 
 def test_redis_restarts_empty_twice_and_then_the_registry_is_away_for_longer_than_a_lease(project, fleet):

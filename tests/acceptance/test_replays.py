@@ -33,7 +33,7 @@ def check_gsm8k(project, report, recorded):
     assert len({result["trace_id"] for result in results} - {None}) == 1319
 
     busiest = max(results, key=lambda result: len(result["tool_calls"]))
-    trace = project.json("trace", "latest", busiest["case_id"])
+    trace = project.read_json("trace", "latest", busiest["case_id"])
     assert trace["trace_id"] == busiest["trace_id"]
     assert sum("calculator" in span["name"] for span in trace["spans"]) == len(busiest["tool_calls"])
 

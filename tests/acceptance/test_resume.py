@@ -44,7 +44,7 @@ def without_times(summary):
 def test_kill_9_twice_and_an_edit_then_resume_matches_an_unbroken_run(project):
     run = start_and_reach_the_gate(project)
     run.kill()
-    halfway = project.json("show", "latest")
+    halfway = project.read_json("show", "latest")
     committed = project.export()
     assert (halfway["status"], halfway["progress"]) == ("running", {"done": 12, "total": 20})
     assert trials(committed) == BEFORE_THE_GATE
@@ -79,7 +79,7 @@ def test_ctrl_c_pauses_and_prints_how_to_resume(project):
     run.interrupt()
     interrupted = run.wait().expect(3)
 
-    paused = project.json("show", "latest")
+    paused = project.read_json("show", "latest")
     assert paused["status"] == "running"
     assert paused["paused"]
     assert paused["summary"]["outcomes"] == {"ok": 12}, "An interrupted trial was charged to the agent."

@@ -96,7 +96,7 @@ def new_calls(project, before):
 
 
 def spans_of(project, experiment, case_id):
-    spans = project.json("trace", experiment["experiment_id"], case_id)["spans"]
+    spans = project.read_json("trace", experiment["experiment_id"], case_id)["spans"]
     assert {span["attributes"]["atlan.eval.experiment_id"] for span in spans} == {experiment["experiment_id"]}
     by_name = {span["name"]: span for span in spans}
     assert {span["parent_span_id"] for span in spans} <= {None, *(span["span_id"] for span in spans)}

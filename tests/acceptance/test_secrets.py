@@ -59,7 +59,7 @@ REDACTED = "<[redacted] [redacted] [redacted]>"
 def check(project):
     results = project.results()
     traced = [case for case in ("returns", "raises", "crashes") if case in results]
-    stored = json.dumps([results, *(project.json("trace", "latest", case) for case in traced)])
+    stored = json.dumps([results, *(project.read_json("trace", "latest", case) for case in traced)])
     for start in ("shell-", "import-", "trial-0"):
         assert start not in stored, stored[stored.find(start) - 200 :][:400]
     assert results["returns"]["output"] == results["returns"]["score_details"]["real"]["comment"] == REDACTED

@@ -184,7 +184,9 @@ def test_a_retry_waits_as_told_and_counts_the_failed_trys_tokens_but_not_its_cal
     assert [call["args"] for call in result["tool_calls"]] == [{"n": 1}]
     first, second = times_of(ran, "429")
     assert second - first >= 1
-    [wait] = [span for span in ran.json("trace", "latest", "429")["spans"] if span["name"] == "eval.retry"]
+    [wait] = [
+        span for span in ran.read_json("trace", "latest", "429")["spans"] if span["name"] == "eval.retry"
+    ]
     assert "429" in wait["status_message"]
 
 
@@ -226,7 +228,7 @@ def test_tokens_and_the_start_time_survive_an_interruption(project):
     run = project.start("run", "paid.py", "--concurrency", "1")
     wait_until(lambda: 2 in project.calls())
     run.kill()
-    before = project.json("show", "latest")
+    before = project.read_json("show", "latest")
     assert before["summary"]["usage"]["input_tokens"] == 20
     project.open_gate()
     after = project.json("resume", "latest")

@@ -1,12 +1,16 @@
 """A user's project folder, and the `evalfleet` command run inside it."""
 
 import json
+import os
 import sys
 import textwrap
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.support.processes import EVALFLEET, Process, clean_env, strict_json
+from click.testing import CliRunner
+
+from evalfleet_cli.main import main
+from tests.support.processes import EVALFLEET, Finished, Process, clean_env, strict_json
 
 _PROBE = '''
 """Lets an agent report to its test, and wait for it, from any process."""
@@ -100,15 +104,24 @@ class Project:
     def json(self, *args, **options):
         return self.run(*args, "--json", **options).json
 
-    def export(self, experiment="latest", **options):
-        """Every result, in case order."""
-        return [
-            strict_json(line) for line in self.run("export", experiment, **options).stdout.split("\n")[:-1]
-        ]
+    def read(self, *args):
+        """The output of a command that only reads, run in this process, which spares it starting up."""
+        unset = {name: None for name in os.environ if name.startswith("EVALFLEET_")}
+        env = unset | {name: value and str(value) for name, value in self.env.items()}
+        env["EVALFLEET_HOME"] = str(self.root / (env.get("EVALFLEET_HOME") or ".evalfleet"))
+        ended = CliRunner().invoke(main, list(map(str, args)), env=env, catch_exceptions=False)
+        return Finished(ended.exit_code, ended.stdout, ended.stderr).expect(0)
 
-    def results(self, experiment="latest", **options):
+    def read_json(self, *args):
+        return self.read(*args, "--json").json
+
+    def export(self, experiment="latest"):
+        """Every result, in case order."""
+        return [strict_json(line) for line in self.read("export", experiment).stdout.split("\n")[:-1]]
+
+    def results(self, experiment="latest"):
         """The results by case id, for an experiment of one trial per case."""
-        rows = self.export(experiment, **options)
+        rows = self.export(experiment)
         by_case = {row["case_id"]: row for row in rows}
         assert len(by_case) == len(rows), "A case has several results."
         return by_case
