@@ -23,7 +23,8 @@ from evalfleet_orchestrator.local_fleet import LocalFleet
 from evalfleet_orchestrator.submission import Submission, prepare, submit
 from evalfleet_orchestrator.watcher import Unwatched
 from evalfleet_workers.execution import printing
-from evalfleet_workers.execution.executor import Executor, Interrupted
+from evalfleet_workers.execution.executor import Executor
+from evalfleet_workers.execution.steps import Interrupted
 from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leases import Leaseholder
 from evalfleet_workers.permits import Permits

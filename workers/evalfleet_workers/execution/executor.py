@@ -1,40 +1,27 @@
 """One trial from start to finish: the agent, then the scorers, then the result and its trace."""
 
-import asyncio
 import itertools
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from opentelemetry import context
-from opentelemetry.trace import Span, Status, StatusCode, set_span_in_context, use_span
 
-from evalfleet import Case, Eval, _guard, _retry, _spans, _trial
+from evalfleet import Case, Eval, _guard, _spans, _trial
 from evalfleet import _wire as wire
-from evalfleet._budget import BudgetExceeded
-from evalfleet._scorer import Scorer
 from evalfleet._tool import check_stubs
-from evalfleet._values import describe_error, to_json
+from evalfleet._values import to_json
 from evalfleet.errors import InputError
 from evalfleet_workers.execution import agent, instrumentors, meter, printing, tracing
-from evalfleet_workers.execution.calls import Call, Called, Caller
-from evalfleet_workers.execution.job import AgentRun, Finished, Job, Suspect, Witness
-from evalfleet_workers.execution.own_spans import OwnSpan
+from evalfleet_workers.execution.calls import Called, Caller
+from evalfleet_workers.execution.job import AgentRun, Finished, Job, Witness
 from evalfleet_workers.execution.rescoring import together
 from evalfleet_workers.execution.scoresheet import Scoresheet
+from evalfleet_workers.execution.scoring import Scoring
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
-
-_TOLERATED_STALL = 0.1
-"""The share of a deadline for which the loop may be blocked before a timeout is blamed on a neighbour."""
-_OK = Status(StatusCode.OK)
-_FUNCTION = {_spans.TYPE: "function"}
-
-
-class Interrupted(Exception):
-    """Carries a KeyboardInterrupt, or its like, from the user's code out of the loop to `Eval.run()`."""
+from evalfleet_workers.execution.steps import Steps, set_status
 
 
 class Executor:
@@ -80,7 +67,8 @@ class _Execution:
         self._executor = executor
         self._eval = executor.eval
         self._job = job
-        self._watcher = executor.witness if job["alone"] else None
+        self._steps = Steps(executor.eval, job, executor.caller, executor.witness)
+        self._watcher = self._steps.watcher
         self._trial = self._fresh_trial()
         self._printed = printing.Tail(echo=job["alone"] or executor.witness is None)
         on_span = partial(self._watcher.span, job["trace_id"]) if self._watcher else None
@@ -88,7 +76,7 @@ class _Execution:
             job["experiment_id"], job["case_id"], executor.experiment["config"], executor.experiment["plan"]
         )
         self._recording = tracing.Recording(job["trace_id"], stamps, on_span)
-        self._scorer_retries = 0
+        self._scoring = Scoring(executor.eval, job, self._steps, executor.pinned)
 
     async def run(self) -> Finished:
         scope = tracing.under_root(self._job["trace_id"], self._job["root_span_id"])
@@ -111,7 +99,7 @@ class _Execution:
             judges = meter.Meter(self._eval.prices)
             try:
                 with _within(scoring, judges):
-                    sheet = await self._score(case, run, originals)
+                    sheet = await self._scoring.run(case, run, originals)
             finally:
                 scorer_usage = judges.close()
             return self._finish(case, run, sheet, scorer_usage)
@@ -141,7 +129,9 @@ class _Execution:
                     called = await self._try_agent(counting)
                     duration_s = max(0, time.perf_counter() - started - called.waited_s)
                     self._trial.agent_running = False
-                    if self._trial.imposed or not await self._waited_to_retry(None, span, called, retries):
+                    if self._trial.imposed or not await self._steps.waited_to_retry(
+                        None, span, called, retries
+                    ):
                         break
                     trials.discard(self._trial)
                     self._trial = self._fresh_trial()
@@ -155,7 +145,7 @@ class _Execution:
                 run["usage"] = {**usage, "tool_calls": run["usage"]["tool_calls"]}
             if retries:
                 run["retries"] = retries
-            _set_status(span, run["error"])
+            set_status(span, run["error"])
         if witness:
             run["printed"], run["dropped_spans"] = self._printed.text(), self._recording.dropped
             portable = run if exact else agent.with_originals(run, originals)
@@ -167,115 +157,11 @@ class _Execution:
         task = partial(ev.task, case.input, case=case) if ev.task_takes_case else partial(ev.task, case.input)
         self._trial.admit = counting.admit
         with _within(self._trial, counting):
-            calling = self._call(
-                None, [self._executor.caller.prepare(task, ev.timeout_s, None)], ev.task_is_async
+            calling = self._steps.call(
+                None, [self._steps.caller.prepare(task, ev.timeout_s, None)], ev.task_is_async
             )
             (called,) = await (agent.until_over_budget(calling, counting) if ev.budget else calling)
         return called
-
-    async def _waited_to_retry(self, scorer: str | None, parent: Span, called: Called, retries: int) -> bool:
-        """Back off, if the call failed in a way that may pass and has a retry left."""
-        if retries >= self._eval.transient_retries or called.error is None:
-            return False
-        if (wait_s := _retry.wait_s(called.error, retries)) is None:
-            return False
-        if witness := self._executor.witness:
-            timeout_s = self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
-            witness.step(self._job["trace_id"], scorer, wait_s + timeout_s)
-        with (
-            use_span(parent, record_exception=False, set_status_on_exception=False),
-            tracing.frames.start_as_current_span(_spans.RETRY, attributes=_FUNCTION) as span,
-        ):
-            _set_status(span, describe_error(called.error))
-            await asyncio.sleep(wait_s)
-        return True
-
-    async def _score(self, case: Case, run: AgentRun, originals: agent.Originals) -> Scoresheet:
-        sheet = Scoresheet(self._executor.pinned, self._job["scorer_errors"])
-        arguments = {
-            "input": case.input,
-            "output": originals.output,
-            "expected": case.expected,
-            "metadata": case.metadata,
-            "tool_calls": originals.tool_calls,
-            "usage": dict(run["usage"]),
-            "duration_s": run["duration_s"],
-            "error": run["error"],
-            "case": case,
-        }
-        scorers = self._eval.scorers
-        if rescoring := self._job["rescoring"]:
-            sheet.keep(rescoring["scores"], rescoring["score_details"])
-            scorers = [scorer for scorer in scorers if scorer.name not in rescoring["settled"]]
-        due = [scorer for scorer in scorers if run["outcome"] == "ok" or scorer.declares_error]
-        while due:
-            if excuse := self._excuse(first := due[0]):
-                with tracing.frames.start_as_current_span(
-                    f"scorer.{first.name}", attributes=_FUNCTION
-                ) as span:
-                    sheet.errors[first.name] = excuse
-                    _set_status(span, excuse)
-                del due[0]
-            else:
-                series = list(itertools.takewhile(self._shares_a_thread, due)) or [first]
-                del due[: await self._run_scorers(series, arguments, sheet)]
-        return sheet
-
-    def _excuse(self, scorer: Scorer) -> str | None:
-        """Why the scorer cannot be run."""
-        rescoring = self._job["rescoring"]
-        if rescoring and (lacking := rescoring["unusable"].keys() & scorer.parameters):
-            return rescoring["unusable"][min(lacking)]
-        return self._job["scorer_errors"].get(scorer.name)
-
-    def _shares_a_thread(self, scorer: Scorer) -> bool:
-        """Not when the job runs alone, since the worker must then hear of each step."""
-        return not (scorer.is_async or scorer.inline or self._watcher or self._excuse(scorer))
-
-    async def _run_scorers(self, scorers: list[Scorer], arguments: dict[str, Any], sheet: Scoresheet) -> int:
-        """Run the first, and any that can follow it without a pause. Gives how many ran."""
-        timeout_s = self._eval.scorer_timeout_s
-
-        def prepare(scorer: Scorer, span: Span) -> Call:
-            fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
-            return self._executor.caller.prepare(fn, timeout_s, set_span_in_context(span))
-
-        spans = [OwnSpan(tracing.frames, f"scorer.{scorer.name}", _FUNCTION) for scorer in scorers]
-        spans[0].start()
-        on_loop = scorers[0].is_async or scorers[0].inline
-        made = await self._call(scorers[0].name, list(map(prepare, scorers, spans)), on_loop)
-        for scorer, span, called in zip(scorers, spans, made, strict=False):
-            span.start(called.started_ns)
-            retries = 0
-            while await self._waited_to_retry(scorer.name, span, called, retries):
-                retries += 1
-                (called,) = await self._call(scorer.name, [prepare(scorer, span)], on_loop)
-            self._scorer_retries += retries
-            if called.timed_out:
-                sheet.errors[scorer.name] = agent.overdue("The scorer", timeout_s)
-            elif called.error is not None:
-                sheet.errors[scorer.name] = describe_error(called.error)
-            else:
-                sheet.enter(scorer.name, called.value)
-            _set_status(span, sheet.errors.get(scorer.name))
-            span.end(called.ended_ns)
-        return len(made)
-
-    async def _call(self, scorer: str | None, calls: Sequence[Call], is_async: bool) -> list[Called]:
-        witness, timeout_s = self._executor.witness, calls[0].timeout_s
-        if self._watcher:
-            self._watcher.step(self._job["trace_id"], scorer, timeout_s)
-        stalled_s = witness.stalled_s() if witness else 0
-        made = await self._executor.caller.make(calls, is_async)
-        last = made[-1]  # No other can have failed.
-        if witness is None:
-            if _interrupts(last.error):
-                raise Interrupted from last.error
-        elif not self._job["alone"]:
-            starved = last.timed_out and witness.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
-            if starved or isinstance(last.error, MemoryError):
-                raise Suspect
-        return made
 
     def _finish(
         self, case: Case, run: AgentRun, sheet: Scoresheet, scorer_usage: wire.Usage | None
@@ -296,8 +182,8 @@ class _Execution:
             marks["scorer_usage"] = scorer_usage
         if "retries" in run:
             marks["retries"] = run["retries"]
-        if self._scorer_retries:
-            marks["scorer_retries"] = self._scorer_retries
+        if self._scoring.retries:
+            marks["scorer_retries"] = self._scoring.retries
         for span in sheet.spans(job["root_span_id"]):
             self._recording.add(span)
         root = _spans.root(job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, marks)
@@ -330,14 +216,3 @@ def _within(trial: _trial.Trial, counting: meter.Meter) -> Iterator[None]:
         yield
     finally:
         context.detach(token)
-
-
-def _interrupts(error: BaseException | None) -> bool:
-    """Whether an error is meant for whoever called `Eval.run()`, as a KeyboardInterrupt is."""
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_interrupts, error.exceptions))
-    return not isinstance(error, Exception | SystemExit | asyncio.CancelledError | BudgetExceeded | None)
-
-
-def _set_status(span: Span, error: str | None) -> None:
-    span.set_status(_OK if error is None else Status(StatusCode.ERROR, error))
