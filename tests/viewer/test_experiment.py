@@ -228,6 +228,7 @@ def test_a_paused_or_failed_experiment_gives_its_reason_and_the_next_command(sit
     played = start(site.database, "stopped", code=CODE)
     assert "No results yet" in site.get(played)
     played.play(numbered, 5)
+    assert numbers(site.get(played, order="desc")) == [4, 3, 2, 1, 0]
     with site.database.write() as conn:
         lifecycle.pause(conn, experiments.get(conn, played.id), "Interrupted.")
     assert f"Paused: Interrupted. To go on: evalfleet resume {played.id}" in words(site.get(played))

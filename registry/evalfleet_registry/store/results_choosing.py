@@ -70,6 +70,8 @@ def choose(
     deadline: float,
 ) -> Chosen:
     """`deadline` is on the monotonic clock."""
+    if choice == Choice() and experiment.done == experiment.total:
+        return Chosen(list(range(experiment.done)[:: -1 if descending else 1][page]), experiment.done, 0)
     if choice == Choice():
         query = select(results.c.number).where(results.c.experiment_key == experiment.key)
         query = query.order_by(results.c.number.desc() if descending else results.c.number)

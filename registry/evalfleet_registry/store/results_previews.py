@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from evalfleet_registry.store import cases
 from evalfleet_registry.store.experiments import ExperimentRow
-from evalfleet_registry.store.results import WITH_CASES, case_id_of
+from evalfleet_registry.store.results import case_id_of
 from evalfleet_registry.store.schema import results
 
 _HEAD_CHARS = 4000
@@ -21,13 +21,17 @@ _decode_at = json.JSONDecoder().raw_decode
 def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) -> list[dict[str, Any]]:
     """In the order given: each result's marks, with its `input` and `output`, or else how these begin."""
     c, own = results.c, results.c.experiment_key == experiment.key
-    heads = (func.substr(column, 1, _HEAD_CHARS) for column in (cases.resolved.c.body, c.evidence))
-    query = select(c.number, c.case_id, c.trial, c.marks, *heads).select_from(WITH_CASES)
+    query = select(c.number, c.case_id, c.trial, c.marks, func.substr(c.evidence, 1, _HEAD_CHARS))
+    rows = conn.execute(query.where(own, c.number.in_(numbers))).all()
+    # Not a join, for which PostgreSQL would read every case of an experiment newer than its statistics.
+    case = cases.resolved.c
+    wanted = case.experiment_key == experiment.key, case.case_id.in_({row.case_id for row in rows} - {None})
+    bodies = dict(
+        conn.execute(select(case.case_id, func.substr(case.body, 1, _HEAD_CHARS)).where(*wanted)).all()
+    )
     found: dict[int, Any] = {}
-    for number, case_id, trial, marks, body, evidence in conn.execute(
-        query.where(own, c.number.in_(numbers))
-    ).all():
-        values = _members(body or "") | _members(evidence)
+    for number, case_id, trial, marks, evidence in rows:
+        values = _members(bodies.get(case_id) or "") | _members(evidence)
         if "output" not in values:  # An outside result's comes after its input.
             values = json.loads(conn.execute(select(c.evidence).where(own, c.number == number)).scalar_one())
         found[number] = marks | {"case_id": case_id_of(case_id, number), "trial": trial}

@@ -34,6 +34,7 @@ class Stretch(NamedTuple):
     numbers: range
     positions: range
     """Of its cases."""
+    known_stored: int | None
 
     @property
     def bounds(self) -> dict[str, int]:
@@ -46,6 +47,8 @@ class Stretch(NamedTuple):
 
     def stored(self, conn: Connection) -> int:
         """How many of its trials have a result."""
+        if self.known_stored is not None:
+            return self.known_stored
         return conn.execute(_COUNT, self.bounds).scalar_one()
 
 
@@ -57,7 +60,12 @@ def of(conn: Connection, experiment: ExperimentRow) -> Iterator[Stretch]:
     step = max(1, TRIALS // trials)
     for first in range(0, 0 if highest is None else highest // trials + 1, step):
         numbers = range(first * trials, (first + step) * trials)
-        yield Stretch(experiment.key, numbers, range(first, first + step))
+        stored = (
+            len(numbers[: max(0, experiment.total - numbers.start)])
+            if experiment.done == experiment.total
+            else None
+        )
+        yield Stretch(experiment.key, numbers, range(first, first + step), stored)
 
 
 class Memory(Generic[T]):
