@@ -18,7 +18,7 @@ def played(registry, scores, **new):
 
 
 class Driver:
-    def __init__(self, registry, cases=3, trials=1, seal=True, **new):
+    def __init__(self, registry, cases=3, trials=1, seal=True, slots=100, **new):
         self.registry = registry
         self.id = new_id("experiment")
         self.worker_id = f"worker of {self.id}"
@@ -39,7 +39,7 @@ class Driver:
         if seal:
             registry.seal(self.id, cases)
         beat = {"worker_id": self.worker_id, "wire_version": WIRE_VERSION, "version": "", "standing": False}
-        registry.heartbeat(beat | {"slots": 100, "idle_slots": 0, "trace_ids": [], "finalizing": []})
+        registry.heartbeat(beat | {"slots": slots, "idle_slots": 0, "trace_ids": [], "finalizing": []})
 
     def dispatch(self):
         return [

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from evalfleet import _wire as wire
 from evalfleet_registry.api.dependencies import Store, Workspace
 from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import dispatch, experiments, lifecycle, snapshots, uptime
+from evalfleet_registry.store import dispatch, experiments, lifecycle, snapshots, upkeep, uptime
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -58,9 +58,10 @@ async def take_due(
     def take() -> wire.Dispatch:
         clock = uptime.tick(store)
         with store.write() as conn:
-            return dispatch.dispatch(
-                conn, experiments.get(conn, experiment_id, workspace, lock=True), driver_id, clock
-            )
+            experiment = experiments.get(conn, experiment_id, workspace, lock=True)
+            due = dispatch.dispatch(conn, experiment, driver_id, clock)
+        upkeep.after_dispatch(store, experiment, len(due["trials"]))
+        return due
 
     await request.app.state.activity.wait(experiment_id, wait_s)
     due = await run_in_threadpool(take)

@@ -19,7 +19,8 @@ leases = Table(
     Column("worker_id", Text),
     Column("claimed_at", Double),
     Column("expires_at", Double),
-    Index(None, "experiment_key", "case_id"),
+    # In this order, so that no planner takes it for a lookup by number.
+    Index(None, "case_id", "experiment_key"),
 )
 
 # The trials that a retry or a rescore has yet to dispatch, so that dispatch never meets one that was carried over.

@@ -115,7 +115,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("experiment_key", "number", name=op.f("pk_leases")),
     )
     op.create_index(
-        op.f("ix_leases_experiment_key_case_id"), "leases", ["experiment_key", "case_id"], unique=False
+        op.f("ix_leases_case_id_experiment_key"), "leases", ["case_id", "experiment_key"], unique=False
     )
     op.create_table(
         "load_failures",
