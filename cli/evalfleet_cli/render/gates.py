@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from evalfleet._compare_wording import dollars, seconds
-from evalfleet_cli.render.text import Tone, paint, safe, score, table
+from evalfleet._facts import describe_limit
+from evalfleet_cli.render.text import Tone, paint, safe, table
 
 if TYPE_CHECKING:
     from evalfleet._limits import Limit
@@ -52,15 +52,8 @@ def limit_reasons(limits: Sequence[Limit]) -> list[str]:
 
 
 def _described(limit: Limit) -> tuple[str, str, str]:
-    value, bound = limit["value"], limit["limit"]
-    if limit["gate"] == "max_total_cost_usd":
-        return "Total cost", dollars(value), f"at most ${bound:g}"
-    if limit["gate"] == "max_p90_latency_s":
-        return "Latency p90", seconds(value), f"at most {bound:g}s"
-    shown = "unknown" if value is None else score(value)
-    if value is not None and value < bound <= float(shown) and not limit["passed"]:
-        shown = f"{value:.12g}"  # Rounding would show a near miss as meeting the limit.
-    return Theirs(limit["score"]), shown, f"at least {bound:g}"
+    name, shown, wanted = describe_limit(limit)
+    return Theirs(name) if limit["score"] else name, shown, wanted
 
 
 def closing_lines(passed: bool | None, reasons: Sequence[str], warnings: Sequence[str]) -> list[str]:
