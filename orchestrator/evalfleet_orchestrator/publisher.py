@@ -4,15 +4,19 @@ from collections.abc import Callable
 
 from celery import Celery, chord
 from kombu.exceptions import KombuError
-from redis.exceptions import RedisError
 
 from evalfleet import _wire as wire
 from evalfleet.errors import EvalfleetError
 from evalfleet_workers import tasks
 from evalfleet_workers.celery_app import ORDINARY, URGENT
 
-# Celery's result backend raises a bare RuntimeError when it gives up reconnecting.
-_BROKER_ERRORS = (KombuError, RedisError, OSError, RuntimeError)
+
+def _broker_errors() -> tuple[type[Exception], ...]:
+    """Called only once something is raised, so that an embedded run never imports redis."""
+    from redis.exceptions import RedisError
+
+    # Celery's result backend raises a bare RuntimeError when it gives up reconnecting.
+    return KombuError, RedisError, OSError, RuntimeError
 
 
 class Publisher:
@@ -27,7 +31,7 @@ class Publisher:
         try:
             with self._app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=2, interval_start=0.5, interval_step=0.5)
-        except (*_BROKER_ERRORS, ValueError) as error:
+        except (*_broker_errors(), ValueError) as error:
             raise EvalfleetError(
                 f"Cannot reach the broker that EVALFLEET_BROKER_URL names: {error}"
             ) from None
@@ -37,7 +41,7 @@ class Publisher:
             return
         try:
             self._publish(due)
-        except _BROKER_ERRORS as error:
+        except _broker_errors() as error:
             if not self._away:
                 self._notice(f"Cannot reach the broker, and the run goes on when it is back: {error}")
             self._away = True

@@ -19,5 +19,5 @@ def test_a_first_run_and_a_report_leave_the_rest_unloaded(project):
 
     ran, shown = map(set, project.calls())
     assert {"celery", "evalfleet_registry.store.commits"} <= ran - shown
-    unused = {"alembic", "jinja2", "prometheus_client", "rich", "evalfleet_registry.protocol.otlp"}
+    unused = {"alembic", "jinja2", "prometheus_client", "redis", "rich", "evalfleet_registry.protocol.otlp"}
     assert unused & (ran | shown) == set()
