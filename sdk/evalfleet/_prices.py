@@ -1,8 +1,11 @@
 """What a model call costs."""
 
+import functools
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 
+from evalfleet import _rate_limit_clock
 from evalfleet._budget import check_amount
 from evalfleet._checks import quote
 from evalfleet._model_calls import ModelCall
@@ -45,7 +48,18 @@ def cost_usd(call: ModelCall, prices: Prices) -> float | None:
     return _listed_cost_usd(call, call.model) if call.cost_usd is None else call.cost_usd
 
 
+@functools.cache
+def _load_price_list() -> None:
+    """It takes some tenths of a second, which are not the agent's, so they are credited as a wait for a permit is."""
+    with _rate_limit_clock.current() or nullcontext():
+        import genai_prices
+
+        with suppress(LookupError):  # The list itself is read by the first look-up.
+            genai_prices.calc_price(genai_prices.Usage(), "")
+
+
 def _listed_cost_usd(call: ModelCall, model: str) -> float | None:
+    _load_price_list()
     import genai_prices
 
     usage = genai_prices.Usage(

@@ -9,10 +9,12 @@ import urllib.error
 import httpx
 import numpy
 import pytest
+from opentelemetry import context
 
 from evalfleet import Budget, Eval, InputError, record_usage
 from evalfleet._model_calls import model_calls
-from evalfleet._prices import cost_usd
+from evalfleet._prices import _load_price_list, cost_usd
+from evalfleet._rate_limit_clock import CONTEXT_KEY, WaitClock
 from evalfleet._retry import wait_s
 from evalfleet._usage import no_usage, usage_of
 from evalfleet._usage_stats import MAX_MODELS, UsageTally
@@ -175,3 +177,14 @@ def test_bad_declarations_are_refused(options, said):
 
 def test_record_usage_does_nothing_in_production():
     assert record_usage("m", input_tokens=None) is None
+
+
+def test_loading_the_price_list_is_credited_as_a_wait_and_pricing_is_not():
+    waiting = []
+    _load_price_list.cache_clear()
+    token = context.attach(context.set_value(CONTEXT_KEY, WaitClock(waiting.append)))
+    try:
+        assert all(cost_usd(call(CHAT | {INPUT: 10}), {}) for _ in range(2))
+    finally:
+        context.detach(token)
+    assert waiting == [True, False]
