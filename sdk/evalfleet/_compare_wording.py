@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evalfleet._gate import MIN_PAIRS
-from evalfleet._wording import duration, usd
+from evalfleet._wording import duration_or_unknown, usd_or_unknown
 
 Document = Mapping[str, Any]
 
@@ -19,14 +19,6 @@ UNPAIRED = {"missing": "Only in the baseline", "added": "Only in the candidate",
 CALLS_CUT = "The calls were too large to store whole, and are compared as stored."
 
 _TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t", "sign": "sign"}
-
-
-def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else usd(amount)
-
-
-def seconds(amount: float | None) -> str:
-    return "unknown" if amount is None else duration(amount)
 
 
 def signed(change: float | None) -> str:
@@ -49,9 +41,9 @@ def detectable_drop(row: Document) -> str:
 def costs(before: Document, after: Document) -> Iterator[list[str]]:
     """For cost and for latency: a label, each side's figure, and the change."""
     for label, key, show in (
-        ("Total cost", "cost_usd", dollars),
-        ("Latency p50", "latency_p50_s", seconds),
-        ("Latency p90", "latency_p90_s", seconds),
+        ("Total cost", "cost_usd", usd_or_unknown),
+        ("Latency p50", "latency_p50_s", duration_or_unknown),
+        ("Latency p90", "latency_p90_s", duration_or_unknown),
     ):
         old, new = before[key], after[key]
         if old is not None or new is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from evalfleet._wording import cost, count, duration, safe, score, usd
+from evalfleet._wording import cost, count, duration_or_unknown, safe, score, usd_or_unknown
 
 if TYPE_CHECKING:
     from evalfleet._limits import Limit
@@ -54,9 +54,9 @@ def describe_limit(limit: Limit) -> tuple[str, str, str]:
     """What it limits, the value that was reached, and what that must be."""
     value, bound = limit["value"], limit["limit"]
     if limit["gate"] == "max_total_cost_usd":
-        return "Total cost", "unknown" if value is None else usd(value), f"at most ${bound:g}"
+        return "Total cost", usd_or_unknown(value), f"at most ${bound:g}"
     if limit["gate"] == "max_p90_latency_s":
-        return "Latency p90", "unknown" if value is None else duration(value), f"at most {bound:g}s"
+        return "Latency p90", duration_or_unknown(value), f"at most {bound:g}s"
     shown = "unknown" if value is None else score(value)
     if value is not None and value < bound <= float(shown) and not limit["passed"]:
         shown = f"{value:.12g}"  # Rounding would show a near miss as meeting the limit.

@@ -16,9 +16,21 @@ def safe(text: str, limit: int | None = None, *, multiline: bool = False) -> str
     return shown if len(shown) <= limit else f"{shown[: limit - 1]}…"
 
 
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_text(value: object, indent_up_to: int = 0) -> str:
+    """Text as it is, and anything else as JSON. Indenting is slow, so only short JSON gets it."""
+    if isinstance(value, str):
+        return value
+    text = as_json(value)
+    return json.dumps(value, ensure_ascii=False, indent=2) if len(text) <= indent_up_to else text
+
+
 def preview(value: object, limit: int) -> str:
     """A stored value on one line, as JSON, so that `"1"` and `1` look different."""
-    return safe(json.dumps(value, ensure_ascii=False), limit)
+    return safe(as_json(value), limit)
 
 
 def command_line(*arguments: str) -> str:
@@ -75,3 +87,11 @@ def cost(usage: Mapping[str, Any], unknown: str = "unknown") -> str:
 def usd(amount: float) -> str:
     """Never rounds a small cost to nothing."""
     return f"${amount:,.4f}" if amount >= 0.001 or not amount else f"${max(amount, 1e-6):.6f}"
+
+
+def usd_or_unknown(amount: float | None) -> str:
+    return "unknown" if amount is None else usd(amount)
+
+
+def duration_or_unknown(amount: float | None) -> str:
+    return "unknown" if amount is None else duration(amount)

@@ -9,6 +9,7 @@ import pytest
 from evalfleet import _spans as names
 from evalfleet._exports.json_text import result_line
 from evalfleet._inert import UNSAFE
+from evalfleet._model_calls import COST_USD
 from evalfleet._stats import summarize
 from evalfleet.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
 from evalfleet_cli.commands.options import parse_overrides
@@ -235,6 +236,35 @@ def test_a_trace_reads_as_a_tree():
     ]
 
 
+def test_a_model_call_shows_its_last_message_its_reply_and_a_small_cost():
+    call = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 20, COST_USD[0]: 0.000005}
+    asked = [{"role": "system", "content": "Be brief. " * 50}, {"role": "user", "content": "Where is 7?"}]
+    parts = [
+        {"type": "reasoning", "content": "Hm. " * 50},
+        {"type": "text", "content": "A moment.\x1b"},
+        {"type": "tool_call", "name": "find", "arguments": {"id": 7}},
+    ]
+    genai = {
+        "gen_ai.input.messages": json.dumps(asked),
+        "gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": parts}]),
+    }
+    openinference = {
+        "output.value": '{"id": "chatcmpl-1", "choices": []}',
+        "llm.input_messages.0.message.role": "user",
+        "llm.input_messages.0.message.content": "Where is 7?",
+        "llm.output_messages.0.message.content": "A moment.\x1b",
+        "llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "find",
+        "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments": '{"id": 7}',
+    }
+    for messages in (genai, openinference):
+        trace = {"trace_id": "t", "spans": [span("chat", attributes=call | messages)]}
+        assert plain(trace_lines(trace, None, 80)).splitlines()[2:] == [
+            "chat  20ms  20 + 0 tokens  $0.000005",
+            "  in    Where is 7?",
+            '  out   A moment.\\x1b; calls find {"id": 7}',
+        ]
+
+
 def test_every_span_is_drawn_once_whatever_its_parent():
     chance = random.Random(0)
     tangled = [span(f"s{number}", f"s{chance.randrange(220)}") for number in range(200)]
@@ -295,3 +325,15 @@ def test_a_cap_that_sees_no_cost_is_warned_of():
     assert "--max-cost limits nothing" in cost_warnings(capped)[0]
     capped["tally"]["cost_usd"] = 0.01
     assert cost_warnings(capped) == cost_warnings(experiment()) == []
+
+
+def test_an_unknown_price_names_only_the_limits_that_are_set():
+    free, capped, gated = experiment(), experiment(max_cost_usd=5), experiment()
+    gated["plan"]["gates"] = {"max_total_cost_usd": 0}
+    named = []
+    for each in (free, capped, gated):
+        each["tally"]["unpriced"] = ["mine"]
+        (warning,) = cost_warnings(each)
+        assert warning.startswith("The cost of mine is unknown")
+        named.append([word for word in warning.split() if word.startswith("--")])
+    assert named == [[], ["--max-cost"], ["--max-total-cost"]]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from evalfleet import _messages
 from evalfleet._span_tree import depth_first
 from evalfleet_registry.viewer import trial_calls, trial_transcript
 from evalfleet_registry.viewer.trial_excerpts import marked
@@ -107,7 +108,7 @@ def test_messages_read_alike_in_every_form(form):
         stored = trial_transcript.of_output({"output": {"messages": FORMS[form]}})
     else:
         stored = trial_transcript.of_span(span("chat", **ATTRIBUTES[form]))
-    messages = list(map(trial_transcript.message, stored))
+    messages = list(map(_messages.message, stored))
     assert [message.role for message in messages[:2]] == ["user", "assistant"]
     assert [message.parts for message in messages] == [
         [("text", "Hi", "")],

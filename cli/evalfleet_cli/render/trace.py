@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalfleet import _spans as names
+from evalfleet._messages import Part, exchange, has_messages, message
 from evalfleet._model_calls import model_call
 from evalfleet._span_tree import depth_first
+from evalfleet._wording import as_text, usd
 from evalfleet_cli.render.datasets import case_name
 from evalfleet_cli.render.text import count, duration, paint, preview, safe, score, table
 
@@ -95,29 +96,40 @@ def _usage(span: Span) -> str:
         return ""
     model = "" if call.model is None or call.model in span["name"] else safe(call.model, 60)
     tokens = f"{call.input_tokens:,} + {call.output_tokens:,} tokens" if call.reported else ""
-    return "  ".join(filter(None, (model, tokens, f"${call.cost_usd:.4f}" if call.cost_usd else "")))
+    return "  ".join(filter(None, (model, tokens, usd(call.cost_usd) if call.cost_usd else "")))
 
 
 def _details(span: Span, limit: int) -> Iterator[tuple[str, str]]:
     attributes: Mapping[str, Any] = span["attributes"]
     # These spans only repeat the values above the tree.
     repeats = _is_root(span) or span["name"] == names.AGENT or span["name"].startswith(("scorer.", "score."))
-    for mark, keys in () if repeats else (("in", names.INPUTS), ("out", names.OUTPUTS)):
-        if key := next((key for key in keys if key in attributes), None):
-            yield mark, safe(_as_text(attributes[key]), limit)
+    for mark, text in () if repeats else _in_and_out(span):
+        yield mark, safe(text, limit)
     if comment := attributes.get(names.SCORE_COMMENT):
-        yield "note", safe(_as_text(comment), 5 * limit)
+        yield "note", safe(as_text(comment), 5 * limit)
     if span["status"] == "error" and not _is_root(span):
         yield "error", paint(safe(span.get("status_message", ""), limit), "bad")
+
+
+def _in_and_out(span: Span) -> Iterator[tuple[str, str]]:
+    """Of a model's prompt only the last message is shown, since every call repeats those before it."""
+    asked, answered = exchange(span) if has_messages(span) else ([], [])
+    for mark, messages, keys in (("in", asked[-1:], names.INPUTS), ("out", answered, names.OUTPUTS)):
+        if parts := [part for stored in messages for part in message(stored).parts]:
+            said = [part for part in parts if part.kind != "reasoning"] or parts
+            yield mark, "; ".join(map(_part_text, said))
+        elif key := next((key for key in keys if key in span["attributes"]), None):
+            yield mark, as_text(span["attributes"][key])
+
+
+def _part_text(part: Part) -> str:
+    text = as_text(part.value)
+    return f"calls {part.name} {text}" if part.kind == "call" else text
 
 
 def _is_root(span: Span) -> bool:
     """`atlanai` adds the case's position to the name."""
     return span["name"] == names.ROOT or span["name"].startswith(f"{names.ROOT}.")
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _notes(result: Result) -> Iterator[str]:

@@ -48,7 +48,7 @@ def percentile_lines(summary: Mapping[str, Any]) -> list[str]:
 def cost_warnings(experiment: Experiment) -> list[str]:
     """Why the cost so far may be more than is known."""
     tally = experiment["tally"]
-    warnings = [_unpriced_warning(model) for model in tally.get("unpriced", ())]
+    warnings = [_unpriced_warning(model, experiment) for model in tally.get("unpriced", ())]
     if (
         experiment.get("max_cost_usd")
         and tally["outcomes"].get("ok")
@@ -61,8 +61,13 @@ def cost_warnings(experiment: Experiment) -> list[str]:
     return warnings
 
 
-def _unpriced_warning(model: str) -> str:
-    return (
-        f"The cost of {model} is unknown, so it counts toward neither --max-cost nor a Budget's max_cost_usd. "
+def _unpriced_warning(model: str, experiment: Experiment) -> str:
+    warning = (
+        f"The cost of {model} is unknown, and counts toward no total. "
         "It has no known price (give one with Eval(prices=...)), or a call to it reported no tokens."
     )
+    if experiment.get("max_cost_usd") is not None:
+        warning += " --max-cost cannot limit it."
+    if (plan := experiment["plan"]) and "max_total_cost_usd" in plan.get("gates", {}):
+        warning += " The --max-total-cost gate will fail."
+    return warning

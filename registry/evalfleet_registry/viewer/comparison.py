@@ -8,11 +8,12 @@ from fastapi import APIRouter, Query, Request, Response
 from evalfleet import _compare_wording as words
 from evalfleet._compare import PREVIOUS
 from evalfleet._divergence import divergence
+from evalfleet._wording import as_text
 from evalfleet_registry.store import case_history, comparison, comparison_case
 from evalfleet_registry.viewer import comparison_background, trial_calls
 from evalfleet_registry.viewer.pages import Store, Workspace, render
 from evalfleet_registry.viewer.trial import TrialNumber, stored_spans
-from evalfleet_registry.viewer.trial_excerpts import PageNumber, as_text, paged
+from evalfleet_registry.viewer.trial_excerpts import PageNumber, paged
 
 router = APIRouter()
 

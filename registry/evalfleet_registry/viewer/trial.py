@@ -10,14 +10,16 @@ from sqlalchemy import Connection
 
 from evalfleet import _wire as wire
 from evalfleet._inert import spelled
+from evalfleet._messages import has_messages, message
 from evalfleet._span_tree import Node, depth_first
 from evalfleet._stats import counted
+from evalfleet._wording import as_json, as_text
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import case_history, comparison, traces
 from evalfleet_registry.store.experiments import ExperimentRow
 from evalfleet_registry.viewer import trial_calls, trial_transcript, trial_waterfall
 from evalfleet_registry.viewer.pages import Store, Workspace, render, templates
-from evalfleet_registry.viewer.trial_excerpts import PageNumber, as_json, as_text, marked, paged
+from evalfleet_registry.viewer.trial_excerpts import PageNumber, marked, paged
 
 router = APIRouter()
 
@@ -95,8 +97,8 @@ def trial_page(
         calls=paged(trial_calls.aligned(wanted or [], made.calls()), calls_page, trial_calls.PER_PAGE),
         told=told,
         fullest=fullest,
-        messages=messages._replace(rows=list(map(trial_transcript.message, messages.rows))),
-        has_messages=trial_transcript.has_messages,
+        messages=messages._replace(rows=list(map(message, messages.rows))),
+        has_messages=has_messages,
         waterfall=trial_waterfall.waterfall(nodes, spans, spans_page),
         span_count=len(nodes),
         only=spans,

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from evalfleet import _spans as names
 from evalfleet import _wire as wire
+from evalfleet._messages import decoded
+from evalfleet._wording import as_json, as_text
 from evalfleet.errors import SideEffectBlocked
 from evalfleet.scorers._calls import AS_THEY_ARE, expected_calls, identity
-from evalfleet_registry.viewer.trial_excerpts import as_json, as_text, decoded
 from evalfleet_registry.viewer.trial_waterfall import is_tool
 
 PER_PAGE = 50

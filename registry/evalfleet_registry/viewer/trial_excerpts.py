@@ -1,6 +1,5 @@
 """Pieces of values and of lists that may be far too large for one page."""
 
-import json
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -27,28 +26,6 @@ def paged(rows: Sequence[Any], number: int, size: int) -> Paged:
     number = min(number, last)
     start = (number - 1) * size
     return Paged(rows[start : start + size], start, len(rows), number, last)
-
-
-def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def as_text(value: object, indent_up_to: int = 0) -> str:
-    """Text as it is, and anything else as JSON. Indenting is slow, so only short JSON gets it."""
-    if isinstance(value, str):
-        return value
-    text = as_json(value)
-    return json.dumps(value, ensure_ascii=False, indent=2) if len(text) <= indent_up_to else text
-
-
-def decoded(value: object) -> Any:
-    """What a text holds if it is a JSON object or array, as span attributes often are. Else the value itself."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
 
 
 class Marked(NamedTuple):

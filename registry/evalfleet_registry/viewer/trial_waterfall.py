@@ -7,8 +7,8 @@ from evalfleet import _spans as names
 from evalfleet import _wire as wire
 from evalfleet._model_calls import OPENINFERENCE_KIND, OPERATION, ModelCall, model_call
 from evalfleet._span_tree import Node
-from evalfleet._wording import safe
-from evalfleet_registry.viewer.trial_excerpts import Paged, as_text, paged
+from evalfleet._wording import as_text, safe
+from evalfleet_registry.viewer.trial_excerpts import Paged, paged
 
 PER_PAGE = 150
 _CHARS_PER_VALUE = 600
