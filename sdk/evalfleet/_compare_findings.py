@@ -28,7 +28,7 @@ def case_mean(trials: Sequence["Marks"], name: str, owners: Mapping[str, str]) -
     """With how many trials it is of. A score that the experiment lacks has none, even in a failed trial."""
     if name not in owners:
         return None, 0
-    values = [value for marks in trials if (value := counted(marks, name, owners[name])) is not None]
+    values = [value for marks in trials if (value := counted(marks, name)) is not None]
     return (sum(values) / len(values) if values else None), len(values)
 
 

@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import Literal, TypedDict
 
 from evalfleet._significance import holm, sign_test, t_critical, t_test
+from evalfleet._wording import count
 
 ALPHA = 0.05
 MIN_PAIRS = 30
@@ -121,10 +122,10 @@ def decide(
     adjusted = holm({name: row["p_value"] for name, row in rows.items() if row["p_value"] is not None})
     faults, regressions, warnings = [], [], []
     if missing_cases:
-        faults.append(f"The candidate lacks {_counted(missing_cases, 'case')} of the baseline.")
+        faults.append(f"The candidate lacks {count(missing_cases, 'case')} of the baseline.")
     if errors > allowed_errors:
         faults.append(
-            f"The candidate has {_counted(errors, 'trial')} with an error, and the limit is {allowed_errors:,}."
+            f"The candidate has {count(errors, 'trial')} with an error, and the limit is {allowed_errors:,}."
         )
     if not scores:
         faults.append("The baseline has no scores, so there is nothing to compare.")
@@ -140,7 +141,7 @@ def decide(
             regressions.append(f"{name} {reason}.")
         if pairs.baseline_only > missing_cases:
             warnings.append(
-                f"{name} leaves out {_counted(pairs.baseline_only, 'case')} with a value only in the baseline."
+                f"{name} leaves out {count(pairs.baseline_only, 'case')} with a value only in the baseline."
             )
     return {
         "verdict": "error" if faults else "regression" if regressions else "pass",
@@ -241,7 +242,3 @@ def _why_not(pairs: Pairs) -> str:
         if pairs.candidate_only
         else "neither experiment has a value for it"
     )
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -16,10 +16,10 @@ _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
 
 
-def counted(marks: "Marks", name: str, owner: str) -> float | None:
+def counted(marks: "Marks", name: str) -> float | None:
     """What a trial adds to the headline of the score `name`, or None if it is left out.
 
-    A trial that the agent failed counts 0 unless it has a value, even if the scorer `owner` failed too:
+    A trial that the agent failed counts 0 unless it has a value, even if its scorer failed too:
     otherwise failing would raise the headline. Abstentions, scorer errors and lost trials are left out.
     """
     outcome = marks["outcome"]
@@ -120,7 +120,7 @@ class _ScoreTally:
         self.shapes: dict[tuple[int, int], int] = defaultdict(int)
 
     def add(self, marks: "Marks") -> None:
-        value = counted(marks, self.name, self.owner)
+        value = counted(marks, self.name)
         if value is None:
             errors = marks["scorer_errors"]
             if marks["outcome"] == "lost":

@@ -149,6 +149,6 @@ def _figures(sort: str, rows: Iterable[Any]) -> list[float]:
         figure = float(match[1]) if (match := find(marks)) and match[1] else None
         if outcome != "ok" and sort not in _BEFORE_FIGURE:
             part: Any = {"outcome": outcome, "scores": {name: figure}}
-            figure = counted(part, name, name)
+            figure = counted(part, name)
         figures.append(math.nan if figure is None else figure)
     return figures
