@@ -8,6 +8,7 @@ from typing import Any
 
 from celery import Celery, Task
 from celery.app.trace import trace_task
+from celery.backends.base import DisabledBackend
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 
@@ -92,6 +93,8 @@ class Consumers:
 
 def straight_to_the_pool(task: Task, app: Celery, consumer: Consumer) -> Callable[..., None]:
     """Celery's strategy for a trial's task. Its own keeps books for revoking and scheduling, which leases replace."""
+    # It stores no result. Each of the pool's threads would make a backend, and scan every package to find it.
+    task.backend = DisabledBackend(app)
 
     def run(message: Any, acknowledge: Callable[..., None]) -> None:
         try:
