@@ -11,12 +11,12 @@ from evalfleet_workers import tasks
 from evalfleet_workers.celery_app import ORDINARY, URGENT
 
 
-def _broker_errors() -> tuple[type[Exception], ...]:
+def _broker_errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
     """Called only once something is raised, so that an embedded run never imports redis."""
     from redis.exceptions import RedisError
 
     # Celery's result backend raises a bare RuntimeError when it gives up reconnecting.
-    return KombuError, RedisError, OSError, RuntimeError
+    return KombuError, RedisError, OSError, RuntimeError, *others
 
 
 class Publisher:
@@ -31,7 +31,7 @@ class Publisher:
         try:
             with self._app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=2, interval_start=0.5, interval_step=0.5)
-        except (*_broker_errors(), ValueError) as error:
+        except _broker_errors(ValueError) as error:
             raise EvalfleetError(
                 f"Cannot reach the broker that EVALFLEET_BROKER_URL names: {error}"
             ) from None
