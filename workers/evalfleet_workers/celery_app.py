@@ -73,8 +73,7 @@ def _redis(url: str) -> dict[str, Any]:
                 getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)
             },
         },
-        # A task is acknowledged when it ends. So a worker takes no more than it has slots, and leaves the rest
-        # for idle ones.
+        # As many unacknowledged tasks as slots. `Lookahead` says when each is acknowledged.
         "worker_prefetch_multiplier": 1,
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from celery import Celery, Task
@@ -14,6 +15,7 @@ from celery.worker.consumer import Consumer
 
 from evalfleet_workers import tasks  # noqa: F401  (registers them)
 from evalfleet_workers.celery_app import FINALIZER_QUEUE, TRIAL_QUEUE
+from evalfleet_workers.lookahead import Lookahead
 
 log = logging.getLogger(__name__)
 
@@ -95,17 +97,18 @@ def straight_to_the_pool(task: Task, app: Celery, consumer: Consumer) -> Callabl
     """Celery's strategy for a trial's task. Its own keeps books for revoking and scheduling, which leases replace."""
     # It stores no result. Each of the pool's threads would make a backend, and scan every package to find it.
     task.backend = DisabledBackend(app)
+    lookahead = Lookahead(consumer.pool.limit)
 
-    def run(message: Any, acknowledge: Callable[..., None]) -> None:
+    def run(message: Any) -> None:
         try:
             _execute(app, message)
         except Exception:
             log.exception("Cannot read a task that the broker delivered.")
-        finally:
-            acknowledge(log, consumer.connection_errors)
 
     def receive(message: Any, body: None, acknowledge: Callable[..., None], *_: object) -> None:
-        consumer.pool.executor.submit(run, message, acknowledge)
+        consumer.pool.executor.submit(
+            lookahead.run, partial(run, message), partial(acknowledge, log, consumer.connection_errors)
+        )
 
     return receive
 

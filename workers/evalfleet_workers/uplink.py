@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _COMMIT_LINGER_S = 0.02
 _CLAIM_LINGER_S = 0.002
-_MAX_CLAIM_LINGERS = 5
+_MAX_CLAIM_LINGERS = 4
 _MAX_BATCH_BYTES = 8_000_000
 _MAX_BATCH_ITEMS = 500
 _REJECTIONS = (400, 413, 422)
@@ -101,11 +101,11 @@ class Uplink:
             self._send(*self._batch())
 
     def _linger(self) -> None:
-        """Wait while claims keep coming, since a request costs as much as dozens of the items in it."""
+        """Wait out a burst of claims. A request costs as much as dozens of them, but each is an idle slot."""
         for _ in range(_MAX_CLAIM_LINGERS):
             waiting = len(self._claims)
             time.sleep(_CLAIM_LINGER_S)
-            if len(self._claims) == waiting:
+            if len(self._claims) <= waiting + 1:
                 return
 
     def _batch(self) -> tuple[list[wire.Commit], list[wire.Release], list[wire.Claim]]:

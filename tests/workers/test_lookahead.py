@@ -1,0 +1,38 @@
+"""When a worker asks the broker for more."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from evalfleet_workers import lookahead
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(lookahead, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def acknowledged_early(ahead, running):
+    """Of that many tasks that run at once. Each is acknowledged exactly once."""
+    acknowledged, seen = [], []
+
+    def start(left):
+        if left:
+            ahead.run(lambda: start(left - 1), lambda: acknowledged.append(left))
+        else:
+            seen.extend(acknowledged)
+
+    start(running)
+    assert sorted(acknowledged) == list(range(1, running + 1))
+    return len(seen)
+
+
+@pytest.mark.parametrize(("slots", "spare"), [(4, 0), (16, 2), (32, 4)])
+def test_tasks_are_taken_ahead_only_while_they_end_briskly(clock, slots, spare):
+    ahead = lookahead.Lookahead(slots)
+    assert acknowledged_early(ahead, 16) == 0
+    assert acknowledged_early(ahead, 16) == acknowledged_early(ahead, 16) == spare
+    clock.now += 1
+    assert acknowledged_early(ahead, 16) == 0
