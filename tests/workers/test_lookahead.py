@@ -30,9 +30,23 @@ def acknowledged_early(ahead, running):
 
 
 @pytest.mark.parametrize(("slots", "spare"), [(4, 0), (16, 2), (32, 4)])
-def test_tasks_are_taken_ahead_only_while_they_end_briskly(clock, slots, spare):
+def test_tasks_are_taken_ahead_only_while_they_are_short(clock, slots, spare):
     ahead = lookahead.Lookahead(slots)
     assert acknowledged_early(ahead, 16) == 0
     assert acknowledged_early(ahead, 16) == acknowledged_early(ahead, 16) == spare
-    clock.now += 1
+    ahead.run(lambda: setattr(clock, "now", 2), lambda: None)
     assert acknowledged_early(ahead, 16) == 0
+    assert acknowledged_early(ahead, 16) == spare
+
+
+def test_long_tasks_that_end_together_are_not_mistaken_for_short_ones(clock):
+    ahead = lookahead.Lookahead(32)
+
+    def start(left):
+        if left:
+            ahead.run(lambda: start(left - 1), lambda: None)
+        else:
+            clock.now += 2
+
+    start(32)
+    assert acknowledged_early(ahead, 32) == 0
