@@ -5,7 +5,8 @@ import signal
 import sys
 
 from benchmarks.speed import capacity, cost, scale, slots
-from benchmarks.speed.figures import number, table
+from benchmarks.speed.figures import Figure, number, table
+from benchmarks.speed.meters import machine_s
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -20,6 +21,16 @@ BENCHMARKS = {
         scale.million,
     )
 }
+
+
+def _with_steal(name):
+    """A virtual machine on a busy host is slow by the clock, though its CPU times hardly change."""
+    worked_s, stolen_s = machine_s()
+    yield from BENCHMARKS[name]()
+    worked_by_s, stolen_by_s = machine_s()
+    yield Figure(
+        f"Steal for each second of CPU (s), {name}", (stolen_by_s - stolen_s) / (worked_by_s - worked_s)
+    )
 
 
 def main():
@@ -37,7 +48,7 @@ def main():
     figures = []
     for name in arguments.names or [name for name in BENCHMARKS if name != "million"]:
         for _ in range(1 if name == "million" else arguments.runs):
-            for figure in BENCHMARKS[name]():
+            for figure in _with_steal(name):
                 print(f"{figure.name}: {number(figure.value)}", file=sys.stderr, flush=True)
                 figures.append(figure)
     print("\n".join(table(figures)))

@@ -34,6 +34,12 @@ def cpu_s():
     return total
 
 
+def machine_s():
+    """How long this machine's cores have worked, and how long its host has kept them waiting to."""
+    times = psutil.cpu_times()
+    return times.user + times.system, times.steal
+
+
 class Stopwatch:
     def __enter__(self):
         self._cpu_s, self.started_at = cpu_s(), time.time()
