@@ -31,9 +31,13 @@ def growth(small=10_000, large=100_000, modes=MODES):
         before, after = nights
         for role in sorted(before.peaks_mb.keys() & after.peaks_mb.keys()):
             yield Figure(f"Peak memory (MB) at {large:,} trials, {mode}: {role}", after.peaks_mb[role])
-        most = max(after.peaks_mb.get(role, 0) / peak_mb for role, peak_mb in before.peaks_mb.items())
+        grown = {role: after.peaks_mb.get(role, 0) / peak_mb for role, peak_mb in before.peaks_mb.items()}
         steps = f"{small:,} to {large:,} trials, {mode}"
-        yield Figure(f"Largest growth in a process's memory, {steps}", most, at_most=1.25)
+        if "PostgreSQL" in grown:
+            yield Figure(f"Growth in PostgreSQL's memory, {steps}", grown.pop("PostgreSQL"), at_most=1.25)
+        yield Figure(
+            f"Largest growth in memory, PostgreSQL aside, {steps}", max(grown.values()), at_most=1.25
+        )
         yield Figure(f"Growth in time per trial, {steps}", after.trial_ms / before.trial_ms, at_most=1.2)
         yield Figure(f"Time per trial (ms) at {large:,} trials, {mode}", after.trial_ms)
         yield Figure(f"Finalizing's share of the CPU, {mode}", after.finalizing_share, at_most=0.15)
