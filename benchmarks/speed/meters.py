@@ -11,7 +11,6 @@ import psutil
 _SAMPLE_S = 0.25
 _ROLES = {
     "runners.main": "runner",
-    ".loader": "loader",
     "evalfleet serve": "registry",
     "evalfleet worker": "worker",
     "evalfleet run": "run",
@@ -75,5 +74,8 @@ class MemoryWatch:
         if role := next((role for mark, role in _ROLES.items() if mark in command), None):
             # PostgreSQL's shared buffers are a cache of fixed size, which fills as the tables grow.
             field = "RssAnon:" if role == "PostgreSQL" else "VmHWM:"
-            kilobytes = int(Path(f"/proc/{process.pid}/status").read_text().split(field)[1].split()[0])
-            self.peaks_mb[role] = max(self.peaks_mb.get(role, 0), kilobytes / 1024)
+            self.note(role, Path(f"/proc/{process.pid}/status"), field)
+
+    def note(self, role, status, field="VmHWM:"):
+        kilobytes = int(status.read_text().split(field)[1].split()[0])
+        self.peaks_mb[role] = max(self.peaks_mb.get(role, 0), kilobytes / 1024)

@@ -29,15 +29,11 @@ def growth(small=10_000, large=100_000, modes=MODES):
                 nights.append(_night(rig, trials))
                 stored = rig.stored_bytes() / trials
         before, after = nights
-        for role in sorted(before.peaks_mb.keys() & after.peaks_mb.keys()):
-            yield Figure(f"Peak memory (MB) at {large:,} trials, {mode}: {role}", after.peaks_mb[role])
-        grown = {role: after.peaks_mb.get(role, 0) / peak_mb for role, peak_mb in before.peaks_mb.items()}
         steps = f"{small:,} to {large:,} trials, {mode}"
-        if "PostgreSQL" in grown:
-            yield Figure(f"Growth in PostgreSQL's memory, {steps}", grown.pop("PostgreSQL"), at_most=1.25)
-        yield Figure(
-            f"Largest growth in memory, PostgreSQL aside, {steps}", max(grown.values()), at_most=1.25
-        )
+        for role in sorted(before.peaks_mb.keys() & after.peaks_mb.keys()):
+            peak_mb = after.peaks_mb[role]
+            yield Figure(f"Peak memory (MB) at {large:,} trials, {mode}: {role}", peak_mb)
+            yield Figure(f"Growth in memory, {steps}: {role}", peak_mb / before.peaks_mb[role], at_most=1.25)
         yield Figure(f"Growth in time per trial, {steps}", after.trial_ms / before.trial_ms, at_most=1.2)
         yield Figure(f"Time per trial (ms) at {large:,} trials, {mode}", after.trial_ms)
         yield Figure(f"Finalizing's share of the CPU, {mode}", after.finalizing_share, at_most=0.15)
@@ -64,11 +60,13 @@ def million(trials=1_000_000):
 def _night(rig, trials, kill_worker_at=None):
     """Run 99% of the trials, kill the command and the workers, and resume."""
     held_from = trials - trials // 100
-    rig.prepare(trials, diary=True, hold_from=held_from)
+    loader_status = rig.folder / "loader-status"
+    rig.prepare(trials, diary=True, hold_from=held_from, loader_status=str(loader_status))
     with MemoryWatch() as memory:
         with Stopwatch() as running:
             command = rig.start()
             _until_run(rig, command, trials // 10)
+            memory.note("loader", loader_status)
             early_mb = memory.peaks_mb.copy()
             if kill_worker_at:
                 _until_run(rig, command, kill_worker_at)

@@ -23,6 +23,8 @@ def cases():
             "input": f"When will order {n} arrive?",
             "expected": {"tools": [call], "answer_contains": "Friday"},
         }
+    if "loader_status" in KNOBS:  # The process that reads the cases may end between two looks at its memory.
+        Path(KNOBS["loader_status"]).write_text(Path("/proc/self/status").read_text())
 
 
 async def lookup_order(order_id):
