@@ -5,9 +5,9 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy import exc as sql
 from starlette.exceptions import HTTPException
 
+from evalfleet_registry import store_errors
 from evalfleet_registry.api.responses import problem
 from evalfleet_registry.refusals import Refusal
 
@@ -36,25 +36,13 @@ def install(app: FastAPI) -> None:
             return problem(400, "invalid_request" if "/traces" in path else "invalid_query", detail)
         return problem(422, "validation_failed", detail)
 
-    @app.exception_handler(sql.DataError)
-    @app.exception_handler(OverflowError)
-    @app.exception_handler(UnicodeEncodeError)
-    async def unstorable(_: Request, error: Exception) -> Response:
+    def unstorable(_: Request) -> Response:
         return problem(
             422, "validation_failed", "A name, id or number in the request is one that cannot be stored."
         )
 
-    @app.exception_handler(sql.StatementError)
-    async def unbindable(request: Request, error: sql.StatementError) -> Response:
-        if isinstance(error.orig, ValueError | OverflowError):
-            return await unstorable(request, error)
-        raise error
-
-    @app.exception_handler(sql.OperationalError)
-    @app.exception_handler(sql.InterfaceError)
-    @app.exception_handler(sql.InternalError)
-    @app.exception_handler(sql.TimeoutError)
-    async def store_away(_: Request, error: Exception) -> Response:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+    def away(_: Request, cause: str) -> Response:
         log.warning("The store is unavailable: %s", cause)
         return problem(503, "service_overloaded", f"The registry's store is unavailable: {cause}")
+
+    store_errors.install(app, unstorable, away)

@@ -4,10 +4,10 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy import exc as sql
 from starlette.exceptions import HTTPException
 
 from evalfleet.errors import InputError
+from evalfleet_registry import store_errors
 from evalfleet_registry.refusals import Refusal
 from evalfleet_registry.viewer.pages import render
 
@@ -40,25 +40,11 @@ def install(app: FastAPI) -> None:
         first = error.errors()[0]
         return error_page(request, 400, f"The address's `{first['loc'][1]}` is not valid. {first['msg']}.")
 
-    @app.exception_handler(sql.DataError)
-    @app.exception_handler(OverflowError)
-    @app.exception_handler(UnicodeEncodeError)
-    async def unstorable(request: Request, _: Exception) -> Response:
-        return error_page(request, 400, _UNUSABLE)
-
-    @app.exception_handler(sql.StatementError)
-    async def unbindable(request: Request, error: sql.StatementError) -> Response:
-        if isinstance(error.orig, ValueError | OverflowError):
-            return error_page(request, 400, _UNUSABLE)
-        raise error
-
-    @app.exception_handler(sql.OperationalError)
-    @app.exception_handler(sql.InterfaceError)
-    @app.exception_handler(sql.InternalError)
-    @app.exception_handler(sql.TimeoutError)
-    async def store_away(request: Request, error: Exception) -> Response:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        return error_page(request, 503, f"The store is unavailable: {cause}")
+    store_errors.install(
+        app,
+        unstorable=lambda request: error_page(request, 400, _UNUSABLE),
+        away=lambda request, cause: error_page(request, 503, f"The store is unavailable: {cause}"),
+    )
 
     @app.exception_handler(Exception)
     async def broken(request: Request, _: Exception) -> Response:
