@@ -1,6 +1,5 @@
 """The worker's side of one runner. It judges the runner from outside, since a stuck one may hold the GIL."""
 
-import codecs
 import math
 import os
 import queue
@@ -18,8 +17,8 @@ from evalfleet._rate_limit_queue import Limit, Source
 from evalfleet._values import hide
 from evalfleet_workers.child import Child, describe_exit
 from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Finished, Job
-from evalfleet_workers.execution.printing import Tail
 from evalfleet_workers.runners.channel import MARKER_BYTES, Channel
+from evalfleet_workers.runners.output import Output
 
 STALL_S = 30
 LOAD_TIMEOUT_S = 600
@@ -100,7 +99,6 @@ class Runner:
         self._flights: dict[str, Flight] = {}
         self._lock = threading.Lock()
         self._killed_for: tuple[str, bool] | None = None
-        self._printed = Tail()
         self._marker = tempfile.TemporaryFile()  # noqa: SIM115
         self._marker.truncate(MARKER_BYTES)
         ours, theirs = socket.socketpair()
@@ -113,7 +111,9 @@ class Runner:
             )
         self._channel = Channel(ours)
         self._answers = Channel(answers)
-        self._readers = [_thread(self._read_messages), _thread(self._read_output, output)]
+        self._output = Output(output)
+        _thread(self._output.follow)
+        self._reader = _thread(self._read_messages)
         self._mourner = _thread(self._mourn)
 
     def assign(self, experiment: wire.Experiment, root: Path, cwd: Path, permits: Source) -> None:
@@ -130,7 +130,7 @@ class Runner:
                 flight.land()
                 return
             if flight.job["alone"]:
-                self._printed = Tail()
+                self._output.forget()
             flight.deadline = time.monotonic() + self._timeouts_s[flight.job["agent_run"] is not None]
             self._flights[flight.job["trace_id"]] = flight
         self._send("run", flight.job)
@@ -225,19 +225,12 @@ class Runner:
         with suppress(OSError):
             self._answers.send(*answer)
 
-    def _read_output(self, fd: int) -> None:
-        """What bypasses a trial's own record: native code, child processes, a fault's traceback."""
-        with os.fdopen(fd, "rb", buffering=0) as pipe:
-            for text in codecs.iterdecode(iter(lambda: pipe.read(1 << 16), b""), "utf-8", "replace"):
-                self._printed.add(text)
-
     def _mourn(self) -> None:
         code = self._child.wait()
         self.retired = True
-        # A process that left the runner's group may still hold these open.
+        # A process that left the runner's group may still hold this open.
         self._channel.connection.shutdown(socket.SHUT_RDWR)
-        self._readers[0].join()
-        self._readers[1].join(1)
+        self._reader.join()
         self._channel.connection.close()
         self._answers.connection.close()
         with self._marker:
@@ -245,7 +238,7 @@ class Runner:
         how, overdue = self._killed_for or (describe_exit(code), False)
         from_outside = self._killed_for is None and code in (-9, -15)
         with self._lock:
-            self.death = Death(how, overdue, from_outside, self._printed.text())
+            self.death = Death(how, overdue, from_outside, self._output.text())
             flights, self._flights = self._flights, {}
         for trace_id, flight in list(flights.items()):
             flight.death = self.death
