@@ -83,6 +83,7 @@ def test_an_unfinished_run_has_no_verdict_and_a_misspelt_score_never_passes(proj
     run.wait().expect(2)
     assert [gate["passed"] for gate in strict_json(run.stdout)["gates"]] == [True, False]
     assert "'knid', which is not a score" in run.stderr
+    assert "must be" not in run.stderr
 
 
 def test_a_registry_that_is_down_is_no_verdict(project):

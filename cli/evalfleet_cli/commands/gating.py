@@ -126,11 +126,12 @@ class Judgement:
                 self._warnings.append(NO_PREVIOUS)
             if self.code != Exit.PASSED:
                 self._reasons.append(" ".join(click.unstyle(" ".join(verdict_lines(experiment))).split()))
-        self._reasons += limit_reasons(self._limits)
+        scores = summary.get("stats", {})
+        self._reasons += limit_reasons([limit for limit in self._limits if limit["score"] in (None, *scores)])
         if self._reasons and self.code == Exit.PASSED:
             self.code = Exit.GATE_FAILED
         try:
-            require_scores(self._gates.get("min_scores", ()), summary.get("stats", {}))
+            require_scores(self._gates.get("min_scores", ()), scores)
         except InputError as error:
             self._reasons.append(str(error))
             self.code = Exit.BAD_INPUT
