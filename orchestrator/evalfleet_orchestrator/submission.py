@@ -59,6 +59,7 @@ def prepare(
             "cases_digest": digest,
             "selection": selection,
             "code": None,
+            "budgets_cost": bool(ev.budget and ev.budget.max_cost_usd is not None),
             "git": git_state(ev.folder),
         },
         "scorers": scorers,

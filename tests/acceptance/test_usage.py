@@ -147,6 +147,7 @@ def test_an_unknown_price_is_unknown_and_is_warned_of(ran):
     usage = ran.rows["unpriced"]["usage"]
     assert (usage["cost_usd"], usage["models"]["mine"]["cost_usd"]) == (None, 0.001)
     assert ran.finished.stderr.count("The cost of home-made is unknown") == 1
+    assert "Budget(max_cost_usd=...) cannot limit it." in ran.finished.stderr
     assert "at least $" in ran.finished.stdout
     assert "2 model calls, 100 input tokens, $1.0000" in ran.finished.stdout
 

@@ -68,6 +68,8 @@ def _unpriced_warning(model: str, experiment: Experiment) -> str:
     )
     if experiment.get("max_cost_usd") is not None:
         warning += " --max-cost cannot limit it."
-    if (plan := experiment["plan"]) and "max_total_cost_usd" in plan.get("gates", {}):
+    if (plan := experiment["plan"]) and plan.get("budgets_cost"):
+        warning += " Budget(max_cost_usd=...) cannot limit it."
+    if plan and "max_total_cost_usd" in plan.get("gates", {}):
         warning += " The --max-total-cost gate will fail."
     return warning

@@ -85,6 +85,8 @@ class Plan(TypedDict):
     max_errors: NotRequired[str]
     """The `--max-errors` given at the start, which `resume` applies too."""
     early_abort: NotRequired[bool]
+    budgets_cost: NotRequired[bool]
+    """Whether the eval's `Budget` limits a trial's cost."""
     git: NotRequired[Git | None]
     selection: NotRequired[Selection]
     dataset: NotRequired[PinnedDataset]
