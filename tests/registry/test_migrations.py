@@ -11,6 +11,11 @@ from evalfleet_registry.store.database import Database
 from evalfleet_registry.store.migrate import open_store, upgrade
 from evalfleet_registry.store.schema import metadata
 
+TARGETS = """
+    SELECT relname, attname, attstattarget FROM pg_attribute JOIN pg_stat_user_tables ON relid = attrelid
+    WHERE attnum > 0
+"""
+
 
 def test_the_migrated_schema_is_the_declared_one(database_url):
     with closing(Database(database_url)) as database, database.alter() as conn:
@@ -29,6 +34,8 @@ def test_a_new_store_is_what_the_migrations_make(database_url):
         for unordered in (found.get_multi_indexes(), found.get_multi_unique_constraints()):
             parts.append({table: sorted(map(repr, entries)) for table, entries in unordered.items()})
         version = conn.exec_driver_sql("SELECT * FROM alembic_version").all()
+        if database.file is None:
+            parts.append({(table, name): target for table, name, target in conn.exec_driver_sql(TARGETS)})
         return version, [{table: repr(entry) for table, entry in part.items()} for part in parts]
 
     with closing(open_store(database_url)) as database, database.alter() as conn:

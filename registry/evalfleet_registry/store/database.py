@@ -16,6 +16,7 @@ from evalfleet.errors import InputError
 from evalfleet_registry.refusals import Refusal
 
 if TYPE_CHECKING:
+    import psycopg
     from sqlalchemy.dialects.sqlite import Insert
 
 _NOW = {
@@ -23,6 +24,7 @@ _NOW = {
     "postgresql": "SELECT extract(epoch FROM clock_timestamp())::float8",
 }
 _SCHEMA_LOCK = 0x6576616C
+_PREPARED_STATEMENTS = 40
 _NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
 """SQLite's error names, and PostgreSQL's SQLSTATE."""
 
@@ -121,7 +123,7 @@ def _postgresql(url: URL) -> Engine:
     # The timeouts keep a frozen registry process from holding its locks against the others.
     options = "-c idle_in_transaction_session_timeout=20s -c lock_timeout=25s"
     try:
-        return create_engine(
+        engine = create_engine(
             url,
             connect_args={"connect_timeout": 5, "options": f"{options} {url.query.get('options', '')}"},
             pool_size=10,
@@ -130,3 +132,10 @@ def _postgresql(url: URL) -> Engine:
         )
     except ImportError:
         raise InputError("PostgreSQL needs psycopg: install evalfleet with its [postgres] extra.") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: "psycopg.Connection", _: object) -> None:
+        # Each length of an IN list is a statement of its own, and the server keeps a plan for every one.
+        connection.prepared_max = _PREPARED_STATEMENTS
+
+    return engine

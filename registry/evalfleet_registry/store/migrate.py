@@ -20,6 +20,7 @@ from evalfleet._settings import Settings
 from evalfleet.errors import InputError, RegistryUnavailable
 from evalfleet_registry.store.database import Database, DiskFull
 from evalfleet_registry.store.schema import metadata
+from evalfleet_registry.store.schema.sampling import limit_samples
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 VERSION_TABLE = "alembic_version"
@@ -76,6 +77,7 @@ def bring_up_to_date(database: Database) -> None:
 def _create(conn: Connection) -> None:
     """What the migrations would make of an empty store, without the cost of importing Alembic."""
     metadata.create_all(conn, checkfirst=False)
+    limit_samples(conn)
     version = Table(
         VERSION_TABLE,
         MetaData(),

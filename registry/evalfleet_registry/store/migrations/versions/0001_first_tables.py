@@ -322,3 +322,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["scorer_key"], ["scorers.key"], name=op.f("fk_scorer_versions_scorer_key")),
         sa.PrimaryKeyConstraint("scorer_key", "version", name=op.f("pk_scorer_versions")),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        for table, target in (("cases", 20), ("results", 5), ("traces", 5)):
+            for column in sa.inspect(op.get_bind()).get_columns(table):
+                op.execute(f'ALTER TABLE {table} ALTER "{column["name"]}" SET STATISTICS {target}')
