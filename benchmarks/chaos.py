@@ -18,8 +18,8 @@ from statistics import median
 
 from benchmarks import chaos_eval
 from benchmarks.chaos_faults import KINDS, inflict, plan
-from evalfleet._client import Registry
-from evalfleet.errors import RegistryUnavailable
+from evalfleet_core.base.errors import RegistryUnavailable
+from evalfleet_core.client.registry import Registry
 from tests.support import Fleet, Postgres, Project, wait_until
 
 WORKERS = 4

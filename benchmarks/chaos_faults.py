@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from benchmarks.chaos_eval import read_diary
-from evalfleet._wire import LEASE_S
+from evalfleet_core.model.working import LEASE_S
 from tests.support import wait_until
 
 KINDS = ("worker", "runner", "orchestrator", "registry", "redis", "postgres")

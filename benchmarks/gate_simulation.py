@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalfleet._gate import Pairs, decide
+from evalfleet_core.gates.regression import Pairs, decide
 
 TRIALS = 3
 SCORES = ("first", "second", "third")

@@ -17,11 +17,12 @@ import httpx
 from sqlalchemy import delete
 
 from benchmarks import viewer_store
-from evalfleet._settings import Settings
-from evalfleet_registry.store import cases, experiments
-from evalfleet_registry.store.migrate import open_store
+from evalfleet_core.base.settings import Settings
+from evalfleet_registry.store.db.migrate import open_store
+from evalfleet_registry.store.experiments import cases
+from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.schema.comparisons import comparisons
-from evalfleet_registry.viewer.experiment_table import ROWS
+from evalfleet_registry.viewer.experiment.table import ROWS
 from tests.support import Postgres
 from tests.support.browser import chromium
 from tests.support.services import Serve

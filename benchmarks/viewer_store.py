@@ -3,22 +3,15 @@
 import random
 import time
 
-from evalfleet import _spans
-from evalfleet._evidence import score_spans
-from evalfleet._ids import new_id, new_span_id, new_trace_id
-from evalfleet._settings import DEFAULT_WORKSPACE
-from evalfleet._values import to_json
-from evalfleet._wire import WIRE_VERSION
-from evalfleet_registry.store import (
-    datasets_pinning,
-    datasets_pushing,
-    dispatch,
-    experiments,
-    lifecycle,
-    sync,
-    uptime,
-    workers,
-)
+from evalfleet_core.base.ids import new_id, new_span_id, new_trace_id
+from evalfleet_core.base.settings import DEFAULT_WORKSPACE
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.working import WIRE_VERSION
+from evalfleet_core.traces import attributes as attrs
+from evalfleet_core.traces.verify import score_spans
+from evalfleet_registry.store.datasets import pushing
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling import dispatch, lifecycle, pinning, sync, uptime, workers
 
 TRIALS_PER_CASE = 3
 SCORERS = ("correct", "tool_choice", "tone")
@@ -53,7 +46,7 @@ class Played:
             "concurrency": None,
         }
         if dataset:
-            datasets_pinning.start(database, DEFAULT_WORKSPACE, *dataset, new)
+            pinning.start(database, DEFAULT_WORKSPACE, *dataset, new)
         else:
             with database.write() as conn:
                 lifecycle.create(conn, DEFAULT_WORKSPACE, new)
@@ -104,8 +97,8 @@ class Played:
         evidence |= {"score_details": details, "truncated": [], "printed": "", "dropped_spans": 0}
         end_ns = time.time_ns()
         start_ns = end_ns - int(marks["duration_s"] * 1e9)
-        root = _spans.root(new_span_id(), start_ns, end_ns, claim["trial"], 1, claim["case_id"], marks)
-        root["attributes"][_spans.OUTPUT] = _spans.payload(output)
+        root = attrs.root(new_span_id(), start_ns, end_ns, claim["trial"], 1, claim["case_id"], marks)
+        root["attributes"][attrs.OUTPUT] = attrs.payload(output)
         spans = [
             *_tool_spans(root, tool_calls),
             *score_spans(marks["scores"], details, self._pinned, root["span_id"], end_ns),
@@ -129,9 +122,9 @@ def push(database, name, cases):
     push_id = new_id("push")
     ending = {"case_count": len(cases), "input_key": None, "archive_missing": False}
     with database.write() as conn:
-        datasets_pushing.begin(conn, DEFAULT_WORKSPACE, {"push_id": push_id, "name": name})
-        datasets_pushing.stage(conn, DEFAULT_WORKSPACE, push_id, _batch(cases))
-        pushed = datasets_pushing.end(conn, DEFAULT_WORKSPACE, push_id, ending | {"name": name})
+        pushing.begin(conn, DEFAULT_WORKSPACE, {"push_id": push_id, "name": name})
+        pushing.stage(conn, DEFAULT_WORKSPACE, push_id, _batch(cases))
+        pushed = pushing.end(conn, DEFAULT_WORKSPACE, push_id, ending | {"name": name})
     return pushed["dataset_id"], pushed["revision"]
 
 
@@ -225,9 +218,9 @@ def _tool_spans(root, calls):
             "end_ns": root["start_ns"] + (index + 1) * step_ns,
             "status": "ok",
             "attributes": {
-                _spans.TYPE: "tool",
-                _spans.TOOL_NAME: call["name"],
-                _spans.INPUT: to_json(call["args"]),
-                _spans.OUTPUT: to_json(call["result"]),
+                attrs.TYPE: "tool",
+                attrs.TOOL_NAME: call["name"],
+                attrs.INPUT: to_json(call["args"]),
+                attrs.OUTPUT: to_json(call["result"]),
             },
         }

@@ -6,10 +6,11 @@ from collections import Counter
 
 from benchmarks.speed.figures import Figure
 from benchmarks.speed.rigs import STANDING, Rig
-from evalfleet import __version__
-from evalfleet import _wire as wire
-from evalfleet._ids import new_trace_id
-from evalfleet._values import to_json
+from evalfleet_core.base.ids import new_trace_id
+from evalfleet_core.base.values import to_json
+from evalfleet_core.base.version import __version__
+from evalfleet_core.model.results import Evidence, Marks
+from evalfleet_core.model.working import FLEET_DRIVER_ID, WIRE_VERSION
 
 _WORKER_ID = "benchmark"
 _SLOTS = 128
@@ -39,9 +40,9 @@ def _real_commit(registry):
     (result,) = registry.results(experiment_id)
     (spans,) = registry.traces(experiment_id, [result["trace_id"]]).values()
     return {
-        "marks": {key: result[key] for key in wire.Marks.__required_keys__},
+        "marks": {key: result[key] for key in Marks.__required_keys__},
         "score_owners": {},
-        "evidence": to_json({key: result[key] for key in wire.Evidence.__required_keys__}),
+        "evidence": to_json({key: result[key] for key in Evidence.__required_keys__}),
         "spans": [(span["span_id"], to_json(span)) for span in spans],
     }
 
@@ -62,7 +63,7 @@ def _work_through(registry, experiment_id, count, batch, commit, heartbeats):
     done = 0
     while done < count:
         registry.heartbeat(_beat([]))
-        due = timed("dispatch", registry.dispatch, experiment_id, wire.FLEET_DRIVER_ID)["trials"]
+        due = timed("dispatch", registry.dispatch, experiment_id, FLEET_DRIVER_ID)["trials"]
         for start in range(0, len(due), batch):
             claims = [
                 {"experiment_id": experiment_id, "case_id": case, "trial": trial, "trace_id": new_trace_id()}
@@ -80,7 +81,7 @@ def _work_through(registry, experiment_id, count, batch, commit, heartbeats):
 def _beat(trace_ids):
     return {
         "worker_id": _WORKER_ID,
-        "wire_version": wire.WIRE_VERSION,
+        "wire_version": WIRE_VERSION,
         "version": __version__,
         "standing": True,
         "slots": _SLOTS,

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.speed.meters import Stopwatch
-from evalfleet._client import Registry
+from evalfleet_core.client.registry import Registry
 from tests.support import Fleet, Postgres, Project, wait_until
 
 MODES = EMBEDDED, STANDING = "embedded", "Redis and PostgreSQL"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from evalfleet._checks import quote
-from evalfleet.errors import InputError
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
 
 if TYPE_CHECKING:
-    from evalfleet._client import Registry
-    from evalfleet._wire import Experiment
+    from evalfleet_core.client.registry import Registry
+    from evalfleet_core.model.experiments import Experiment
 
 
 def fetch(registry: Registry, experiment: Experiment, by: str | None) -> dict[str, Any]:

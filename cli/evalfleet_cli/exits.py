@@ -5,12 +5,11 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
-from evalfleet._limits import allowed_errors as allowed_errors
-from evalfleet._limits import error_gate as error_gate
-from evalfleet.errors import EvalfleetError, InputError, RegistryError
+from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError
+from evalfleet_core.gates.thresholds import error_gate
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment
+    from evalfleet_core.model.experiments import Experiment
 
 
 class Exit(IntEnum):

@@ -7,10 +7,16 @@ from datetime import UTC, datetime
 
 import click
 
-from evalfleet.errors import InputError
 from evalfleet_cli.render.text import safe
+from evalfleet_core.base.errors import InputError
 
-_OUR_PACKAGES = ("evalfleet", "evalfleet_orchestrator", "evalfleet_registry", "evalfleet_workers")
+_OUR_PACKAGES = (
+    "evalfleet",
+    "evalfleet_core",
+    "evalfleet_orchestrator",
+    "evalfleet_registry",
+    "evalfleet_workers",
+)
 _LEVELS = ("debug", "info", "warning", "error")
 _FIELDS = ("experiment_id", "case_id", "trial", "attempt")
 """What a record may carry as `extra`."""

@@ -5,8 +5,6 @@ from typing import Any
 
 import click
 
-from evalfleet._startup import own_process
-from evalfleet.errors import EvalfleetError
 from evalfleet_cli.commands import (
     comparing,
     datasets,
@@ -22,6 +20,8 @@ from evalfleet_cli.commands import (
 from evalfleet_cli.exits import Exit, exit_for_error
 from evalfleet_cli.output import tell
 from evalfleet_cli.render.text import paint, safe
+from evalfleet_core.base.errors import EvalfleetError
+from evalfleet_core.base.startup import own_process
 
 
 class _Commands(click.Group):

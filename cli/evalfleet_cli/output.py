@@ -9,7 +9,7 @@ from typing import TextIO
 
 import click
 
-from evalfleet.errors import EvalfleetError
+from evalfleet_core.base.errors import EvalfleetError
 
 
 def reserve_stdout() -> TextIO:

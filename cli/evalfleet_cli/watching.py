@@ -14,8 +14,8 @@ from evalfleet_cli.render.text import paint, safe
 from evalfleet_cli.render.usage import cost_warnings
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment
     from evalfleet_cli.render.bar import Bar
+    from evalfleet_core.model.experiments import Experiment
 
 _WORKER_GRACE_S = 5.0
 """A worker that is starting has not yet sent its first heartbeat."""

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from evalfleet import _wire as wire
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
+from evalfleet_core.model.experiments import Experiment, Plan
 from evalfleet_orchestrator import runs
-from evalfleet_orchestrator.loader import loading
-from evalfleet_orchestrator.submission import Submission, on_the_fleet, submit
-from evalfleet_orchestrator.watcher import Watcher
+from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.start.loader import loading
+from evalfleet_orchestrator.start.submission import Submission, on_the_fleet, submit
 
 _SLOW_COPY_TRIALS = 20_000
 _OF_THE_SOURCE = ("trials", "cases_digest", "selection", "dataset", "max_errors")
@@ -41,8 +41,8 @@ def derive(settings: Settings, request: DeriveRequest, watcher: Watcher) -> runs
                 driving.enter_context(loading(request.target, None)) if request.target is not None else None
             )
             with importing():
-                from evalfleet_orchestrator.connection import connect
-                from evalfleet_orchestrator.drivers import open_driver
+                from evalfleet_orchestrator.drive.connection import connect
+                from evalfleet_orchestrator.drive.drivers import open_driver
 
             registry = connected.enter_context(connect(settings, create=False))
             experiment = registry.experiment(request.reference)
@@ -67,7 +67,7 @@ def derive(settings: Settings, request: DeriveRequest, watcher: Watcher) -> runs
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
-def _plan_of(source: wire.Experiment) -> wire.Plan:
+def _plan_of(source: Experiment) -> Plan:
     name = source["experiment_id"]
     if source["plan"] is None:
         raise InputError(
@@ -84,9 +84,7 @@ def _plan_of(source: wire.Experiment) -> wire.Plan:
     return source["plan"]
 
 
-def _retry(
-    source: wire.Experiment, plan: wire.Plan, request: DeriveRequest, watcher: Watcher
-) -> Submission | None:
+def _retry(source: Experiment, plan: Plan, request: DeriveRequest, watcher: Watcher) -> Submission | None:
     name, tally = source["experiment_id"], source["tally"]
     calls_agent = "source" not in plan or plan["source"]["calls_agent"]
     agent_failed = any(outcome != "ok" for outcome in tally["outcomes"])
@@ -115,19 +113,17 @@ def _retry(
     return _derived(submission, source, "retry", request, calls_agent=calls_agent, as_stored=as_stored)
 
 
-def _rescore(
-    source: wire.Experiment, plan: wire.Plan, loaded: Submission, request: DeriveRequest
-) -> Submission:
+def _rescore(source: Experiment, plan: Plan, loaded: Submission, request: DeriveRequest) -> Submission:
     _require_every_result(source, "Give them one with `evalfleet retry`, and rescore that experiment.")
     inherited = {key: value for key, value in plan.items() if key in _OF_THE_SOURCE}
     # Failed trials keep their outcome, which is no reason to stop scoring the rest.
-    loaded["plan"] = cast(wire.Plan, {**loaded["plan"], **inherited, "early_abort": False})
+    loaded["plan"] = cast(Plan, {**loaded["plan"], **inherited, "early_abort": False})
     return _derived(loaded, source, "rescore", request, calls_agent=False, as_stored=request.as_stored)
 
 
 def _derived(
     submission: Submission,
-    source: wire.Experiment,
+    source: Experiment,
     command: Literal["retry", "rescore"],
     request: DeriveRequest,
     *,
@@ -154,7 +150,7 @@ def _derived(
     }
 
 
-def _require_every_result(source: wire.Experiment, advice: str) -> None:
+def _require_every_result(source: Experiment, advice: str) -> None:
     done, total = source["progress"]["done"], source["progress"]["total"]
     if done < total:
         raise InputError(

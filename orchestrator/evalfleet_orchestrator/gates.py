@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from evalfleet import _wire as wire
-from evalfleet._compare import PREVIOUS
-from evalfleet._limits import require_scores
-from evalfleet.errors import InputError
-from evalfleet_orchestrator.submission import Submission
-from evalfleet_orchestrator.watcher import Watcher
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.client.comparisons import PREVIOUS
+from evalfleet_core.gates.thresholds import require_scores
+from evalfleet_core.model.experiments import Experiment, Gates
+from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.start.submission import Submission
 
 if TYPE_CHECKING:
-    from evalfleet._client import Registry
+    from evalfleet_core.client.registry import Registry
 
 
-def pinned(
-    registry: Registry, submission: Submission, asked: wire.Gates | None, watcher: Watcher
-) -> Submission:
+def pinned(registry: Registry, submission: Submission, asked: Gates | None, watcher: Watcher) -> Submission:
     """The submission with the gates in its plan, and their baseline as an experiment's id."""
     if not asked:
         return submission
@@ -40,7 +38,7 @@ def pinned(
     return {**submission, "plan": {**submission["plan"], "gates": gates}}
 
 
-def _previous(registry: Registry, name: str) -> wire.Experiment | None:
+def _previous(registry: Registry, name: str) -> Experiment | None:
     return next(registry.experiments(name=name, status="completed", limit=1), None)
 
 

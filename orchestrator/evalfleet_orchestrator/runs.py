@@ -8,20 +8,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from evalfleet import _wire as wire
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError, RegistryError
+from evalfleet_core.base.errors import InputError, RegistryError
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
+from evalfleet_core.model.experiments import Experiment, Gates, Plan, Selection, Takeover
 from evalfleet_orchestrator import gates
-from evalfleet_orchestrator.loader import loading
-from evalfleet_orchestrator.submission import Submission, on_the_fleet, submit
-from evalfleet_orchestrator.watcher import Watcher
+from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.start.loader import loading
+from evalfleet_orchestrator.start.submission import Submission, on_the_fleet, submit
 
 if TYPE_CHECKING:
-    from evalfleet._client import Registry
-    from evalfleet_orchestrator.drivers import Driver
+    from evalfleet_core.client.registry import Registry
+    from evalfleet_orchestrator.drive.drivers import Driver
 
-Driven = Iterator[tuple["Registry", wire.Experiment]]
+Driven = Iterator[tuple["Registry", Experiment]]
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class RunRequest:
     target: str
     concurrency: int | None = None
     trials: int | None = None
-    selection: wire.Selection = field(default_factory=wire.Selection)
+    selection: Selection = field(default_factory=Selection)
     overrides: Mapping[str, Any] = field(default_factory=dict)
     max_errors: str = "0"
     early_abort: bool = True
     max_cost_usd: float | None = None
-    gates: "wire.Gates | None" = None
+    gates: "Gates | None" = None
 
     def applied_to(self, submission: Submission) -> Submission:
-        plan: wire.Plan = {
+        plan: Plan = {
             **submission["plan"],
             "trials": self.trials or submission["plan"]["trials"],
             "max_errors": self.max_errors,
@@ -54,8 +54,8 @@ def run(settings: Settings, request: RunRequest, watcher: Watcher) -> Driven:
         with ExitStack() as driving:
             with loading(request.target, request.selection) as loader:
                 with importing():
-                    from evalfleet_orchestrator.connection import connect
-                    from evalfleet_orchestrator.drivers import open_driver
+                    from evalfleet_orchestrator.drive.connection import connect
+                    from evalfleet_orchestrator.drive.drivers import open_driver
 
                 submission = request.applied_to(loader.result())
                 registry = connected.enter_context(connect(settings))
@@ -78,9 +78,9 @@ def resume(
 ) -> Driven:
     """Go on with an experiment, on its pinned code. One that has ended is given as it is."""
     with importing():
-        from evalfleet_orchestrator.connection import connect
-        from evalfleet_orchestrator.dispatching import take_over
-        from evalfleet_orchestrator.drivers import open_driver
+        from evalfleet_orchestrator.drive.connection import connect
+        from evalfleet_orchestrator.drive.drivers import open_driver
+        from evalfleet_orchestrator.drive.loop import take_over
 
     check_fleet(settings)
     with connect(settings, create=False) as registry:
@@ -98,7 +98,7 @@ def run_detached(settings: Settings, request: RunRequest, watcher: Watcher) -> D
     """Start an experiment, and leave it to the standing fleet's orchestrators."""
     check_detachable(settings)
     with loading(request.target, request.selection) as loader:
-        from evalfleet_orchestrator.connection import connect
+        from evalfleet_orchestrator.drive.connection import connect
 
         submission = request.applied_to(loader.result())
         with connect(settings) as registry:
@@ -121,8 +121,8 @@ def resume_detached(
     max_cost_usd: float | None = None,
 ) -> Driven:
     """Hand an experiment to the standing fleet's orchestrators. One that has ended is given as it is."""
-    from evalfleet_orchestrator.connection import connect
-    from evalfleet_orchestrator.dispatching import take_over
+    from evalfleet_orchestrator.drive.connection import connect
+    from evalfleet_orchestrator.drive.loop import take_over
 
     check_detachable(settings)
     with connect(settings) as registry:
@@ -134,14 +134,12 @@ def resume_detached(
         yield registry, registry.experiment(experiment["experiment_id"])
 
 
-def capped(identity: wire.Takeover, max_cost_usd: float | None) -> wire.Takeover:
+def capped(identity: Takeover, max_cost_usd: float | None) -> Takeover:
     return {**identity, "max_cost_usd": max_cost_usd}
 
 
-def drive_to_end(
-    registry: "Registry", experiment: wire.Experiment, driver: "Driver", watcher: Watcher
-) -> None:
-    from evalfleet_orchestrator.dispatching import drive
+def drive_to_end(registry: "Registry", experiment: Experiment, driver: "Driver", watcher: Watcher) -> None:
+    from evalfleet_orchestrator.drive.loop import drive
 
     experiment_id = experiment["experiment_id"]
     try:
@@ -155,7 +153,7 @@ def drive_to_end(
                 raise
 
 
-def _check_resumable(experiment: wire.Experiment) -> None:
+def _check_resumable(experiment: Experiment) -> None:
     if experiment["driver"] == "caller":
         raise InputError(
             "This experiment was started by Eval.run(), so its code is not stored. "

@@ -13,15 +13,15 @@ from contextlib import closing, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
 from evalfleet_registry.api.app import create_app
-from evalfleet_registry.api.auth import LocalCheck
-from evalfleet_registry.protocol import routes
-from evalfleet_registry.store.database import Database
-from evalfleet_registry.store.migrate import hide_from_git, open_store
-from evalfleet_registry.webhook_sender import sending
+from evalfleet_registry.atlan import routes
+from evalfleet_registry.http.auth import LocalCheck
+from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.store.db.migrate import hide_from_git, open_store
+from evalfleet_registry.webhooks.sender import sending
 
 _KEYLESS = (
     "A registry with no key answers only at localhost, and to no other site's pages. "

@@ -1,20 +1,20 @@
 """Run large agent evaluations on a worker pool that finishes whatever crashes."""
 
 from evalfleet import scorers
-from evalfleet._agents import conversation, per_trial
-from evalfleet._agents_http import http_agent
-from evalfleet._budget import Budget
-from evalfleet._case import Case
-from evalfleet._compare import compare
-from evalfleet._context import ContextItem, ContextManifest
-from evalfleet._direct import Client, Run, start_experiment
+from evalfleet._agents.adapters import conversation, per_trial
+from evalfleet._agents.http import http_agent
+from evalfleet._client import Client, Run, start_experiment
+from evalfleet._client.compare import compare
+from evalfleet._client.report import Report
+from evalfleet._declare.budget import Budget
+from evalfleet._declare.case import Case
+from evalfleet._declare.manifest import ContextItem, ContextManifest
+from evalfleet._declare.score import Score
 from evalfleet._eval import Eval
-from evalfleet._rate_limit import rate_limit
-from evalfleet._record_usage import record_usage
-from evalfleet._report import Report
-from evalfleet._score import Score
-from evalfleet._tool import tool
-from evalfleet.errors import (
+from evalfleet._runtime.rate_limit import rate_limit
+from evalfleet._runtime.record_usage import record_usage
+from evalfleet._tools.tool import tool
+from evalfleet_core.base.errors import (
     EvalfleetError,
     ExperimentFailed,
     InputError,
@@ -22,8 +22,7 @@ from evalfleet.errors import (
     RegistryUnavailable,
     SideEffectBlocked,
 )
-
-__version__ = "0.1.0"
+from evalfleet_core.base.version import __version__
 
 __all__ = [
     "Budget",

@@ -8,19 +8,17 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from evalfleet._budget import Budget, check_budget
-from evalfleet._case import Case
-from evalfleet._checks import is_async, is_generator, json_fault, name_fault, quote
-from evalfleet._context import ContextManifest, check_subject, with_manifest
-from evalfleet._prices import Prices, check_prices
-from evalfleet._retry import check_retries
-from evalfleet._scorer import Scorer
-from evalfleet._values import to_json
-from evalfleet.errors import InputError
+from evalfleet._declare.budget import Budget, Prices, check_budget, check_prices, check_retries
+from evalfleet._declare.case import Case
+from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
+from evalfleet._declare.scorer import Scorer
 from evalfleet.scorers import exact_match
+from evalfleet_core.base.checks import is_async, is_generator, json_fault, name_fault, quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.values import to_json
 
 if TYPE_CHECKING:
-    from evalfleet._report import Report
+    from evalfleet._client.report import Report
 
 CASE_KEYS = ("id", "input", "expected", "metadata", "tags")
 MAX_TRIALS = 10_000
@@ -114,14 +112,14 @@ class Eval:
     def run(self, *, concurrency: int | None = None, resume: str | None = None) -> "Report":
         """Run the eval with the agent in this process, or go on with the interrupted experiment `resume`."""
         _check_run(concurrency, resume)
-        from evalfleet_orchestrator.in_process import run
+        from evalfleet_orchestrator.embedded.in_process import run
 
         return run(self, concurrency, resume)
 
     async def arun(self, *, concurrency: int | None = None, resume: str | None = None) -> "Report":
         """`run` for a running event loop. Cancelling it commits nothing for the interrupted trials."""
         _check_run(concurrency, resume)
-        from evalfleet_orchestrator.in_process import arun
+        from evalfleet_orchestrator.embedded.in_process import arun
 
         return await arun(self, concurrency, resume)
 

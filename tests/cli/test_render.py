@@ -6,21 +6,23 @@ import sys
 import click
 import pytest
 
-from evalfleet import _spans as names
-from evalfleet._exports.json_text import result_line
-from evalfleet._inert import UNSAFE
-from evalfleet._model_calls import COST_USD
-from evalfleet._stats import summarize
-from evalfleet.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
 from evalfleet_cli.commands.options import parse_overrides
-from evalfleet_cli.exits import allowed_errors, exit_for_error, exit_for_experiment
-from evalfleet_cli.render import documents, text
+from evalfleet_cli.exits import exit_for_error, exit_for_experiment
+from evalfleet_cli.render import text
 from evalfleet_cli.render.listing import listing_lines
 from evalfleet_cli.render.progress import Pace
 from evalfleet_cli.render.report import report_lines
 from evalfleet_cli.render.trace import trace_lines
 from evalfleet_cli.render.usage import cost_warnings
 from evalfleet_cli.watching import ProgressWatcher
+from evalfleet_core.analysis.summary import summarize
+from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
+from evalfleet_core.base.inert import UNSAFE
+from evalfleet_core.exports.json_text import result_line
+from evalfleet_core.gates.thresholds import allowed_errors
+from evalfleet_core.model.public import public
+from evalfleet_core.traces import attributes as names
+from evalfleet_core.traces.model_calls import COST_USD
 
 ODD = "[/bold]\x1b]0;title\x07\x9b2J\r\n\u202e\ud835\x00é"
 SPELLED = r"[/bold]\x1b]0;title\x07\x9b2J\r\n\u202e\ud835\x00é"
@@ -199,7 +201,7 @@ def test_json_keeps_every_value_and_no_internals():
     assert line.startswith('{"case_id": "eta", "trial": 0, "outcome": "ok"')
     assert "é" in line
     assert not UNSAFE.search(line)
-    assert experiment().keys() - documents.public(experiment()).keys() == {"driver_id", "sealed", "tally"}
+    assert experiment().keys() - public(experiment()).keys() == {"driver_id", "sealed", "tally"}
 
 
 def test_figures():

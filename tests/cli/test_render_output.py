@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from evalfleet.errors import EvalfleetError, InputError
 from evalfleet_cli.commands import reading
 from evalfleet_cli.main import main
 from evalfleet_cli.output import answer
 from evalfleet_cli.render.text import paint
+from evalfleet_core.base.errors import EvalfleetError, InputError
 
 
 def test_output_stops_quietly_when_its_reader_leaves():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from evalfleet._settings import Settings
-from evalfleet_orchestrator.connection import connect
+from evalfleet_core.base.settings import Settings
+from evalfleet_orchestrator.drive.connection import connect
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -8,7 +8,7 @@ import pytest
 
 import evalfleet
 from evalfleet import Eval, InputError, scorers
-from evalfleet._data import read_cases
+from evalfleet_orchestrator.cases import read_cases
 
 
 def test_public_names_and_version():

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from evalfleet._settings import DEFAULT_WORKSPACE
+from evalfleet_core.base.settings import DEFAULT_WORKSPACE
 from evalfleet_registry import server
-from evalfleet_registry.store.migrate import open_store
+from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.viewer.app import create_viewer
 from tests.support.services import HOST, _program
 

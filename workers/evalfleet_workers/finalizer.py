@@ -4,9 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
-from evalfleet import _wire as wire
-from evalfleet._client import Registry
-from evalfleet._evidence import find_fault
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.experiments import Failure
+from evalfleet_core.model.results import Span
+from evalfleet_core.model.working import Receipt
+from evalfleet_core.traces.verify import find_fault
 
 _RECEIPTS_PER_PAGE = 1000
 _BYTES_PER_READ = 1_000_000
@@ -30,7 +32,7 @@ def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) 
         return findings
     versions = {scorer["scorer_id"]: scorer["version"] for scorer in experiment["scorers"]}
 
-    def check(receipts: Sequence[wire.Receipt], final: bool) -> list[wire.Receipt]:
+    def check(receipts: Sequence[Receipt], final: bool) -> list[Receipt]:
         """Note the faults, and give the receipts that are worth another look."""
         awaited = []
         for receipt, spans in _read(registry, experiment_id, receipts):
@@ -42,7 +44,7 @@ def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) 
                 _note(findings, receipt["case_id"], fault.reason)
         return awaited
 
-    awaited: list[wire.Receipt] = []
+    awaited: list[Receipt] = []
     for first in range(start, stop, _RECEIPTS_PER_PAGE):
         numbers = range(first, min(first + _RECEIPTS_PER_PAGE, stop))
         receipts = registry.receipts(experiment_id, numbers.start, numbers.stop)
@@ -59,7 +61,7 @@ def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) 
 
 def conclude(registry: Registry, experiment_id: str, shards: Sequence[Findings]) -> None:
     """End the experiment as `completed`, or as `failed` with the cases whose evidence is wanting."""
-    failure: wire.Failure | None = None
+    failure: Failure | None = None
     if count := sum(findings["count"] for findings in shards):
         faults = [fault for findings in shards for fault in findings["faults"]][:_MAX_NAMED_CASES]
         examples = "; ".join(f"{case_id}: {reason}" for case_id, reason in faults[:3])
@@ -77,9 +79,9 @@ def _note(findings: Findings, case_id: str, reason: str) -> None:
 
 
 def _read(
-    registry: Registry, experiment_id: str, receipts: Sequence[wire.Receipt]
-) -> Iterator[tuple[wire.Receipt, list[wire.Span]]]:
-    batch: list[wire.Receipt] = []
+    registry: Registry, experiment_id: str, receipts: Sequence[Receipt]
+) -> Iterator[tuple[Receipt, list[Span]]]:
+    batch: list[Receipt] = []
     size = 0
     for receipt in receipts:
         batch.append(receipt)

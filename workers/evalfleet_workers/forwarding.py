@@ -15,9 +15,10 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
-from evalfleet import __version__
-from evalfleet import _wire as wire
-from evalfleet_workers.leases import Leaseholder
+from evalfleet_core.base.version import __version__
+from evalfleet_core.model.results import Span
+from evalfleet_core.model.working import Commit
+from evalfleet_workers.leasing.leases import Leaseholder
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Forwarder:
         self._thread = threading.Thread(target=self._keep_sending, name="evalfleet-forwarder", daemon=True)
         self._thread.start()
 
-    def offer(self, commit: wire.Commit) -> None:
+    def offer(self, commit: Commit) -> None:
         """Never blocks."""
         spans = [body for _, body in commit["spans"]]
         size = sum(map(len, spans))
@@ -149,7 +150,7 @@ class Forwarder:
             log.warning("Your collector is away or slow, so it will miss traces. The run is not affected.")
 
 
-def _readable(trace_id: str, span: wire.Span, resource: Resource) -> ReadableSpan:
+def _readable(trace_id: str, span: Span, resource: Resource) -> ReadableSpan:
     parent = span["parent_span_id"]
     code = StatusCode[span["status"].upper()]
     return ReadableSpan(

@@ -9,14 +9,14 @@ from queue import SimpleQueue
 
 from celery import Celery
 
-from evalfleet import _wire as wire
-from evalfleet._client import Registry
-from evalfleet.errors import EvalfleetError, RegistryUnavailable
+from evalfleet_core.base.errors import EvalfleetError, RegistryUnavailable
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.experiments import TrialRef
 from evalfleet_workers import finalizer
-from evalfleet_workers.consumers import Consumers
+from evalfleet_workers.broker.consumers import Consumers
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.forwarding import forwarding
-from evalfleet_workers.leases import Lease, Leaseholder
+from evalfleet_workers.leasing.leases import Lease, Leaseholder
 from evalfleet_workers.runners.isolation import run_isolated
 from evalfleet_workers.runners.pool import NO_ROOM, LoadError, RunnerPool
 
@@ -68,7 +68,7 @@ class Worker:
         if self._stopped:
             raise EvalfleetError(str(error))
 
-    def run_trial(self, trial: wire.TrialRef, link: dict[str, str]) -> None:
+    def run_trial(self, trial: TrialRef, link: dict[str, str]) -> None:
         with self.leases.slot():
             answer: SimpleQueue[Lease | None] = SimpleQueue()
             self.leases.claim(trial, answer.put, link)

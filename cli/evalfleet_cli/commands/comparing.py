@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalfleet import _compare
-from evalfleet._limits import Limit, allowed_errors, check_limits, require_scores
-from evalfleet.errors import InputError
 from evalfleet_cli.commands import gating, options
 from evalfleet_cli.commands.reading import connect
 from evalfleet_cli.exits import Exit
 from evalfleet_cli.output import answer, tell
-from evalfleet_cli.render import documents
 from evalfleet_cli.render.gates import closing_lines, limit_reasons, limits_table, table_lines
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.inert import document
+from evalfleet_core.client import comparisons
+from evalfleet_core.gates.thresholds import Limit, allowed_errors, check_limits, require_scores
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Gates
+    from evalfleet_core.model.experiments import Gates
 
 
 @click.command()
@@ -73,7 +73,7 @@ def compare(
         raise InputError("--trial needs --case.")
     with connect() as registry:
         tolerance, per_case = gates.get("tolerance", 0), gates.get("per_case", False)
-        found = _compare.fetch(registry, baseline, candidate, tolerance, per_case, max_errors)
+        found = comparisons.fetch(registry, baseline, candidate, tolerance, per_case, max_errors)
         ended = found["baseline"]["status"] == found["candidate"]["status"] == "completed"
         limits: list[Limit] = []
         if ended:
@@ -88,7 +88,7 @@ def compare(
     passed = found["verdict"] == "pass" if ended else None
     closing = closing_lines(passed, found["reasons"], found["warnings"])
     if as_json:
-        answer([documents.document(found)], is_json=True)
+        answer([document(found)], is_json=True)
     elif markdown:
         tables = [limits_table(limits), *comparison_tables(found, closer)]
         answer(
@@ -105,8 +105,8 @@ def _show_case(baseline: str, candidate: str, case_id: str, trial: int | None, a
     from evalfleet_cli.render.comparison import case_lines
 
     with connect() as registry:
-        case = _compare.fetch_case(registry, baseline, candidate, case_id, trial)
-    answer([documents.document(case)] if as_json else case_lines(case), is_json=as_json)
+        case = comparisons.fetch_case(registry, baseline, candidate, case_id, trial)
+    answer([document(case)] if as_json else case_lines(case), is_json=as_json)
 
 
 COMMANDS = [compare]

@@ -12,18 +12,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalfleet._checks import name_fault, quote
 from evalfleet._eval import CASE_KEYS
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError
 from evalfleet_cli.commands import options, reading
 from evalfleet_cli.output import answer
 from evalfleet_cli.render import datasets as render
-from evalfleet_cli.render.documents import document
+from evalfleet_core.base.checks import name_fault, quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.inert import document
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
 
 if TYPE_CHECKING:
-    from evalfleet._datasets import Dataset, Datasets
+    from evalfleet_core.client.datasets import Datasets
+    from evalfleet_core.model.datasets import Dataset
 
 _SHOWN = 5
 _FLAGS = {
@@ -70,10 +71,10 @@ def push(
     Cases are matched by id. The whole file enters as one revision, or none of it does.
     """
     with importing():
-        from evalfleet._data import read_file
-        from evalfleet._datasets import Datasets, naming_fault
-        from evalfleet_orchestrator import spool
-        from evalfleet_orchestrator.connection import connect
+        from evalfleet_core.client.datasets import Datasets
+        from evalfleet_core.model.datasets import naming_fault
+        from evalfleet_orchestrator.cases import read_file, spool
+        from evalfleet_orchestrator.drive.connection import connect
 
     if fault := naming_fault(name, input_key):
         raise InputError(fault)
@@ -93,7 +94,7 @@ def push(
 @options.as_json
 def list_datasets(as_json: bool) -> None:
     """List datasets, newest first."""
-    from evalfleet._datasets import Datasets
+    from evalfleet_core.client.datasets import Datasets
 
     found = []
     if reading.has_store():
@@ -145,7 +146,7 @@ def export(reference: str, revision: int | None) -> None:
 
 @contextmanager
 def _opened(reference: str) -> Iterator[tuple[Datasets, Dataset]]:
-    from evalfleet._datasets import Datasets
+    from evalfleet_core.client.datasets import Datasets
 
     if not reading.has_store():
         raise InputError(

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from evalfleet._settings import Settings
 from evalfleet_cli.commands import options, running
-from evalfleet_cli.exits import allowed_errors
 from evalfleet_cli.output import reserve_stdout
 from evalfleet_cli.watching import watch
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.gates.thresholds import allowed_errors
 
 _max_errors = click.option(
     "--max-errors",

@@ -4,12 +4,12 @@ import contextlib
 
 import click
 
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
 from evalfleet_cli import logs
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer
 from evalfleet_cli.render.text import safe
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
 
 
 @click.command()
@@ -70,11 +70,11 @@ def worker(slots: int, grace_s: float, memory_mb: int | None, log_format: str) -
     packages and secrets come from this process's environment.
     """
     with importing():
-        from evalfleet_workers import standing
+        from evalfleet_workers import service
 
     logs.log_to_stderr(log_format)
     with contextlib.suppress(KeyboardInterrupt):
-        standing.work(Settings.from_env(), slots, grace_s, memory_mb)
+        service.work(Settings.from_env(), slots, grace_s, memory_mb)
 
 
 @click.command()
@@ -86,11 +86,11 @@ def orchestrator(log_format: str) -> None:
     a killed `run` left behind. Several may run at once.
     """
     with importing():
-        from evalfleet_orchestrator import standing
+        from evalfleet_orchestrator.drive import service
 
     logs.log_to_stderr(log_format)
     with contextlib.suppress(KeyboardInterrupt):
-        standing.orchestrate(Settings.from_env())
+        service.orchestrate(Settings.from_env())
 
 
 COMMANDS = [serve, worker, orchestrator]

@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from evalfleet import _compare
-from evalfleet._limits import check_limits, require_scores
-from evalfleet.errors import InputError
 from evalfleet_cli import breakdown
 from evalfleet_cli.commands import options
-from evalfleet_cli.exits import Exit, error_gate, exit_for_experiment
+from evalfleet_cli.exits import Exit, exit_for_experiment
 from evalfleet_cli.output import answer, tell
-from evalfleet_cli.render import documents
 from evalfleet_cli.render.gates import closing_lines, limit_reasons, limits_table, table_lines
 from evalfleet_cli.render.report import report_lines, verdict_lines
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.inert import document
+from evalfleet_core.client import comparisons
+from evalfleet_core.gates.thresholds import check_limits, error_gate, require_scores
+from evalfleet_core.model.public import public
 
 if TYPE_CHECKING:
-    from evalfleet._client import Registry
-    from evalfleet._wire import Experiment, Gates
+    from evalfleet_core.client.registry import Registry
+    from evalfleet_core.model.experiments import Experiment, Gates
 
 NO_PREVIOUS = "This eval had no completed run to be the baseline, so nothing was compared."
 _CASES_IN_DETAIL = 2
@@ -94,7 +95,7 @@ def gates(command: Callable[..., None]) -> Callable[..., None]:
 def regressed_in_detail(registry: Registry, comparison: dict[str, Any]) -> list[dict[str, Any]]:
     baseline, candidate = (comparison[side]["experiment_id"] for side in ("baseline", "candidate"))
     worst = comparison["cases"]["regressed"]["items"][:_CASES_IN_DETAIL]
-    return [_compare.fetch_case(registry, baseline, candidate, case["case_id"]) for case in worst]
+    return [comparisons.fetch_case(registry, baseline, candidate, case["case_id"]) for case in worst]
 
 
 class Judgement:
@@ -111,7 +112,7 @@ class Judgement:
         self._warnings: list[str] = []
         if baseline := self._gates.get("baseline"):
             tolerance, per_case = self._gates.get("tolerance", 0), self._gates.get("per_case", False)
-            self._comparison = _compare.fetch(
+            self._comparison = comparisons.fetch(
                 registry,
                 baseline,
                 experiment["experiment_id"],
@@ -149,12 +150,12 @@ class Judgement:
         if markdown:
             answer(self._markdown(), stdout)
         elif as_json:
-            document = documents.public(self._experiment)
+            fields = public(self._experiment)
             if self._gates:
-                document |= {"comparison": self._comparison, "gates": self._limits, "passed": self._passed}
+                fields |= {"comparison": self._comparison, "gates": self._limits, "passed": self._passed}
             if slices:
-                document["breakdown"] = breakdown.fetch(self._registry, self._experiment, by)
-            answer([documents.document(document)], stdout, is_json=True)
+                fields["breakdown"] = breakdown.fetch(self._registry, self._experiment, by)
+            answer([document(fields)], stdout, is_json=True)
         else:
             answer(self._report(by, slices), stdout)
             if self._gates:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError
 from evalfleet_cli.output import answer, tell
 from evalfleet_cli.render.text import command, count, paint, safe, table
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
 
 if TYPE_CHECKING:
-    from evalfleet_registry.store.prune import Prunable
+    from evalfleet_registry.store.scheduling.prune import Prunable
 
 
 def _file(ctx: click.Context, param: click.Parameter, value: str) -> Path:
@@ -43,7 +43,7 @@ def backup(file: Path, overwrite: bool) -> None:
     """
     url = _settings("backup").store_url
     with importing():
-        from evalfleet_registry.store.backup import back_up
+        from evalfleet_registry.store.db.backup import back_up
 
     # So that a scheduler's time limit also removes the unfinished file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -61,7 +61,7 @@ def restore(file: Path) -> None:
     """
     settings = _settings("restore")
     with importing():
-        from evalfleet_registry.store import backup, migrate
+        from evalfleet_registry.store.db import backup, migrate
 
     location, rows = backup.restore(settings.store_url, file)
     migrate.hide_from_git(settings)
@@ -87,8 +87,8 @@ def prune(days: float, yes: bool) -> None:
     """
     url = _settings("prune").store_url
     with importing():
-        from evalfleet_registry.store import migrate
-        from evalfleet_registry.store import prune as pruning
+        from evalfleet_registry.store.db import migrate
+        from evalfleet_registry.store.scheduling import prune as pruning
 
     with migrate.opened_as_it_is(url, must_exist=True) as database:
         migrate.bring_up_to_date(database)

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalfleet.errors import InputError
 from evalfleet_cli.commands import options
 from evalfleet_cli.commands.reading import connect, has_store
 from evalfleet_cli.output import answer
-from evalfleet_cli.render import documents, report
+from evalfleet_cli.render import report
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.inert import document
+from evalfleet_core.model.public import public
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment, FleetStatus
+    from evalfleet_core.model.experiments import Experiment
+    from evalfleet_core.model.status import FleetStatus
 
 
 @click.command()
@@ -26,7 +29,7 @@ def status(as_json: bool) -> None:
     from evalfleet_cli.render.status import status_lines
 
     found = _fleet_status()
-    answer([documents.document(found)] if as_json else status_lines(found), is_json=as_json)
+    answer([document(found)] if as_json else status_lines(found), is_json=as_json)
 
 
 @click.command()
@@ -65,7 +68,7 @@ def cancel(reference: str, as_json: bool) -> None:
 
 def _print(experiment: Experiment, as_json: bool) -> None:
     if as_json:
-        answer([documents.document(documents.public(experiment))], is_json=True)
+        answer([document(public(experiment))], is_json=True)
     else:
         answer([*report.heading(experiment), *report.verdict_lines(experiment)])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalfleet.errors import InputError
+from evalfleet_core.base.errors import InputError
 
 _MAX_COUNT = 2**31 - 1
 

@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evalfleet import _exports
-from evalfleet._context import SUBJECT_KINDS
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError
+from evalfleet._declare.manifest import SUBJECT_KINDS
 from evalfleet_cli.commands import gating, options
 from evalfleet_cli.output import answer, answer_with_file, tell
-from evalfleet_cli.render import documents, report
+from evalfleet_cli.render import report
+from evalfleet_core import exports
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.inert import document
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
+from evalfleet_core.model.public import public
 
 if TYPE_CHECKING:
-    from evalfleet._client import Registry
-    from evalfleet._wire import Experiment
+    from evalfleet_core.client.registry import Registry
+    from evalfleet_core.model.experiments import Experiment
 
 _TRIALS_PER_PAGE = 20
 
@@ -48,7 +50,7 @@ def list_experiments(as_json: bool, config: tuple[str, ...], **filters: str | No
             raise InputError(f"--config takes KEY=VALUE, such as model=candidate, not {pair!r}.")
     experiments = _all_experiments(config=list(config), **filters)
     if as_json:
-        answer([documents.document([documents.public(found) for found in experiments])], is_json=True)
+        answer([document([public(found) for found in experiments])], is_json=True)
     elif not experiments and (config or any(filters.values())):
         answer(["No experiment matches."])
     else:
@@ -89,7 +91,7 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
         experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
         found = registry.trace(experiment_id, case_id, trial)
         if as_json:
-            answer([documents.document(found)], is_json=True)
+            answer([document(found)], is_json=True)
             return
         results = registry.results(experiment_id, case_id=case_id, page_size=_TRIALS_PER_PAGE)
         result = next((result for result in results if result["trial"] == trial), None)
@@ -100,7 +102,7 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
 @options.experiment
 @click.option(
     "--format",
-    type=click.Choice(list(_exports.FORMATS)),
+    type=click.Choice(list(exports.FORMATS)),
     help="Default: by the suffix of --output (.xml is junit), or else jsonl.",
 )
 @click.option(
@@ -112,10 +114,10 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
 )
 def export(reference: str, format: str | None, output: str | None) -> None:
     """Write an experiment's results as JSON Lines, JSON, CSV or JUnit XML."""
-    from evalfleet._exports.files import write_whole
+    from evalfleet_core.exports.files import write_whole
 
     path = None if output is None or output == "-" else Path(output)
-    chosen = _exports.choose(format, path)
+    chosen = exports.choose(format, path)
     with connect() as registry:
         experiment = registry.experiment(reference, summary=chosen.needs_summary)
         if experiment["status"] != "completed":
@@ -129,7 +131,7 @@ def export(reference: str, format: str | None, output: str | None) -> None:
 
 def connect() -> AbstractContextManager[Registry]:
     with importing():
-        from evalfleet_orchestrator import connection
+        from evalfleet_orchestrator.drive import connection
 
     return connection.connect(Settings.from_env(), create=False)
 

@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError, RegistryError
 from evalfleet_cli.commands import gating, options, selecting
-from evalfleet_cli.exits import Exit, allowed_errors
+from evalfleet_cli.exits import Exit
 from evalfleet_cli.output import answer, reserve_stdout, tell
-from evalfleet_cli.render import documents
 from evalfleet_cli.render.text import command, safe
 from evalfleet_cli.watching import watch
+from evalfleet_core.base.errors import InputError, RegistryError
+from evalfleet_core.base.inert import document
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
+from evalfleet_core.gates.thresholds import allowed_errors
+from evalfleet_core.model.public import public
 
 if TYPE_CHECKING:
-    from evalfleet._client import Registry
-    from evalfleet._wire import Experiment, Gates, Selection
+    from evalfleet_core.client.registry import Registry
+    from evalfleet_core.model.experiments import Experiment, Gates, Selection
 
 
 @click.command()
@@ -165,7 +167,7 @@ def _leave(registry: Registry, experiment: Experiment, as_json: bool, stdout: Te
 
     experiment_id = experiment["experiment_id"]
     if as_json:
-        answer([documents.document(documents.public(experiment))], stdout, is_json=True)
+        answer([document(public(experiment))], stdout, is_json=True)
     else:
         answer([safe(experiment_id)], stdout)
     tell(

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from evalfleet.errors import InputError
 from evalfleet_cli.commands.options import whole_number
+from evalfleet_core.base.errors import InputError
 
 
 def selection(command: Callable[..., None]) -> Callable[..., None]:

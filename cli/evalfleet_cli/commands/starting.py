@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from evalfleet.errors import InputError
 from evalfleet_cli.output import answer
 from evalfleet_cli.render.text import safe
+from evalfleet_core.base.errors import InputError
 
 _TEMPLATES = Path(__file__).parents[1] / "starter"
 _EVAL, _CASES = "starter_eval.py", "starter_cases.jsonl"

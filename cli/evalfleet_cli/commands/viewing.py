@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 
 import click
 
-from evalfleet._settings import Settings
-from evalfleet._startup import importing
-from evalfleet.errors import InputError
 from evalfleet_cli import logs
 from evalfleet_cli.output import answer, tell
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
 
 
 @click.command()
@@ -19,7 +19,7 @@ def view(port: int) -> None:
 
     It listens on loopback until Ctrl-C, and prints an address that signs you in. It only reads.
     """
-    from evalfleet_orchestrator.connection import require_local_store
+    from evalfleet_orchestrator.drive.connection import require_local_store
 
     settings = Settings.from_env()
     if settings.registry_url:

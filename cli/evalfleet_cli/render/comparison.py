@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
-from evalfleet import _compare_wording as words
-from evalfleet._compare_wording import Document, signed
 from evalfleet_cli.render.gates import Table, Theirs, table_lines
 from evalfleet_cli.render.text import command, count, paint, safe, score
+from evalfleet_core.wording import comparison as words
+from evalfleet_core.wording.comparison import Document, signed
 
 _CASES_SHOWN = 5
 _ROWS_SHOWN = 20

@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from evalfleet._wording import revisions
-from evalfleet.errors import InputError
-from evalfleet_cli.render.documents import document
 from evalfleet_cli.render.text import command, count, paint, preview, safe, table
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.figures import revisions
+from evalfleet_core.base.inert import document
 
 if TYPE_CHECKING:
-    from evalfleet._datasets import Dataset, Pushed, Record, Use
-    from evalfleet._wire import Result
+    from evalfleet_core.model.datasets import Dataset, Pushed, Record, Use
+    from evalfleet_core.model.results import Result
 
 _NO_INPUT = "(its input lacks the input key)"
 
@@ -92,7 +92,7 @@ def history_lines(versions: Sequence[Record], width: int) -> Iterator[str]:
 
 def case_line(record: Record, dataset: Dataset) -> str:
     if record["case"] is None:
-        from evalfleet._datasets import lacks_input
+        from evalfleet_core.model.datasets import lacks_input
 
         raise InputError(lacks_input(record["alias"], dataset["input_key"]))
     return document({"id": record["alias"], **record["case"]}, indent=None)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from evalfleet._facts import describe_limit
 from evalfleet_cli.render.text import Tone, paint, safe, table
+from evalfleet_core.wording.experiment import describe_limit
 
 if TYPE_CHECKING:
-    from evalfleet._limits import Limit
+    from evalfleet_core.gates.thresholds import Limit
 
 CELL_CHARS = 160
 

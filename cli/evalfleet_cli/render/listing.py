@@ -10,7 +10,7 @@ from evalfleet_cli.render.report import status_word
 from evalfleet_cli.render.text import command, paint, safe, score, table
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment
+    from evalfleet_core.model.experiments import Experiment
 
 _SCORES_SHOWN = 3
 

@@ -13,7 +13,7 @@ from evalfleet_cli.render.gates import CELL_CHARS, Table, Theirs
 from evalfleet_cli.render.text import count, safe, score
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment
+    from evalfleet_core.model.experiments import Experiment
 
 _SENTENCE_CHARS = 600
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from evalfleet_cli.render.text import count, duration, paint, safe, score
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment, Tally
+    from evalfleet_core.model.experiments import Experiment, Tally
 
 _PACE_WINDOW_S = 300.0
 

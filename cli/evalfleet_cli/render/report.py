@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from evalfleet._facts import basis, cases_fact, resume_arguments, usage_facts
-from evalfleet._limits import error_gate
 from evalfleet_cli.render.breakdown import error_lines, flaky_lines, slice_sections
 from evalfleet_cli.render.datasets import case_name
 from evalfleet_cli.render.text import command, count, duration, paint, preview, safe, score, table
 from evalfleet_cli.render.usage import model_lines, percentile_lines
+from evalfleet_core.gates.thresholds import error_gate
+from evalfleet_core.wording.experiment import basis, cases_fact, resume_arguments, usage_facts
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment, Failure, Result
+    from evalfleet_core.model.experiments import Experiment, Failure
+    from evalfleet_core.model.results import Result
 
 _CASES_NAMED = 20
 

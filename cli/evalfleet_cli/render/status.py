@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from evalfleet._fleet_wording import is_awaited, lacks, outlook, rate
 from evalfleet_cli.render.text import command, count, duration, paint, safe, table
+from evalfleet_core.wording.fleet import is_awaited, lacks, outlook, rate
 
 if TYPE_CHECKING:
-    from evalfleet._wire import ExperimentStatus, FleetStatus
+    from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 
 _WORKERS_SHOWN = 20
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import click
 
-from evalfleet._wording import command_line, count, duration, preview, safe, score
+from evalfleet_core.base.figures import command_line, count, duration, preview, safe, score
 
 __all__ = ["Tone", "command", "count", "duration", "paint", "preview", "safe", "score", "table"]
 

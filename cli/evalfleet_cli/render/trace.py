@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from evalfleet import _spans as names
-from evalfleet._messages import Part, exchange, has_messages, message
-from evalfleet._model_calls import model_call
-from evalfleet._span_tree import depth_first
-from evalfleet._wording import as_text, usd
 from evalfleet_cli.render.datasets import case_name
 from evalfleet_cli.render.text import count, duration, paint, preview, safe, score, table
+from evalfleet_core.base.figures import as_text, usd
+from evalfleet_core.traces import attributes as names
+from evalfleet_core.traces.messages import Part, exchange, has_messages, message
+from evalfleet_core.traces.model_calls import model_call
+from evalfleet_core.traces.tree import depth_first
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Result, Span, Trace
+    from evalfleet_core.model.results import Result, Span, Trace
 
 _MAX_INDENT = 60
 

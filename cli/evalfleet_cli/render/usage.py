@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from evalfleet._wording import cost, usd
 from evalfleet_cli.render.text import duration, paint, safe, table
+from evalfleet_core.base.figures import cost, usd
 
 if TYPE_CHECKING:
-    from evalfleet._wire import Experiment
+    from evalfleet_core.model.experiments import Experiment
 
 _COLUMNS = {
     "Calls": "llm_calls",

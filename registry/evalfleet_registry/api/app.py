@@ -4,15 +4,15 @@ from typing import Any
 
 from fastapi import FastAPI, Response
 
-from evalfleet import __version__
-from evalfleet_registry.api import problems
+from evalfleet_core.base.version import __version__
 from evalfleet_registry.api.activity import Activity
 from evalfleet_registry.api.areas import Areas
-from evalfleet_registry.api.auth import KeyCheck
-from evalfleet_registry.api.dependencies import Store
-from evalfleet_registry.api.limits import Limits
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store.database import Database, now
+from evalfleet_registry.http import problems
+from evalfleet_registry.http.auth import KeyCheck
+from evalfleet_registry.http.body_limits import Limits
+from evalfleet_registry.http.dependencies import Store
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.db.database import Database, now
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 """Under Eval.run() the registry shares a process with the agent, and must stay out of its telemetry."""

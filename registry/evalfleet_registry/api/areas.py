@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from evalfleet._startup import importing
+from evalfleet_core.base.startup import importing
 
 
 class Areas:

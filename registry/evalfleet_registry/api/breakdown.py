@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from evalfleet_registry.api.dependencies import Store, Workspace
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import breakdown, experiments
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.reports import breakdown
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from evalfleet import _wire as wire
-from evalfleet_registry.api.dependencies import Store, Workspace
-from evalfleet_registry.api.responses import json_response
+from evalfleet_core.model.scalars import Count
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -21,7 +21,7 @@ def compare(
     per_case: bool = False,
     max_errors: str = "0",
 ) -> Response:
-    from evalfleet_registry.store import comparison
+    from evalfleet_registry.store.reports import comparison
 
     return json_response(
         comparison.compare(
@@ -43,10 +43,10 @@ def compare_case(
     baseline: str,
     candidate: str,
     case_id: str,
-    trial: wire.Count | None = None,
+    trial: Count | None = None,
 ) -> Response:
-    from evalfleet_registry.store import comparison, comparison_case
+    from evalfleet_registry.store.reports import case, comparison
 
     with store.read() as conn:
         pair = comparison.resolve(conn, workspace, baseline, candidate)
-        return json_response(comparison_case.compare_case(conn, *pair, case_id, trial))
+        return json_response(case.compare_case(conn, *pair, case_id, trial))

@@ -2,12 +2,15 @@
 
 from fastapi import APIRouter, Response
 
-from evalfleet import _wire as wire
-from evalfleet._datasets import NewPush, PushEnd
-from evalfleet_registry.api.dependencies import Store, Workspace
+from evalfleet_core.model.datasets import NewPush, PushEnd
+from evalfleet_core.model.experiments import CaseBatch, NewExperiment
+from evalfleet_core.model.scalars import Count
 from evalfleet_registry.api.reading import Cursor, Limit
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import datasets, datasets_pinning, datasets_pushing, records
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.datasets import pushing, records
+from evalfleet_registry.store.datasets import rows as datasets
+from evalfleet_registry.store.scheduling import pinning
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -31,7 +34,7 @@ def page_records(
     store: Store,
     workspace: Workspace,
     dataset_id: str,
-    revision: wire.Count,
+    revision: Count,
     cursor: Cursor = None,
     limit: Limit = 500,
 ) -> Response:
@@ -70,27 +73,27 @@ def page_dataset_uses(
 
 @router.post("/datasets/{dataset_id}/experiments")
 def start_on_dataset(
-    store: Store, workspace: Workspace, dataset_id: str, revision: wire.Count, new: wire.NewExperiment
+    store: Store, workspace: Workspace, dataset_id: str, revision: Count, new: NewExperiment
 ) -> Response:
-    return json_response(datasets_pinning.start(store, workspace, dataset_id, revision, new))
+    return json_response(pinning.start(store, workspace, dataset_id, revision, new))
 
 
 @router.post("/pushes")
 def begin_push(store: Store, workspace: Workspace, new: NewPush) -> Response:
     with store.write() as conn:
-        datasets_pushing.begin(conn, workspace, new)
+        pushing.begin(conn, workspace, new)
     return json_response({})
 
 
 @router.post("/pushes/{push_id}/cases")
-def stage_cases(store: Store, workspace: Workspace, push_id: str, batch: wire.CaseBatch) -> Response:
-    batch = datasets_pushing.checked(batch)
+def stage_cases(store: Store, workspace: Workspace, push_id: str, batch: CaseBatch) -> Response:
+    batch = pushing.checked(batch)
     with store.write() as conn:
-        datasets_pushing.stage(conn, workspace, push_id, batch)
+        pushing.stage(conn, workspace, push_id, batch)
     return json_response({})
 
 
 @router.post("/pushes/{push_id}/end")
 def end_push(store: Store, workspace: Workspace, push_id: str, ending: PushEnd) -> Response:
     with store.write() as conn:
-        return json_response(datasets_pushing.end(conn, workspace, push_id, ending))
+        return json_response(pushing.end(conn, workspace, push_id, ending))

@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from evalfleet_registry.api.dependencies import Store, Workspace
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import derived_copying, experiments
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling import copying
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -15,5 +16,5 @@ def copy_from_source(store: Store, workspace: Workspace, experiment_id: str) -> 
     with store.write() as conn:
         experiment = experiments.get(conn, experiment_id, workspace, lock=True)
         if not experiment.sealed:
-            derived_copying.copy_batch(conn, experiment)
+            copying.copy_batch(conn, experiment)
         return json_response(experiments.view(experiments.get(conn, experiment_id)))

@@ -5,10 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from evalfleet import _wire as wire
-from evalfleet_registry.api.dependencies import Store, Workspace
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import dispatch, experiments, lifecycle, snapshots, upkeep, uptime
+from evalfleet_core.model.experiments import CaseBatch, Dispatch, NewExperiment, Takeover
+from evalfleet_core.model.scalars import Name, Positive
+from evalfleet_core.model.working import Ending
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments import snapshots
+from evalfleet_registry.store.scheduling import dispatch, lifecycle, upkeep, uptime
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -24,21 +28,21 @@ async def put_snapshot(store: Store, digest: str, request: Request) -> Response:
 
 
 @router.post("/experiments")
-def create_experiment(store: Store, workspace: Workspace, new: wire.NewExperiment) -> Response:
+def create_experiment(store: Store, workspace: Workspace, new: NewExperiment) -> Response:
     with store.write() as conn:
         lifecycle.create(conn, workspace, new)
     return json_response({})
 
 
 @router.post("/experiments/{experiment_id}/cases")
-def add_cases(store: Store, workspace: Workspace, experiment_id: str, batch: wire.CaseBatch) -> Response:
+def add_cases(store: Store, workspace: Workspace, experiment_id: str, batch: CaseBatch) -> Response:
     with store.write() as conn:
         lifecycle.add_cases(conn, experiments.get(conn, experiment_id, workspace, lock=True), batch)
     return json_response({})
 
 
 @router.post("/experiments/{experiment_id}/seal")
-def seal(store: Store, workspace: Workspace, experiment_id: str, case_count: wire.Positive) -> Response:
+def seal(store: Store, workspace: Workspace, experiment_id: str, case_count: Positive) -> Response:
     with store.write() as conn:
         experiment = experiments.get(conn, experiment_id, workspace, lock=True)
         if not experiment.sealed:
@@ -55,7 +59,7 @@ async def take_due(
     driver_id: str,
     wait_s: Annotated[float, Query(ge=0, le=1)] = 0,
 ) -> Response:
-    def take() -> wire.Dispatch:
+    def take() -> Dispatch:
         clock = uptime.tick(store)
         with store.write() as conn:
             experiment = experiments.get(conn, experiment_id, workspace, lock=True)
@@ -70,14 +74,14 @@ async def take_due(
 
 
 @router.post("/experiments/{experiment_id}/pause")
-def pause(store: Store, workspace: Workspace, experiment_id: str, reason: wire.Name) -> Response:
+def pause(store: Store, workspace: Workspace, experiment_id: str, reason: Name) -> Response:
     with store.write() as conn:
         lifecycle.pause(conn, experiments.get(conn, experiment_id, workspace, lock=True), reason)
         return json_response(experiments.view(experiments.get(conn, experiment_id)))
 
 
 @router.post("/experiments/{experiment_id}/resume")
-def resume(store: Store, workspace: Workspace, experiment_id: str, takeover: wire.Takeover) -> Response:
+def resume(store: Store, workspace: Workspace, experiment_id: str, takeover: Takeover) -> Response:
     with store.write() as conn:
         lifecycle.resume(conn, experiments.get(conn, experiment_id, workspace, lock=True), takeover)
         return json_response(experiments.view(experiments.get(conn, experiment_id)))
@@ -85,7 +89,7 @@ def resume(store: Store, workspace: Workspace, experiment_id: str, takeover: wir
 
 @router.post("/experiments/{experiment_id}/end")
 async def end(
-    store: Store, workspace: Workspace, request: Request, experiment_id: str, ending: wire.Ending
+    store: Store, workspace: Workspace, request: Request, experiment_id: str, ending: Ending
 ) -> Response:
     ended = await run_in_threadpool(lifecycle.end, store, workspace, experiment_id, ending["failure"])
     request.app.state.activity.note(experiment_id)

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, get_args
 from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
-from evalfleet import _wire as wire
-from evalfleet_registry.api.dependencies import Store
-from evalfleet_registry.store import experiments, status
+from evalfleet_core.model.scalars import Outcome
+from evalfleet_core.model.status import ExperimentStatus, FleetStatus
+from evalfleet_registry.http.dependencies import Store
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling import status
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 router = APIRouter(tags=["fleet"])
 
 _LABELS = ["workspace_id", "experiment_id", "name"]
-_PER_EXPERIMENT: dict[str, tuple[str, Callable[[wire.ExperimentStatus], float | None]]] = {
+_PER_EXPERIMENT: dict[str, tuple[str, Callable[[ExperimentStatus], float | None]]] = {
     "trials": ("Trials in all.", lambda one: one["progress"]["total"]),
     "trials_done": ("Trials with a result.", lambda one: one["progress"]["done"]),
     "trials_running": ("Trials that hold a lease.", lambda one: one["running"]),
@@ -36,7 +38,7 @@ def metrics(store: Store) -> Response:
     return Response(generate_latest(scrape), media_type=CONTENT_TYPE_LATEST)
 
 
-def _slots_wanted(conn: Connection, fleet: wire.FleetStatus) -> int:
+def _slots_wanted(conn: Connection, fleet: FleetStatus) -> int:
     wanted = 0
     for one in fleet["experiments"]:
         if one["driver"] == "fleet" and one["paused"] is None:
@@ -47,7 +49,7 @@ def _slots_wanted(conn: Connection, fleet: wire.FleetStatus) -> int:
 
 
 class _Scrape:
-    def __init__(self, fleet: wire.FleetStatus, slots_wanted: int) -> None:
+    def __init__(self, fleet: FleetStatus, slots_wanted: int) -> None:
         self._fleet = fleet
         self._slots_wanted = slots_wanted
 
@@ -80,6 +82,6 @@ class _Scrape:
 
         results = Gauge("evalfleet_experiment_results", "Results by outcome.", labels=[*_LABELS, "outcome"])
         for labels, one in labelled:
-            for outcome in get_args(wire.Outcome):
+            for outcome in get_args(Outcome):
                 results.add_metric([*labels, outcome], one["outcomes"].get(outcome, 0))
         yield results

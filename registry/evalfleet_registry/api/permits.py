@@ -4,12 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
 
-from evalfleet._checks import MAX_NAME_CHARS
-from evalfleet._rate_limit import MAX_BURST, MAX_RATE, MIN_RATE
-from evalfleet._rate_limit_queue import MAX_COUNT, Limit
-from evalfleet_registry.api.dependencies import Store, Workspace
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import permits
+from evalfleet_core.base.checks import MAX_NAME_CHARS
+from evalfleet_core.model.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, Limit
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.scheduling import permits
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 

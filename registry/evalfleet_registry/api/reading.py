@@ -5,10 +5,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from evalfleet import _wire as wire
-from evalfleet_registry.api.dependencies import Store, Workspace
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import cases, datasets, experiments, listing, prune, results, status, traces
+from evalfleet_core.model.scalars import Count, Status
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.datasets import rows as datasets
+from evalfleet_registry.store.experiments import cases, listing, results
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling import prune, status
+from evalfleet_registry.store.traces import rows as traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -30,7 +34,7 @@ def list_experiments(
     cursor: Cursor = None,
     limit: Limit = 100,
     name: str | None = None,
-    status: wire.Status | None = None,
+    status: Status | None = None,
     subject_kind: str | None = None,
     subject_id: str | None = None,
     dataset: str | None = None,
@@ -72,7 +76,7 @@ def list_results(
 
 @router.get("/experiments/{experiment_id}/trace")
 def get_trace(
-    store: Store, workspace: Workspace, experiment_id: str, case_id: str, trial: wire.Count = 0
+    store: Store, workspace: Workspace, experiment_id: str, case_id: str, trial: Count = 0
 ) -> Response:
     with store.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace)

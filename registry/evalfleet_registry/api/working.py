@@ -6,12 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from evalfleet import _wire as wire
-from evalfleet._values import to_json
-from evalfleet_registry.api.dependencies import Store, Workspace
-from evalfleet_registry.api.responses import json_response
-from evalfleet_registry.store import disk, experiments, results, snapshots, sync, traces, uptime, workers
-from evalfleet_registry.store.database import DiskFull
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.scalars import Count
+from evalfleet_core.model.working import Heartbeat, Sync, Synced
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.db.database import DiskFull
+from evalfleet_registry.store.experiments import results, snapshots
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling import disk, sync, uptime, workers
+from evalfleet_registry.store.traces import rows as traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -25,10 +29,10 @@ def get_snapshot(store: Store, digest: str) -> Response:
 
 
 @router.post("/sync")
-async def apply_sync(store: Store, request: Request, body: wire.Sync) -> Response:
+async def apply_sync(store: Store, request: Request, body: Sync) -> Response:
     committing = Counter(commit["experiment_id"] for commit in body["commits"])
 
-    def apply() -> wire.Synced:
+    def apply() -> Synced:
         try:
             with store.write() as conn:
                 return sync.apply(conn, body)
@@ -43,16 +47,14 @@ async def apply_sync(store: Store, request: Request, body: wire.Sync) -> Respons
 
 
 @router.post("/heartbeat")
-def heartbeat(store: Store, beat: wire.Heartbeat) -> Response:
+def heartbeat(store: Store, beat: Heartbeat) -> Response:
     uptime.tick(store)
     with store.write() as conn:
         return json_response(workers.heartbeat(conn, beat))
 
 
 @router.get("/experiments/{experiment_id}/receipts")
-def receipts(
-    store: Store, workspace: Workspace, experiment_id: str, start: wire.Count, stop: wire.Count
-) -> Response:
+def receipts(store: Store, workspace: Workspace, experiment_id: str, start: Count, stop: Count) -> Response:
     with store.read() as conn:
         key = experiments.get(conn, experiment_id, workspace).key
         return json_response(results.receipts(conn, key, start, min(stop, start + _MAX_PAGE)))

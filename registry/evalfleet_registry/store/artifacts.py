@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, select, update
 from sqlalchemy.exc import IntegrityError
 
-from evalfleet._ids import new_id
+from evalfleet_core.base.ids import new_id
 from evalfleet_registry.refusals import Conflict, InvalidQuery, NotFound
-from evalfleet_registry.store.database import now, upsert
+from evalfleet_registry.store.db.database import now, upsert
 
 Keep = Callable[[Row[Any]], bool]
 

@@ -9,9 +9,12 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalfleet_registry.api.app import NO_TELEMETRY, healthz
-from evalfleet_registry.store.database import Database
-from evalfleet_registry.viewer import comparison, datasets, errors, experiment, fleet, home, trial
+from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.viewer import datasets, errors, fleet, home
+from evalfleet_registry.viewer.comparison import page as comparison
+from evalfleet_registry.viewer.experiment import page as experiment
 from evalfleet_registry.viewer.signin import SignIn
+from evalfleet_registry.viewer.trial import page as trial
 
 _PAGES = re.compile(r"/(fleet/?|sign-out|(experiments|compare|datasets|static)(/.*)?)?", re.DOTALL)
 _HEADERS = {

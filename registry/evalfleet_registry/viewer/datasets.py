@@ -5,11 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from evalfleet._datasets import lacks_input
-from evalfleet._values import to_json
-from evalfleet._wording import revisions
+from evalfleet_core.base.figures import revisions
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.datasets import lacks_input
 from evalfleet_registry.api.reading import Cursor
-from evalfleet_registry.store import datasets, records
+from evalfleet_registry.store.datasets import records
+from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.viewer.pages import Store, Workspace, link, render
 
 router = APIRouter(prefix="/datasets")

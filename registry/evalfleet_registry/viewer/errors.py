@@ -6,8 +6,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from evalfleet.errors import InputError
-from evalfleet_registry import store_errors
+from evalfleet_core.base.errors import InputError
+from evalfleet_registry.http import store_errors
 from evalfleet_registry.refusals import Refusal
 from evalfleet_registry.viewer.pages import render
 

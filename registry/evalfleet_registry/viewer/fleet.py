@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
-from evalfleet import _fleet_wording as wording
-from evalfleet_registry.store import status
+from evalfleet_core.wording import fleet as wording
+from evalfleet_registry.store.scheduling import status
 from evalfleet_registry.viewer.pages import Store, Workspace, render
 
 router = APIRouter()

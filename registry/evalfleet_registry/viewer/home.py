@@ -6,12 +6,16 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from evalfleet import _wire as wire
-from evalfleet._fleet_wording import Outlook, outlook
-from evalfleet._wording import cost
+from evalfleet_core.base.figures import cost
+from evalfleet_core.model.experiments import Experiment, Tally
+from evalfleet_core.model.scalars import Status
+from evalfleet_core.wording.fleet import Outlook, outlook
 from evalfleet_registry.refusals import Invalid
-from evalfleet_registry.store import artifacts, datasets, experiments, listing
-from evalfleet_registry.store.status import read as read_status
+from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.datasets import rows as datasets
+from evalfleet_registry.store.experiments import listing
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling.status import read as read_status
 from evalfleet_registry.viewer import trends
 from evalfleet_registry.viewer.pages import Store, Workspace, link, render
 
@@ -28,7 +32,7 @@ def list_page(
     name: str = "",
     subject: str = "",
     dataset: str = "",
-    status: Literal[wire.Status, ""] = "",
+    status: Literal[Status, ""] = "",
     page: Annotated[int, Query(ge=1, le=10**6)] = 1,
 ) -> Response:
     offset = (page - 1) * PAGE_SIZE
@@ -74,7 +78,7 @@ def compare_picked(
     return RedirectResponse(link(request, "/compare", baseline=earlier.id, candidate=later.id), 303)
 
 
-def _row(experiment: wire.Experiment, previous_id: str | None, prospect: Outlook | None) -> dict[str, Any]:
+def _row(experiment: Experiment, previous_id: str | None, prospect: Outlook | None) -> dict[str, Any]:
     """Until an experiment ends its figures come from its tally, since a summary would read every result."""
     summary, tally = experiment["summary"] or {}, experiment["tally"]
     so_far = {name: {"value": value, "ci95": None} for name, value in tally["scores"].items()}
@@ -91,7 +95,7 @@ def _row(experiment: wire.Experiment, previous_id: str | None, prospect: Outlook
     }
 
 
-def _spent(tally: wire.Tally, usage: dict[str, Any]) -> str | None:
+def _spent(tally: Tally, usage: dict[str, Any]) -> str | None:
     """The whole bill, with the scorers' share. None if no model was called."""
     known_usd, unpriced = tally.get("cost_usd"), tally.get("unpriced")
     if known_usd or unpriced:

@@ -13,9 +13,10 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from evalfleet import __version__, _wording
-from evalfleet._inert import spelled
-from evalfleet_registry.api.dependencies import MAX_WORKSPACE_CHARS, Store
+from evalfleet_core.base import figures
+from evalfleet_core.base.inert import spelled
+from evalfleet_core.base.version import __version__
+from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS, Store
 from evalfleet_registry.refusals import Invalid
 
 __all__ = ["Store", "Workspace", "link", "render", "templates", "value"]
@@ -67,20 +68,20 @@ def value(stored: object, limit: int = 20_000, *, indent: int | None = 2) -> str
     text = stored if isinstance(stored, str) else json.dumps(stored, ensure_ascii=False, indent=indent)
     if len(text) <= limit:
         return text
-    return f"{text[:limit]}… ({_wording.count(len(text) - limit, 'more character')})"
+    return f"{text[:limit]}… ({figures.count(len(text) - limit, 'more character')})"
 
 
 def _line(stored: object, limit: int = 120) -> str:
     """A value on one line, for a table's cell."""
     text = stored if isinstance(stored, str) else json.dumps(stored, ensure_ascii=False)
-    return _wording.safe(" ".join(text[: limit * 4].split()), limit)
+    return figures.safe(" ".join(text[: limit * 4].split()), limit)
 
 
 def _cost(spent: Mapping[str, Any] | float | None) -> str:
     """Of a usage, or of an amount in dollars."""
     if isinstance(spent, Mapping):
-        return _wording.cost(spent)
-    return "unknown" if spent is None else _wording.usd(spent)
+        return figures.cost(spent)
+    return "unknown" if spent is None else figures.usd(spent)
 
 
 def _when(timestamp_s: float) -> Markup:
@@ -92,7 +93,7 @@ def _when(timestamp_s: float) -> Markup:
 
 
 def _count(number: int, noun: str | None = None) -> str:
-    return _wording.count(number, noun) if noun else f"{number:,}"
+    return figures.count(number, noun) if noun else f"{number:,}"
 
 
 templates = Environment(
@@ -107,17 +108,17 @@ templates.globals |= {
     "url": _url,
     "here": _here,
     "named_workspace": lambda: _request.get().query_params.get("workspace"),
-    "command_line": _wording.command_line,
+    "command_line": figures.command_line,
     "version": __version__,
 }
 templates.filters |= {
     "cost": _cost,
     "count": _count,
-    "duration": _wording.duration,
+    "duration": figures.duration,
     "line": _line,
-    "score": _wording.score,
+    "score": figures.score,
     "short": lambda identifier: identifier.partition("_")[2][:8] or identifier,
-    "text": _wording.safe,
+    "text": figures.safe,
     "value": value,
     "when": _when,
 }

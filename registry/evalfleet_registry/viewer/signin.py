@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from evalfleet_registry.api.auth import bearer_key, matches
+from evalfleet_registry.http.auth import bearer_key, matches
 from evalfleet_registry.viewer.errors import error_page
 from evalfleet_registry.viewer.pages import render
 

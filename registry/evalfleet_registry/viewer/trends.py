@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from evalfleet_registry.store import listing
-from evalfleet_registry.store.experiments import ExperimentRow
+from evalfleet_registry.store.experiments import listing
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 
 RUNS_SHOWN = 30
 _EVALS_SHOWN = 12

@@ -4,8 +4,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from evalfleet._checks import quote
-from evalfleet._scorer import inline
+from evalfleet._declare.scorer import inline
+from evalfleet_core.base.checks import quote
 
 
 @inline

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from evalfleet._checks import name_fault, quote
-from evalfleet.errors import InputError
+from evalfleet_core.base.checks import name_fault, quote
+from evalfleet_core.base.errors import InputError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LABEL_CHARS = 48

@@ -8,10 +8,10 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from evalfleet._checks import quote
-from evalfleet._record_usage import record_usage
-from evalfleet._values import clip, hide, to_json
-from evalfleet.errors import InputError
+from evalfleet._runtime.record_usage import record_usage
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.values import clip, hide, to_json
 
 if TYPE_CHECKING:
     import ssl

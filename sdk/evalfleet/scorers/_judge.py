@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from evalfleet._checks import json_fault, name_fault, quote
-from evalfleet._score import Score
-from evalfleet._scorer import factory
-from evalfleet._values import clip, storable
-from evalfleet.errors import InputError
+from evalfleet._declare.score import Score
+from evalfleet._declare.scorer import factory
 from evalfleet.scorers._declaring import check_name, named
 from evalfleet.scorers._endpoint import Endpoint
+from evalfleet_core.base.checks import json_fault, name_fault, quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.values import clip, storable
 
 _FIELDS = ("input", "output", "expected", "metadata", "tool_calls")
 _MAX_RECORD_BYTES = 2_000_000

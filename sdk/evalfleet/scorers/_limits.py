@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
-from evalfleet._checks import quote
-from evalfleet._score import Score
-from evalfleet._scorer import factory, inline
-from evalfleet.errors import InputError
-from evalfleet.scorers._calls import (
+from evalfleet._declare.score import Score
+from evalfleet._declare.scorer import factory, inline
+from evalfleet.scorers._declaring import amount, check_name, named, shown
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.traces.tool_calls import (
     Normalize,
     Recorded,
     actual_calls,
@@ -17,7 +18,6 @@ from evalfleet.scorers._calls import (
     read_rules,
     rule_labels,
 )
-from evalfleet.scorers._declaring import amount, check_name, named, shown
 
 
 @factory

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Literal
 
-from evalfleet._checks import quote
-from evalfleet._score import Score
-from evalfleet._scorer import factory, inline
-from evalfleet.errors import InputError
-from evalfleet.scorers._calls import (
+from evalfleet._declare.score import Score
+from evalfleet._declare.scorer import factory, inline
+from evalfleet.scorers._declaring import named
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.traces.tool_calls import (
     AS_THEY_ARE,
     Normalize,
     Recorded,
@@ -20,7 +21,6 @@ from evalfleet.scorers._calls import (
     read_rules,
     rule_labels,
 )
-from evalfleet.scorers._declaring import named
 
 _MODES = ("exact", "in_order", "any_order", "subset")
 

@@ -5,12 +5,12 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalfleet._checks import json_fault, quote
-from evalfleet._score import Score
-from evalfleet._scorer import factory
-from evalfleet._values import storable
-from evalfleet.errors import InputError
+from evalfleet._declare.score import Score
+from evalfleet._declare.scorer import factory
 from evalfleet.scorers._declaring import named, short_digest
+from evalfleet_core.base.checks import json_fault, quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.values import storable
 
 _MAX_OUTPUT_BYTES = 100_000_000
 

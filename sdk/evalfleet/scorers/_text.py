@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from evalfleet._checks import quote
-from evalfleet._score import Score
-from evalfleet._scorer import factory, inline
-from evalfleet.errors import InputError
+from evalfleet._declare.score import Score
+from evalfleet._declare.scorer import factory, inline
 from evalfleet.scorers._answers import answer_text
 from evalfleet.scorers._declaring import amount, named, shown
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
 
 _NO_ANSWER = Score(False, comment='The output is not text or a number, and has none under "answer".')
 # Thai, Lao, Chinese, Japanese and Korean do not set every word apart, so their letters end no word.

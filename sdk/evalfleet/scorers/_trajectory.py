@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from evalfleet._scorer import factory, inline
-from evalfleet.scorers._calls import AS_THEY_ARE, Recorded, actual_calls, expected_calls, identity
+from evalfleet._declare.scorer import factory, inline
 from evalfleet.scorers._declaring import check_name
+from evalfleet_core.traces.tool_calls import AS_THEY_ARE, Recorded, actual_calls, expected_calls, identity
 
 
 @inline

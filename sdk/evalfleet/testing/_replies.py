@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from evalfleet._checks import quote
-from evalfleet.errors import InputError
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
 
 Messages = list[dict[str, Any]]
 

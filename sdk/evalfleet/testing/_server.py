@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple, Self
 
-from evalfleet._checks import quote
-from evalfleet._values import describe_error
-from evalfleet.errors import InputError
 from evalfleet.testing._replies import Messages, Reply, chunks, completion, text_of
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.values import describe_error
 
 _Turns = str | Reply | Sequence[str | Reply]
 _Script = _Turns | Mapping[str, _Turns] | Callable[[Messages], str | Reply]

@@ -9,14 +9,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from evalfleet import _wire as wire
-from evalfleet._loading import left_out_hint
-from evalfleet._trial import Trial
-from evalfleet._usage import no_usage
-from evalfleet._values import describe_error, storable, user_traceback
+from evalfleet._runtime.trial import Trial
+from evalfleet_core.base.values import describe_error, storable, user_traceback
+from evalfleet_core.model.results import ToolCall
+from evalfleet_core.model.scalars import Outcome
+from evalfleet_core.traces.usage import no_usage
 from evalfleet_workers.execution.calls import Called
-from evalfleet_workers.execution.job import MAX_VALUE_BYTES, AgentRun
-from evalfleet_workers.execution.meter import Meter
+from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun
+from evalfleet_workers.project.loading import left_out_hint
+from evalfleet_workers.tracing.meter import Meter
 
 _MAX_TRUNCATED_CALLS = 10_000
 _UNWINDING_S = 1.0
@@ -26,7 +27,7 @@ class Originals(NamedTuple):
     """What scorers see: the agent's own values, whole."""
 
     output: Any
-    tool_calls: list[wire.ToolCall]
+    tool_calls: list[ToolCall]
 
 
 async def until_over_budget(calling: Awaitable[list[Called]], meter: Meter) -> list[Called]:
@@ -47,9 +48,7 @@ async def until_over_budget(calling: Awaitable[list[Called]], meter: Meter) -> l
     return [Called()]
 
 
-def failed_run(
-    outcome: wire.Outcome, error: str, duration_s: float, tool_calls: Sequence[wire.ToolCall]
-) -> AgentRun:
+def failed_run(outcome: Outcome, error: str, duration_s: float, tool_calls: Sequence[ToolCall]) -> AgentRun:
     run = _run(None, tool_calls, duration_s)[0]
     run["outcome"], run["error"] = outcome, error
     return run
@@ -94,14 +93,14 @@ def originals_of(run: AgentRun) -> Originals:
     return Originals(*pickle.loads(base64.b64decode(run["originals"])))
 
 
-def stored_call(call: wire.ToolCall, limit_bytes: int) -> wire.ToolCall:
+def stored_call(call: ToolCall, limit_bytes: int) -> ToolCall:
     """A call cut down field by field, so that it keeps its shape."""
     args = storable(call["args"], limit_bytes // 2).value
     result = storable(call["result"], limit_bytes // 2).value
     return {**call, "args": args if isinstance(args, dict) else {"…": args}, "result": result}
 
 
-def _run(output: Any, tool_calls: Sequence[wire.ToolCall], duration_s: float) -> tuple[AgentRun, bool]:
+def _run(output: Any, tool_calls: Sequence[ToolCall], duration_s: float) -> tuple[AgentRun, bool]:
     stored = {
         "output": storable(output, MAX_VALUE_BYTES),
         "tool_calls": storable(list(tool_calls), MAX_VALUE_BYTES),

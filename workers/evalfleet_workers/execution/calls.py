@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from opentelemetry import context as trace_context
 
-from evalfleet._rate_limit_clock import CONTEXT_KEY, WaitClock
+from evalfleet._runtime.wait_clock import CONTEXT_KEY, WaitClock
 from evalfleet_workers.execution.threads import Threads
 
 _CANCEL_GRACE_S = 0.5

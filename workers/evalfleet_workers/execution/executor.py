@@ -9,27 +9,30 @@ from functools import partial
 
 from opentelemetry import context
 
-from evalfleet import Case, Eval, _guard, _spans, _trial
-from evalfleet import _wire as wire
-from evalfleet._tool import check_stubs
-from evalfleet._values import to_json
-from evalfleet.errors import InputError
-from evalfleet_workers.execution import agent, instrumentors, meter, printing, tracing
+from evalfleet import Case, Eval
+from evalfleet._runtime import guard
+from evalfleet._runtime import trial as _trial
+from evalfleet._tools.check import check_stubs
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.results import Evidence, Marks, Usage
+from evalfleet_core.traces import attributes as attrs
+from evalfleet_workers.execution import agent, printing
 from evalfleet_workers.execution.calls import Called, Caller
-from evalfleet_workers.execution.job import AgentRun, Finished, Job, Witness
 from evalfleet_workers.execution.rescoring import together
 from evalfleet_workers.execution.scoresheet import Scoresheet
 from evalfleet_workers.execution.scoring import Scoring
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
 from evalfleet_workers.execution.steps import Steps, set_status
+from evalfleet_workers.job import AgentRun, Finished, Job, Witness
+from evalfleet_workers.tracing import instrumentors, meter, recording
 
 
 class Executor:
     """Runs one experiment's trials, many at once. A runner gives it a witness; `Eval.run()` has none."""
 
-    def __init__(
-        self, ev: Eval, experiment: wire.Experiment, hold: _guard.Hold, witness: Witness | None
-    ) -> None:
+    def __init__(self, ev: Eval, experiment: Experiment, hold: guard.Hold, witness: Witness | None) -> None:
         check_stubs(ev.stubs)
         _check_scorers(ev, experiment)
         hide_environment_secrets()
@@ -44,14 +47,14 @@ class Executor:
         self.pinned = {scorer["name"]: scorer for scorer in experiment["scorers"]}
         code = experiment["plan"] and experiment["plan"]["code"]
         self.left_out = code["left_out"] if code else []
-        instrumentors.switch_on(tracing.provider())
+        instrumentors.switch_on(recording.provider())
         hold.stubs = ev.stubs
 
     async def execute(self, job: Job) -> Finished:
         return await _Execution(self, job).run()
 
 
-def _check_scorers(ev: Eval, experiment: wire.Experiment) -> None:
+def _check_scorers(ev: Eval, experiment: Experiment) -> None:
     """A score must not cite a version whose code did not produce it."""
     here = {scorer.name: scorer.spec()["source_digest"] for scorer in ev.scorers}
     pinned = {scorer["name"]: scorer["source_digest"] for scorer in experiment["scorers"]}
@@ -72,14 +75,14 @@ class _Execution:
         self._trial = self._fresh_trial()
         self._printed = printing.Tail(echo=job["alone"] or executor.witness is None)
         on_span = partial(self._watcher.span, job["trace_id"]) if self._watcher else None
-        stamps = _spans.stamps(
+        stamps = attrs.stamps(
             job["experiment_id"], job["case_id"], executor.experiment["config"], executor.experiment["plan"]
         )
-        self._recording = tracing.Recording(job["trace_id"], stamps, on_span)
+        self._recording = recording.Recording(job["trace_id"], stamps, on_span)
         self._scoring = Scoring(executor.eval, job, self._steps, executor.pinned)
 
     async def run(self) -> Finished:
-        scope = tracing.under_root(self._job["trace_id"], self._job["root_span_id"])
+        scope = recording.under_root(self._job["trace_id"], self._job["root_span_id"])
         token = context.attach(context.set_value(printing.CONTEXT_KEY, self._printed, scope))
         self._executor.hold.trials.add(self._trial)
         try:
@@ -114,7 +117,7 @@ class _Execution:
         return Case(**json.loads(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
     def _fresh_trial(self) -> _trial.Trial:
-        trial = _trial.Trial(self._fresh_case(), self._eval.stubs, tracing.tools)
+        trial = _trial.Trial(self._fresh_case(), self._eval.stubs, recording.tools)
         if self._watcher:
             trial.on_call = partial(self._watcher.call, self._job["trace_id"])
         return trial
@@ -122,7 +125,7 @@ class _Execution:
     async def _run_agent(self) -> tuple[AgentRun, agent.Originals]:
         ev, witness, trials = self._eval, self._executor.witness, self._executor.hold.trials
         counting = meter.Meter(ev.prices, ev.budget)
-        with tracing.frames.start_as_current_span(_spans.AGENT, attributes={_spans.TYPE: "task"}) as span:
+        with recording.frames.start_as_current_span(attrs.AGENT, attributes={attrs.TYPE: "task"}) as span:
             try:
                 for retries in itertools.count():
                     started = time.perf_counter()
@@ -163,14 +166,12 @@ class _Execution:
             (called,) = await (agent.until_over_budget(calling, counting) if ev.budget else calling)
         return called
 
-    def _finish(
-        self, case: Case, run: AgentRun, sheet: Scoresheet, scorer_usage: wire.Usage | None
-    ) -> Finished:
+    def _finish(self, case: Case, run: AgentRun, sheet: Scoresheet, scorer_usage: Usage | None) -> Finished:
         job = self._job
         times_ns = job["started_ns"], time.time_ns()
         if rescoring := job["rescoring"]:
             times_ns, scorer_usage = rescoring["times_ns"], together(rescoring["scorer_usage"], scorer_usage)
-        marks: wire.Marks = {
+        marks: Marks = {
             "outcome": run["outcome"],
             "scores": sheet.scores,
             "scorer_errors": sheet.errors,
@@ -186,15 +187,15 @@ class _Execution:
             marks["scorer_retries"] = self._scoring.retries
         for span in sheet.spans(job["root_span_id"]):
             self._recording.add(span)
-        root = _spans.root(job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, marks)
-        root["attributes"][_spans.OUTPUT] = _spans.stored_payload(run["output"])
+        root = attrs.root(job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, marks)
+        root["attributes"][attrs.OUTPUT] = attrs.stored_payload(run["output"])
         if rescoring:
-            root["attributes"][_spans.COMPLETE] = rescoring["complete"]
+            root["attributes"][attrs.COMPLETE] = rescoring["complete"]
         if job["link"]:
             root["links"] = [job["link"]]
         self._recording.add(root)
         spans = self._recording.take()
-        evidence: wire.Evidence = {
+        evidence: Evidence = {
             "output": run["output"],
             "tool_calls": run["tool_calls"],
             "traceback": run["traceback"],

@@ -15,7 +15,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 from opentelemetry.util.types import Attributes
 
-from evalfleet._ids import random_bits
+from evalfleet_core.base.ids import random_bits
 
 MAX_ATTRIBUTES = 10_000
 """Some instrumentors give each message several attributes, which would push out the model's name."""

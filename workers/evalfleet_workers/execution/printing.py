@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 from opentelemetry import context
 
-from evalfleet._values import redact
-from evalfleet_workers.execution.job import MAX_PRINTED_CHARS
+from evalfleet_core.base.values import redact
+from evalfleet_workers.job import MAX_PRINTED_CHARS
 
 CONTEXT_KEY = "evalfleet.printed"
 

@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, cast
 
-from evalfleet import _spans
-from evalfleet import _wire as wire
-from evalfleet._values import to_json
-from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Job
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.results import Evidence, Marks, Span, Usage
+from evalfleet_core.model.working import Earlier
+from evalfleet_core.traces import attributes as attrs
+from evalfleet_workers.job import AgentRun, EncodedSpans, Job
 
 
-def take_up(job: Job, earlier: "wire.Earlier") -> EncodedSpans:
+def take_up(job: Job, earlier: "Earlier") -> EncodedSpans:
     """Give the job the earlier result, and return those of its spans that the new trace keeps."""
     marks, settled = earlier["marks"], earlier["settled"]
-    evidence: wire.Evidence = json.loads(earlier["evidence"])
+    evidence: Evidence = json.loads(earlier["evidence"])
     spans = _decoded(earlier["spans"])
     root = next((span for span in spans if span["parent_span_id"] is None), None)
     details = {name: own for name, own in evidence["score_details"].items() if own["scorer"] in settled}
@@ -28,7 +29,7 @@ def take_up(job: Job, earlier: "wire.Earlier") -> EncodedSpans:
         "scorer_usage": marks.get("scorer_usage") if settled else None,
         "unusable": _unusable(evidence, earlier["as_stored"]),
         "times_ns": (root["start_ns"], root["end_ns"]) if root else times_ns,
-        "complete": root is not None and root["attributes"].get(_spans.COMPLETE, False),
+        "complete": root is not None and root["attributes"].get(attrs.COMPLETE, False),
     }
     if root is None:
         return []
@@ -36,8 +37,8 @@ def take_up(job: Job, earlier: "wire.Earlier") -> EncodedSpans:
     return [(span["span_id"], to_json(span)) for span in _kept(spans, root["span_id"], settled)]
 
 
-def together(first: wire.Usage | None, second: wire.Usage | None) -> wire.Usage | None:
-    return cast(wire.Usage, _sum(first, second)) if first and second else first or second
+def together(first: Usage | None, second: Usage | None) -> Usage | None:
+    return cast(Usage, _sum(first, second)) if first and second else first or second
 
 
 def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
     return total
 
 
-def _decoded(spans: str | None) -> list[wire.Span]:
+def _decoded(spans: str | None) -> list[Span]:
     """A damaged trace is as good as none."""
     try:
         return list(json.loads(spans or "[]"))
@@ -60,12 +61,12 @@ def _decoded(spans: str | None) -> list[wire.Span]:
         return []
 
 
-def _agent_run(marks: wire.Marks, evidence: wire.Evidence) -> AgentRun:
+def _agent_run(marks: Marks, evidence: Evidence) -> AgentRun:
     stored = {**marks, **evidence, "originals": None}
     return cast(AgentRun, {key: stored[key] for key in AgentRun.__annotations__ if key in stored})
 
 
-def _unusable(evidence: wire.Evidence, as_stored: bool) -> dict[str, str]:
+def _unusable(evidence: Evidence, as_stored: bool) -> dict[str, str]:
     reasons = {
         name: f"The stored {name} was truncated, so it cannot be scored. Run the eval again."
         for name in evidence["truncated"]
@@ -78,7 +79,7 @@ def _unusable(evidence: wire.Evidence, as_stored: bool) -> dict[str, str]:
     return reasons
 
 
-def _kept(spans: list[wire.Span], root_span_id: str, settled: list[str]) -> list[wire.Span]:
+def _kept(spans: list[Span], root_span_id: str, settled: list[str]) -> list[Span]:
     """All but the root, the scores, and the scorers that run again with whatever is beneath them."""
     children = defaultdict(list)
     for span in spans:

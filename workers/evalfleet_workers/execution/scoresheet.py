@@ -4,24 +4,25 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evalfleet import _wire as wire
-from evalfleet._evidence import score_spans
-from evalfleet._scorer import read_scores
-from evalfleet._values import clip, redact, storable
+from evalfleet._declare.scorer import read_scores
+from evalfleet_core.base.values import clip, redact, storable
+from evalfleet_core.model.experiments import PinnedScorer
+from evalfleet_core.model.results import ScoreDetail, Span
+from evalfleet_core.traces.verify import score_spans
 
 _MAX_COMMENT_CHARS = 16_000
 _MAX_METADATA_BYTES = 64_000
 
 
 class Scoresheet:
-    def __init__(self, pinned: Mapping[str, wire.PinnedScorer], errors: Mapping[str, str]) -> None:
+    def __init__(self, pinned: Mapping[str, PinnedScorer], errors: Mapping[str, str]) -> None:
         self._pinned = pinned
         self.scores: dict[str, float | None] = {}
-        self.details: dict[str, wire.ScoreDetail] = {}
+        self.details: dict[str, ScoreDetail] = {}
         self.errors = dict(errors)
         self.owners: dict[str, str] = {}
 
-    def keep(self, scores: Mapping[str, float | None], details: Mapping[str, wire.ScoreDetail]) -> None:
+    def keep(self, scores: Mapping[str, float | None], details: Mapping[str, ScoreDetail]) -> None:
         """Enter scores that were given earlier."""
         self.scores.update(scores)
         self.details.update(details)
@@ -46,5 +47,5 @@ class Scoresheet:
             if score.metadata is not None:
                 self.details[name]["metadata"] = storable(score.metadata, _MAX_METADATA_BYTES).value
 
-    def spans(self, root_span_id: str) -> Iterator[wire.Span]:
+    def spans(self, root_span_id: str) -> Iterator[Span]:
         return score_spans(self.scores, self.details, self._pinned, root_span_id, time.time_ns())

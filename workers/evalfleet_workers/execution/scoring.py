@@ -8,19 +8,20 @@ from typing import Any
 from opentelemetry.trace import Span, set_span_in_context
 
 from evalfleet import Case, Eval
-from evalfleet import _wire as wire
-from evalfleet._scorer import Scorer
-from evalfleet._values import describe_error
-from evalfleet_workers.execution import agent, tracing
+from evalfleet._declare.scorer import Scorer
+from evalfleet_core.base.values import describe_error
+from evalfleet_core.model.experiments import PinnedScorer
+from evalfleet_workers.execution import agent
 from evalfleet_workers.execution.calls import Call
-from evalfleet_workers.execution.job import AgentRun, Job
 from evalfleet_workers.execution.own_spans import OwnSpan
 from evalfleet_workers.execution.scoresheet import Scoresheet
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
+from evalfleet_workers.job import AgentRun, Job
+from evalfleet_workers.tracing import recording
 
 
 class Scoring:
-    def __init__(self, ev: Eval, job: Job, steps: Steps, pinned: Mapping[str, wire.PinnedScorer]) -> None:
+    def __init__(self, ev: Eval, job: Job, steps: Steps, pinned: Mapping[str, PinnedScorer]) -> None:
         self.retries = 0
         self._eval = ev
         self._job = job
@@ -47,7 +48,7 @@ class Scoring:
         due = [scorer for scorer in scorers if run["outcome"] == "ok" or scorer.declares_error]
         while due:
             if excuse := self._excuse(first := due[0]):
-                with tracing.frames.start_as_current_span(
+                with recording.frames.start_as_current_span(
                     f"scorer.{first.name}", attributes=FUNCTION
                 ) as span:
                     sheet.errors[first.name] = excuse
@@ -77,7 +78,7 @@ class Scoring:
             fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
             return self._steps.caller.prepare(fn, timeout_s, set_span_in_context(span))
 
-        spans = [OwnSpan(tracing.frames, f"scorer.{scorer.name}", FUNCTION) for scorer in scorers]
+        spans = [OwnSpan(recording.frames, f"scorer.{scorer.name}", FUNCTION) for scorer in scorers]
         spans[0].start()
         on_loop = scorers[0].is_async or scorers[0].inline
         made = await self._steps.call(scorers[0].name, list(map(prepare, scorers, spans)), on_loop)

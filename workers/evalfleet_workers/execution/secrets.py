@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
-from evalfleet import _trial
-from evalfleet._settings import FLEET_VARIABLES
-from evalfleet._values import hide
+from evalfleet._runtime import trial as _trial
+from evalfleet_core.base.settings import FLEET_VARIABLES
+from evalfleet_core.base.values import hide
 
 MIN_SECRET_CHARS = 10
 """Redacting a shorter value would garble ordinary text."""

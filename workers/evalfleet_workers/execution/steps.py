@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 from opentelemetry.trace import Span, Status, StatusCode, use_span
 
-from evalfleet import Eval, _retry, _spans
-from evalfleet._budget import BudgetExceeded
-from evalfleet._values import describe_error
-from evalfleet_workers.execution import tracing
+from evalfleet import Eval
+from evalfleet._declare.budget import BudgetExceeded
+from evalfleet_core.base.values import describe_error
+from evalfleet_core.traces import attributes as attrs
+from evalfleet_workers.execution import retry
 from evalfleet_workers.execution.calls import Call, Called, Caller
-from evalfleet_workers.execution.job import Job, Suspect, Witness
+from evalfleet_workers.job import Job, Suspect, Witness
+from evalfleet_workers.tracing import recording
 
 _TOLERATED_STALL = 0.1
 """The share of a deadline for which the loop may be blocked before a timeout is blamed on a neighbour."""
 _OK = Status(StatusCode.OK)
-FUNCTION = {_spans.TYPE: "function"}
+FUNCTION = {attrs.TYPE: "function"}
 
 
 class Interrupted(Exception):
@@ -53,14 +55,14 @@ class Steps:
         """Back off, if the call failed in a way that may pass and has a retry left."""
         if retries >= self._eval.transient_retries or called.error is None:
             return False
-        if (wait_s := _retry.wait_s(called.error, retries)) is None:
+        if (wait_s := retry.wait_s(called.error, retries)) is None:
             return False
         if witness := self._witness:
             timeout_s = self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
             witness.step(self._job["trace_id"], scorer, wait_s + timeout_s)
         with (
             use_span(parent, record_exception=False, set_status_on_exception=False),
-            tracing.frames.start_as_current_span(_spans.RETRY, attributes=FUNCTION) as span,
+            recording.frames.start_as_current_span(attrs.RETRY, attributes=FUNCTION) as span,
         ):
             set_status(span, describe_error(called.error))
             await asyncio.sleep(wait_s)

@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from evalfleet._values import to_json
+from evalfleet_core.base.values import to_json
 
 PULSE_S = 0.25
 MARKER_BYTES = 32

@@ -9,13 +9,14 @@ import json
 import logging
 import time
 
-from evalfleet import _spans
-from evalfleet import _wire as wire
-from evalfleet._values import to_json
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.results import Span
+from evalfleet_core.model.working import Commit
+from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution.agent import failed_run, overdue
-from evalfleet_workers.execution.job import EncodedSpans, Job, commit_of
 from evalfleet_workers.execution.rescoring import take_up
-from evalfleet_workers.leases import Lease
+from evalfleet_workers.job import EncodedSpans, Job, commit_of
+from evalfleet_workers.leasing.leases import Lease
 from evalfleet_workers.runners.pool import RunnerPool
 from evalfleet_workers.runners.runner import Death, Flight
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 _MAX_UNEXPLAINED = 3
 
 
-def run_isolated(pool: RunnerPool, lease: Lease) -> wire.Commit | None:
+def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
     """None if the lease was revoked, or if runners kept dying outside the user's code."""
     job = lease.job
     agent_spans = take_up(job, lease.earlier) if lease.earlier else []
@@ -89,7 +90,7 @@ def _charge(job: Job, flight: Flight, death: Death, duration_s: float) -> Encode
 
 
 def _cut_short(body: str, error: str) -> str:
-    span: wire.Span = json.loads(body)
-    if _spans.UNFINISHED not in span["attributes"]:
+    span: Span = json.loads(body)
+    if attrs.UNFINISHED not in span["attributes"]:
         return body
     return to_json({**span, "end_ns": time.time_ns(), "status": "error", "status_message": error})

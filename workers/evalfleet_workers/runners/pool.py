@@ -8,13 +8,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalfleet import _wire as wire
-from evalfleet._client import Registry
-from evalfleet.errors import EvalfleetError
-from evalfleet_workers.permits import Permits
+from evalfleet_core.base.errors import EvalfleetError
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_workers.leasing.permits import Permits
+from evalfleet_workers.project.cache import Checkout
 from evalfleet_workers.runners.admission import Admission
 from evalfleet_workers.runners.runner import Runner
-from evalfleet_workers.runners.snapshot_cache import Checkout
 
 TRIALS_PER_RUNNER = 128
 _LOAD_TRIES = 3
@@ -42,7 +42,7 @@ class _Crew:
 
     permits: Permits
     lock: threading.Lock = field(default_factory=threading.Lock)
-    code: tuple[wire.Experiment, Checkout] | None = None
+    code: tuple[Experiment, Checkout] | None = None
     berths: list[_Berth] = field(default_factory=list)
     users: int = 0
     load_error: str | None = None

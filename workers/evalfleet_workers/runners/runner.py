@@ -12,12 +12,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalfleet import _wire as wire
-from evalfleet._rate_limit_queue import Limit, Source
-from evalfleet._values import hide
-from evalfleet_workers.child import Child, describe_exit
-from evalfleet_workers.execution.job import AgentRun, EncodedSpans, Finished, Job
+from evalfleet._runtime.permit_queue import Source
+from evalfleet_core.base.values import hide
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.permits import Limit
+from evalfleet_core.model.results import ToolCall
+from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
 from evalfleet_workers.runners.channel import MARKER_BYTES, Channel
+from evalfleet_workers.runners.child import Child, describe_exit
 from evalfleet_workers.runners.output import Output
 
 STALL_S = 30
@@ -46,7 +48,7 @@ class Flight:
     scorer: str | None = None
     timeout_s: float = 0
     spans: dict[str, str] = field(default_factory=dict)
-    calls: dict[int, wire.ToolCall] = field(default_factory=dict)
+    calls: dict[int, ToolCall] = field(default_factory=dict)
     # Known only if it did not finish.
     was_executing: bool = False
     death: "Death | None" = None
@@ -107,7 +109,7 @@ class Runner:
         fds = (theirs.fileno(), self._marker.fileno(), their_answers.fileno())
         with theirs, their_answers, os.fdopen(their_output, "wb"):
             self._child = Child(
-                "evalfleet_workers.runners.main", *map(str, fds), output=their_output, pass_fds=fds
+                "evalfleet_workers.runner_process.main", *map(str, fds), output=their_output, pass_fds=fds
             )
         self._channel = Channel(ours)
         self._answers = Channel(answers)
@@ -116,7 +118,7 @@ class Runner:
         self._reader = _thread(self._read_messages)
         self._mourner = _thread(self._mourn)
 
-    def assign(self, experiment: wire.Experiment, root: Path, cwd: Path, permits: Source) -> None:
+    def assign(self, experiment: Experiment, root: Path, cwd: Path, permits: Source) -> None:
         self._permits = permits
         self._assigned_at = time.monotonic()
         self._send("assign", experiment, str(root), str(cwd))

@@ -15,7 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from evalfleet._values import to_json
+from evalfleet_core.base.values import to_json
 
 metadata = MetaData(
     naming_convention={

@@ -1,0 +1,1 @@
+"""What every evalfleet process shares."""

@@ -1,0 +1,1 @@
+"""Summaries, slices and causes, as pure functions of results."""

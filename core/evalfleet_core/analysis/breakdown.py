@@ -1,0 +1,136 @@
+"""Where an experiment's errors, flaky cases and low scores lie, from the pass that makes its summary."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+from evalfleet_core.analysis.causes import ErrorGroups
+from evalfleet_core.analysis.slices import Label, Slices
+from evalfleet_core.analysis.summary import CaseMeans, Tally
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import Marks
+
+MAX_FLAKY_LISTED = 100
+_MAX_BINS = 24
+_SMALLEST_BINNED = 1e-9
+_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 2, 5), (1,))
+
+
+def break_down(
+    rows: Iterable[tuple[str, "Marks"]],
+    owners: Mapping[str, str],
+    labels_of: Callable[[str], Iterable[Label]],
+    by: str | None = None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What `summarize` gives, and the breakdown, in one pass and bounded memory.
+
+    `labels_of` is asked once for each case, in order. `by` slices by that key alone, under wider limits.
+    """
+    gathered = Breakdown(owners, by)
+    gathered.add(rows, labels_of)
+    return gathered.documents()
+
+
+class Breakdown:
+    """`break_down` in the making. Cases may be added in any number of steps, each with all its trials."""
+
+    def __init__(self, owners: Mapping[str, str], by: str | None = None) -> None:
+        self._tally, self._errors = Tally(owners), ErrorGroups()
+        self._slices = Slices(lambda: _Slice(len(owners)), by)
+        self._flaky: list[dict[str, Any]] = []
+        self._flaky_count = 0
+
+    def add(self, rows: Iterable[tuple[str, "Marks"]], labels_of: Callable[[str], Iterable[Label]]) -> None:
+        tally = self._tally
+        for case_id, trials in groupby(rows, itemgetter(0)):
+            seen = 0
+            for _, marks in trials:
+                seen += 1
+                if tally.add(marks):
+                    self._errors.add(case_id, marks)
+            if seen > 1 and (mixed := [score for score in tally.scores if 0 < score.passes < score.trials]):
+                self._flaky_count += 1
+                if len(self._flaky) < MAX_FLAKY_LISTED:
+                    counts = {score.name: {"passed": score.passes, "trials": score.trials} for score in mixed}
+                    self._flaky.append({"case_id": case_id, "scores": counts})
+            means = tally.end_case()
+            if labels := labels_of(case_id):
+                for own in self._slices.of(labels):
+                    own.add(means)
+
+    def documents(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The summary and the breakdown of the cases so far."""
+        tally = self._tally
+        by_score = {
+            score.name: sum(cases for (tried, passes), cases in score.shapes.items() if 0 < passes < tried)
+            for score in tally.scores
+        }
+        return tally.summary(), {
+            "errors": self._errors.document(),
+            "flaky": {"count": self._flaky_count, "by_score": by_score, "cases": self._flaky},
+            "histograms": {name: histogram(counts) for name, counts in tally.usage.counts().items()},
+            "slices": {
+                key: [
+                    own.document(value, tally) for value, own in sorted(values.items(), key=_in_reading_order)
+                ]
+                for key, values in self._slices.kept().items()
+            },
+            "unsliced": self._slices.left_out(),
+        }
+
+
+def histogram(counts: Mapping[float, int]) -> list[dict[str, float]]:
+    """Adjacent bins [low, high) with round edges that grow geometrically. Zero has a bin of its own."""
+    values = [value for value in counts if value >= _SMALLEST_BINNED]
+    zeros = sum(count for value, count in counts.items() if value < _SMALLEST_BINNED)
+    bins: list[dict[str, float]] = [{"low": 0, "high": 0, "count": zeros}] if zeros else []
+    if not values:
+        return bins
+    low, high = min(values), max(values)
+    decades = range(math.floor(math.log10(low)) - 1, math.floor(math.log10(high)) + 2)
+    for steps in _STEPS:
+        edges = [float(f"{step}e{decade}") for decade in decades for step in steps]
+        edges = edges[bisect_right(edges, low) - 1 : bisect_right(edges, high) + 1]
+        if len(edges) <= _MAX_BINS:
+            break
+    totals = [0] * (len(edges) - 1)
+    for value in values:
+        totals[bisect_right(edges, value) - 1] += counts[value]
+    return bins + [
+        {"low": start, "high": stop, "count": total}
+        for (start, stop), total in zip(pairwise(edges), totals, strict=True)
+    ]
+
+
+class _Slice:
+    __slots__ = ("_cases", "_scores")
+
+    def __init__(self, scores: int) -> None:
+        self._cases = 0
+        self._scores = [CaseMeans() for _ in range(scores)]
+
+    def add(self, means: list[float | None]) -> None:
+        self._cases += 1
+        for index, mean in enumerate(means):
+            if mean is not None:
+                self._scores[index].add(mean)
+
+    def document(self, value: str, tally: Tally) -> dict[str, Any]:
+        scores = {
+            score.name: means.estimate(score.in_range) | {"cases": means.cases}
+            for score, means in zip(tally.scores, self._scores, strict=True)
+        }
+        return {"value": value, "cases": self._cases, "scores": scores}
+
+
+def _in_reading_order(item: tuple[str, object]) -> tuple[float, str]:
+    """Numbers by size, then text."""
+    try:
+        number = float(item[0])
+    except ValueError:
+        number = math.inf
+    return number if math.isfinite(number) else math.inf, item[0]

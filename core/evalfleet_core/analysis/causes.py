@@ -1,0 +1,70 @@
+"""Telling when two trials failed in the same way."""
+
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import Marks
+
+MAX_GROUPS = 20
+_TRACKED_GROUPS = 2000
+_EXAMPLES = 5
+_ERROR_CHARS = 500
+_VARYING = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
+
+
+def cause(marks: "Marks") -> str:
+    """The outcome and error, less the numbers and ids that differ from one trial to the next."""
+    return f"{marks['outcome']}: {_pattern((marks['error'] or '')[:_ERROR_CHARS])}"
+
+
+@lru_cache(maxsize=256)
+def _pattern(error: str) -> str:
+    kind, colon, message = error.partition(":")
+    return f"{kind}{colon}{_VARYING.sub('…', message)}"
+
+
+class ErrorGroups:
+    """Errors by cause, in bounded memory. A case's trials must be adjacent."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str | None, str], dict[str, Any]] = {}
+        self._errors = 0
+
+    def add(self, case_id: str, marks: "Marks") -> None:
+        """A trial counts once for its outcome, unless that is `ok`, and once for each scorer that failed."""
+        if marks["outcome"] != "ok":
+            self._count(case_id, marks["outcome"], None, cause(marks), marks["error"] or "")
+        for scorer, error in marks["scorer_errors"].items():
+            self._count(
+                case_id, "scorer_error", scorer, f"scorer_error: {_pattern(error[:_ERROR_CHARS])}", error
+            )
+
+    def document(self) -> dict[str, Any]:
+        """The largest groups, and how many errors are in none of them."""
+        groups = [group for _, group in self._largest(MAX_GROUPS)]
+        return {"groups": groups, "others": self._errors - sum(group["trials"] for group in groups)}
+
+    def _count(self, case_id: str, kind: str, scorer: str | None, shared: str, error: str) -> None:
+        self._errors += 1
+        group = self._groups.get((scorer, shared))
+        if group is None:
+            # Forgetting the rarest leaves room for a common cause that starts late.
+            if len(self._groups) >= _TRACKED_GROUPS:
+                self._groups = dict(self._largest(_TRACKED_GROUPS // 2))
+            group = self._groups[scorer, shared] = {
+                "cause": shared,
+                "kind": kind,
+                "scorer": scorer,
+                "error": error[:_ERROR_CHARS],
+                "trials": 0,
+                "examples": [{"case_id": case_id}],
+            }
+        group["trials"] += 1
+        examples = group["examples"]
+        if len(examples) < _EXAMPLES and examples[-1]["case_id"] != case_id:
+            examples.append({"case_id": case_id})
+
+    def _largest(self, count: int) -> list[tuple[tuple[str | None, str], dict[str, Any]]]:
+        return sorted(self._groups.items(), key=lambda item: -item[1]["trials"])[:count]

@@ -1,0 +1,208 @@
+"""An experiment's summary, as pure functions of its results' marks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+from evalfleet_core.analysis.usage import UsageTally
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import Marks
+
+_Z = 1.959963984540054
+"""The normal quantile of a two-sided 95% interval."""
+
+
+def counted(marks: "Marks", name: str) -> float | None:
+    """What a trial adds to the headline of the score `name`, or None if it is left out.
+
+    A trial that the agent failed counts 0 unless it has a value, even if its scorer failed too:
+    otherwise failing would raise the headline. Abstentions, scorer errors and lost trials are left out.
+    """
+    outcome = marks["outcome"]
+    if outcome == "lost":
+        return None
+    value = marks["scores"].get(name)
+    return 0.0 if value is None and outcome != "ok" else value
+
+
+def summarize(rows: Iterable[tuple[str, "Marks"]], owners: Mapping[str, str]) -> dict[str, Any]:
+    """The summary of rows of case id and marks, in one pass and flat memory.
+
+    A case's trials must be adjacent. `owners` gives the scorer of every score to report. In each score's
+    `stats`, every trial is exactly one of `scored`, `failed`, `skipped`, `scorer_errors` and `lost`.
+    """
+    tally = Tally(owners)
+    for _, trials in groupby(rows, itemgetter(0)):
+        for _, marks in trials:
+            tally.add(marks)
+        tally.end_case()
+    return tally.summary()
+
+
+class Tally:
+    """A summary in the making. Add a case's trials, then end the case."""
+
+    def __init__(self, owners: Mapping[str, str]) -> None:
+        self.scores = [_ScoreTally(name, owner) for name, owner in owners.items()]
+        self.usage = UsageTally()
+        self._outcomes: dict[str, int] = defaultdict(int)
+        self._errors = 0
+
+    def add(self, marks: "Marks") -> bool:
+        """Returns whether the trial is an error, by its outcome or by a scorer's."""
+        for score in self.scores:
+            score.add(marks)
+        self._outcomes[marks["outcome"]] += 1
+        self.usage.add(marks)
+        if marks["outcome"] == "ok" and not marks["scorer_errors"]:
+            return False
+        self._errors += 1
+        return True
+
+    def end_case(self) -> list[float | None]:
+        """Returns the case's mean for each score."""
+        return [score.end_case() for score in self.scores]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "outcomes": dict(sorted(self._outcomes.items(), key=lambda item: (item[0] != "ok", item[0]))),
+            "errors": self._errors,
+            "scores": {score.name: score.mean() for score in self.scores if score.scored},
+            "stats": {score.name: score.stats() for score in self.scores},
+            **self.usage.summary(),
+        }
+
+
+class CaseMeans:
+    """The mean over cases, and its spread by Welford's method."""
+
+    __slots__ = ("_running_mean", "_squares", "_total", "cases")
+
+    def __init__(self) -> None:
+        self.cases = 0
+        self._total = self._running_mean = self._squares = 0.0
+
+    def add(self, mean: float) -> None:
+        self.cases += 1
+        self._total += mean
+        delta = mean - self._running_mean
+        self._running_mean += delta / self.cases
+        self._squares += delta * (mean - self._running_mean)
+
+    def estimate(self, in_range: bool) -> dict[str, Any]:
+        """`in_range` says that the score lies in [0, 1]. An outside client's scale has no known bounds."""
+        cases = self.cases
+        value = _finite(self._total / cases) if cases else None
+        stderr = _finite(math.sqrt(abs(self._squares) / (cases - 1) / cases)) if cases > 1 else None
+        ci95 = None
+        if value is not None and in_range:
+            ci95 = _interval(value, self._squares, cases)
+        elif value is not None and stderr is not None:
+            ci95 = [value - _Z * stderr, value + _Z * stderr]
+        return {"value": value, "stderr": stderr, "ci95": ci95}
+
+
+class _ScoreTally:
+    def __init__(self, name: str, owner: str) -> None:
+        self.name, self.owner = name, owner
+        self.scored = self.failed = self.skipped = self.scorer_errors = self.lost = 0
+        self.trial_total = 0.0
+        self.in_range = True
+        # The current case.
+        self.trials = self.passes = 0
+        self.total = 0.0
+        # The finished cases' means, and how many had each count of trials and passes.
+        self.means = CaseMeans()
+        self.shapes: dict[tuple[int, int], int] = defaultdict(int)
+
+    def add(self, marks: "Marks") -> None:
+        value = counted(marks, self.name)
+        if value is None:
+            errors = marks["scorer_errors"]
+            if marks["outcome"] == "lost":
+                self.lost += 1
+            elif self.name in errors or (self.owner in errors and self.name not in marks["scores"]):
+                self.scorer_errors += 1
+            else:
+                self.skipped += 1
+            return
+        self.trials += 1
+        self.total += value
+        if value == 1:
+            self.passes += 1
+        elif not 0 <= value < 1:
+            self.in_range = False
+        if value or marks["scores"].get(self.name) is not None:
+            self.scored += 1
+        else:
+            self.failed += 1
+
+    def end_case(self) -> float | None:
+        if not self.trials:
+            return None
+        mean = self.total / self.trials
+        self.means.add(mean)
+        self.trial_total += self.total
+        self.shapes[self.trials, self.passes] += 1
+        self.trials = self.passes = 0
+        self.total = 0.0
+        return mean
+
+    def mean(self) -> dict[str, Any]:
+        return {"mean": _finite(self.trial_total / self.scored), "count": self.scored}
+
+    def stats(self) -> dict[str, Any]:
+        pass_at_k, pass_hat_k = _pass_rates(self.shapes)
+        return {
+            **self.means.estimate(self.in_range),
+            "scored": self.scored,
+            "failed": self.failed,
+            "skipped": self.skipped,
+            "scorer_errors": self.scorer_errors,
+            "lost": self.lost,
+            "pass_at_k": pass_at_k,
+            "pass_hat_k": pass_hat_k,
+        }
+
+
+def _interval(mean: float, squares: float, cases: int) -> list[float]:
+    """A 95% interval for the mean of case values in [0, 1], given their summed squared deviations.
+
+    It is Wilson's interval, exactly so when every case is 0 or 1. Averaged trials and continuous scores
+    vary less than that, so the sample size is scaled up by the ratio of the two variances. The ratio is
+    taken with z²/2 imagined cases at each of 0 and 1, so that a few cases that happen to agree prove little.
+    """
+    z2 = _Z * _Z
+    padded_mean = (cases * mean + z2 / 2) / (cases + z2)
+    padded_variance = (squares + cases * mean * mean + z2 / 2) / (cases + z2) - padded_mean**2
+    size = cases * padded_mean * (1 - padded_mean) / padded_variance
+    centre = (size * mean + z2 / 2) / (size + z2)
+    half = _Z * math.sqrt(size * mean * (1 - mean) + z2 / 4) / (size + z2)
+    return [max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))]
+
+
+def _pass_rates(shapes: Mapping[tuple[int, int], int]) -> tuple[dict[str, float], dict[str, float]]:
+    """pass@k and pass^k: the chance that any, and that all, of k trials drawn from a case pass."""
+    any_pass: dict[int, float] = defaultdict(float)
+    all_pass: dict[int, float] = defaultdict(float)
+    eligible: dict[int, int] = defaultdict(int)
+    for (trials, passes), cases in sorted(shapes.items()):
+        none = every = 1.0
+        for drawn in range(trials):
+            none *= max(0, trials - passes - drawn) / (trials - drawn)
+            every *= max(0, passes - drawn) / (trials - drawn)
+            any_pass[drawn + 1] += cases * (1 - none if drawn else every)
+            all_pass[drawn + 1] += cases * every
+            eligible[drawn + 1] += cases
+    return (
+        {str(k): any_pass[k] / cases for k, cases in eligible.items()},
+        {str(k): all_pass[k] / cases for k, cases in eligible.items()},
+    )
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None

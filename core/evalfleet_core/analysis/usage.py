@@ -1,0 +1,155 @@
+"""What an experiment used, and how that was spread over its trials, in one pass and flat memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import Marks, Usage
+
+MAX_MODELS = 50
+OTHER_MODELS = "(others)"
+_MAX_EXACT_VALUES = 2000
+
+
+class UsageTally:
+    """The part of a summary that is about tokens, cost and latency."""
+
+    def __init__(self) -> None:
+        self._agent, self._scorers = _Account(), _Account()
+        self._retries = {"retries": 0, "scorer_retries": 0}
+
+    def add(self, marks: "Marks") -> None:
+        if marks["outcome"] == "lost":
+            return
+        self._agent.add(marks["usage"], marks["duration_s"])
+        if "scorer_usage" in marks:
+            self._scorers.add(marks["scorer_usage"], None)
+        if "retries" in marks or "scorer_retries" in marks:
+            self._retries["retries"] += marks.get("retries", 0)
+            self._retries["scorer_retries"] += marks.get("scorer_retries", 0)
+
+    def summary(self) -> dict[str, Any]:
+        summary = {"usage": self._agent.usage(), "percentiles": self._agent.total.percentiles()}
+        if self._scorers.total.trials:
+            summary["scorer_usage"] = self._scorers.usage()
+        return summary | {name: count for name, count in self._retries.items() if count}
+
+    def counts(self) -> dict[str, Mapping[float, int]]:
+        """How many trials had each duration, and each cost."""
+        return self._agent.total.counts()
+
+
+class _Account:
+    def __init__(self) -> None:
+        self.total = _Figures()
+        self._tool_calls = 0
+        self._models: dict[str, _Figures] = defaultdict(_Figures)
+
+    def add(self, usage: "Usage", duration_s: float | None) -> None:
+        self._tool_calls += usage["tool_calls"]
+        self.total.add(usage, duration_s)
+        if "models" in usage:
+            for name, own in usage["models"].items():
+                listed = name in self._models or len(self._models) < MAX_MODELS
+                self._models[name if listed else OTHER_MODELS].add(own, own["duration_s"])
+
+    def usage(self) -> dict[str, Any]:
+        usage = self.total.sums() | {"tool_calls": self._tool_calls}
+        if self._models:
+            models = self._models.values()
+            usage["cached_tokens"] = sum(model.cached_tokens for model in models)
+            usage["known_cost_usd"] = round(sum(model.known_cost_usd for model in models), 12)
+            usage["models"] = {name: self._models[name].of_model() for name in sorted(self._models)}
+        return usage
+
+
+class _Figures:
+    def __init__(self) -> None:
+        self.trials = self.input_tokens = self.output_tokens = self.cached_tokens = self.llm_calls = 0
+        self.known_cost_usd = 0.0
+        self._idle_trials = 0
+        self._unpriced = False
+        self._durations, self._tokens, self._costs = _Spread(), _Spread(), _Spread()
+
+    def add(self, usage: Mapping[str, Any], duration_s: float | None) -> None:
+        self.trials += 1
+        if duration_s is not None:
+            self._durations.add(duration_s)
+        tokens, cost_usd = usage["input_tokens"] + usage["output_tokens"], usage["cost_usd"]
+        if not (tokens or usage["llm_calls"]) and cost_usd is None:
+            self._idle_trials += 1
+            return
+        self.input_tokens += usage["input_tokens"]
+        self.output_tokens += usage["output_tokens"]
+        self.cached_tokens += usage.get("cached_tokens", 0)
+        self.llm_calls += usage["llm_calls"]
+        self.known_cost_usd += cost_usd or usage.get("known_cost_usd", 0)
+        self._tokens.add(tokens)
+        if cost_usd is None:
+            self._unpriced = True
+        else:
+            self._costs.add(cost_usd)
+
+    @property
+    def _priced(self) -> bool:
+        """A figure that lacks some trial's spending would pass for the whole bill."""
+        return self.trials > self._idle_trials and not self._unpriced and math.isfinite(self.known_cost_usd)
+
+    def sums(self) -> dict[str, Any]:
+        return {
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "llm_calls": self.llm_calls,
+            "cost_usd": round(self.known_cost_usd, 12) if self._priced else None,
+        }
+
+    def percentiles(self) -> dict[str, Any]:
+        return {
+            "duration_s": self._durations.percentiles(),
+            "tokens": self._tokens.percentiles(self._idle_trials),
+            "cost_usd": self._costs.percentiles(self._idle_trials) if self._priced else None,
+        }
+
+    def counts(self) -> dict[str, Mapping[float, int]]:
+        costs = self._costs.counts(self._idle_trials) if self._priced else {}
+        return {"duration_s": self._durations.counts(), "cost_usd": costs}
+
+    def of_model(self) -> dict[str, Any]:
+        return self.sums() | {
+            "cached_tokens": self.cached_tokens,
+            "known_cost_usd": round(self.known_cost_usd, 12),
+            "percentiles": self.percentiles(),
+        }
+
+
+class _Spread:
+    """Counts each value: exactly while they are few, and from then on to three significant digits."""
+
+    def __init__(self) -> None:
+        self._counts: dict[float, int] = defaultdict(int)
+        self._exact = True
+
+    def add(self, value: float, times: int = 1) -> None:
+        self._counts[value if self._exact else type(value)(float(f"{value:.3g}"))] += times
+        if self._exact and len(self._counts) > _MAX_EXACT_VALUES:
+            exact, self._counts, self._exact = self._counts, defaultdict(int), False
+            for earlier, count in exact.items():
+                self.add(earlier, count)
+
+    def counts(self, zeros: int = 0) -> Mapping[float, int]:
+        return self._counts | {0: self._counts.get(0, 0) + zeros} if zeros else self._counts
+
+    def percentiles(self, zeros: int = 0) -> dict[str, float] | None:
+        """By nearest rank, so each is a value that some trial had. None if none was added."""
+        if not self._counts:
+            return None
+        total, seen = sum(self._counts.values()) + zeros, 0
+        found: dict[str, float] = {}
+        for value, count in [(0, zeros), *sorted(self._counts.items())]:
+            seen += count
+            for percent in (50, 90, 99):
+                if seen * 100 >= percent * total:
+                    found.setdefault(f"p{percent}", value)
+        return found

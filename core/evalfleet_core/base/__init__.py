@@ -1,0 +1,1 @@
+"""Errors, values, ids and settings."""

@@ -1,0 +1,97 @@
+"""How figures, values and commands are written, in the terminal and in the viewer alike."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from evalfleet_core.base.inert import UNSAFE, spelled
+
+
+def safe(text: str, limit: int | None = None, *, multiline: bool = False) -> str:
+    """Make text inert, by spelling out what is unsafe, and cut it to `limit` characters."""
+    if limit is None:
+        return spelled(text, multiline=multiline)
+    shown = spelled(text[: limit + 1], multiline=multiline)
+    return shown if len(shown) <= limit else f"{shown[: limit - 1]}…"
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_text(value: object, indent_up_to: int = 0) -> str:
+    """Text as it is, and anything else as JSON. Indenting is slow, so only short JSON gets it."""
+    if isinstance(value, str):
+        return value
+    text = as_json(value)
+    return json.dumps(value, ensure_ascii=False, indent=2) if len(text) <= indent_up_to else text
+
+
+def preview(value: object, limit: int) -> str:
+    """A stored value on one line, as JSON, so that `"1"` and `1` look different."""
+    return safe(as_json(value), limit)
+
+
+def command_line(*arguments: str) -> str:
+    """An `evalfleet` command that can be pasted into a shell."""
+    return " ".join(["evalfleet", *map(_quoted, arguments)])
+
+
+def _quoted(argument: str) -> str:
+    if not UNSAFE.search(argument):
+        return shlex.quote(argument)
+    escaped = UNSAFE.sub(
+        lambda match: "".join(f"\\{byte:03o}" for byte in match[0].encode(errors="surrogatepass")),
+        argument.replace("\\", "\\\\").replace("'", "\\'"),
+    )
+    return f"$'{escaped}'"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def score(value: float | None) -> str:
+    """Three decimals, which never round a near miss to a perfect 1 or a rare success to 0."""
+    if value is None:
+        return "n/a"
+    return f"{min(max(value, 0.001), 0.999) if 1e-9 < value < 1 - 1e-9 else value:.3f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.{1 if seconds < 0.01 else 0}f}ms"
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+    return f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def revisions(live_from: int, live_until: int | None) -> str:
+    """When a record's version was live."""
+    if live_until is None:
+        return f"since revision {live_from}"
+    last = live_until - 1
+    return f"in revision {last}" if last == live_from else f"in revisions {live_from} to {last}"
+
+
+def cost(usage: Mapping[str, Any], unknown: str = "unknown") -> str:
+    if usage["cost_usd"] is not None:
+        return usd(usage["cost_usd"])
+    return f"at least {usd(usage['known_cost_usd'])}" if usage.get("known_cost_usd") else unknown
+
+
+def usd(amount: float) -> str:
+    """Never rounds a small cost to nothing."""
+    return f"${amount:,.4f}" if amount >= 0.001 or not amount else f"${max(amount, 1e-6):.6f}"
+
+
+def usd_or_unknown(amount: float | None) -> str:
+    return "unknown" if amount is None else usd(amount)
+
+
+def duration_or_unknown(amount: float | None) -> str:
+    return "unknown" if amount is None else duration(amount)

@@ -1,0 +1,86 @@
+"""The `EVALFLEET_*` environment variables."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from evalfleet_core.base.errors import InputError
+
+DEFAULT_WORKSPACE = "workspace_default"
+
+FLEET_VARIABLES = (
+    "EVALFLEET_API_KEY",
+    "EVALFLEET_READ_KEY",
+    "EVALFLEET_REGISTRY_URL",
+    "EVALFLEET_BROKER_URL",
+    "EVALFLEET_DATABASE_URL",
+    "EVALFLEET_WEBHOOK_URL",
+    "EVALFLEET_WEBHOOK_SECRET",
+)
+"""The fleet's own keys and addresses, which users' code is not given."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    workspace_id: str = DEFAULT_WORKSPACE
+    registry_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    read_key: str | None = field(default=None, repr=False)
+    broker_url: str | None = field(default=None, repr=False)
+    database_url: str | None = field(default=None, repr=False)
+    webhook_url: str | None = field(default=None, repr=False)
+    webhook_secret: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_env(cls) -> Self:
+        return cls(
+            home=Path(_variable("HOME") or ".evalfleet").expanduser().absolute(),
+            workspace_id=_header("WORKSPACE_ID") or DEFAULT_WORKSPACE,
+            registry_url=_url("REGISTRY_URL", "http", "https"),
+            api_key=_header("API_KEY"),
+            read_key=_header("READ_KEY"),
+            broker_url=_url("BROKER_URL", "redis", "rediss"),
+            database_url=_variable("DATABASE_URL"),
+            webhook_url=_url("WEBHOOK_URL", "http", "https"),
+            webhook_secret=_variable("WEBHOOK_SECRET"),
+        )
+
+    @property
+    def store_url(self) -> str:
+        return self.database_url or f"sqlite:///{self.home / 'registry.db'}"
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"EVALFLEET_{name}", "").strip() or None
+
+
+def _header(name: str) -> str | None:
+    return checked_header(f"EVALFLEET_{name}", _variable(name))
+
+
+def checked_header(name: str, value: str | None) -> str | None:
+    if value and not (value.isascii() and value.isprintable()):
+        raise InputError(f"{name} is sent in an HTTP header, so it must be printable ASCII.")
+    return value
+
+
+def _url(name: str, *schemes: str) -> str | None:
+    return checked_url(f"EVALFLEET_{name}", _variable(name), *schemes)
+
+
+def checked_url(name: str, value: str | None, *schemes: str) -> str | None:
+    if value is None:
+        return None
+    try:
+        parts = urlsplit(value)
+        valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        # The value may hold a password, so it is not quoted.
+        forms = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
+        raise InputError(f"{name} must look like {forms}.")
+    return value

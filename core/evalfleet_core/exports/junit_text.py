@@ -1,0 +1,134 @@
+"""JUnit XML for a CI system: one suite, with a test case for each trial."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from evalfleet_core.base.inert import document, spelled
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.experiments import Experiment
+    from evalfleet_core.model.results import Result
+
+_MESSAGE_CHARS = 500
+_DETAIL_CHARS = 4000
+_CHUNK_CHARS = 1 << 16
+_IN_MEMORY_BYTES = 1 << 20
+
+
+class _Finding(NamedTuple):
+    element: str
+    kind: str
+    message: str
+    details: str
+
+
+def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
+    """The counts come before the test cases, which therefore wait in a temporary file."""
+    suite = _attribute(experiment["name"])
+    repeated = experiment["plan"] is not None and experiment["plan"]["trials"] > 1
+    counts: Counter[str] = Counter()
+    total_s = 0.0
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, "w+", encoding="utf-8", newline="") as body:
+
+        def add(name: str, duration_s: float, finding: _Finding | None) -> None:
+            counts[finding.element if finding else "passed"] += 1
+            body.write(_test_case(suite, name, duration_s, finding))
+
+        for result in results:
+            # CI systems merge test cases that share a name.
+            trial = f" [trial {result['trial']}]" if repeated or result["trial"] else ""
+            add(result["case_id"] + trial, result["duration_s"], _finding(result))
+            total_s += result["duration_s"]
+        if finding := _without_verdict(experiment, counts.total()):
+            add("[the experiment completed]", 0, finding)
+        totals = (
+            f'name="{suite}" tests="{counts.total()}" failures="{counts["failure"]}" '
+            f'errors="{counts["error"]}" time="{total_s:.3f}"'
+        )
+        started = datetime.fromtimestamp(experiment["started_at"], UTC)
+        yield (
+            f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {totals}>\n'
+            f'  <testsuite {totals} skipped="{counts["skipped"]}" timestamp="{started:%Y-%m-%dT%H:%M:%S}">\n'
+            "    <properties>\n"
+            f'      <property name="experiment_id" value="{_attribute(experiment["experiment_id"])}"/>\n'
+            f'      <property name="status" value="{experiment["status"]}"/>\n'
+            "    </properties>\n"
+        )
+        body.seek(0)
+        while chunk := body.read(_CHUNK_CHARS):
+            yield chunk
+    yield "  </testsuite>\n</testsuites>\n"
+
+
+def _finding(result: Result) -> _Finding | None:
+    """Why the trial is not a pass."""
+    if (outcome := result["outcome"]) != "ok":
+        return _Finding("error", outcome, result["error"] or outcome, _details(result))
+    if errors := result["scorer_errors"]:
+        message = "; ".join(f"{name}: {error}" for name, error in errors.items())
+        return _Finding("error", "scorer_error", message, _details(result))
+    values = {name: value for name, value in result["scores"].items() if value is not None}
+    if not values:
+        return _Finding("skipped", "", "No scorer gave a score.", "")
+    if low := [f"{name} = {value!r}" for name, value in values.items() if value < 1]:
+        return _Finding("failure", "score", ", ".join(low), _details(result))
+    return None
+
+
+def _without_verdict(experiment: Experiment, result_count: int) -> _Finding | None:
+    if failure := experiment["failure"]:
+        return _Finding("error", "failed", f"The experiment failed. {failure['reason']}", "")
+    if experiment["status"] == "failed":
+        return _Finding("error", "failed", "The experiment failed.", "")
+    if experiment["status"] != "completed":
+        extent = f"{result_count:,} of {max(result_count, experiment['progress']['total']):,} trials"
+        return _Finding("error", "unfinished", f"The experiment is unfinished, at {extent}.", "")
+    if not result_count:
+        return _Finding("error", "empty", "The experiment has no results.", "")
+    return None
+
+
+def _details(result: Result) -> str:
+    fields: Mapping[str, Any] = result
+    lines = [
+        f"{name}: {detail['comment']}"
+        for name, detail in (result.get("score_details") or {}).items()
+        if detail.get("comment")
+    ]
+    lines += [
+        f"{name}: {document(fields.get(name), indent=None)}" for name in ("input", "expected", "output")
+    ]
+    if traceback := result.get("traceback"):
+        lines.append(traceback)
+    return "\n".join(_short(line, _DETAIL_CHARS) for line in lines)
+
+
+def _test_case(suite: str, name: str, duration_s: float, finding: _Finding | None) -> str:
+    head = f'    <testcase classname="{suite}" name="{_attribute(name)}" time="{duration_s:.3f}"'
+    if finding is None:
+        return f"{head}/>\n"
+    element, message = finding.element, _short(finding.message, _MESSAGE_CHARS)
+    kind = f' type="{finding.kind}"' if finding.kind else ""
+    # Some CI systems show only the text, and others only the attribute.
+    text = escape(_legal(f"{message}\n{finding.details}".rstrip(), multiline=True), quote=False)
+    return f'{head}>\n      <{element}{kind} message="{_attribute(message)}">{text}</{element}>\n    </testcase>\n'
+
+
+def _short(text: str, limit_chars: int) -> str:
+    """Keeps both ends, since a traceback's cause is at its end."""
+    return text if len(text) <= limit_chars else f"{text[: limit_chars // 2]} … {text[-limit_chars // 2 :]}"
+
+
+def _attribute(text: str) -> str:
+    return escape(_legal(text))
+
+
+def _legal(text: str, *, multiline: bool = False) -> str:
+    """XML 1.0 cannot hold these even as references."""
+    return spelled(text, multiline=multiline).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

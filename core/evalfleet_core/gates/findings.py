@@ -1,0 +1,145 @@
+"""What two experiments' cases show, whatever the tolerance. One pass keeps only the ids of those that differ."""
+
+import json
+import math
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from evalfleet_core.analysis.causes import ErrorGroups
+from evalfleet_core.analysis.slices import Slices, labels
+from evalfleet_core.analysis.summary import counted
+from evalfleet_core.gates.regression import Pairs, exceeds
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import Marks
+
+KINDS = ("regressed", "improved", "missing", "added", "changed")
+"""The ways in which a case can differ."""
+_SLICES_LISTED = 10
+
+Moves = dict[str, tuple[float, float]]
+"""A case's mean on each side, by score."""
+Totals = dict[str, tuple[int, float, float]]
+"""A slice's paired cases and each side's total, by score."""
+
+
+def case_mean(trials: Sequence["Marks"], name: str, owners: Mapping[str, str]) -> tuple[float | None, int]:
+    """With how many trials it is of. A score that the experiment lacks has none, even in a failed trial."""
+    if name not in owners:
+        return None, 0
+    values = [value for marks in trials if (value := counted(marks, name)) is not None]
+    return (sum(values) / len(values) if values else None), len(values)
+
+
+def moved_scores(
+    baseline: Sequence["Marks"],
+    baseline_owners: Mapping[str, str],
+    candidate: Sequence["Marks"],
+    candidate_owners: Mapping[str, str],
+) -> dict[str, dict[str, float]]:
+    """A case's mean on each side, for the scores in which it changed."""
+    moved = {}
+    for name in baseline_owners:
+        before = case_mean(baseline, name, baseline_owners)[0]
+        after = case_mean(candidate, name, candidate_owners)[0]
+        if before is not None and after is not None and Pairs().add(before, after):
+            moved[name] = {"baseline": before, "candidate": after}
+    return moved
+
+
+class Findings:
+    """Each side's `owners` gives the scorer of every score that it has."""
+
+    def __init__(self, baseline_owners: Mapping[str, str], candidate_owners: Mapping[str, str]) -> None:
+        self._owners = baseline_owners, candidate_owners
+        self.scores = {name: Pairs() for name in baseline_owners}
+        self._cases = {name: _Cases() for name in KINDS}
+        self._paired = 0
+        self._slices: Slices[Totals] = Slices(dict)
+        self._errors = {"baseline": ErrorGroups(), "candidate": ErrorGroups()}
+
+    def add(
+        self,
+        case_id: str,
+        baseline: Sequence["Marks"],
+        baseline_body: str | None,
+        candidate: Sequence["Marks"],
+        candidate_body: str | None,
+    ) -> None:
+        """A side that lacks the case has no trials. The bodies are the case as JSON text."""
+        moves: Moves = {}
+        worst = best = 0.0
+        for name, pairs in self.scores.items():
+            before, before_count = case_mean(baseline, name, self._owners[0])
+            after, after_count = case_mean(candidate, name, self._owners[1])
+            change = pairs.add(before, after, before_count == after_count == 1)
+            if before is not None and after is not None:
+                moves[name] = before, after
+                if change:
+                    worst, best = min(worst, change), max(best, change)
+        for side, trials in (("baseline", baseline), ("candidate", candidate)):
+            for marks in trials:
+                self._errors[side].add(case_id, marks)
+        if not (baseline and candidate):
+            self._cases["missing" if baseline else "added"].add(case_id)
+            return
+        self._paired += 1
+        if worst:
+            self._cases["regressed"].add(case_id, -worst)
+        if best:
+            self._cases["improved"].add(case_id, best)
+        if baseline_body and candidate_body:
+            body = json.loads(candidate_body)
+            if baseline_body != candidate_body and json.loads(baseline_body) != body:
+                self._cases["changed"].add(case_id)
+            for totals in self._slices.of(labels(body)):
+                for name, (before, after) in moves.items():
+                    count, before_total, after_total = totals.get(name, (0, 0, 0))
+                    totals[name] = count + 1, before_total + before, after_total + after
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "paired": self._paired,
+            "ranked": {kind: own.ranked() for kind, own in self._cases.items()},
+            "slices": _moved_most(self._slices, self.scores),
+            "errors": {side: groups.document() for side, groups in self._errors.items()},
+        }
+
+
+class _Cases:
+    def __init__(self) -> None:
+        self._ids: list[str] = []
+        self._weights = array("d")
+
+    def add(self, case_id: str, weight: float = 0) -> None:
+        self._ids.append(case_id)
+        self._weights.append(round(weight, 9))
+
+    def ranked(self) -> list[str]:
+        """The heaviest first, and equals in their own order."""
+        places = sorted(range(len(self._ids)), key=self._weights.__getitem__, reverse=True)
+        return [self._ids[place] for place in places]
+
+
+def _moved_most(slices: Slices[Totals], scores: Mapping[str, Pairs]) -> list[dict[str, Any]]:
+    """Ranked by change times the root of size, so that a few noisy cases do not lead."""
+    rows: list[dict[str, Any]] = [
+        {
+            "key": key,
+            "value": value,
+            "score": name,
+            "pairs": count,
+            "baseline": before / count,
+            "candidate": after / count,
+            "delta": (after - before) / count,
+        }
+        for key, values in slices.kept().items()
+        for value, totals in values.items()
+        for name, (count, before, after) in totals.items()
+        if 1 < count < scores[name].count
+        and math.isfinite(after - before)
+        and exceeds(abs(after - before) / count, 0)
+    ]
+    rows.sort(key=lambda row: (-abs(row["delta"]) * math.sqrt(row["pairs"]), row["delta"]))
+    return rows[:_SLICES_LISTED]

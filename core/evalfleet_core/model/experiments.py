@@ -1,0 +1,192 @@
+"""An experiment, what it pins, and what its driver asks for."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from annotated_types import Ge, MaxLen
+from typing_extensions import TypedDict
+
+from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status
+
+
+class ScorerSpec(TypedDict):
+    name: Name
+    digest: str
+    """Of the scorer's code and parameters: a new digest makes a new version."""
+    source_digest: str
+    """Of its source text alone, which must be the same on every worker."""
+
+
+class PinnedScorer(ScorerSpec):
+    scorer_id: str
+    version: int
+
+
+class Code(TypedDict):
+    digest: str
+    eval_file: str
+    """Relative to the snapshot's root."""
+    eval_name: str
+    left_out: list[str]
+    """Some of the project's files that the snapshot lacks, so that an error can say so."""
+
+
+class Git(TypedDict):
+    commit: str | None
+    branch: str | None
+    dirty: bool
+    """Whether any file differed from the commit, or was neither tracked nor ignored."""
+
+
+class Selection(TypedDict, total=False):
+    """`run`'s flags of these names."""
+
+    tags: list[str]
+    case_ids: list[str]
+    sample: Positive
+    seed: int
+    limit: Positive
+
+
+class PinnedDataset(TypedDict):
+    dataset_id: str
+    name: str
+    revision: int
+
+
+class Gates(TypedDict, total=False):
+    """What the experiment must meet for its command to exit 0, beside `max_errors`."""
+
+    baseline: Name | None
+    """None where `previous` was asked for and there was none."""
+    tolerance: Amount
+    per_case: bool
+    min_scores: dict[str, float]
+    max_total_cost_usd: Amount
+    max_p90_latency_s: Amount
+
+
+class Source(TypedDict):
+    """The experiment whose results a retry or a rescore starts from."""
+
+    experiment_id: Name
+    command: Literal["retry", "rescore"]
+    calls_agent: bool
+    as_stored: bool
+
+
+class Plan(TypedDict):
+    """What an experiment pins at its start, beside its cases, config and scorers."""
+
+    trials: Positive
+    verify_timeout_s: Annotated[float, Ge(0)]
+    cases_digest: str
+    code: Code | None
+    """None under `Eval.run()`, whose code lives in the calling process."""
+    max_errors: NotRequired[str]
+    """The `--max-errors` given at the start, which `resume` applies too."""
+    early_abort: NotRequired[bool]
+    budgets_cost: NotRequired[bool]
+    """Whether the eval's `Budget` limits a trial's cost."""
+    git: NotRequired[Git | None]
+    selection: NotRequired[Selection]
+    dataset: NotRequired[PinnedDataset]
+    gates: NotRequired[Gates]
+    source: NotRequired[Source]
+
+
+class NewExperiment(TypedDict):
+    experiment_id: Annotated[str, MaxLen(64)]
+    """Chosen by the client, so that the request can be repeated."""
+    name: Name
+    config: dict[str, Any]
+    plan: Plan
+    scorers: list[ScorerSpec]
+    subject_kind: NotRequired[Literal["agent", "harness", "skill"] | None]
+    subject_id: NotRequired[Name | None]
+    driver: Literal["fleet", "embedded", "caller"]
+    driver_id: Name
+    concurrency: Positive | None
+    max_cost_usd: NotRequired[Amount | None]
+
+
+class CaseBatch(TypedDict):
+    start: Count
+    cases: list[tuple[Name, str]]
+    """Each case's id, and its `CaseBody` as JSON text."""
+
+
+class Progress(TypedDict):
+    done: int
+    total: int
+
+
+class Failure(TypedDict):
+    reason: str
+    case_ids: list[str]
+
+
+class Tally(TypedDict):
+    """Running figures, kept up with each commit. The summary is derived from the results instead."""
+
+    outcomes: dict[str, int]
+    scores: dict[str, float | None]
+    scorer_errors: int
+    """Trials with at least one."""
+    cost_usd: NotRequired[float]
+    """What the agent, the scorers and superseded attempts are known to have spent."""
+    unpriced: NotRequired[list[str]]
+    """Models with a call of unknown cost."""
+
+
+class Experiment(TypedDict):
+    experiment_id: str
+    workspace_id: str
+    name: str
+    status: Status
+    paused: str | None
+    failure: Failure | None
+    progress: Progress
+    tally: Tally
+    summary: dict[str, Any] | None
+    """None only where the request asked to leave a running experiment's summary out."""
+    config: dict[str, Any]
+    subject_kind: str | None
+    subject_id: str | None
+    plan: Plan | None
+    """None for an outside client's experiment."""
+    scorers: list[PinnedScorer]
+    driver: Driver
+    driver_id: str | None
+    sealed: bool
+    max_cost_usd: float | None
+    concurrency: int | None
+    started_at: float
+    finished_at: float | None
+
+
+class Takeover(TypedDict):
+    driver: Literal["fleet", "embedded", "caller"]
+    driver_id: Name
+    concurrency: Positive | None
+    dead_driver_id: Name | None
+    """A driver that the caller knows to be dead, whose lease therefore need not run out."""
+    max_cost_usd: NotRequired[Amount | None]
+    """A new cap on the experiment's cost."""
+
+
+class TrialRef(TypedDict):
+    experiment_id: Name
+    case_id: Name
+    trial: Count
+
+
+class Dispatch(TypedDict):
+    trials: list[tuple[str, int, bool]]
+    """Case id, trial, and whether it should jump the queue."""
+    shards: list[tuple[int, int]]
+    """Ranges of trial numbers to read back. Not empty only when the caller is to launch the finalizer."""
+    experiment: Experiment
+    running: int
+    spare: int
+    """How many more of its trials are out than the workers have slots."""
+    workers: int

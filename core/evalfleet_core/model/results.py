@@ -1,0 +1,115 @@
+"""Cases, results and traces."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from annotated_types import Interval
+from typing_extensions import TypedDict
+
+from evalfleet_core.model.scalars import Amount, Count, Outcome
+
+
+class CaseBody(TypedDict):
+    input: Any
+    expected: Any
+    metadata: dict[str, Any]
+    tags: list[str]
+
+
+class ToolCall(TypedDict):
+    name: str
+    args: dict[str, Any]
+    result: Any
+    error: str | None
+    stubbed: bool
+
+
+class ModelUsage(TypedDict):
+    llm_calls: Count
+    input_tokens: Count
+    output_tokens: Count
+    cached_tokens: Count
+    duration_s: Amount
+    cost_usd: Amount | None
+    """None if any call's cost is unknown."""
+    known_cost_usd: Amount
+
+
+class Usage(TypedDict):
+    input_tokens: Count
+    output_tokens: Count
+    llm_calls: Count
+    tool_calls: Count
+    cost_usd: Amount | None
+    models: NotRequired[dict[str, ModelUsage]]
+
+
+class Marks(TypedDict):
+    """The small part of a result, from which every summary is derived."""
+
+    outcome: Outcome
+    scores: dict[str, Annotated[float, Interval(ge=0, le=1)] | None]
+    """By score name. None is an abstention."""
+    scorer_errors: dict[str, str]
+    """By scorer name, or by score name where a scorer gave several and only that one was unusable."""
+    duration_s: Annotated[float, Interval(ge=0, le=1e9)]
+    usage: Usage
+    error: str | None
+    """One short statement, such as `ValueError: no such order`."""
+    scorer_usage: NotRequired[Usage]
+    retries: NotRequired[Count]
+    """How often the agent was called again after a provider's transient error."""
+    scorer_retries: NotRequired[Count]
+
+
+class ScoreDetail(TypedDict):
+    scorer: str
+    scorer_version: int
+    comment: NotRequired[str]
+    metadata: NotRequired[Any]
+
+
+class Evidence(TypedDict):
+    """The large part of a result, which the registry stores without reading it."""
+
+    output: Any
+    tool_calls: list[ToolCall]
+    traceback: str | None
+    score_details: dict[str, ScoreDetail]
+    truncated: list[str]
+    """Which of `output` and `tool_calls` were too large to store whole."""
+    converted: NotRequired[list[str]]
+    """Which of them were changed by storing, as an object is when it becomes JSON or a secret is redacted."""
+    printed: str
+    dropped_spans: int
+
+
+class Result(CaseBody, Marks, Evidence):
+    """One line of `evalfleet export`."""
+
+    case_id: str
+    case_alias: NotRequired[str]
+    """For a dataset's record, the id it had in the pushed file."""
+    trial: int
+    attempts: int
+    trace_id: str | None
+    dataset_record_id: str | None
+
+
+class Span(TypedDict):
+    span_id: str
+    parent_span_id: str | None
+    name: str
+    start_ns: int
+    end_ns: int
+    status: Literal["ok", "error", "unset"]
+    attributes: dict[str, Any]
+    kind: NotRequired[str]
+    """OpenTelemetry's, such as `client`, where it is not `internal`."""
+    status_message: NotRequired[str]
+    events: NotRequired[list[dict[str, Any]]]
+    links: NotRequired[list[dict[str, str]]]
+
+
+class Trace(TypedDict):
+    trace_id: str
+    spans: list[Span]

@@ -1,0 +1,113 @@
+"""What a worker and the registry tell each other."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from evalfleet_core.model.experiments import Failure, TrialRef
+from evalfleet_core.model.results import Marks
+from evalfleet_core.model.scalars import Count, Name
+
+WIRE_VERSION = 1
+"""Raised only when a worker of one release can no longer work with a registry of another."""
+
+LEASE_S = 10.0
+HEARTBEAT_S = 2.0
+MAX_ATTEMPTS = 5
+DEFAULT_SLOTS = 16
+FLEET_DRIVER_ID = "fleet"
+"""Shared by every orchestrator, since any number of them may drive an experiment on the standing fleet."""
+ORCHESTRATOR_PREFIX = "orchestrator:"
+"""An orchestrator makes itself known by heartbeats without slots, under an id that starts with this."""
+
+
+class Claim(TrialRef):
+    trace_id: Name
+    """Chosen by the worker. It names the attempt and its lease, so a claim can be repeated."""
+
+
+class Earlier(TypedDict):
+    """A source experiment's result, for a trial that is only to be scored."""
+
+    marks: Marks
+    evidence: str
+    """The `Evidence` as JSON text."""
+    spans: str | None
+    """As a JSON array, unless the trace was pruned."""
+    settled: list[str]
+    """The scorers whose scores stand."""
+    as_stored: bool
+
+
+class Grant(TypedDict):
+    workspace_id: str
+    attempt: int
+    case: str
+    """The `CaseBody` as JSON text."""
+    earlier: NotRequired[Earlier]
+
+
+class Commit(Claim):
+    marks: Marks
+    score_owners: dict[str, str]
+    """The scorer behind each score that is not named after its scorer."""
+    evidence: str
+    """The `Evidence` as JSON text."""
+    spans: list[tuple[Name, str]]
+    """Each span's id, and the `Span` as JSON text."""
+
+
+class Release(Claim):
+    """Hands a trial back, at no cost in attempts."""
+
+    load_error: str | None
+
+
+class Sync(TypedDict):
+    """A worker's commits, releases and claims, applied in that order in one transaction."""
+
+    worker_id: Name
+    commits: list[Commit]
+    releases: list[Release]
+    claims: list[Claim]
+
+
+class Synced(TypedDict):
+    commits: list[Literal["stored", "repeated", "discarded"]]
+    grants: list[Grant | None]
+
+
+class Heartbeat(TypedDict):
+    worker_id: Name
+    wire_version: int
+    version: Name
+    standing: bool
+    """False for a worker that serves only the experiment whose `driver_id` is its `worker_id`."""
+    slots: Count
+    """0 once the worker is leaving."""
+    idle_slots: Count
+    """The fewest that were idle since the last heartbeat."""
+    trace_ids: list[Name]
+    finalizing: list[Name]
+
+
+class Renewal(TypedDict):
+    revoked: list[str]
+    """Trace ids of attempts that no longer hold a lease."""
+
+
+class Receipt(TypedDict):
+    """What a result declares about its trace, which the finalizer checks."""
+
+    number: int
+    case_id: str
+    trace_id: str
+    span_count: int
+    trace_bytes: int
+    scores: list[str]
+    """The names of the scores that have a value."""
+
+
+class Ending(TypedDict):
+    failure: Failure | None
+    """None to complete the experiment."""

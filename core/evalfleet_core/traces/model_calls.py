@@ -1,0 +1,193 @@
+"""Reading model calls out of spans, in the OpenTelemetry GenAI conventions, old and new, and in OpenInference."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import Span
+
+OPERATION = "gen_ai.operation.name"
+OPENINFERENCE_KIND = "openinference.span.kind"
+SCOPE = "otel.scope.name"
+_OLD_OPERATION = "llm.request.type"
+
+# Each fact's attribute names, with the one that evalfleet itself writes first.
+MODEL = (
+    "gen_ai.response.model",
+    "llm.model_name",
+    "embedding.model_name",
+    "gen_ai.request.model",
+)
+PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+INPUT_TOKENS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+CACHED_TOKENS = (
+    "gen_ai.usage.cache_read.input_tokens",
+    "gen_ai.usage.cache_read_input_tokens",
+    "gen_ai.usage.input_tokens.cached",
+    "gen_ai.usage.details.cache_read_tokens",
+    "llm.token_count.prompt_details.cache_read",
+)
+CACHE_WRITE_TOKENS = (
+    "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.cache_creation_input_tokens",
+    "gen_ai.usage.details.cache_write_tokens",
+    "llm.token_count.prompt_details.cache_write",
+)
+COST_USD = ("gen_ai.usage.cost", "llm.cost.total")
+
+READ: tuple[str, ...] = (
+    OPERATION,
+    OPENINFERENCE_KIND,
+    SCOPE,
+    _OLD_OPERATION,
+    *MODEL,
+    *PROVIDER,
+    *INPUT_TOKENS,
+    *OUTPUT_TOKENS,
+)
+READ += (*CACHED_TOKENS, *CACHE_WRITE_TOKENS, *COST_USD)
+"""Every attribute that this module reads."""
+
+_OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings"})
+_MAX_NUMBER = 2**31 - 1
+_MAX_AT_ONCE = 200
+
+
+class ModelCall(NamedTuple):
+    span_id: str
+    model: str | None
+    provider: str | None
+    input_tokens: int
+    """All of them: those read from a cache, and those written to one, are among these."""
+    output_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    cost_usd: float | None
+    """As the span gives it. A runner writes there what it has priced; no price list is consulted here."""
+    reported: bool
+    """Whether the span gave any usage. A failed call does not, nor do some streams."""
+    failed: bool
+    duration_s: float = 0
+
+
+def is_model_span(attributes: Mapping[str, Any]) -> bool:
+    """Whether a span stands for one request to a model. Unlike its usage, this is known when it starts."""
+    if (operation := attributes.get(OPERATION)) is not None:
+        return isinstance(operation, str) and operation in _OPERATIONS
+    return attributes.get(OPENINFERENCE_KIND) in ("LLM", "EMBEDDING") or _OLD_OPERATION in attributes
+
+
+def model_call(span: "Span") -> ModelCall | None:
+    """What one span says, taken alone. None if it is no model call and reports no usage."""
+    attributes = span["attributes"]
+    given, produced, cost_usd = (
+        _number(attributes, keys) for keys in (INPUT_TOKENS, OUTPUT_TOKENS, COST_USD)
+    )
+    reported = not (given is None and produced is None and cost_usd is None)
+    if not (reported or is_model_span(attributes)):
+        return None
+    input_tokens = int(given or 0)
+    cached, written = (int(_number(attributes, keys) or 0) for keys in (CACHED_TOKENS, CACHE_WRITE_TOKENS))
+    if cached + written > input_tokens:  # Anthropic's own count leaves them out, and some spans copy it.
+        input_tokens += cached + written
+    return ModelCall(
+        span["span_id"],
+        _text(attributes, MODEL),
+        _text(attributes, PROVIDER),
+        input_tokens,
+        int(produced or 0),
+        cached,
+        written,
+        cost_usd,
+        reported,
+        span["status"] == "error",
+        max(0, span["end_ns"] - span["start_ns"]) / 1e9,
+    )
+
+
+def model_calls(spans: "Iterable[Span]") -> list[ModelCall]:
+    """The model calls of one trace, in the order in which they started, each counted once.
+
+    Where spans nest, the innermost that report usage count: those above only repeat it or add it up.
+    """
+    by_id = {span["span_id"]: span for span in spans}
+    calls = {span_id: call for span_id, span in by_id.items() if (call := model_call(span))}
+    above = {span_id: [a for a in _ancestors(span_id, by_id) if a in calls] for span_id in calls}
+    repeats = {
+        outer
+        for inner, call in calls.items()
+        for outer in above[inner]
+        if call.reported or not calls[outer].reported
+    }
+    counted = [
+        _completed(call, [calls[outer] for outer in above[span_id]])
+        for span_id, call in calls.items()
+        if span_id not in repeats and all(outer in repeats for outer in above[span_id])
+    ]
+    counted.sort(key=lambda call: by_id[call.span_id]["start_ns"])
+    return _without_twins(counted, by_id)
+
+
+def _ancestors(span_id: str, by_id: "Mapping[str, Span]") -> Iterator[str]:
+    seen = {span_id}  # An outside client's spans may form a loop.
+    while (parent := by_id[span_id]["parent_span_id"]) and parent in by_id and parent not in seen:
+        seen.add(span_id := parent)
+        yield parent
+
+
+def _completed(call: ModelCall, outer: list[ModelCall]) -> ModelCall:
+    """A call, with what only the other accounts of it know."""
+    for other in outer:
+        if (other.input_tokens, other.output_tokens) == (call.input_tokens, call.output_tokens):
+            call = call._replace(
+                model=call.model or other.model,
+                provider=call.provider or other.provider,
+                cached_tokens=call.cached_tokens or other.cached_tokens,
+                cache_write_tokens=call.cache_write_tokens or other.cache_write_tokens,
+                cost_usd=other.cost_usd if call.cost_usd is None else call.cost_usd,
+            )
+    return call
+
+
+def _without_twins(calls: list[ModelCall], by_id: "Mapping[str, Span]") -> list[ModelCall]:
+    """Merge the two accounts of a call that a framework and its model's client each traced, side by side."""
+    kept: list[ModelCall] = []
+    unpaired: list[int] = []
+    for call in calls:
+        start_ns = by_id[call.span_id]["start_ns"]
+        unpaired = [at for at in unpaired[-_MAX_AT_ONCE:] if by_id[kept[at].span_id]["end_ns"] >= start_ns]
+        if twins := [at for at in unpaired if _are_twins(kept[at], call, by_id)]:
+            at = min(twins, key=lambda at: kept[at].reported != call.reported)
+            kept[at] = _completed(call, [kept[at]]) if call.reported else kept[at]
+            unpaired.remove(at)
+        else:
+            unpaired.append(len(kept))
+            kept.append(call)
+    return kept
+
+
+def _are_twins(outer: ModelCall, inner: ModelCall, by_id: "Mapping[str, Span]") -> bool:
+    """Different code wrote them, one lasts through the other, and they differ in nothing that both state."""
+    around, within = by_id[outer.span_id], by_id[inner.span_id]
+    shorter, longer = sorted((outer.model or "", inner.model or ""), key=len)
+    same_tokens = (outer.input_tokens, outer.output_tokens) == (inner.input_tokens, inner.output_tokens)
+    return (
+        around["attributes"].get(SCOPE) != within["attributes"].get(SCOPE)
+        and around["end_ns"] >= within["end_ns"]
+        and longer.startswith(shorter)
+        and (same_tokens or not (outer.reported and inner.reported))
+    )
+
+
+def _number(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> float | None:
+    for key in keys:
+        value = attributes.get(key)
+        if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _MAX_NUMBER:
+            return value
+    return None
+
+
+def _text(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
+    return next((value for key in keys if isinstance(value := attributes.get(key), str) and value), None)

@@ -1,0 +1,36 @@
+"""A trace's spans in the order in which a tree lists them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import Span
+
+
+class Node(NamedTuple):
+    span: Span
+    depth: int
+    is_last: bool
+    """Among its siblings."""
+    has_children: bool
+
+
+def depth_first(spans: Sequence[Span]) -> Iterator[Node]:
+    """Each span once. One whose parent was dropped, or that is its own ancestor, starts a tree of its own."""
+    ordered = sorted(spans, key=lambda span: span["start_ns"])
+    known = {span["span_id"] for span in spans}
+    children = defaultdict(list)
+    for span in ordered:
+        children[span["parent_span_id"]].append(span)
+    seen: set[int] = set()
+    for root in sorted(ordered, key=lambda span: span["parent_span_id"] in known):
+        pending = [] if id(root) in seen else [(root, 0, True)]
+        while pending:
+            span, depth, is_last = pending.pop()
+            seen.add(id(span))
+            below = [child for child in children.pop(span["span_id"], []) if id(child) not in seen]
+            yield Node(span, depth, is_last, bool(below))
+            pending += ((child, depth + 1, not index) for index, child in enumerate(reversed(below)))

@@ -1,0 +1,1 @@
+"""The sentences that both the command and the viewer show."""

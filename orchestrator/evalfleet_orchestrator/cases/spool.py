@@ -1,0 +1,45 @@
+"""Cases on disk, between being checked and being uploaded, so that nothing of refused data is stored."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from evalfleet_core.model.experiments import CaseBatch, Selection
+from evalfleet_core.model.selection import Candidate, choose
+
+_CASES_FILE = "cases.tsv"
+_BATCH_BYTES = 1_000_000
+
+
+def write(folder: Path, cases: Iterable[tuple[str, str]], selection: Selection) -> tuple[str, int]:
+    """Spool the selected cases, and give their digest and their number."""
+    digest, count = hashlib.sha256(), 0
+    with (folder / _CASES_FILE).open("wb") as spool:
+        for line in map(str.encode, _selected_lines(cases, selection)):
+            spool.write(line)
+            digest.update(line)
+            count += 1
+    return digest.hexdigest(), count
+
+
+def batches(folder: Path) -> Iterator[CaseBatch]:
+    start = 0
+    with (folder / _CASES_FILE).open("rb") as spool:
+        while lines := spool.readlines(_BATCH_BYTES):
+            cases = [line[:-1].decode().partition("\t")[::2] for line in lines]
+            yield {"start": start, "cases": cases}
+            start += len(cases)
+
+
+def _selected_lines(cases: Iterable[tuple[str, str]], selection: Selection) -> Iterator[str]:
+    # An id holds no control character, and JSON text no raw tab or newline.
+    lines = ((case_id, body, f"{case_id}\t{body}\n") for case_id, body in cases)
+    if selection.keys() <= {"limit"}:  # The rest of the data, which may be endless, is then never read.
+        return islice((line for _, _, line in lines), selection.get("limit"))
+    candidates = (
+        Candidate(case_id, case_id, json.loads(body)["tags"] if "tags" in selection else (), line)
+        for case_id, body, line in lines
+    )
+    return choose(candidates, selection)

@@ -1,0 +1,1 @@
+"""The dispatch loop, and the processes that run it."""

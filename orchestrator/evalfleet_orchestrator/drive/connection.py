@@ -1,0 +1,39 @@
+"""Reaching the registry: the configured one, or one started in this process."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
+from evalfleet_core.client.registry import Registry
+
+
+def require_local_store(settings: Settings) -> None:
+    if not (settings.database_url or (settings.home / "registry.db").exists()):
+        raise InputError(
+            f"There are no experiments in {settings.home}. Start one with `evalfleet run FILE`, "
+            "or set EVALFLEET_HOME or EVALFLEET_REGISTRY_URL."
+        )
+
+
+@contextmanager
+def connect(settings: Settings, *, create: bool = True, protocol: bool = False) -> Iterator[Registry]:
+    """With `create=False`, a local store that does not exist yet is an `InputError`.
+
+    `protocol` has a local registry serve the routes of outside clients too.
+    """
+    if settings.registry_url:
+        with closing(Registry(settings.registry_url, settings.api_key, settings.workspace_id)) as registry:
+            yield registry
+        return
+    if not create:
+        require_local_store(settings)
+    with importing():
+        from evalfleet_registry.server import embedded
+
+    with (
+        embedded(settings, protocol=protocol) as (url, key),
+        closing(Registry(url, key, settings.workspace_id)) as registry,
+    ):
+        yield registry

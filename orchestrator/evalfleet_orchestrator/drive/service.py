@@ -1,0 +1,152 @@
+"""`evalfleet orchestrator`: drives every running experiment of the standing fleet, each on its own thread.
+
+It keeps nothing that the registry does not have, so any number may run, and any may be killed.
+"""
+
+import logging
+import signal
+import threading
+import time
+
+from celery import Celery
+
+from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError, RegistryUnavailable
+from evalfleet_core.base.ids import new_worker_id
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.version import __version__
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.working import FLEET_DRIVER_ID, HEARTBEAT_S, ORCHESTRATOR_PREFIX, WIRE_VERSION
+from evalfleet_orchestrator.drive.loop import drive
+from evalfleet_orchestrator.drive.publisher import Publisher
+from evalfleet_workers.broker.app import create_app
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 0.5
+_RETRY_AFTER_S = 5.0
+_STOP_WAIT_S = 3.0
+"""For publishing what has been dispatched. What misses it becomes due again."""
+_DESERTED_S = 5.0
+_PROGRESS_EVERY_S = 60.0
+
+
+def orchestrate(settings: Settings) -> None:
+    """Return on SIGTERM or SIGINT, leaving the experiments running for the next orchestrator."""
+    if not (settings.broker_url and settings.registry_url):
+        raise InputError("An orchestrator needs EVALFLEET_BROKER_URL and EVALFLEET_REGISTRY_URL.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    registry = Registry(settings.registry_url, settings.api_key).using(patience_s=0)
+    orchestrator = _Orchestrator(registry, create_app(settings.broker_url))
+    try:
+        orchestrator.run()
+    except KeyboardInterrupt:
+        log.info("Stopping. The experiments go on under any other orchestrator, or the next.")
+    finally:
+        orchestrator.stop()
+
+
+class _Orchestrator:
+    def __init__(self, registry: Registry, app: Celery) -> None:
+        self._id = ORCHESTRATOR_PREFIX + new_worker_id()
+        self._registry = registry
+        self._app = app
+        self._threads: dict[str, threading.Thread] = {}
+        self._stop = threading.Event()
+        self._next_beat = 0.0
+
+    def run(self) -> None:
+        """Raises only when the registry itself refuses this process, as it does a wrong key."""
+        reachable = None
+        while True:
+            try:
+                self._beat()
+                wanted = self._registry.fleet_experiments()
+            except RegistryError as error:
+                # An answer without a code is not the registry's, but that of a proxy that has lost it.
+                if error.code and not isinstance(error, RegistryUnavailable):
+                    raise
+                if reachable is not False:
+                    log.warning("%s Waiting for it.", error)
+                reachable = False
+            else:
+                if not reachable:
+                    log.info("Ready, as %s.", self._id)
+                reachable = True
+                self._adopt(wanted)
+            time.sleep(_LOOK_EVERY_S)
+
+    def stop(self) -> None:
+        self._stop.set()
+        deadline = time.monotonic() + _STOP_WAIT_S
+        for thread in self._threads.values():
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _beat(self) -> None:
+        if time.monotonic() < self._next_beat:
+            return
+        self._registry.heartbeat(
+            {
+                "worker_id": self._id,
+                "wire_version": WIRE_VERSION,
+                "version": __version__,
+                "standing": False,
+                "slots": 0,
+                "idle_slots": 0,
+                "trace_ids": [],
+                "finalizing": [],
+            }
+        )
+        self._next_beat = time.monotonic() + HEARTBEAT_S
+
+    def _adopt(self, wanted: list[tuple[str, str]]) -> None:
+        self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
+        for workspace_id, experiment_id in wanted:
+            if experiment_id not in self._threads:
+                thread = threading.Thread(target=self._drive, args=(workspace_id, experiment_id), daemon=True)
+                thread.start()
+                self._threads[experiment_id] = thread
+
+    def _drive(self, workspace_id: str, experiment_id: str) -> None:
+        watcher = _LogWatcher(experiment_id)
+        registry = self._registry.using(workspace_id=workspace_id, patience_s=3)
+        try:
+            publisher = Publisher(self._app, watcher.notice)
+            drive(registry, experiment_id, FLEET_DRIVER_ID, publisher, watcher, self._stop)
+        except Exception as error:
+            unexpected = not isinstance(error, EvalfleetError)
+            watcher.log.error("Cannot drive the experiment for now: %s", error, exc_info=unexpected)
+            self._stop.wait(_RETRY_AFTER_S)
+
+
+class _LogWatcher:
+    """Logs each change of an experiment's state, and its progress once a minute."""
+
+    def __init__(self, experiment_id: str) -> None:
+        self.log = logging.LoggerAdapter(log, {"experiment_id": experiment_id})
+        self._state = ""
+        self._logged_at = self._staffed_at = time.monotonic()
+
+    def started(self, experiment: Experiment) -> None:
+        pass
+
+    def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
+        now = time.monotonic()
+        if workers or running:
+            self._staffed_at = now
+        level, state = logging.INFO, experiment["status"].capitalize()
+        if failure := experiment["failure"]:
+            level, state = logging.WARNING, f"Failed: {failure['reason']}"
+        elif experiment["paused"] is not None:
+            state = f"Paused: {experiment['paused']}"
+        elif experiment["status"] == "running" and now - self._staffed_at >= _DESERTED_S:
+            level, state = logging.WARNING, "No workers are running. Start one with `evalfleet worker`"
+        if state != self._state or now - self._logged_at >= _PROGRESS_EVERY_S:
+            self._state, self._logged_at = state, now
+            done, total = experiment["progress"]["done"], experiment["progress"]["total"]
+            self.log.log(
+                level, "%s, %d of %d trials done. %s.", experiment["name"], done, total, state.rstrip(".")
+            )
+
+    def notice(self, text: str) -> None:
+        self.log.warning("%s", text)

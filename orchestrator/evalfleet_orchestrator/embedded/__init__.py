@@ -1,0 +1,1 @@
+"""`Eval.run()`, which runs trials in the caller's process."""

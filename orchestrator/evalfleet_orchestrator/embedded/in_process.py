@@ -1,0 +1,172 @@
+"""`Eval.run()` and `Eval.arun()`: the fleet's dispatch, execution, commit and finalizer, in the caller's process."""
+
+import asyncio
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evalfleet import Eval, Report
+from evalfleet._client.report import Results
+from evalfleet._runtime import guard
+from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.context import CONFIG_KEY, DIGEST_KEY
+from evalfleet_core.model.experiments import Experiment, Takeover
+from evalfleet_core.model.results import Result
+from evalfleet_core.model.working import DEFAULT_SLOTS
+from evalfleet_orchestrator.drive.connection import connect
+from evalfleet_orchestrator.drive.loop import take_over
+from evalfleet_orchestrator.drive.watcher import Unwatched
+from evalfleet_orchestrator.embedded.local_fleet import LocalFleet
+from evalfleet_orchestrator.start.submission import Submission, prepare, submit
+from evalfleet_workers.execution import printing
+from evalfleet_workers.execution.executor import Executor
+from evalfleet_workers.execution.steps import Interrupted
+from evalfleet_workers.forwarding import forwarding
+from evalfleet_workers.leasing.leases import Leaseholder
+from evalfleet_workers.leasing.permits import Permits
+
+_CHANGES: dict[str, Callable[[Any], object]] = {
+    "name": lambda pinned: pinned["name"],
+    "cases": lambda pinned: pinned["plan"]["cases_digest"],
+    "trials": lambda pinned: pinned["plan"]["trials"],
+    "config": lambda pinned: pinned["config"] | {CONFIG_KEY: None, DIGEST_KEY: None},
+    "context manifest": lambda pinned: pinned["config"].get(DIGEST_KEY),
+    "scorer versions": lambda pinned: {scorer["name"]: scorer["digest"] for scorer in pinned["scorers"]},
+}
+
+
+def run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _run_beside_a_loop(ev, concurrency, resume)
+    try:
+        return asyncio.run(_run(ev, concurrency, resume))
+    except Interrupted as interrupted:
+        raise interrupted.__cause__ or interrupted from None
+
+
+async def arun(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+    try:
+        return await _run(ev, concurrency, resume)
+    except Interrupted as interrupted:
+        raise interrupted.__cause__ or interrupted from None
+
+
+def _run_beside_a_loop(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+    """A notebook's thread already runs a loop, so ours gets a thread of its own."""
+    interrupted = threading.Event()
+
+    async def until_interrupted() -> Report:
+        task = asyncio.create_task(_run(ev, concurrency, resume))
+        while not (task.done() or interrupted.is_set()):
+            await asyncio.wait([task], timeout=0.1)
+        task.cancel()
+        return await task
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, until_interrupted()).result()
+        except Interrupted as error:
+            raise error.__cause__ or error from None
+        finally:
+            interrupted.set()
+
+
+async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+    if guard.inherited:
+        raise InputError(
+            'Eval.run() was called inside another eval. Put the call under `if __name__ == "__main__":`.'
+        )
+    settings = Settings.from_env()
+    with ExitStack() as stack:
+        hold = guard.hold()
+        executor: Executor | None = None
+        stack.callback(lambda: executor.caller.close(hold.release) if executor else hold.release())
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
+        submission = prepare(ev, folder)
+        registry = stack.enter_context(connect(settings, create=resume is None))
+        earlier = _resumable(registry, resume, submission) if resume is not None else None
+        if earlier and earlier["status"] != "running":
+            return _report(settings, registry.experiment(earlier["experiment_id"]))
+        slots = concurrency or (earlier and earlier["concurrency"]) or DEFAULT_SLOTS
+        leases = Leaseholder(registry, slots, standing=False)
+        stack.enter_context(forwarding(leases))
+        stack.callback(leases.close)
+        leases.start()
+        hold.permits = stack.enter_context(closing(Permits(registry)))
+        me: Takeover = {
+            "driver": "caller",
+            "driver_id": leases.id,
+            "concurrency": concurrency,
+            "dead_driver_id": None,
+        }
+        if earlier:
+            experiment = await asyncio.to_thread(take_over, registry, earlier, me, Unwatched())
+        else:
+            experiment = submit(registry, submission, folder, me)
+        executor = Executor(ev, experiment, hold, witness=None)
+        stack.enter_context(printing.routed())
+        await _drive(registry, experiment["experiment_id"], LocalFleet(registry, leases, executor, slots))
+        return _report(settings, registry.experiment(experiment["experiment_id"]))
+
+
+async def _drive(registry: Registry, experiment_id: str, fleet: LocalFleet) -> None:
+    try:
+        await fleet.drive(experiment_id)
+    except BaseException as error:
+        with suppress(RegistryError):
+            registry.pause(experiment_id, "Eval.run() was interrupted.")
+        (error.__cause__ or error).add_note(f"Go on from here with run(resume={experiment_id!r}).")
+        raise
+
+
+def _resumable(registry: Registry, reference: str, submission: Submission) -> Experiment:
+    try:
+        experiment = registry.experiment(reference, summary=False)
+    except RegistryError as error:
+        raise InputError(str(error)) if error.status in (404, 422) else error from None
+    experiment_id = experiment["experiment_id"]
+    if experiment["driver"] != "caller":
+        raise InputError(
+            f"{experiment_id} was not started by Eval.run(). Use `evalfleet resume {experiment_id}`."
+        )
+    plan = experiment["plan"]
+    if (
+        plan
+        and (pinned := plan.get("dataset"))
+        and submission["dataset"] in (pinned["dataset_id"], pinned["name"])
+    ):
+        # The records stay as they were pinned, whatever has become of the dataset.
+        submission["plan"]["cases_digest"] = plan["cases_digest"]
+    if changed := [what for what, read in _CHANGES.items() if read(experiment) != read(submission)]:
+        raise InputError(
+            f"Cannot resume {experiment_id}: the eval's {' and '.join(changed)} changed since it started. "
+            "Undo that, or start a new experiment."
+        )
+    return experiment
+
+
+def _report(settings: Settings, experiment: Experiment) -> Report:
+    experiment_id = experiment["experiment_id"]
+    if experiment["failure"]:
+        raise ExperimentFailed(f"{experiment_id} failed. {experiment['failure']['reason']}", experiment_id)
+    if experiment["status"] != "completed" or experiment["summary"] is None:
+        advice = f"Go on with run(resume={experiment_id!r})."
+        raise ExperimentFailed(f"{experiment_id} is paused. {experiment['paused']} {advice}", experiment_id)
+    results = Results(partial(_read_results, settings, experiment_id), experiment["progress"]["done"])
+    return Report(experiment_id, experiment["summary"], results, experiment)
+
+
+def _read_results(settings: Settings, experiment_id: str) -> Iterator[Result]:
+    with connect(settings, create=False) as registry:
+        yield from registry.results(experiment_id)

@@ -1,0 +1,90 @@
+"""What stands in for the broker and the runners under `Eval.run()`: tasks on the caller's event loop."""
+
+import asyncio
+import threading
+from concurrent.futures import Future
+from functools import partial
+
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.experiments import Dispatch, TrialRef
+from evalfleet_orchestrator.drive.loop import drive
+from evalfleet_orchestrator.drive.watcher import Unwatched
+from evalfleet_workers import finalizer
+from evalfleet_workers.execution.executor import Executor
+from evalfleet_workers.job import commit_of
+from evalfleet_workers.leasing.leases import Lease, Leaseholder
+
+
+class LocalFleet:
+    def __init__(self, registry: Registry, leases: Leaseholder, executor: Executor, slots: int) -> None:
+        self._registry = registry
+        self._leases = leases
+        self._executor = executor
+        self._slots = asyncio.Semaphore(slots)
+        self._loop = asyncio.get_running_loop()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stop = threading.Event()
+        self._error: BaseException | None = None
+
+    async def drive(self, experiment_id: str) -> None:
+        """If cancelled, it stops every trial and commits nothing for them."""
+        driver = partial(
+            drive, self._registry, experiment_id, self._leases.id, self._publish, Unwatched(), self._stop
+        )
+        driving = asyncio.ensure_future(asyncio.to_thread(driver))
+        try:
+            await asyncio.shield(driving)
+        finally:
+            self._halt()
+            await asyncio.wait([driving, *self._tasks])
+        if self._error:
+            raise self._error
+
+    def _halt(self) -> None:
+        if not self._stop.is_set():
+            self._stop.set()
+            self._leases.accepting = False
+            for task in self._tasks:
+                task.cancel()
+
+    def _publish(self, due: Dispatch) -> None:
+        """Called on the driving thread."""
+        experiment_id = due["experiment"]["experiment_id"]
+        for case_id, trial, _ in due["trials"]:
+            self._loop.call_soon_threadsafe(
+                self._start, TrialRef(experiment_id=experiment_id, case_id=case_id, trial=trial)
+            )
+        if due["shards"]:
+            registry = self._registry.using(patience_s=600)
+            with self._leases.finalizing(experiment_id):
+                findings = [
+                    finalizer.verify_shard(registry, experiment_id, *shard) for shard in due["shards"]
+                ]
+                finalizer.conclude(registry, experiment_id, findings)
+
+    def _start(self, trial: TrialRef) -> None:
+        if not self._stop.is_set():
+            task = asyncio.create_task(self._run_trial(trial))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _run_trial(self, trial: TrialRef) -> None:
+        async with self._slots:
+            with self._leases.slot():
+                answer: Future[Lease | None] = Future()
+                answer.set_running_or_notify_cancel()
+                self._leases.claim(trial, answer.set_result)
+                lease = await asyncio.wrap_future(answer)
+                if lease is None or (task := asyncio.current_task()) is None:
+                    return
+                lease.on_revoke = lambda: task.done() or self._loop.call_soon_threadsafe(task.cancel)
+                try:
+                    self._leases.commit(
+                        lease, commit_of(lease.job, await self._executor.execute(lease.job), [])
+                    )
+                except Exception as error:
+                    self._error = self._error or error
+                    self._halt()
+                finally:
+                    if not lease.finished:
+                        self._leases.release(lease)

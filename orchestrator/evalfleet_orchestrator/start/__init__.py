@@ -1,0 +1,1 @@
+"""Loading an eval and submitting its experiment."""

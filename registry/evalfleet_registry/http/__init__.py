@@ -1,0 +1,1 @@
+"""What every HTTP route shares: keys, limits and errors."""

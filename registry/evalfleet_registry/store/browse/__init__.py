@@ -1,0 +1,1 @@
+"""Choosing and searching results for the viewer."""

@@ -1,0 +1,149 @@
+"""Finding text in an experiment's trials, whatever its case and its white space.
+
+Values are stored as ASCII JSON, in which the database can only narrow the search down: it would take `\\n` for
+an n, and does not know that `\\u00c9` is a capital `\\u00e9`. What it finds is decoded and checked here.
+"""
+
+import functools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Text, func, or_, select, type_coerce
+
+from evalfleet_core.base.values import to_json
+from evalfleet_registry.store.experiments import cases
+from evalfleet_registry.store.reports.stretches import IN_STRETCH, Stretch
+from evalfleet_registry.store.schema import results
+from evalfleet_registry.store.schema.data import records
+
+_LAST_CASED = 0x1E943
+_ROWS_PER_FETCH = 200
+_OUTPUT = '{"output":'
+_decode_at = json.JSONDecoder().raw_decode
+_shown = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class Search:
+    """Looks in a trial's case id, input, expected value, output, tool calls and errors."""
+
+    def __init__(self, conn: Connection, text: str, *, on_dataset: bool) -> None:
+        self._conn = conn
+        words = text.casefold().split()
+        self._in_text = re.compile(r"\s+".join(map(re.escape, words))).search
+        escaped = r"(?:\s|\\[nrt])+".join(re.escape(_shown(word)[1:-1]) for word in words)
+        self._in_json = re.compile(escaped).search
+        c = cases.resolved.c
+        alias = select(records.c.alias).where(records.c.id == c.case_id).scalar_subquery()
+        # A record's own id is noise that nobody sees, so it has to be given whole.
+        name = func.coalesce(alias, c.case_id) if on_dataset else c.case_id
+        self._record_id = text.strip() if on_dataset and text.isascii() and text.isprintable() else None
+        self._cases = select(c.position, c.case_id, name, c.body).where(
+            or_(_may_name(conn, name, text), may_hold(conn, c.body, text), c.case_id == self._record_id)
+        )
+        marks = type_coerce(results.c.marks, Text)
+        found = may_hold(conn, results.c.evidence, text) | (results.c.failed & may_hold(conn, marks, text))
+        columns = results.c.number, results.c.case_id, results.c.failed, marks, results.c.evidence
+        self._results = select(*columns).where(IN_STRETCH, found)
+        self._outside_results = select(*columns).where(
+            IN_STRETCH, found | _may_name(conn, results.c.case_id, text)
+        )
+
+    def numbers(self, stretch: Stretch, *, outside: bool) -> set[int]:
+        """Of the trials that match, some of which may have no result yet."""
+        trials = len(stretch.numbers) // len(stretch.positions)
+        found: set[int] = set()
+        own = self._cases.where(cases.resolved.c.experiment_key == stretch.experiment_key, stretch.of_cases)
+        for position, case_id, name, body in () if outside else self._rows(own, {}):
+            if case_id == self._record_id or self._holds(name) or self._in_case(json.loads(body or "{}")):
+                found.update(range(position * trials, (position + 1) * trials))
+        if len(found) == len(stretch.numbers):
+            return found
+        query = self._outside_results if outside else self._results
+        for number, case_id, failed, marks, evidence in self._rows(query, stretch.bounds):
+            if number not in found and (
+                self._in_evidence(evidence)
+                or (failed and self._in_errors(json.loads(marks)))
+                or (outside and self._holds(case_id))
+            ):
+                found.add(number)
+        return found
+
+    def _rows(self, query: Any, parameters: dict[str, int]) -> Iterator[Any]:
+        """A few at a time, since each may be megabytes."""
+        with self._conn.execute(query, parameters, execution_options={"yield_per": _ROWS_PER_FETCH}) as rows:
+            yield from rows
+
+    def _in_case(self, case: dict[str, Any]) -> bool:
+        return self._holds(case.get("input")) or self._holds(case.get("expected"))
+
+    def _in_evidence(self, stored: str) -> bool:
+        """An outside result's evidence includes its case. Any other begins with the output, where most matches are."""
+        if stored.startswith(_OUTPUT) and self._holds(_decode_at(stored, len(_OUTPUT))[0]):
+            return True
+        evidence = json.loads(stored)
+        parts = [
+            call.get(part)
+            for call in evidence.get("tool_calls", ())
+            for part in ("name", "args", "result", "error")
+        ]
+        return any(map(self._holds, [*parts, evidence.get("output")])) or self._in_case(evidence)
+
+    def _in_errors(self, marks: dict[str, Any]) -> bool:
+        return any(map(self._holds, (marks["error"], *marks["scorer_errors"].values())))
+
+    def _holds(self, value: object) -> bool:
+        """A structure holds what its JSON shows, and what its strings say."""
+        if value is None:
+            return False
+        if isinstance(value, str):
+            return self._in_text(value.casefold()) is not None
+        if isinstance(value, dict) and any(type(own) is str and self._holds(own) for own in value.values()):
+            return True
+        text = _shown(value).casefold()
+        return bool(self._in_text(text) or self._in_json(text))
+
+
+def may_hold(conn: Connection, stored_json: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    """True of all ASCII JSON that holds the text, and of little else."""
+    return _like(conn, stored_json, "".join(map(_as_stored, text)))
+
+
+def _may_name(conn: Connection, name: ColumnElement[Any], text: str) -> ColumnElement[bool]:
+    """The same, of plain text."""
+    parts = (_literal(one) if "!" <= one <= "~" else "%" if one.isspace() else "_" for one in text)
+    return _like(conn, name, "".join(parts))
+
+
+def _like(conn: Connection, column: ColumnElement[Any], pattern: str) -> ColumnElement[bool]:
+    """Ignores the case of ASCII letters, as SQLite always does."""
+    if conn.dialect.name != "sqlite":
+        column = func.lower(column.collate("C"))
+    return column.like(f"%{pattern.lower()}%", escape="|")
+
+
+def _as_stored(character: str) -> str:
+    if character.isspace() or character in '"\\':
+        return "%"  # These are written in one way within a string, and in another between strings.
+    if character.isascii():
+        return _literal(to_json(character)[1:-1])
+    forms = [to_json(form)[1:-1] for form in _forms().get(character.casefold(), [character])]
+    if len(set(map(len, forms))) > 1:
+        return "%"
+    return "".join(same[0] if len(set(same)) == 1 else "_" for same in zip(*forms, strict=True))
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[%_|]", r"|\g<0>", text)
+
+
+@functools.cache
+def _forms() -> dict[str, list[str]]:
+    """Every character that has several cases, by their folded form."""
+    forms = defaultdict(list)
+    for character in map(chr, range(_LAST_CASED + 1)):
+        if (folded := character.casefold()) != character:
+            forms[folded].append(character)
+    return {folded: [*others, folded] for folded, others in forms.items()}

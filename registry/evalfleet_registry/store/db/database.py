@@ -1,0 +1,141 @@
+"""Connections and transactions, and all that differs between SQLite and PostgreSQL."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, OperationalError
+
+from evalfleet_core.base.errors import InputError
+from evalfleet_registry.refusals import Refusal
+
+if TYPE_CHECKING:
+    import psycopg
+    from sqlalchemy.dialects.sqlite import Insert
+
+_NOW = {
+    "sqlite": "SELECT (julianday('now') - 2440587.5) * 86400.0",
+    "postgresql": "SELECT extract(epoch FROM clock_timestamp())::float8",
+}
+_SCHEMA_LOCK = 0x6576616C
+_PREPARED_STATEMENTS = 40
+_NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
+"""SQLite's error names, and PostgreSQL's SQLSTATE."""
+
+
+class DiskFull(Refusal):
+    status = 507
+    code = "disk_full"
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        parsed = _parse(url)
+        self.location = parsed.render_as_string(hide_password=True).partition("?")[0]
+        self.file = Path(parsed.database or "") if parsed.get_backend_name() == "sqlite" else None
+        self.engine = _sqlite(parsed) if self.file else _postgresql(parsed)
+        # SQLite has one writer, and makes the others poll. A lock hands over at once.
+        self._turn: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self.engine.begin() as conn:
+            if self.file:
+                conn.exec_driver_sql("BEGIN")
+            yield conn
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        try:
+            with self._turn, self.engine.begin() as conn:
+                if self.file:
+                    conn.exec_driver_sql("BEGIN IMMEDIATE")
+                yield conn
+        except OperationalError as error:
+            if getattr(error.orig, "sqlite_errorname" if self.file else "sqlstate", None) in _NO_ROOM:
+                raise DiskFull(f"The store's disk is full ({self.location}). Make room on it.") from error
+            raise
+
+    @contextmanager
+    def alter(self) -> Iterator[Connection]:
+        """A transaction in which to change the schema, which one process at a time may do."""
+        if self.file is None:
+            with self.write() as conn:
+                conn.exec_driver_sql("SET LOCAL lock_timeout = 0")
+                conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+                yield conn
+            return
+        with self.file.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with self.engine.connect() as conn:
+                # It lets `prune` shrink the file a little at a time, and only a new file can be given it.
+                conn.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+                conn.exec_driver_sql("PRAGMA journal_mode = WAL")
+            with self.write() as conn:
+                yield conn
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def now(conn: Connection) -> float:
+    """The database's clock, which every registry process shares."""
+    return float(conn.exec_driver_sql(_NOW[conn.dialect.name]).scalar_one())
+
+
+def upsert(conn: Connection, table: Table) -> "Insert":
+    """An INSERT with `on_conflict_do_nothing` and `on_conflict_do_update`, which both dialects spell alike."""
+    return cast("Insert", import_module(f"sqlalchemy.dialects.{conn.dialect.name}").insert(table))
+
+
+def _parse(url: str) -> URL:
+    try:
+        parsed = make_url(url)
+        if parsed.get_backend_name() in ("postgres", "postgresql"):
+            return parsed.set(drivername="postgresql+psycopg")
+        if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
+            return parsed
+    except (ArgumentError, ValueError):
+        pass
+    raise InputError(
+        "EVALFLEET_DATABASE_URL must look like postgresql://USER@HOST/DATABASE or sqlite:///FILE."
+    )
+
+
+def _sqlite(url: URL) -> Engine:
+    # The driver's own transaction handling is off, because it cannot begin one as a writer.
+    engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 25}, max_overflow=-1)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _postgresql(url: URL) -> Engine:
+    # The timeouts keep a frozen registry process from holding its locks against the others.
+    options = "-c idle_in_transaction_session_timeout=20s -c lock_timeout=25s"
+    try:
+        engine = create_engine(
+            url,
+            connect_args={"connect_timeout": 5, "options": f"{options} {url.query.get('options', '')}"},
+            pool_size=10,
+            max_overflow=10,
+            pool_use_lifo=True,
+        )
+    except ImportError:
+        raise InputError("PostgreSQL needs psycopg: install evalfleet with its [postgres] extra.") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: "psycopg.Connection", _: object) -> None:
+        # Each length of an IN list is a statement of its own, and the server keeps a plan for every one.
+        connection.prepared_max = _PREPARED_STATEMENTS
+
+    return engine

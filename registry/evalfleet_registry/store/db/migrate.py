@@ -1,0 +1,140 @@
+"""Opening a store, and bringing it to this release's schema."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import (
+    Column,
+    Connection,
+    MetaData,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    create_engine,
+    inspect,
+)
+from sqlalchemy.exc import DBAPIError
+
+from evalfleet_core.base.errors import InputError, RegistryUnavailable
+from evalfleet_core.base.settings import Settings
+from evalfleet_registry.store.db.database import Database, DiskFull
+from evalfleet_registry.store.schema import metadata
+from evalfleet_registry.store.schema.sampling import limit_samples
+
+MIGRATIONS = Path(__file__).parents[1] / "migrations"
+VERSION_TABLE = "alembic_version"
+
+
+def open_store(url: str) -> Database:
+    """Connect, and create or upgrade the tables. A store from a newer release is refused, untouched."""
+    database = Database(url)
+    try:
+        if database.file:
+            database.file.parent.mkdir(parents=True, exist_ok=True)
+        bring_up_to_date(database)
+    except (DBAPIError, OSError) as error:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        raise RegistryUnavailable(f"Cannot open the store at {database.location}: {cause}") from None
+    return database
+
+
+@contextmanager
+def opened_as_it_is(url: str, *, must_exist: bool) -> Iterator[Database]:
+    """For a command that works on the database itself. Nothing is created or migrated."""
+    with closing(Database(url)) as database:
+        try:
+            if must_exist and not _exists(database):
+                raise InputError(
+                    f"There is no store at {database.location}. Set EVALFLEET_HOME or EVALFLEET_DATABASE_URL."
+                )
+            yield database
+        except DiskFull as error:
+            raise RegistryUnavailable(str(error)) from None
+        except (DBAPIError, database.engine.dialect.loaded_dbapi.Error) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise RegistryUnavailable(f"Cannot use the store at {database.location}: {cause}") from None
+
+
+def hide_from_git(settings: Settings) -> None:
+    """The default home is inside the user's project. It must exist."""
+    if settings.database_url is None and settings.home.name == ".evalfleet":
+        (settings.home / ".gitignore").write_text("*\n")
+
+
+def bring_up_to_date(database: Database) -> None:
+    with database.read() as conn:
+        found = revision_of(database, conn)
+    if found != revisions()[-1]:
+        with database.alter() as conn:
+            # Asked again, since another process may have held the lock first.
+            if inspect(conn).has_table(VERSION_TABLE):
+                upgrade(conn)
+            else:
+                _create(conn)
+
+
+def _create(conn: Connection) -> None:
+    """What the migrations would make of an empty store, without the cost of importing Alembic."""
+    metadata.create_all(conn, checkfirst=False)
+    limit_samples(conn)
+    version = Table(
+        VERSION_TABLE,
+        MetaData(),
+        Column("version_num", String(32)),
+        PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc"),
+    )
+    version.create(conn)
+    conn.execute(version.insert().values(version_num=revisions()[-1]))
+
+
+def revisions() -> list[str]:
+    """Oldest first. Read from the files' names, so that opening a current store need not import Alembic."""
+    return sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+
+
+def revision_of(database: Database, conn: Connection) -> str | None:
+    """None if there are no tables yet. A newer release's store is refused."""
+    if not inspect(conn).has_table(VERSION_TABLE):
+        return None
+    found: str | None = conn.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    known = revisions()
+    if found is not None and found not in known:
+        raise InputError(
+            f"The store at {database.location} was written by a newer evalfleet (format {found}; "
+            f"this one reads up to {known[-1]}). Upgrade evalfleet. The store was not changed."
+        )
+    return found
+
+
+def upgrade(conn: Connection, revision: str = "head") -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": conn})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, revision)
+
+
+def tables_at(conn: Connection, revision: str) -> list[Table]:
+    """The tables of a store that is at `revision`, each after those it refers to, with their values as stored.
+
+    Their names come from replaying the migrations in memory, since the database may hold others' tables too.
+    """
+    scratch = create_engine("sqlite://")
+    with scratch.begin() as replay:
+        upgrade(replay, revision)
+        names = set(inspect(replay).get_table_names()) - {VERSION_TABLE}
+    scratch.dispose()
+    if missing := names - set(inspect(conn).get_table_names()):
+        raise InputError(f"The store is at format {revision}, but lacks its table {min(missing)}.")
+    found = MetaData()
+    found.reflect(conn, only=sorted(names))
+    return found.sorted_tables
+
+
+def _exists(database: Database) -> bool:
+    if database.file and not database.file.exists():
+        return False
+    with database.read() as conn:
+        return revision_of(database, conn) is not None

@@ -1,0 +1,1 @@
+"""Experiments, with their cases, scorers and results."""

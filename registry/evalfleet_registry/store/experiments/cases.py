@@ -1,0 +1,63 @@
+"""Reading the cases that an experiment pinned."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, case, func, select
+
+from evalfleet_core.model.results import Result
+from evalfleet_registry.store.schema.data import cases, datasets, record_versions, records
+
+_FROM_A_RECORD = cases.c.record_version_key.is_not(None)
+# A lookup, not a join: SQLite would build a joined subquery in full before an outer join to it.
+_RECORD_BODY = select(record_versions.c.body).where(record_versions.c.key == cases.c.record_version_key)
+
+resolved = select(
+    cases.c.experiment_key,
+    cases.c.position,
+    cases.c.case_id,
+    func.coalesce(cases.c.body, _RECORD_BODY.scalar_subquery()).label("body"),
+    case((_FROM_A_RECORD, cases.c.case_id)).label("record_id"),
+).subquery("resolved")
+"""Every case with its body, wherever that is kept. `record_id` is NULL outside a dataset."""
+
+_IDS = select(cases.c.position, cases.c.case_id).where(
+    cases.c.experiment_key == bindparam("key"),
+    cases.c.position.between(bindparam("first"), bindparam("last")),
+)
+_BODIES = select(resolved.c.case_id, resolved.c.body).where(
+    resolved.c.experiment_key == bindparam("key"), resolved.c.case_id.in_(bindparam("ids", expanding=True))
+)
+
+
+def ids(conn: Connection, experiment_key: int, first: int, last: int) -> dict[int, str]:
+    """By position."""
+    return dict(conn.execute(_IDS, {"key": experiment_key, "first": first, "last": last}).all())
+
+
+def bodies(conn: Connection, experiment_key: int, case_ids: Collection[str]) -> dict[str, str]:
+    """Each case's `CaseBody` as JSON text, by id."""
+    return dict(conn.execute(_BODIES, {"key": experiment_key, "ids": list(case_ids)}).all())
+
+
+def id_of(conn: Connection, experiment: Row[Any], reference: str) -> str:
+    """A case's id, given that or the id it had in the file that was pushed to the experiment's dataset."""
+    if experiment.dataset_id is None:
+        return reference
+    dataset_key = select(datasets.c.key).where(datasets.c.id == experiment.dataset_id).scalar_subquery()
+    query = select(records.c.id).where(records.c.dataset_key == dataset_key, records.c.alias == reference)
+    return conn.scalar(query) or reference
+
+
+def add_aliases(conn: Connection, experiment: Row[Any], results: Sequence[Result]) -> None:
+    """Give each result of a pushed record the id that its case had in the file."""
+    if experiment.dataset_id is None:
+        return
+    wanted = records.c.id.in_({result["case_id"] for result in results})
+    query = select(records.c.id, records.c.alias).where(
+        wanted, records.c.workspace_id == experiment.workspace_id
+    )
+    aliases = {record_id: alias for record_id, alias in conn.execute(query) if alias != record_id}
+    for result in results:
+        if alias := aliases.get(result["case_id"]):
+            result["case_alias"] = alias

@@ -1,0 +1,145 @@
+"""Choosing among a workspace's experiments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
+
+from evalfleet_core.base.values import to_json
+from evalfleet_registry.refusals import InvalidQuery
+from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.schema import experiments
+from evalfleet_registry.store.schema.data import datasets
+
+_MAX_CHOICES = 500
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Everything that is given must match."""
+
+    name: str | None = None
+    """The eval's name."""
+    subject_kind: str | None = None
+    subject_id: str | None = None
+    dataset_id: str | None = None
+    baseline_experiment_id: str | None = None
+    status: str | None = None
+    text: str | None = None
+    """Words to find in the names or the description."""
+    config: Mapping[str, str] = field(default_factory=dict)
+    """Compared as text. A key `a.b` reaches into a nested object."""
+
+
+class Choices(NamedTuple):
+    """The values that a `Filter` can usefully have."""
+
+    names: list[str]
+    subjects: list[str]
+    datasets: list[tuple[str, str]]
+    """Each one's id and name."""
+
+
+def parse_config(text: str | None) -> dict[str, str]:
+    """From the protocol's `key:value,key:value`."""
+    pairs = [pair.partition(":") for pair in text.split(",")] if text else []
+    if not all(key.strip() and colon for key, colon, _ in pairs):
+        raise InvalidQuery(f"The config filter {text!r} is not of the form key:value,key:value.")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def offset_page(
+    conn: Connection, workspace_id: str, wanted: Filter, window: artifacts.Window
+) -> artifacts.Page:
+    """Newest first, unless the window sorts."""
+    sorts = artifacts.sortable(experiments) | {
+        "display_name": experiments.c.title,
+        "experiment_status": experiments.c.status,
+    }
+    query = _query(workspace_id, wanted)
+    return artifacts.page(conn, query, window, sorts, experiments.c.key.desc(), _keep(wanted))
+
+
+def cursor_page(
+    conn: Connection, workspace_id: str, wanted: Filter, before: int | None, limit: int
+) -> list[Row[Any]]:
+    """Newest first, from the experiment before the key `before`."""
+    query = _query(workspace_id, wanted).order_by(experiments.c.key.desc())
+    if before is not None:
+        query = query.where(experiments.c.key < before)
+    if (keep := _keep(wanted)) is None:
+        return list(conn.execute(query.limit(limit)))
+    with conn.execute(query.execution_options(yield_per=500)) as rows:
+        return list(islice(filter(keep, rows), limit))
+
+
+def choices(conn: Connection, workspace_id: str, wanted: Filter) -> Choices:
+    """Those that were used last, and always the ones that are wanted."""
+
+    def recent(column: ColumnElement[str], chosen: str | None) -> list[str]:
+        query = _distinct(_query(workspace_id, Filter()), column).where(column.is_not(None))
+        return sorted({*conn.scalars(query.limit(_MAX_CHOICES)), *([chosen] if chosen else [])})
+
+    c = experiments.c
+    used = datasets.c.id.in_(recent(c.dataset_id, wanted.dataset_id))
+    named = conn.execute(select(datasets.c.id, datasets.c.name).where(used).order_by(datasets.c.name))
+    return Choices(
+        recent(c.title, wanted.name),
+        recent(c.subject_id, wanted.subject_id),
+        [(row.id, row.name) for row in named],
+    )
+
+
+def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: int) -> list[str]:
+    """The evals that have several such experiments, the one that ran last first. Config and text are ignored."""
+    query = _distinct(_query(workspace_id, wanted), experiments.c.title).having(func.count() > 1)
+    return list(conn.scalars(query.limit(limit)))
+
+
+def previous_ids(conn: Connection, workspace_id: str, rows: Sequence[Row[Any]]) -> dict[str, str | None]:
+    """For each completed experiment among `rows`, the last completed run of its eval that started before it."""
+    c = experiments.c
+    previous = func.lag(c.id).over(partition_by=c.title, order_by=c.key).label("previous_id")
+    completed = _query(workspace_id, Filter(status="completed")).with_only_columns(c.id, previous)
+    runs = completed.where(c.title.in_({row.title for row in rows})).subquery()
+    found = conn.execute(select(runs).where(runs.c.id.in_([row.id for row in rows])))
+    return {row.id: row.previous_id for row in found}
+
+
+def _distinct(query: Select[Any], column: ColumnElement[str]) -> Select[Any]:
+    return query.with_only_columns(column).group_by(column).order_by(func.max(experiments.c.key).desc())
+
+
+def _query(workspace_id: str, wanted: Filter) -> Select[Any]:
+    c = experiments.c
+    equal = {
+        c.title: wanted.name,
+        c.subject_kind: wanted.subject_kind,
+        c.subject_id: wanted.subject_id,
+        c.dataset_id: wanted.dataset_id,
+        c.baseline_experiment_id: wanted.baseline_experiment_id,
+        c.status: wanted.status,
+    }
+    return artifacts.visible(experiments, workspace_id).where(
+        *(column == value for column, value in equal.items() if value is not None)
+    )
+
+
+def _keep(wanted: Filter) -> artifacts.Keep | None:
+    if not (wanted.config or wanted.text):
+        return None
+    mentioned = artifacts.mentions(wanted.text or "")
+    return lambda row: (
+        mentioned(row) and all(_text(row.config, key) == value for key, value in wanted.config.items())
+    )
+
+
+def _text(config: Any, key: str) -> str | None:
+    if not isinstance(config, dict):
+        return None
+    if key in config:
+        return config[key] if isinstance(config[key], str) else to_json(config[key])
+    outer, dot, inner = key.partition(".")
+    return _text(config.get(outer), inner) if dot else None

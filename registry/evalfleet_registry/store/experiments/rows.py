@@ -1,0 +1,105 @@
+"""Finding, locking and describing experiments."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, bindparam, select, update
+
+from evalfleet_core.analysis.summary import summarize
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_registry.refusals import Conflict, Invalid, NotFound
+from evalfleet_registry.store.experiments import results, spending, tally
+from evalfleet_registry.store.schema import experiments
+
+ExperimentRow = Row[Any]
+
+_PREFIX = "experiment_"
+_BY_ID = select(experiments).where(experiments.c.id == bindparam("id"))
+_LOCKED = _BY_ID.with_for_update()
+_CHANGE = update(experiments).where(experiments.c.key == bindparam("experiment_key"))
+_ON_THE_FLEET = (
+    select(experiments.c.key, experiments.c.workspace_id, experiments.c.id)
+    .where(experiments.c.status == "running", experiments.c.driver == "fleet")
+    .where(experiments.c.sealed, experiments.c.paused.is_(None))
+    .order_by(experiments.c.key)
+)
+
+
+def get(
+    conn: Connection, experiment_id: str, workspace_id: str | None = None, *, lock: bool = False
+) -> ExperimentRow:
+    """`lock` holds the row until the transaction ends. Whoever changes its leases or results takes it first."""
+    row = conn.execute(_LOCKED if lock else _BY_ID, {"id": experiment_id}).first()
+    if row is None or workspace_id not in (None, row.workspace_id):
+        raise NotFound(f"There is no experiment {experiment_id!r}.")
+    return row
+
+
+def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
+    """By id, by a unique prefix of one (with or without `experiment_`), or `latest`."""
+    if reference == "latest":
+        rows = conn.execute(_newest_first(workspace_id).limit(1)).all()
+    else:
+        prefix = reference if reference.startswith(_PREFIX) else _PREFIX + reference
+        matches = _newest_first(workspace_id).where(experiments.c.id.startswith(prefix, autoescape=True))
+        rows = conn.execute(matches.limit(3)).all() if reference else []
+    if not rows:
+        raise NotFound(f"No experiment matches {reference!r} in {workspace_id}. `evalfleet list` shows them.")
+    if len(rows) > 1:
+        raise Invalid(f"{reference!r} matches several experiments: {', '.join(row.id for row in rows)}.")
+    return rows[0]
+
+
+def on_the_fleet(conn: Connection) -> list[Row[Any]]:
+    """The experiments, of every workspace, that the standing fleet should be running."""
+    return list(conn.execute(_ON_THE_FLEET))
+
+
+def change(conn: Connection, experiment: ExperimentRow, **values: Any) -> None:
+    conn.execute(_CHANGE, {"experiment_key": experiment.key, **values})
+
+
+def require_running(experiment: ExperimentRow) -> None:
+    if experiment.status != "running":
+        raise Conflict(
+            f"{experiment.id} is {experiment.status}, and can no longer change.", "experiment_frozen"
+        )
+
+
+def derive_summary(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
+    owners = tally.owners(experiment.tally, experiment.scorers)
+    return summarize(results.marks(conn, experiment.key), owners) | spending.summary(experiment.tally)
+
+
+def view(experiment: ExperimentRow, summary: dict[str, Any] | None = None) -> Experiment:
+    return {
+        "experiment_id": experiment.id,
+        "workspace_id": experiment.workspace_id,
+        "name": experiment.title,
+        "status": experiment.status,
+        "paused": experiment.paused,
+        "failure": experiment.failure,
+        "progress": {"done": experiment.done, "total": experiment.total},
+        "tally": tally.view(experiment.tally, experiment.scorers),
+        "summary": summary or experiment.summary,
+        "config": experiment.config,
+        "subject_kind": experiment.subject_kind,
+        "subject_id": experiment.subject_id,
+        "plan": experiment.plan,
+        "scorers": experiment.scorers,
+        "driver": experiment.driver,
+        "driver_id": experiment.driver_id,
+        "sealed": experiment.sealed,
+        "max_cost_usd": experiment.max_cost_usd,
+        "concurrency": experiment.concurrency,
+        "started_at": experiment.created_at,
+        "finished_at": experiment.finished_at,
+    }
+
+
+def view_with_summary(conn: Connection, experiment: ExperimentRow) -> Experiment:
+    return view(experiment, experiment.summary or derive_summary(conn, experiment))
+
+
+def _newest_first(workspace_id: str) -> Select[Any]:
+    visible = (experiments.c.workspace_id == workspace_id, ~experiments.c.archived)
+    return select(experiments).where(*visible).order_by(experiments.c.key.desc())

@@ -1,0 +1,1 @@
+"""Breakdowns and comparisons of stored results."""

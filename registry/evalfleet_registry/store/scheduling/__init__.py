@@ -1,0 +1,1 @@
+"""Which trials run when: dispatch, leases and an experiment's life."""

@@ -1,0 +1,120 @@
+"""Dropping the traces of experiments that ended long ago, beside a fleet that is at work."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from sqlalchemy import delete, func, select, update
+
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store.db.database import Database, now
+from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.schema import experiments, traces
+
+_DAY_S = 86_400
+_BATCH_TRACES = 1000
+_BATCH_BYTES = 8_000_000
+_BATCH_PAGES = 1000
+_MAX_REST_S = 0.5
+
+
+class Prunable(NamedTuple):
+    key: int
+    id: str
+    workspace_id: str
+    name: str
+    finished_at: float
+    traces: int
+    size_bytes: int
+
+
+def plan(database: Database, older_than_days: float) -> list[Prunable]:
+    """The experiments, of every workspace, that ended before then and still have traces. Oldest first."""
+    c = experiments.c
+    with database.read() as conn:
+        ended = (c.status != "running", c.finished_at <= now(conn) - older_than_days * _DAY_S)
+        query = select(c.key, c.id, c.workspace_id, c.title, c.finished_at).where(*ended)
+        candidates = conn.execute(query.order_by(c.finished_at)).all()
+    found = []
+    for key, experiment_id, workspace_id, name, finished_at in candidates:
+        with database.read() as conn:
+            totals = select(func.count(), func.sum(func.length(traces.c.spans)))
+            count, size = conn.execute(totals.where(traces.c.experiment_key == key)).one()
+        if count:
+            found.append(Prunable(key, experiment_id, workspace_id, name, finished_at, count, size))
+    return found
+
+
+def drop(database: Database, experiment: Prunable) -> int:
+    """Gives how many traces went. It is marked first, so an interruption leaves no trace missing unexplained."""
+    with database.write() as conn:
+        conn.execute(
+            update(experiments).where(experiments.c.key == experiment.key).values(pruned_at=now(conn))
+        )
+    own = traces.c.experiment_key == experiment.key
+    limit = max(1, min(_BATCH_TRACES, _BATCH_BYTES * experiment.traces // experiment.size_bytes))
+    dropped, after = 0, ""
+    while True:
+        with _then_rest(database), database.write() as conn:
+            rest = (
+                select(traces.c.trace_id).where(own, traces.c.trace_id >= after).order_by(traces.c.trace_id)
+            )
+            batch = conn.scalars(rest.limit(limit)).all()
+            if not batch:
+                return dropped
+            dropped += conn.execute(delete(traces).where(own, traces.c.trace_id.in_(batch))).rowcount
+            after = batch[-1]
+
+
+def reclaim(database: Database) -> int:
+    """Give free space back to the disk, without the long lock of a full rewrite. Gives the bytes freed."""
+    before = _size_bytes(database)
+    if database.file is None:
+        with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
+            conn.exec_driver_sql(f"VACUUM (ANALYZE, SKIP_LOCKED) {traces.name}")
+    else:
+        while _release_pages(database):
+            pass
+        with database.engine.connect() as conn:
+            conn.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+    return max(0, before - _size_bytes(database))
+
+
+def explain_missing_trace(experiment: ExperimentRow) -> None:
+    """Raise if a trace of this experiment is missing because it was pruned."""
+    if experiment.pruned_at is not None:
+        day = datetime.fromtimestamp(experiment.pruned_at, UTC).date()
+        raise NotFound(
+            f"The traces of {experiment.id} were pruned on {day}. Its results are kept: "
+            f"`evalfleet export {experiment.id}` gives each trial's output, scores and tool calls.",
+            "trace_pruned",
+        )
+
+
+@contextmanager
+def _then_rest(database: Database) -> Iterator[None]:
+    """For as long as the work took, because SQLite's other writers poll for their turn and could starve."""
+    started = time.monotonic()
+    yield
+    if database.file:
+        time.sleep(min(time.monotonic() - started, _MAX_REST_S))
+
+
+def _release_pages(database: Database) -> bool:
+    with _then_rest(database), closing(database.engine.raw_connection()) as connection:
+        cursor = connection.cursor()
+        [free] = cursor.execute("PRAGMA freelist_count").fetchall()
+        # Through `execute`, the driver would stop the pragma after its first page.
+        cursor.executescript(f"PRAGMA incremental_vacuum({_BATCH_PAGES})")
+        [left] = cursor.execute("PRAGMA freelist_count").fetchall()
+        return bool(left < free)
+
+
+def _size_bytes(database: Database) -> int:
+    with database.read() as conn:
+        if database.file is None:
+            return int(conn.execute(select(func.pg_total_relation_size(traces.name))).scalar_one())
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(conn.exec_driver_sql(size).scalar_one())

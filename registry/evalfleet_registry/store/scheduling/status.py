@@ -1,0 +1,127 @@
+"""What the fleet is doing now. Its cost grows with the fleet's slots, and not with the stored results."""
+
+from collections import Counter
+
+from sqlalchemy import Connection, func, select
+
+from evalfleet_core.model.status import ExperimentStatus, FleetStatus, RunningTrial, WorkerStatus
+from evalfleet_core.model.working import LEASE_S, ORCHESTRATOR_PREFIX
+from evalfleet_registry.store.db.database import now
+from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.schema import experiments, leases, results, workers
+
+_SLOWEST_SHOWN = 5
+_PACE_WINDOW_S = 300
+_PACE_RESULTS = 1000
+
+
+def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
+    """`workspace_id` narrows `experiments` and `slowest`. The rest is always the whole fleet's."""
+    moment = now(conn)
+    heard = conn.execute(
+        select(workers).where(workers.c.seen_at > moment - LEASE_S).order_by(workers.c.id)
+    ).all()
+    running: Counter[int] = Counter()
+    queued: Counter[int] = Counter()
+    busy: Counter[str] = Counter()
+    groups = (leases.c.experiment_key, leases.c.state, leases.c.worker_id)
+    live_lease = (leases.c.state == "leased") & (leases.c.expires_at > moment)
+    out = select(*groups, func.count()).where(live_lease | (leases.c.state == "sent")).group_by(*groups)
+    for key, state, worker_id, count in conn.execute(out):
+        if state == "sent":
+            queued[key] += count
+        else:
+            running[key] += count
+            busy[worker_id] += count
+    live: list[WorkerStatus] = [
+        {
+            "worker_id": row.id,
+            "version": row.version,
+            "standing": row.standing,
+            "slots": row.slots,
+            "slots_in_use": busy[row.id],
+            "silent_s": max(0, moment - row.seen_at),
+        }
+        for row in heard
+        if row.slots or busy[row.id]  # A worker that is draining offers no slots.
+    ]
+    unended = select(experiments).where(experiments.c.status == "running", experiments.c.sealed)
+    rows = conn.execute(unended.order_by(experiments.c.key)).all()
+    found = [_experiment(conn, row, live, running[row.key], queued[row.key], moment) for row in rows]
+    return {
+        "orchestrators": sum(row.id.startswith(ORCHESTRATOR_PREFIX) for row in heard),
+        "workers": live,
+        "slots": sum(max(worker["slots"], worker["slots_in_use"]) for worker in live),
+        "slots_in_use": sum(worker["slots_in_use"] for worker in live),
+        "queued": queued.total(),
+        "waiting": sum(one["waiting"] for one in found if one["driver"] == "fleet" and one["paused"] is None),
+        "trials_per_s": sum(one["trials_per_s"] for one in found),
+        "experiments": [one for one in found if workspace_id in (None, one["workspace_id"])],
+        "slowest": _slowest(conn, workspace_id, moment),
+    }
+
+
+def _experiment(
+    conn: Connection,
+    row: ExperimentRow,
+    live: list[WorkerStatus],
+    running: int,
+    queued: int,
+    moment: float,
+) -> ExperimentStatus:
+    serving = sum(
+        worker["standing"] if row.driver == "fleet" else worker["worker_id"] == row.driver_id
+        for worker in live
+    )
+    advancing = running or (serving and row.paused is None)
+    pace = _trials_per_s(conn, row, running, moment) if advancing else 0.0
+    return {
+        "experiment_id": row.id,
+        "workspace_id": row.workspace_id,
+        "name": row.title,
+        "driver": row.driver,
+        "paused": row.paused,
+        "progress": {"done": row.done, "total": row.total},
+        "outcomes": row.tally["outcomes"],
+        "workers": serving,
+        "running": running,
+        "queued": queued,
+        "waiting": max(0, row.total - row.done - running),
+        "trials_per_s": pace,
+        "time_left_s": (row.total - row.done) / pace if pace and row.paused is None else None,
+    }
+
+
+def _trials_per_s(conn: Connection, row: ExperimentRow, running: int, moment: float) -> float:
+    """Trials start in order, so the end of the primary key holds the recent results.
+
+    The sample is many times the trials in flight, because those of them that finished late fall outside it.
+    """
+    size = _PACE_RESULTS + 20 * running
+    last = select(results.c.created_at).where(results.c.experiment_key == row.key)
+    times: list[float] = list(conn.scalars(last.order_by(results.c.number.desc()).limit(size)))
+    since: float = max(moment - _PACE_WINDOW_S, min(times) if len(times) == size else row.created_at)
+    return sum(time >= since for time in times) / max(moment - since, 1)
+
+
+def _slowest(conn: Connection, workspace_id: str | None, moment: float) -> list[RunningTrial]:
+    query = (
+        select(leases, experiments.c.id)
+        .join_from(leases, experiments, leases.c.experiment_key == experiments.c.key)
+        .where(leases.c.state == "leased", leases.c.expires_at > moment)
+        .order_by(leases.c.claimed_at, leases.c.number)
+        .limit(_SLOWEST_SHOWN)
+    )
+    if workspace_id is not None:
+        query = query.where(experiments.c.workspace_id == workspace_id)
+    return [
+        {
+            "experiment_id": row.id,
+            "case_id": row.case_id,
+            "trial": row.trial,
+            "attempt": row.attempt,
+            "worker_id": row.worker_id,
+            "running_s": max(0, moment - row.claimed_at),
+        }
+        for row in conn.execute(query)
+    ]

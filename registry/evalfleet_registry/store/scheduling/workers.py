@@ -1,0 +1,57 @@
+"""Workers, and the heartbeat that keeps their leases."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, select, tuple_, update
+
+from evalfleet_core.base.version import __version__
+from evalfleet_core.model.working import LEASE_S, WIRE_VERSION, Heartbeat, Renewal
+from evalfleet_registry.refusals import Conflict
+from evalfleet_registry.store.db.database import now, upsert
+from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.schema import experiments, leases, workers
+
+_FORGET_AFTER_S = 3600
+
+_LIVE = select(workers).where(workers.c.slots > 0, workers.c.seen_at > bindparam("since"))
+_STANDING = _LIVE.where(workers.c.standing)
+_OWN = _LIVE.where(workers.c.id == bindparam("id"))
+
+
+def serving(conn: Connection, experiment: ExperimentRow, moment: float) -> list[Row[Any]]:
+    """The live workers that may run this experiment's trials."""
+    query = _STANDING if experiment.driver == "fleet" else _OWN
+    return list(conn.execute(query, {"since": moment - LEASE_S, "id": experiment.driver_id}))
+
+
+def heartbeat(conn: Connection, beat: Heartbeat) -> Renewal:
+    """Renew the worker's leases. It skips rows that are locked, so a long commit never delays it."""
+    if beat["wire_version"] != WIRE_VERSION:
+        raise Conflict(
+            f"This worker runs evalfleet {beat['version']} (wire version {beat['wire_version']}), and the registry "
+            f"{__version__} (wire version {WIRE_VERSION}). Install the registry's release on the worker.",
+            "incompatible_worker",
+        )
+    moment = now(conn)
+    _record(conn, beat, moment)
+    if beat["finalizing"]:
+        free = select(experiments.c.key).where(experiments.c.id.in_(beat["finalizing"]))
+        renew = update(experiments).where(experiments.c.key.in_(free.with_for_update(skip_locked=True)))
+        conn.execute(renew.values(finalizer_expires_at=moment + LEASE_S))
+    if not beat["trace_ids"]:
+        return {"revoked": []}
+    held = (leases.c.trace_id.in_(beat["trace_ids"]), leases.c.state == "leased")
+    key = (leases.c.experiment_key, leases.c.number)
+    unlocked = select(*key).where(*held).with_for_update(skip_locked=True)
+    conn.execute(update(leases).where(tuple_(*key).in_(unlocked)).values(expires_at=moment + LEASE_S))
+    kept = set(conn.scalars(select(leases.c.trace_id).where(*held)))
+    return {"revoked": [trace_id for trace_id in beat["trace_ids"] if trace_id not in kept]}
+
+
+def _record(conn: Connection, beat: Heartbeat, moment: float) -> None:
+    values = {"slots": beat["slots"], "idle_slots": beat["idle_slots"], "seen_at": moment}
+    if conn.execute(update(workers).where(workers.c.id == beat["worker_id"]).values(values)).rowcount:
+        return
+    conn.execute(delete(workers).where(workers.c.seen_at < moment - _FORGET_AFTER_S))
+    new = {"id": beat["worker_id"], "version": beat["version"], "standing": beat["standing"], **values}
+    conn.execute(upsert(conn, workers).values(new).on_conflict_do_nothing())

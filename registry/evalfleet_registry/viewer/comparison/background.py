@@ -1,0 +1,66 @@
+"""The first comparison of a large pair takes seconds. It runs in the background, so that no page waits for it."""
+
+import threading
+import time
+from concurrent.futures import Future, wait
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.reports import findings as comparison_findings
+
+_WAIT_S = 0.4
+_FINISHED_KEPT = 8
+_CASES_PER_BREAK = 4
+
+
+class Reading:
+    """One pass over a pair's results."""
+
+    def __init__(self) -> None:
+        self.cases_read = 0
+        self.future: Future[dict[str, Any]] = Future()
+
+    def run(self, database: Database, before: ExperimentRow, after: ExperimentRow) -> None:
+        with _one_at_a_time:
+            try:
+                self.future.set_result(comparison_findings.findings(database, before, after, self._on_case))
+            except Exception as error:
+                self.future.set_exception(error)
+
+    def _on_case(self) -> None:
+        self.cases_read += 1
+        # A page gives up the GIL for every row that it fetches, and would wait 5 ms each time to get it back.
+        if self.cases_read % _CASES_PER_BREAK == 0:
+            time.sleep(0)
+
+
+_one_at_a_time = threading.Lock()
+_lock = threading.Lock()
+_readings: WeakKeyDictionary[Database, dict[tuple[str, str], Reading]] = WeakKeyDictionary()
+
+
+def findings(database: Database, before: ExperimentRow, after: ExperimentRow) -> dict[str, Any] | Reading:
+    """The pair's findings, or the reading that will give them. All who ask share one."""
+    if before.done + after.done < comparison_findings.KEPT_FROM_TRIALS:
+        return comparison_findings.findings(database, before, after)
+    with database.read() as conn:
+        if (found := comparison_findings.known_findings(conn, before, after)) is not None:
+            return found
+    pair = before.id, after.id
+    with _lock:
+        readings = _readings.setdefault(database, {})
+        if (reading := readings.get(pair)) is None:
+            # A few stay, for a store that could not keep what they found.
+            for finished in [key for key, other in readings.items() if other.future.done()][:-_FINISHED_KEPT]:
+                del readings[finished]
+            reading = readings[pair] = Reading()
+            # Not an executor's thread, which would hold up the server's exit.
+            threading.Thread(target=reading.run, args=(database, before, after), daemon=True).start()
+    if not wait([reading.future], _WAIT_S).done:
+        return reading
+    if reading.future.exception():
+        with _lock:
+            readings.pop(pair, None)
+    return reading.future.result()

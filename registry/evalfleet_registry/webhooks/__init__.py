@@ -1,0 +1,1 @@
+"""Announcing an experiment's end."""

@@ -1,0 +1,122 @@
+"""Sending the webhooks that the store owes, on a thread that nothing waits for but the exit."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import httpx
+
+from evalfleet_core.base.settings import Settings
+from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments import webhooks
+from evalfleet_registry.webhooks import message
+
+RETRY_DELAYS_S = (1.0, 2.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 3600.0)
+MAX_AGE_S = 48 * 3600.0
+EXIT_WAIT_S = 5.0
+_TIMEOUT_S = 10.0
+_POLL_S = 1.0
+_THREAD = "evalfleet-webhook"
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def sending(database: Database, settings: Settings) -> Iterator[None]:
+    """Announce the experiments that end within the block. Leaving it takes at most `EXIT_WAIT_S`."""
+    if not settings.webhook_url:
+        yield
+        return
+    webhooks.enable(database)
+    logging.getLogger("httpx").addFilter(_unless_ours)
+    sender = _Sender(database, settings.webhook_url, settings.webhook_secret)
+    sender.start()
+    try:
+        yield
+    finally:
+        sender.finish()
+
+
+def _unless_ours(record: logging.LogRecord) -> bool:
+    """httpx logs each request's URL."""
+    return threading.current_thread().name != _THREAD
+
+
+class _Sender(threading.Thread):
+    def __init__(self, database: Database, url: str, secret: str | None) -> None:
+        super().__init__(name=_THREAD, daemon=True)
+        self._database, self._url, self._secret = database, url, secret
+        self._leaving = threading.Event()
+        self._leave_at = float("inf")
+
+    def finish(self) -> None:
+        self._leave_at = time.monotonic() + EXIT_WAIT_S
+        self._leaving.set()
+        self.join(EXIT_WAIT_S)
+        if self.is_alive():
+            log.warning("The webhook has not been answered. It stays in the store, to be sent again.")
+
+    def run(self) -> None:
+        while time.monotonic() < self._leave_at:
+            # Read before the store is, so that an experiment that ends in between is not missed.
+            leaving = self._leaving.is_set()
+            wait_s = self._step()
+            if not leaving:
+                self._leaving.wait(_POLL_S if wait_s is None else min(wait_s, _POLL_S))
+            elif wait_s is None or time.monotonic() + wait_s >= self._leave_at:
+                return
+            else:
+                time.sleep(wait_s)
+
+    def _step(self) -> float | None:
+        """Make one attempt if any is due. Gives the time until the next, or None if none is known."""
+        try:
+            with self._database.read() as conn:
+                due_in_s = webhooks.next_due_in_s(conn)
+            if due_in_s is None or due_in_s > 0:
+                return due_in_s
+            with self._database.write() as conn:
+                claimed = webhooks.claim(conn)
+            if claimed is None:
+                return _POLL_S
+            self._attempt(*claimed)
+        except Exception as error:
+            log.warning("Webhooks must wait for the store (%s).", type(error).__name__)
+            return None
+        return 0
+
+    def _attempt(self, experiment_id: str, attempt: int, age_s: float) -> None:
+        trouble: str | None = "it was owed for too long"
+        again = False
+        if age_s <= MAX_AGE_S and attempt <= len(RETRY_DELAYS_S) + 1:
+            with self._database.read() as conn:
+                experiment = experiments.view_with_summary(conn, experiments.get(conn, experiment_id))
+            trouble, again = self._post(message.body(experiment))
+        delay_s = RETRY_DELAYS_S[attempt - 1] if again and attempt <= len(RETRY_DELAYS_S) else None
+        with self._database.write() as conn:
+            if delay_s is None:
+                webhooks.settle(conn, experiment_id)
+            else:
+                webhooks.postpone(conn, experiment_id, delay_s)
+        if trouble:
+            plan = "Giving up." if delay_s is None else f"It is due again in {delay_s:g} s."
+            log.warning("The webhook for %s was not delivered: %s. %s", experiment_id, trouble, plan)
+
+    def _post(self, content: bytes) -> tuple[str | None, bool]:
+        """What went wrong, if anything, and whether another attempt could go better."""
+        headers = message.headers(content, self._secret)
+        try:
+            # Streamed, so that the answer's body is never read.
+            with httpx.stream(
+                "POST", self._url, content=content, headers=headers, timeout=_TIMEOUT_S
+            ) as answer:
+                status = answer.status_code
+        except Exception as error:
+            # Its message may quote the URL.
+            return type(error).__name__, True
+        if answer.is_success:
+            return None, False
+        return f"HTTP {status}", status >= 500 or status in (408, 425, 429)

@@ -1,0 +1,1 @@
+"""Adapters that make a task of an agent."""

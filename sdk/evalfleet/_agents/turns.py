@@ -1,0 +1,113 @@
+"""Replaying one conversation."""
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from opentelemetry import trace
+
+from evalfleet._runtime import trial as _trial
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.traces import attributes as attrs
+
+Message = dict[str, Any]
+_Pending = tuple[trace.Span, Awaitable[Any]]
+
+
+class Turns:
+    """`ask(history, turn)` gives the agent's reply, or an awaitable of it."""
+
+    def __init__(self, input: Any, ask: Callable[[list[Message], Message], Any]) -> None:
+        self._script = iter(_script(input))
+        self._ask = ask
+        self._transcript: list[Message] = []
+        self._replies: list[Any] = []
+        self._answer: Any = None
+        trial = _trial.current()
+        self._tracer = trial.tracer if trial else trace.NoOpTracer()
+
+    def play(self) -> Any:
+        """The output, or a coroutine that gives it if the agent turns out to be async."""
+        pending = self._advance()
+        return self._play_async(pending) if pending else self._output()
+
+    async def _play_async(self, pending: _Pending | None) -> dict[str, Any]:
+        while pending:
+            span, awaited = pending
+            with _under(span):
+                self._note(span, await awaited)
+            pending = self._advance()
+        return self._output()
+
+    def _advance(self) -> _Pending | None:
+        """Go on to the end, or to a reply that must be awaited."""
+        for message in self._script:
+            # The agent may add to the messages that it is given, as a tool loop does.
+            *history, turn = copy.deepcopy([*self._transcript, message])
+            self._transcript.append(message)
+            if message["role"] != "user":
+                continue
+            attributes = {attrs.TYPE: "task", attrs.INPUT: attrs.payload(message["content"])}
+            span = self._tracer.start_span(f"turn {len(self._replies) + 1}", attributes=attributes)
+            with _under(span):
+                reply = self._ask(history, turn)
+                if inspect.isawaitable(reply):
+                    return span, reply
+                self._note(span, reply)
+        return None
+
+    def _note(self, span: trace.Span, reply: Any) -> None:
+        self._answer = _text(reply)
+        self._replies.append(reply)
+        self._transcript.append({"role": "assistant", "content": self._answer})
+        span.set_attribute(attrs.OUTPUT, attrs.payload(reply))
+        span.end()
+
+    def _output(self) -> dict[str, Any]:
+        output = {"answer": self._answer, "replies": self._replies, "transcript": self._transcript}
+        # Where a remote agent reports its calls, the trajectory scorers look for them here.
+        reported = (reply.get("tool_calls") for reply in self._replies if isinstance(reply, Mapping))
+        if lists := [calls for calls in reported if isinstance(calls, list)]:
+            output["tool_calls"] = [call for calls in lists for call in calls]
+        return output
+
+
+@contextmanager
+def _under(span: trace.Span) -> Iterator[None]:
+    """Make it the current span, and end it if the block fails."""
+    try:
+        with trace.use_span(span):
+            yield
+    except BaseException:
+        span.end()
+        raise
+
+
+def _script(input: Any) -> list[Message]:
+    items = input if isinstance(input, list | tuple) else [input]
+    script = [{"role": "user", "content": item} if isinstance(item, str) else item for item in items]
+    for item in script:
+        if not (isinstance(item, Mapping) and {"role", "content"} <= item.keys()):
+            raise InputError(
+                f'A conversation\'s input is a list of texts or of {{"role": ..., "content": ...}} messages, '
+                f"and {quote(item)} is neither."
+            )
+    if not any(message["role"] == "user" for message in script):
+        raise InputError(f"The conversation {quote(input)} has no user turn.")
+    return [dict(message) for message in script]
+
+
+def _text(reply: Any) -> Any:
+    if isinstance(reply, str):
+        return reply
+    for key in ("answer", "content"):
+        if isinstance(reply, Mapping) and key in reply:
+            return reply[key]
+        if hasattr(reply, key):
+            return getattr(reply, key)
+    raise InputError(
+        f"In a conversation the agent must return text, or something with `answer` or `content`, not {quote(reply)}."
+    )

@@ -1,0 +1,154 @@
+"""Starting experiments that the caller runs, and reading any experiment back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from evalfleet._client.link import Link
+from evalfleet._client.run import Run
+from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
+from evalfleet_core.base.checks import json_fault, name_fault, quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.ids import new_id
+from evalfleet_core.base.settings import Settings, checked_header, checked_url
+from evalfleet_core.model.public import public
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+SubjectKind = Literal["agent", "harness", "skill"]
+
+
+class Client:
+    """A connection to a registry, which threads may share.
+
+    Args:
+        url: The registry's address. Default: `EVALFLEET_REGISTRY_URL`, or else the local store.
+        api_key: Default: `EVALFLEET_API_KEY`.
+        workspace_id: Default: `EVALFLEET_WORKSPACE_ID`.
+        patience_s: How long a request is retried while the registry is away, before `RegistryUnavailable`.
+
+    Wherever an `experiment` is asked for, give its id, a unique prefix of one, or `latest`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        workspace_id: str | None = None,
+        patience_s: float = 60,
+    ) -> None:
+        ambient = Settings.from_env()
+        settings = dataclasses.replace(
+            ambient,
+            registry_url=checked_url("url", url, "http", "https") or ambient.registry_url,
+            api_key=checked_header("api_key", api_key) or ambient.api_key,
+            workspace_id=checked_header("workspace_id", workspace_id) or ambient.workspace_id,
+        )
+        self._link = Link(settings, patience_s)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Release the connections. That also happens when the process exits."""
+        self._link.close()
+
+    def start_experiment(
+        self,
+        name: str,
+        *,
+        config: Mapping[str, Any] | None = None,
+        dataset: str | None = None,
+        context_manifest: ContextManifest | None = None,
+        subject_kind: SubjectKind | None = None,
+        subject_id: str | None = None,
+        tracer_provider: TracerProvider | None = None,
+    ) -> Run:
+        """Create an experiment that the caller runs. See `evalfleet.start_experiment`."""
+        from evalfleet_core.client.datasets import Datasets
+
+        if fault := name_fault(name):
+            raise InputError(f"The experiment's name {quote(name)} {fault}.")
+        if not isinstance(config, Mapping | None):
+            raise InputError(f"config must be a dict, not {quote(config)}.")
+        if fault := json_fault(dict(config or {})):
+            raise InputError(f"config{fault}")
+        check_subject(subject_kind, subject_id)
+        stored_config = with_manifest(config or {}, context_manifest)
+        registry = self._link.registry
+        new = {
+            "name": new_id("run"),  # Unique, so the registry knows a repeat of this request by it.
+            "display_name": name,
+            "workspace_id": registry.workspace_id,
+            "config": stored_config,
+            "dataset_id": None if dataset is None else Datasets(registry).find(dataset)["dataset_id"],
+            "subject_kind": subject_kind,
+            "subject_id": subject_id,
+        }
+        return Run(self._link, registry.call("POST", "outside", new), tracer_provider)
+
+    def open_experiment(self, experiment: str, *, tracer_provider: TracerProvider | None = None) -> Run:
+        """Go on with one that `start_experiment` made: after a crash, or in a second process."""
+        opened = self._link.registry.call("GET", f"outside/{self._id(experiment)}")
+        return Run(self._link, opened, tracer_provider)
+
+    def experiment(self, experiment: str) -> dict[str, Any]:
+        """As `evalfleet show --json` prints it."""
+        return public(self._link.registry.experiment(experiment))
+
+    def experiments(self) -> Iterator[dict[str, Any]]:
+        """Every experiment of the workspace, newest first."""
+        return map(public, self._link.registry.experiments())
+
+    def results(self, experiment: str) -> Iterator[dict[str, Any]]:
+        """Every result, as `evalfleet export` writes it."""
+        return map(dict, self._link.registry.results(self._id(experiment)))
+
+    def traces(self, experiment: str) -> Iterator[dict[str, Any]]:
+        """Every trace, whether or not a result names it, as `evalfleet trace --json` prints it."""
+        return self._link.registry.pages(f"experiments/{self._id(experiment)}/traces")
+
+    def trace(self, experiment: str, case_id: str, trial: int = 0) -> dict[str, Any]:
+        """The trace that one result names."""
+        return dict(self._link.registry.trace(self._id(experiment), case_id, trial))
+
+    def _id(self, experiment: str) -> str:
+        return self._link.registry.experiment(experiment, summary=False)["experiment_id"]
+
+
+def start_experiment(
+    name: str,
+    *,
+    config: Mapping[str, Any] | None = None,
+    dataset: str | None = None,
+    context_manifest: ContextManifest | None = None,
+    subject_kind: SubjectKind | None = None,
+    subject_id: str | None = None,
+    tracer_provider: TracerProvider | None = None,
+) -> Run:
+    """Create an experiment for a harness of your own, in the registry that the environment names or locally.
+
+    Args:
+        name: Shared by the experiments that are to be compared.
+        config: Settings to record.
+        dataset: A registry dataset's id or exact name. It is pinned as it stands, and `run.cases()` reads it.
+        context_manifest: Stored in the config, with its digest on every span.
+        subject_kind: The kind of thing under test, which `subject_id` names.
+        tracer_provider: Your OpenTelemetry provider, if it is not the global one.
+    """
+    return Client().start_experiment(
+        name,
+        config=config,
+        dataset=dataset,
+        context_manifest=context_manifest,
+        subject_kind=subject_kind,
+        subject_id=subject_id,
+        tracer_provider=tracer_provider,
+    )

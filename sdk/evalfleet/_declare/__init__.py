@@ -1,0 +1,1 @@
+"""What an eval is declared with."""

@@ -1,0 +1,134 @@
+"""A scorer as an eval holds it, and the reading of what it returns."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from evalfleet._declare.score import Score
+from evalfleet_core.base.checks import is_async, is_generator, name_fault, quote, without_partials
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.values import redact
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.experiments import ScorerSpec
+
+ARGUMENTS = ("input", "output", "expected", "metadata", "tool_calls", "usage", "duration_s", "error", "case")
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def inline(fn: _Function) -> _Function:
+    """Mark a built-in scorer as cheap and non-blocking, so that it may be called on the event loop."""
+    # `functools.wraps` copies attributes, so the mark names the one function that it holds for.
+    vars(fn)["_evalfleet_inline"] = fn
+    return fn
+
+
+def factory(fn: _Function) -> _Function:
+    """Mark a function that makes a scorer, so that it is refused where the scorer itself belongs."""
+    vars(fn)["_evalfleet_factory"] = fn
+    return fn
+
+
+class Scorer:
+    """A named scoring function, to be called with the keyword arguments listed in `parameters`."""
+
+    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+        if not callable(fn) or isinstance(fn, type):
+            raise InputError(f"A scorer must be a function, such as scorers.exact_match, not {quote(fn)}.")
+        inner = without_partials(fn)
+        if getattr(inner, "_evalfleet_factory", None) is inner:
+            raise InputError(f"{inner.__name__} makes a scorer, so call it: scorers.{inner.__name__}(...).")
+        if name is None:
+            name = getattr(fn, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
+            name = "lambda" if name == "<lambda>" else name
+        if fault := name_fault(name):
+            raise InputError(f"The scorer name {quote(name)} {fault}.")
+        if is_generator(fn):
+            raise InputError(f"The scorer {name!r} yields. Return a dict to give several scores.")
+        self.name: str = name
+        self.fn = fn
+        self.is_async = is_async(fn)
+        self.inline = getattr(inner, "_evalfleet_inline", None) is inner
+        self.parameters, self.declares_error = _arguments(fn, name)
+
+    def __repr__(self) -> str:
+        return f"Scorer({self.name!r})"
+
+    def spec(self) -> "ScorerSpec":
+        from evalfleet._declare.fingerprint import digest, source_digest
+
+        return {"name": self.name, "digest": digest(self.fn), "source_digest": source_digest(self.fn)}
+
+
+def _arguments(fn: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool]:
+    """The arguments to pass, and whether `error` is among those that the scorer names."""
+    known = f"A scorer takes any of these by name: {', '.join(ARGUMENTS)}."
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):
+        raise InputError(f"Cannot read the arguments of the scorer {name!r}. {known}") from None
+    declared, takes_all = [], False
+    for parameter in parameters:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            takes_all = True
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            continue
+        elif parameter.name in ARGUMENTS:
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise InputError(f"The scorer {name!r} takes {parameter.name!r} by position only. {known}")
+            declared.append(parameter.name)
+        elif parameter.default is parameter.empty:
+            raise InputError(f"The scorer {name!r} asks for the unknown argument {parameter.name!r}. {known}")
+    bound = _bound_names(fn)
+    passed = tuple(argument for argument in (ARGUMENTS if takes_all else declared) if argument not in bound)
+    return passed, "error" in declared and "error" in passed
+
+
+def _bound_names(fn: Callable[..., Any]) -> set[str]:
+    """The arguments that partials have fixed, which a trial must not override."""
+    if not isinstance(fn, functools.partial):
+        return set()
+    positional = list(inspect.signature(fn.func).parameters)[: len(fn.args)]
+    return {*fn.keywords, *positional, *_bound_names(fn.func)}
+
+
+def read_scores(scorer_name: str, returned: object) -> tuple[dict[str, Score], dict[str, str]]:
+    """The scores in what a scorer returned, and the errors, both by name.
+
+    Each score has its `name`, and a `value` that is a float in [0, 1] or None. One unusable value in a dict
+    does not spoil the others. An unusable name is an error under the scorer's own.
+    """
+    entries: Any
+    if isinstance(returned, Score) and returned.name is not None:
+        entries = [(returned.name, returned)]
+    else:
+        entries = returned.items() if isinstance(returned, Mapping) else [(scorer_name, returned)]
+    scores: dict[str, Score] = {}
+    errors: dict[str, str] = {}
+    for name, entry in entries:
+        if name is not scorer_name and (fault := name_fault(name)):
+            errors[scorer_name] = redact(f"The score name {quote(name)} {fault}.")
+            continue
+        name = str.__str__(name)
+        raw, comment, metadata = (
+            (entry.value, entry.comment, entry.metadata) if isinstance(entry, Score) else (entry, None, None)
+        )
+        try:
+            scores[name] = Score(_value(raw), name, None if comment is None else str(comment), metadata)
+        except Exception:
+            shown = quote(redact(raw) if isinstance(raw, str) else raw)
+            errors[name] = redact(f"Returned {shown}, but a score is a bool, a number in [0, 1] or None.")
+    return scores, errors
+
+
+def _value(raw: Any) -> float | None:
+    if raw is None:
+        return None
+    if getattr(raw, "shape", None) == ():
+        raw = raw.item()
+    # `float` would also parse text, and take an array of one number.
+    if isinstance(raw, str | bytes | bytearray) or hasattr(raw, "shape") or not 0 <= float(raw) <= 1:
+        raise ValueError
+    return abs(float(raw))

@@ -1,0 +1,1 @@
+"""What users' code calls while a trial runs."""

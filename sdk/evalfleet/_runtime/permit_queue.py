@@ -1,0 +1,82 @@
+"""A process's queue for rate-limit permits.
+
+A queue reserves only a little ahead, so a process that dies wastes few permits. A permit is good for a short
+time, and one that is reached later is thrown away, since using it would bunch it with the next ones.
+"""
+
+import _thread
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from evalfleet_core.model.permits import MAX_COUNT, SLACK, Limit, schedule
+
+_AHEAD_S = 0.25
+
+
+Source = Callable[[Limit, int], list[float]]
+"""Reserves that many permits, and gives their times on `time.monotonic()`'s clock."""
+
+
+def in_this_process(limit: Limit, count: int) -> list[float]:
+    with _lock:
+        times, _booked[limit.name] = schedule(limit, count, time.monotonic(), _booked.get(limit.name, 0))
+    return times
+
+
+def join(source: Source, limit: Limit, first: bool) -> "Future[float]":
+    """A place in the queue. Its result is the time until which its permit is good."""
+    place: Future[float] = Future()
+    with _lock:
+        if (queue := _queues.get((source, limit))) is None:
+            queue = deque()
+            # A `threading.Thread` would be made part of the trial that happened to start it.
+            _thread.start_new_thread(_serve, (source, limit, queue))
+            _queues[source, limit] = queue
+        (queue.appendleft if first else queue.append)(place)
+    return place
+
+
+def _serve(source: Source, limit: Limit, queue: "deque[Future[float]]") -> None:
+    most = min(MAX_COUNT, max(limit.burst, math.floor(limit.requests_per_s * _AHEAD_S)))
+    good_for_s = SLACK * max(1, 1 / limit.requests_per_s)
+    while True:
+        with _lock:
+            while queue and queue[0].cancelled():
+                queue.popleft()
+            if not queue:
+                del _queues[source, limit]
+                return
+        try:
+            times = source(limit, min(len(queue), most))
+        except Exception as error:
+            while place := _next(queue):
+                place.set_exception(error)
+            continue
+        for due in times:
+            time.sleep(max(0, due - time.monotonic()))
+            if time.monotonic() <= due + good_for_s and (place := _next(queue)):
+                place.set_result(due + good_for_s)
+
+
+def _next(queue: "deque[Future[float]]") -> "Future[float] | None":
+    while queue:
+        if (place := queue.popleft()).set_running_or_notify_cancel():
+            return place
+    return None
+
+
+def _forget_the_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _queues.clear()
+
+
+_lock = threading.Lock()
+_queues: "dict[tuple[Source, Limit], deque[Future[float]]]" = {}
+_booked: dict[str, float] = {}
+os.register_at_fork(after_in_child=_forget_the_parent)

@@ -1,0 +1,86 @@
+"""`rate_limit`."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from evalfleet._runtime import guard, wait_clock
+from evalfleet._runtime import trial as _trial
+from evalfleet_core.base.checks import name_fault, quote
+from evalfleet_core.base.errors import EvalfleetError, InputError
+from evalfleet_core.model.permits import MAX_BURST, MAX_RATE, MIN_RATE, Limit
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+
+class rate_limit:
+    """`with` or `async with` it waits for a permit to make one request.
+
+    In an eval, all who use this `name` in the workspace share the permits, and waiting counts toward neither
+    the timeout nor the latency. Outside one, this process alone does. Permits are evenly spaced, except that
+    after a quiet spell `burst` of them come at once. One object may be shared and entered any number of times.
+    """
+
+    def __init__(self, name: str, requests_per_s: float, *, burst: int = 1) -> None:
+        if fault := name_fault(name):
+            raise InputError(f"The rate limit's name {quote(name)} {fault}.")
+        rate = requests_per_s
+        if isinstance(rate, bool) or not isinstance(rate, int | float) or not MIN_RATE <= rate <= MAX_RATE:
+            raise InputError(
+                f"requests_per_s must be a number from {MIN_RATE:.5f} to {MAX_RATE:,}, not {quote(rate)}. "
+                "For 30 requests a minute, write 30 / 60."
+            )
+        if isinstance(burst, bool) or not isinstance(burst, int) or not 1 <= burst <= MAX_BURST:
+            raise InputError(f"burst must be a whole number from 1 to {MAX_BURST:,}, not {quote(burst)}.")
+        self._limit = Limit(name, rate, burst)
+
+    def __enter__(self) -> None:
+        clock = wait_clock.current()
+        if clock and clock.loop_thread == threading.get_ident():
+            reason = (
+                f"`with rate_limit({self._limit.name!r})` in async code would block every trial on the event loop. "
+                "Use `async with`, or call the sync function through `asyncio.to_thread`."
+            )
+            # Frameworks catch a tool's error and show it only to the model.
+            if trial := _trial.current():
+                trial.impose("error", reason)
+            raise EvalfleetError(reason)
+        with self._waiting():
+            late = False
+            while self._join(late).result() < time.monotonic():
+                late = True
+
+    async def __aenter__(self) -> None:
+        import asyncio
+
+        with self._waiting():
+            late = False
+            while await asyncio.wrap_future(self._join(late)) < time.monotonic():
+                late = True
+
+    def __exit__(self, *_: object) -> None:
+        """A permit is spent, so there is nothing to give back."""
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    def _join(self, first: bool) -> "Future[float]":
+        from evalfleet._runtime.permit_queue import in_this_process, join
+
+        return join(guard.shared_permits() or in_this_process, self._limit, first)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        if (clock := wait_clock.current()) is None:
+            yield
+            return
+        from opentelemetry import trace
+
+        started = time.monotonic()
+        with clock:
+            yield
+        if (span := trace.get_current_span()).is_recording():
+            span.add_event("rate_limit", {"name": self._limit.name, "waited_s": time.monotonic() - started})

@@ -1,0 +1,49 @@
+"""`record_usage`."""
+
+from evalfleet._declare.budget import check_amount
+from evalfleet._runtime import trial as _trial
+from evalfleet_core.base.checks import name_fault, quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.traces import model_calls as names
+
+
+def record_usage(
+    model: str,
+    *,
+    input_tokens: int = 0,
+    output_tokens: int = 0,
+    cached_tokens: int = 0,
+    cost_usd: float | None = None,
+    provider: str | None = None,
+) -> None:
+    """Count one model call that no instrumentor sees. Outside an eval it does nothing.
+
+    `cached_tokens` are the part of `input_tokens` that came from a cache. Without `cost_usd`, the model's
+    price is looked up.
+    """
+    trial = _trial.current()
+    if trial is None:
+        return
+    if fault := name_fault(model):
+        raise InputError(f"The model's name {quote(model)} {fault}.")
+    check_amount("input_tokens", input_tokens, whole=True)
+    check_amount("output_tokens", output_tokens, whole=True)
+    check_amount("cached_tokens", cached_tokens, whole=True)
+    if cached_tokens > input_tokens:
+        raise InputError(f"input_tokens ({input_tokens}) must include cached_tokens ({cached_tokens}).")
+    attributes: dict[str, str | float] = {
+        names.MODEL[0]: model,
+        names.INPUT_TOKENS[0]: input_tokens,
+        names.OUTPUT_TOKENS[0]: output_tokens,
+        names.CACHED_TOKENS[0]: cached_tokens,
+    }
+    if cost_usd is not None:
+        check_amount("cost_usd", cost_usd, whole=False)
+        attributes[names.COST_USD[0]] = cost_usd
+    if provider is not None:
+        attributes[names.PROVIDER[0]] = provider
+    # The call has been paid for, so it is named as one only once the span is past the budget's check.
+    span = trial.tracer.start_span(f"chat {model}")
+    span.set_attributes({names.OPERATION: "chat", **attributes})
+    span.end()
+    trial.stop_if_over_budget()

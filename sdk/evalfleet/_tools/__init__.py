@@ -1,0 +1,1 @@
+"""Marking tools, and stubbing them."""

@@ -1,0 +1,162 @@
+"""Finding a function by its import path, and diverting its calls.
+
+The function's code is replaced, not the names that refer to it. So a diversion reaches every reference,
+whenever it was taken: an import by name, a bound method, a partial, an entry in a framework's table of tools.
+
+A diversion is never undone, because a thread that a trial left behind must stay guarded. A call that no eval
+concerns goes to the function's own code.
+"""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from evalfleet._runtime import guard
+from evalfleet._tools.tool import Tool, stub_paths, surroundings, tools
+from evalfleet_core.base.checks import quote
+
+Answer = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+_CALL = "'answer'.__call__(args, kwargs)"
+_KINDS = {
+    0: ("def", f"return {_CALL}"),
+    inspect.CO_COROUTINE: ("async def", f"return await {_CALL}"),
+    inspect.CO_GENERATOR: ("def", f"return (yield from {_CALL})"),
+    inspect.CO_ASYNC_GENERATOR: ("async def", f"async for item in {_CALL}: yield item"),
+}
+_TEMPLATE = """
+def make({cells}):
+    {define} diverted(*args, **kwargs):
+        if False: [{cells}]
+        {body}
+    return diverted
+"""
+
+
+class Unresolved(Exception):
+    """Says why, in words that follow "cannot be stubbed: "."""
+
+
+class Target(NamedTuple):
+    fn: Any
+    """A Python function. mypy would take a field of that type for a method."""
+    owner: type | None
+    """For a method, the class through which it was named. Other classes that inherit it are not meant."""
+
+    def covers(self, args: tuple[Any, ...]) -> bool:
+        if self.owner is None or not args:
+            return True
+        return self.owner in (args[0] if isinstance(args[0], type) else type(args[0])).__mro__
+
+
+def resolve(path: str, *, importing: bool = True) -> Target:
+    parts = path.split(".")
+    parent: Any = None
+    found: Any = None
+    for end, part in enumerate(parts, 1):
+        parent = found
+        is_in_package = end == 1 or (isinstance(parent, ModuleType) and hasattr(parent, "__path__"))
+        # A package may export a function under the name of the module that defines it.
+        module = ".".join(parts[:end])
+        found = _module(module, importing) if is_in_package and end < len(parts) else None
+        if found is None and end == 1:
+            raise Unresolved(f"there is no module {part!r}")
+        if found is None and (found := getattr(parent, part, None)) is None:
+            raise Unresolved(f"{'.'.join(parts[: end - 1])} has no {part!r}{nearest(part, dir(parent))}")
+    owner: type | None
+    if inspect.ismethod(found):
+        bound_to, found = found.__self__, found.__func__
+        owner = bound_to if isinstance(bound_to, type) else type(bound_to)
+    else:
+        is_method = isinstance(parent, type) and inspect.getattr_static(parent, parts[-1], None) is found
+        owner = parent if is_method else None
+    if type(found) is not FunctionType:
+        raise Unresolved(
+            f"it is {quote(found)}, and not a function or method written in Python. "
+            "Name one that calls it, or one that it calls"
+        )
+    return Target(found, owner)
+
+
+def nearest(name: str, names: list[str]) -> str:
+    import difflib
+
+    return "".join(f"; the nearest name is {n!r}" for n in difflib.get_close_matches(name, names, 1, 0))
+
+
+def _module(name: str, importing: bool) -> ModuleType | None:
+    if not importing:
+        return sys.modules.get(name)
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == name:
+            return None
+        raise Unresolved(f"importing {name} raised {error!r}") from None
+
+
+def copy_of(fn: FunctionType) -> FunctionType:
+    """A function that goes on doing what `fn` does now."""
+    copy = FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, fn.__closure__)
+    copy.__kwdefaults__ = fn.__kwdefaults__
+    attributes = dict(vars(fn))
+    functools.update_wrapper(copy, fn)
+    copy.__dict__ = attributes
+    return copy
+
+
+def divert(fn: FunctionType, answer: Answer) -> None:
+    """From now on, calling `fn` calls `answer(args, kwargs)`. Its name, signature and kind stay."""
+    old = fn.__code__
+    define, body = _KINDS[old.co_flags & sum(_KINDS)]
+    # A function takes only code with as many free variables as it has cells.
+    cells = [f"cell{index}" for index in range(len(old.co_freevars))]
+    namespace: dict[str, Any] = {}
+    exec(_TEMPLATE.format(cells=", ".join(cells), define=define, body=body), namespace)
+    code = namespace["make"](*cells).__code__
+    fn.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
+    fn.__code__ = code.replace(
+        co_consts=tuple(answer if constant == "answer" else constant for constant in code.co_consts),
+        co_name=old.co_name,
+        co_qualname=old.co_qualname,
+        co_filename="<evalfleet stub>",
+    )
+
+
+_diversions: "dict[FunctionType, _Diversion]" = {}
+
+
+def stand_in(path: str, target: Target) -> Tool:
+    """Divert the function, if that is not yet done, and give the tool that answers for this path."""
+    if target.fn not in _diversions:
+        _diversions[target.fn] = _Diversion(target.fn)
+    return _diversions[target.fn].add(path, target)
+
+
+class _Diversion:
+    def __init__(self, fn: FunctionType) -> None:
+        self._original = copy_of(fn)
+        self._name = next((tool.name for tool in list(tools) if tool.wrapper() is fn), fn.__name__)
+        self._routes: dict[str, tuple[Target, Callable[..., Any]]] = {}
+        divert(fn, self._answer)
+
+    def add(self, path: str, target: Target) -> Tool:
+        # A decorator's wrapper is often a plain function that passes a coroutine on.
+        is_async = any(map(inspect.iscoroutinefunction, (self._original, inspect.unwrap(self._original))))
+        tool = Tool(self._original, self._name, True, path, is_async, is_method=target.owner is not None)
+        self._routes = {**self._routes, path: (target, tool.wrap())}
+        stub_paths.setdefault(target.fn, set()).add(path)
+        return tool
+
+    def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        routes = {path: call for path, (target, call) in self._routes.items() if target.covers(args)}
+        trial, stubs = surroundings()
+        # A call that has no stubs at hand is blocked by the tool, since it may be some trial's.
+        for path in (*stubs, *(() if trial else guard.paths.copy())):
+            if path in routes:
+                return routes[path](*args, **kwargs)
+        return self._original(*args, **kwargs)

@@ -1,0 +1,183 @@
+"""The `@tool` decorator."""
+
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+from evalfleet._runtime import guard
+from evalfleet._runtime import trial as _trial
+from evalfleet._tools.stubs import call_stub, named_arguments, wants_case
+from evalfleet_core.base.errors import InputError, SideEffectBlocked
+from evalfleet_core.base.values import describe_error, storable
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.results import ToolCall
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+tools: "weakref.WeakSet[Tool]" = weakref.WeakSet()
+"""Those marked with `@tool`."""
+stub_paths: dict[Callable[..., Any], set[str]] = {}
+"""The import paths by which stubs have named a function."""
+
+
+@overload
+def tool(fn: F, /) -> F: ...
+@overload
+def tool(*, side_effect: bool = False, name: str | None = None) -> Callable[[F], F]: ...
+def tool(
+    fn: F | None = None, /, *, side_effect: bool = False, name: str | None = None
+) -> F | Callable[[F], F]:
+    """Record and trace this function's calls during an eval. Outside one it is an ordinary function.
+
+    With `side_effect=True` its body never runs in an eval: the call gets the eval's stub for it, or raises
+    `SideEffectBlocked` and makes the trial `blocked`. `name` replaces the function's own in stubs and records.
+    """
+
+    def decorate(fn: F) -> F:
+        if not inspect.isroutine(fn) or isinstance(fn, staticmethod | classmethod):
+            raise InputError(f"@tool takes a function, not {fn!r}. Put it directly above the `def`.")
+        return cast(F, Tool(fn, name or fn.__name__, side_effect).wrap())
+
+    return decorate if fn is None else decorate(fn)
+
+
+class Tool:
+    """`path` is given for a function that is not marked, and names its stub."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        name: str,
+        side_effect: bool,
+        path: str | None = None,
+        is_async: bool = False,
+        is_method: bool = False,
+    ) -> None:
+        self.fn = fn
+        self.name = name
+        self.side_effect = side_effect
+        self.path = path
+        self.is_async = is_async or inspect.iscoroutinefunction(fn)
+        self.wrapper: Callable[[], object] = lambda: None
+        signature = inspect.signature(fn)
+        parameters = list(signature.parameters.values())
+        # A method's `self` is no argument of the model's, so neither the record nor the stub gets it.
+        self.skipped = 1 if is_method or (parameters and parameters[0].name in ("self", "cls")) else 0
+        kept = [p for i, p in enumerate(parameters) if i >= self.skipped or p.kind is p.VAR_POSITIONAL]
+        self.signature = signature.replace(parameters=kept)
+        if path is None:
+            tools.add(self)
+
+    def wrap(self) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._answering(args, kwargs) as (answer, keep):
+                return keep(answer())
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with self._answering(args, kwargs) as (answer, keep):
+                result = answer()
+                return keep(await result if inspect.isawaitable(result) else result)
+
+        wrapper = functools.wraps(self.fn)(call_async if self.is_async else call)
+        self.wrapper = weakref.ref(wrapper)
+        return wrapper
+
+    @contextmanager
+    def _answering(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[tuple[Callable[[], Any], Callable[[Any], Any]]]:
+        """Gives what answers the call, and a function that records its result and returns it."""
+        trial, stubs = surroundings()
+        key = self._stub_name(stubs)
+        has_stub = key in stubs
+        stubbed = has_stub and (trial is not None or not wants_case(stubs[key], self.signature))
+        blocked = not stubbed and (has_stub or (self.side_effect and guard.is_on()))
+
+        def answer() -> Any:
+            if stubbed:
+                case = trial.case if trial else None
+                return call_stub(stubs[key], self.signature, args[self.skipped :], kwargs, case)
+            if has_stub:
+                raise SideEffectBlocked(
+                    f"The stub for {key} takes `case`, and this call is part of no trial."
+                )
+            if blocked:
+                reason = f"{key} has side effects and no stub here. Add one to the eval's stubs=."
+                if trial is not None:
+                    trial.impose("blocked", reason)
+                raise SideEffectBlocked(reason)
+            return self.fn(*args, **kwargs)
+
+        if trial is None:
+            yield answer, lambda result: result
+            return
+        call: ToolCall = {
+            "name": self.name,
+            "args": _copy(self._arguments(args[self.skipped :], kwargs)),
+            "result": None,
+            "error": "The call had not returned when the agent ended.",
+            "stubbed": stubbed,
+        }
+        with _recording(trial, call, blocked) as keep:
+            yield answer, keep
+
+    def _stub_name(self, stubs: Mapping[str, Any]) -> str:
+        if self.path is None and stub_paths and self.name not in stubs:
+            return next((path for path in stub_paths.get(self.fn, ()) if path in stubs), self.name)
+        return self.path or self.name
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return named_arguments(self.signature.bind(*args, **kwargs))
+        except TypeError:
+            # A call with the wrong arguments is evidence too. The tool itself will raise.
+            return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
+
+
+def surroundings() -> tuple[_trial.Trial | None, Mapping[str, Any]]:
+    """The caller's trial and stubs. A thread that no trial started gets the only ones that it can mean."""
+    if trial := _trial.current():
+        return trial, trial.stubs
+    if hold := guard.sole_hold():
+        trials = list(hold.trials)
+        return trials[0] if len(trials) == 1 else None, hold.stubs
+    return None, {}
+
+
+def _copy(value: Any) -> Any:
+    """The value as it is now, whole."""
+    return storable(value, sys.maxsize).value
+
+
+@contextmanager
+def _recording(trial: _trial.Trial, call: "ToolCall", blocked: bool) -> Iterator[Callable[[Any], Any]]:
+    from evalfleet_core.traces import attributes as attrs
+
+    def keep(result: Any) -> Any:
+        call["result"], call["error"] = _copy(result), None
+        span.set_attribute(attrs.OUTPUT, attrs.stored_payload(call["result"]))
+        return result
+
+    attributes: dict[str, Any] = {
+        attrs.TYPE: "tool",
+        attrs.TOOL_NAME: call["name"],
+        attrs.INPUT: attrs.stored_payload(call["args"]),
+        attrs.STUBBED: call["stubbed"],
+    }
+    if blocked:
+        attributes[attrs.BLOCKED] = True
+    index = trial.record(call)
+    with trial.tracer.start_as_current_span(call["name"], attributes=attributes) as span:
+        try:
+            yield keep
+        except BaseException as error:
+            call["error"] = describe_error(error)
+            raise
+        finally:
+            if index is not None:
+                trial.on_call(index, call)

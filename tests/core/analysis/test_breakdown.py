@@ -1,0 +1,111 @@
+import random
+
+import pytest
+from pytest import approx
+from scipy import stats as reference
+
+from evalfleet_core.analysis.breakdown import break_down, histogram
+from evalfleet_core.analysis.slices import labels, labels_in_tail
+from evalfleet_core.analysis.summary import summarize
+from evalfleet_core.base.values import to_json
+from evalfleet_core.traces.usage import no_usage
+
+
+def marks(value=None, error=None, **fields):
+    outcome = {"outcome": "error", "scores": {}} if error else {"outcome": "ok", "scores": {"s": value}}
+    return outcome | {"scorer_errors": {}, "usage": no_usage(), "duration_s": 1, "error": error} | fields
+
+
+def broken_down(cases, case_of=lambda number: {}, by=None):
+    rows = [(str(number), trial) for number, trials in enumerate(cases) for trial in trials]
+    summary, breakdown = break_down(rows, {"s": "s"}, lambda case_id: labels(case_of(int(case_id))), by)
+    assert summary == summarize(rows, {"s": "s"})
+    to_json(breakdown)
+    return breakdown
+
+
+def test_a_slice_has_the_statistics_of_its_own_cases():
+    rng = random.Random(1)
+    values = [[float(rng.random() < 0.7) for _ in range(3)] for _ in range(200)]
+    slices = broken_down(
+        [map(marks, trials) for trials in values],
+        lambda n: {"tags": ["all", "all", *["odd"] * (n % 2)], "metadata": {"level": n % 4 * 5}},
+    )["slices"]
+    assert [(own["value"], own["cases"]) for own in slices["tag"]] == [("all", 200), ("odd", 100)]
+    assert [own["value"] for own in slices["level"]] == ["0", "5", "10", "15"]
+    means = [sum(trials) / 3 for trials in values[1::4]]
+    alone = summarize([(str(n), marks(mean)) for n, mean in enumerate(means)], {"s": "s"})["stats"]["s"]
+    assert slices["level"][1]["scores"]["s"] == {
+        "value": approx(sum(means) / 50),
+        "stderr": approx(reference.sem(means)),
+        "ci95": approx(alone["ci95"]),
+        "cases": 50,
+    }
+
+
+@pytest.mark.parametrize("cases", [40, 300])
+def test_keys_that_would_not_group_cases_are_left_out_unless_asked_for(cases):
+    def case_of(n):
+        return {"metadata": {"ticket": n, "note": "x" * 500, "raw": {"a": 1}, "vip": n < 5, "gap": None}}
+
+    found = broken_down([[marks(1.0)]] * cases, case_of)
+    assert {key: [own["value"] for own in slices] for key, slices in found["slices"].items()} == {
+        "vip": ["false", "true"]
+    }
+    assert found["unsliced"].keys() == {"ticket", "note", "raw"}
+    assert len(broken_down([[marks(1.0)]] * cases, case_of, by="ticket")["slices"]["ticket"]) == cases
+
+
+def test_slices_are_bounded_and_those_kept_are_whole():
+    found = broken_down([[marks(1.0)]] * 500, lambda n: {"tags": ["all", f"t{n}"], "metadata": {f"k{n}": 1}})
+    assert (len(found["slices"]), len(found["slices"]["tag"])) == (51, 100)
+    assert found["slices"]["tag"][0]["cases"] == 500
+    assert "first 100" in found["unsliced"]["tag"]
+
+
+def test_the_tail_of_a_stored_case_never_gives_another_objects_labels():
+    decoy = {"input": 1, "metadata": {"wrong": 1}, "tags": ["wrong"]}
+    for metadata in ({}, {"a": "\ud835\0"}, decoy, {"a": to_json(decoy)}, {"a": [decoy]}):
+        case = {"input": decoy, "expected": to_json(decoy), "metadata": metadata, "tags": ["right"]}
+        text = to_json(case)
+        assert {labels_in_tail(text[start:]) for start in range(len(text))} <= {None, labels(case)}
+    assert labels_in_tail('xx","metadata":{"a":1},"tags":["b"]}') == (("tag", "b"), ("a", "1"))
+
+
+def test_a_case_is_flaky_when_some_counted_trials_pass_and_some_do_not():
+    steady = [[marks(1.0)] * 2, [marks(0.0), marks(0.5)], [marks(1.0), marks(None)]]
+    steady.append([marks(1.0), marks(error="gone", outcome="lost")])
+    flaky = broken_down([*steady, *[[marks(1.0), marks(error="E: x")]] * 150])["flaky"]
+    assert (flaky["count"], flaky["by_score"], len(flaky["cases"])) == (150, {"s": 150}, 100)
+    assert flaky["cases"][0] == {"case_id": "4", "scores": {"s": {"passed": 1, "trials": 2}}}
+
+
+def test_a_common_cause_is_found_after_thousands_of_rare_ones():
+    words = ("".join(chr(97 + int(digit)) for digit in str(n)) for n in range(5000))
+    rare = [[marks(error=f"KeyError: {word}")] for word in words]
+    common = [[marks(error=f"ValueError: no order A-{n}")] * 2 for n in range(30)]
+    judged = [[marks(scorer_errors={"s": f"Timeout: after {n} s"})] for n in range(7)]
+    errors = broken_down(rare + common + judged)["errors"]
+    first, second = errors["groups"][:2]
+    assert (first["cause"], first["trials"]) == ("error: ValueError: no order …", 60)
+    assert first["examples"] == [{"case_id": str(n)} for n in range(5000, 5005)]
+    assert (second["kind"], second["scorer"], second["trials"]) == ("scorer_error", "s", 7)
+    assert (len(errors["groups"]), errors["others"]) == (20, 4982)
+
+
+@pytest.mark.parametrize("spread", [0, 0.1, 1, 3])
+def test_a_histogram_holds_every_value_in_its_bin(spread):
+    rng = random.Random(2)
+    values = [rng.lognormvariate(0, spread) for _ in range(500)]
+    zero, *bins = histogram({0: 3} | {value: values.count(value) for value in values})
+    assert zero == {"low": 0, "high": 0, "count": 3}
+    assert len(bins) < 24 and sum(own["count"] for own in bins) == 500
+    assert all(own["count"] == sum(own["low"] <= value < own["high"] for value in values) for own in bins)
+
+
+def test_cost_has_no_histogram_when_some_of_it_is_unknown():
+    priced, unpriced = (marks(1.0, usage=no_usage() | {"llm_calls": 1, "cost_usd": c}) for c in (0.02, None))
+    assert [
+        own["count"] for own in broken_down([[priced, priced, marks(1.0)]])["histograms"]["cost_usd"]
+    ] == [1, 2]
+    assert broken_down([[priced, unpriced]])["histograms"]["cost_usd"] == []

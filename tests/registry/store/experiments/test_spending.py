@@ -1,0 +1,58 @@
+"""The cost cap, and what superseded attempts spent."""
+
+from tests.support.driver import Driver
+
+DOLLAR = {"input_tokens": 10, "output_tokens": 0, "llm_calls": 1, "tool_calls": 0, "cost_usd": 1.0}
+
+
+class Spender(Driver):
+    """Each attempt's agent costs a dollar, and so do its scorers."""
+
+    def __init__(self, registry, cases, max_cost_usd):
+        super().__init__(registry, cases)
+        self.resume(max_cost_usd)
+        self.dispatch()
+
+    def resume(self, max_cost_usd):
+        me = {"driver": "caller", "driver_id": self.worker_id, "concurrency": None, "dead_driver_id": None}
+        self.registry.resume(self.id, me | {"max_cost_usd": max_cost_usd})
+
+    def _sync(self, **parts):
+        for commit in parts.get("commits", ()):
+            commit["marks"] |= {"usage": DOLLAR, "scorer_usage": DOLLAR}
+        return super()._sync(**parts)
+
+
+def test_the_commit_that_reaches_the_cap_pauses_and_the_last_one_lifts_the_pause(registry):
+    driver = Spender(registry, cases=3, max_cost_usd=2)
+    first, second = driver.claim("c0"), driver.claim("c1")
+    driver.commit(first)
+    assert "--max-cost 2" in driver.show()["paused"]
+    assert (driver.claim("c2"), driver.dispatch()) == (None, [])
+
+    driver.resume(4)
+    driver.dispatch()
+    third = driver.claim("c2")
+    driver.commit(second)
+    assert "--max-cost 4" in driver.show()["paused"]
+    driver.commit(third)
+    assert driver.show()["paused"] is None
+
+
+def test_a_superseded_attempt_counts_once_apart_from_the_results_and_toward_the_cap(registry):
+    driver = Spender(registry, cases=2, max_cost_usd=4)
+    first = driver.claim("c0")
+    driver.release(first)
+    driver.dispatch()
+    second = driver.claim("c0")
+
+    fates = [driver.commit(attempt) for attempt in (second, second, first, first)]
+
+    assert fates == ["stored", "repeated", "discarded", "discarded"]
+    shown = driver.show()
+    assert [shown["summary"][key]["cost_usd"] for key in ("usage", "scorer_usage", "superseded_usage")] == [
+        1,
+        1,
+        2,
+    ]
+    assert "--max-cost 4" in shown["paused"]

@@ -1,0 +1,54 @@
+"""A breakdown is derived while its experiment runs, and stored once it has ended."""
+
+import json
+
+import pytest
+
+from evalfleet_core.base.values import to_json
+from evalfleet_registry.store.experiments import results
+from tests.support.driver import Driver
+
+ODD = "a\0\ud835"
+CASES = [
+    {"input": "x" * 9000, "expected": None, "metadata": {"kind": ODD}, "tags": ["a"]},
+    {"input": "?", "expected": None, "metadata": {"kind": "long", "page": "x" * 9000}, "tags": ["a"]},
+    {"input": "?", "expected": None, "metadata": {"kind": "inner", "metadata": {}}, "tags": ["b"]},
+    {"tags": ["b"], "metadata": {"kind": "spaced"}, "input": "?", "expected": None},
+]
+
+
+def values(breakdown, key):
+    return {own["value"]: own["scores"]["right"]["value"] for own in breakdown["slices"][key]}
+
+
+@pytest.mark.parametrize("failure", [None, {"reason": "Cancelled.", "case_ids": []}])
+def test_an_ended_experiment_is_read_without_its_results(registry, monkeypatch, failure):
+    driver = Driver(registry, cases=0, trials=2, seal=False)
+    bodies = [*map(to_json, CASES[:3]), json.dumps(CASES[3])]
+    registry.add_cases(driver.id, {"start": 0, "cases": [(f"c{n}", body) for n, body in enumerate(bodies)]})
+    registry.seal(driver.id, 4)
+    attempts = [driver.claim(*trial) for trial in driver.dispatch()]
+    for attempt in attempts[4:]:
+        driver.commit(attempt)
+    assert values(registry.breakdown(driver.id), "kind") == {"inner": 1, "spaced": 1}
+
+    for attempt, score in zip(attempts, [1.0, 0.0, 0.0, 0.0], strict=False):
+        driver.commit(attempt, score)
+    running = registry.breakdown(driver.id)
+    assert values(running, "kind") == {ODD: 0.5, "long": 0, "inner": 1, "spaced": 1}
+    assert [case["case_id"] for case in running["flaky"]["cases"]] == ["c0"]
+
+    registry.end(driver.id, failure)
+    monkeypatch.delattr(results, "marks")
+    assert registry.breakdown(driver.id) == running
+    assert values(registry.breakdown(driver.id, "tag"), "tag") == {"a": 0.25, "b": 1}
+    assert driver.show()["summary"]["stats"]["right"]["value"] == 0.625
+
+
+def test_an_early_abort_stores_its_figures_too(registry, monkeypatch):
+    driver = Driver(registry, cases=21)
+    for trial in driver.dispatch()[:20]:
+        driver.commit(driver.claim(*trial), outcome="error")
+    monkeypatch.delattr(results, "marks")
+    assert (driver.show()["status"], driver.show()["summary"]["errors"]) == ("failed", 20)
+    assert [group["trials"] for group in registry.breakdown(driver.id)["errors"]["groups"]] == [20]

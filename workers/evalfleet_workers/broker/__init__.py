@@ -1,0 +1,1 @@
+"""All of a worker's Celery code."""

@@ -1,0 +1,115 @@
+"""What a trial's execution is given and what it gives back. All of it is JSON, so it can cross processes."""
+
+import json
+from typing import Any, NotRequired, Protocol, TypedDict
+
+from evalfleet_core.model.results import Marks, ScoreDetail, ToolCall, Usage
+from evalfleet_core.model.scalars import Outcome
+from evalfleet_core.model.working import Claim, Commit
+from evalfleet_core.traces.model_calls import model_calls
+from evalfleet_core.traces.usage import usage_of
+
+EncodedSpans = list[tuple[str, str]]
+"""Each span's id and JSON text. A span is encoded once, where it ends, and stored as that text."""
+
+MAX_VALUE_BYTES = 8_000_000
+"""For an output, and for a trial's tool calls together."""
+MAX_PRINTED_CHARS = 64_000
+
+
+class AgentRun(TypedDict):
+    """How the agent's part ended: enough to score the trial without running the agent again."""
+
+    outcome: Outcome
+    error: str | None
+    traceback: str | None
+    output: Any
+    tool_calls: list[ToolCall]
+    truncated: list[str]
+    duration_s: float
+    usage: Usage
+    printed: str
+    dropped_spans: int
+    originals: str | None
+    """The output and tool calls, pickled, where their stored forms differ from them."""
+    retries: NotRequired[int]
+    converted: NotRequired[list[str]]
+
+
+class Rescoring(TypedDict):
+    """What a result of another experiment brings to its job, beside the agent's run."""
+
+    settled: list[str]
+    """The scorers that do not run again. The next three fields are theirs."""
+    scores: dict[str, float | None]
+    score_details: dict[str, ScoreDetail]
+    scorer_usage: Usage | None
+    unusable: dict[str, str]
+    """By a scorer's argument, why its stored value cannot be scored."""
+    times_ns: tuple[int, int]
+    """The root's, so that the trace keeps its latency."""
+    complete: bool
+    """Whether the agent's spans were still there."""
+
+
+class Job(Claim):
+    attempt: int
+    case: str
+    root_span_id: str
+    started_ns: int
+    link: dict[str, str] | None
+    """To the span of the Celery task."""
+    alone: bool
+    """Only a failure when run alone is charged, so only then is evidence passed up as it arises."""
+    agent_run: AgentRun | None
+    """If given, the trial is only scored."""
+    scorer_errors: dict[str, str]
+    """Scorers that have already failed, by killing or stalling a runner."""
+    rescoring: Rescoring | None
+
+
+class Finished(TypedDict):
+    marks: Marks
+    score_owners: dict[str, str]
+    evidence: str
+    spans: EncodedSpans
+
+
+class Witness(Protocol):
+    """Hears of a trial's progress, so that a crash does not take the evidence with it."""
+
+    def step(self, trace_id: str, scorer: str | None, timeout_s: float) -> None:
+        """The agent, or the named scorer, is starting."""
+
+    def span(self, trace_id: str, span_id: str, body: str) -> None: ...
+
+    def call(self, trace_id: str, index: int, call: ToolCall) -> None: ...
+
+    async def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
+        """Returns once that has left the process. `run` is None if the output cannot be carried to another."""
+
+    def stalled_s(self) -> float:
+        """How long the event loop has been blocked, in all."""
+
+
+class Suspect(Exception):
+    """The trial failed in a way that a neighbour could have caused."""
+
+
+def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> Commit:
+    marks = finished["marks"]
+    cut_short = marks["outcome"] in ("crashed", "timeout") and not job["rescoring"]
+    if cut_short and not marks["usage"]["llm_calls"]:
+        # The runner may have died with its count, leaving only the spans that it had passed up.
+        calls = model_calls(json.loads(body) for _, body in earlier_spans)
+        marks["usage"] = usage_of(calls, marks["usage"]["tool_calls"])
+    return {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]}
+
+
+def claim_of(job: Claim) -> Claim:
+    return {
+        "experiment_id": job["experiment_id"],
+        "case_id": job["case_id"],
+        "trial": job["trial"],
+        "trace_id": job["trace_id"],
+    }

@@ -1,0 +1,1 @@
+"""Claims, heartbeats and commits."""

@@ -1,0 +1,209 @@
+"""A worker's standing with the registry: the leases that it holds, and the one heartbeat that renews them."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from evalfleet_core.base.errors import RegistryError
+from evalfleet_core.base.ids import new_span_id, new_trace_id, new_worker_id
+from evalfleet_core.base.version import __version__
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.experiments import Failure, TrialRef
+from evalfleet_core.model.working import HEARTBEAT_S, WIRE_VERSION, Claim, Commit, Earlier, Grant
+from evalfleet_workers.job import Job, claim_of
+from evalfleet_workers.leasing.uplink import Uplink
+
+log = logging.getLogger(__name__)
+
+_FLUSH_S = 10
+
+
+@dataclass(eq=False)
+class Lease:
+    """The right to make one attempt at a trial."""
+
+    job: Job
+    workspace_id: str
+    earlier: "Earlier | None" = None
+    finished: bool = False
+    revoked: bool = False
+    on_revoke: Callable[[], object] = lambda: None
+
+    def revoke(self) -> None:
+        self.revoked = True
+        self.on_revoke()
+
+    @property
+    def log_fields(self) -> dict[str, object]:
+        job = self.job
+        return {
+            "experiment_id": job["experiment_id"],
+            "case_id": job["case_id"],
+            "trial": job["trial"],
+            "attempt": job["attempt"],
+        }
+
+
+class Leaseholder:
+    """A `standing` one serves every fleet experiment; any other, only the experiment that its id drives."""
+
+    def __init__(self, registry: Registry, slots: int, standing: bool) -> None:
+        self.id = new_worker_id()
+        self.accepting = True
+        self.refusal: RegistryError | None = None
+        """Set when the registry will not work with this worker at all."""
+        self.on_stored: Callable[[Commit], None] = lambda commit: None
+        self._registry = registry.using(patience_s=0)
+        self._slots = slots
+        self._standing = standing
+        self._held: dict[str, Lease] = {}
+        self._finalizing: list[str] = []
+        self._lock = threading.Lock()
+        self._busy = self._busiest = 0
+        self._closed = threading.Event()
+        self._uplink = Uplink(registry, self.id, self._settle, self._reject)
+        self._heart = threading.Thread(target=self._keep_beating, name="evalfleet-heartbeat", daemon=True)
+
+    def start(self) -> None:
+        """Report for work. Raises if the registry refuses or cannot be reached."""
+        self._busiest = self._slots
+        self._beat()
+        self._heart.start()
+
+    @property
+    def running(self) -> int:
+        return self._busy
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        with self._lock:
+            self._busy += 1
+            self._busiest = max(self._busiest, self._busy)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._busy -= 1
+
+    def claim(
+        self, trial: TrialRef, answer: Callable[[Lease | None], None], link: dict[str, str] | None = None
+    ) -> None:
+        """Answers None for a trial that is done, leased or paused, which makes a duplicate task harmless."""
+        claim: Claim = {**trial, "trace_id": new_trace_id()}
+        if self.accepting:
+            self._uplink.claim(claim, lambda grant: answer(self._accept(claim, grant, link)))
+        else:
+            answer(None)
+
+    def commit(self, lease: Lease, commit: Commit) -> None:
+        """The lease is kept until the registry has the result."""
+        lease.finished = True
+        self._uplink.commit(commit)
+
+    def release(self, lease: Lease, load_error: str | None = None) -> None:
+        """Hand the trial back, at no cost in attempts."""
+        if self._held.pop(lease.job["trace_id"], None):
+            self._uplink.release({**claim_of(lease.job), "load_error": load_error})
+
+    def forfeit(self, lease: Lease) -> None:
+        """Let the lease run out, which costs the attempt."""
+        self._held.pop(lease.job["trace_id"], None)
+
+    @contextmanager
+    def finalizing(self, experiment_id: str) -> Iterator[None]:
+        """Keep the finalizer from being launched again meanwhile."""
+        self._finalizing.append(experiment_id)
+        try:
+            yield
+        finally:
+            self._finalizing.remove(experiment_id)
+
+    def close(self) -> None:
+        """Hand back what is unfinished, upload what is finished, and sign off."""
+        self.accepting = False
+        for lease in list(self._held.values()):
+            if not lease.finished:
+                self.release(lease)
+                lease.revoke()
+        self._uplink.close(_FLUSH_S)
+        self._closed.set()
+        if self._heart.is_alive():
+            self._heart.join()
+            with suppress(RegistryError):
+                self._beat()
+
+    def _accept(self, claim: Claim, grant: Grant | None, link: dict[str, str] | None) -> Lease | None:
+        if grant is None:
+            return None
+        job: Job = {
+            **claim,
+            "attempt": grant["attempt"],
+            "case": grant["case"],
+            "root_span_id": new_span_id(),
+            "started_ns": time.time_ns(),
+            "link": link,
+            "alone": False,
+            "agent_run": None,
+            "scorer_errors": {},
+            "rescoring": None,
+        }
+        lease = self._held[claim["trace_id"]] = Lease(job, grant["workspace_id"], grant.get("earlier"))
+        if not self.accepting:
+            self.release(lease)
+            return None
+        return lease
+
+    def _settle(self, commit: Commit, stored: bool) -> None:
+        lease = self._held.pop(commit["trace_id"], None)
+        if stored:
+            self.on_stored(commit)
+        elif lease:
+            log.info("The attempt was superseded, so its result was discarded.", extra=lease.log_fields)
+
+    def _reject(self, commit: Commit, error: RegistryError) -> None:
+        failure: Failure = {
+            "reason": f"The registry rejected a result: {error}",
+            "case_ids": [commit["case_id"]],
+        }
+        if lease := self._held.get(commit["trace_id"]):
+            with suppress(RegistryError):  # Then the lease runs out, and the trial is attempted again.
+                self._registry.using(workspace_id=lease.workspace_id).end(commit["experiment_id"], failure)
+
+    def _keep_beating(self) -> None:
+        away = False
+        while not self._closed.wait(HEARTBEAT_S / 4 if away else HEARTBEAT_S):
+            try:
+                self._beat()
+            except RegistryError as error:
+                if error.code == "incompatible_worker":
+                    self.refusal = error
+                if not away:
+                    log.warning("Holding results and claiming nothing until the registry answers. %s", error)
+                away = True
+            else:
+                if away:
+                    log.warning("The registry is back.")
+                away = False
+
+    def _beat(self) -> None:
+        with self._lock:
+            busiest, self._busiest = self._busiest, self._busy
+        slots = self._slots if self.accepting else 0
+        renewal = self._registry.heartbeat(
+            {
+                "worker_id": self.id,
+                "wire_version": WIRE_VERSION,
+                "version": __version__,
+                "standing": self._standing,
+                "slots": slots,
+                "idle_slots": max(0, slots - busiest),
+                "trace_ids": list(self._held),
+                "finalizing": self._finalizing.copy(),
+            }
+        )
+        for trace_id in renewal["revoked"]:
+            if lease := self._held.get(trace_id):
+                lease.revoke()

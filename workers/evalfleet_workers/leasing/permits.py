@@ -1,0 +1,41 @@
+"""Rate-limit permits from the registry, on this machine's clock."""
+
+import math
+import time
+from collections import deque
+
+from evalfleet_core.base.errors import EvalfleetError
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.permits import Limit
+
+_SAMPLES = 8
+
+
+class Permits:
+    """A `Source` of permits in the client's workspace. While the registry is away it waits, until closed."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry.using(patience_s=math.inf, on_outage=lambda error: self._check_open())
+        self._offsets_s: deque[float] = deque(maxlen=_SAMPLES)
+        self._closed = False
+
+    def __call__(self, limit: Limit, count: int) -> list[float]:
+        if not self._offsets_s:
+            self._reserve(limit, 0)
+        times = self._reserve(limit, count)
+        # The quickest recent answer compares the clocks best, so a slow one does not move its permits later.
+        offset_s = min(self._offsets_s.copy())
+        return [due + offset_s for due in times]
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _reserve(self, limit: Limit, count: int) -> list[float]:
+        self._check_open()
+        answer = self._registry.call("POST", "permits", {**limit._asdict(), "count": count})
+        self._offsets_s.append(time.monotonic() - answer["now"])
+        return list(answer["times"])
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise EvalfleetError("The run has ended, so its rate limits give no more permits.")

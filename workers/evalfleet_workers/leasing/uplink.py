@@ -1,0 +1,165 @@
+"""Sending a worker's commits, releases and claims to the registry, many to a request.
+
+A claim is never sent ahead of an earlier commit. So while the registry is away, or behind, finished results
+are held and nothing new is claimed.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from evalfleet_core.base.errors import RegistryError
+from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.working import Claim, Commit, Grant, Release, Sync, Synced
+
+log = logging.getLogger(__name__)
+
+_COMMIT_LINGER_S = 0.02
+_CLAIM_LINGER_S = 0.002
+_MAX_CLAIM_LINGERS = 4
+_MAX_BATCH_BYTES = 8_000_000
+_MAX_BATCH_ITEMS = 500
+_REJECTIONS = (400, 413, 422)
+_FAULT_PATIENCE_S = 60
+"""How long a request may keep causing an internal error before it counts as rejected."""
+
+
+class Uplink:
+    """`on_settled` hears of every commit's end, with whether it is now the trial's result.
+
+    `on_rejected` hears first of one that the registry will never take.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        worker_id: str,
+        on_settled: Callable[[Commit, bool], None],
+        on_rejected: Callable[[Commit, RegistryError], None],
+    ) -> None:
+        self._on_rejected = on_rejected
+        self._registry = registry.using(patience_s=1)
+        self._worker_id = worker_id
+        self._on_settled = on_settled
+        self._commits: deque[Commit] = deque()
+        self._releases: deque[Release] = deque()
+        self._claims: deque[Claim] = deque()
+        self._unanswered: dict[str, Callable[[Grant | None], None]] = {}
+        self._pending = threading.Event()
+        self._urgent = threading.Event()
+        self._closing = False
+        self._given_up = False
+        self._thread = threading.Thread(target=self._run, name="evalfleet-uplink", daemon=True)
+        self._thread.start()
+
+    def claim(self, claim: Claim, answer: Callable[[Grant | None], None]) -> None:
+        """`answer` is called once, on another thread."""
+        self._unanswered[claim["trace_id"]] = answer
+        self._claims.append(claim)
+        self._wake(self._pending, self._urgent)
+
+    def commit(self, commit: Commit) -> None:
+        self._commits.append(commit)
+        self._wake(self._pending)
+
+    def release(self, release: Release) -> None:
+        self._releases.append(release)
+        self._wake(self._pending)
+
+    def close(self, timeout_s: float) -> None:
+        """Send what is left, if the registry answers in time."""
+        self._closing = True
+        self._wake(self._pending, self._urgent)
+        self._thread.join(timeout_s)
+        self._given_up = True
+        # A thread that still waited for an answer would keep the process from exiting.
+        for trace_id in self._unanswered.copy():
+            self._answer(trace_id, None)
+
+    def _answer(self, trace_id: str, grant: Grant | None) -> None:
+        if answer := self._unanswered.pop(trace_id, None):
+            answer(grant)
+
+    @staticmethod
+    def _wake(*events: threading.Event) -> None:
+        for event in events:
+            if not event.is_set():
+                event.set()
+
+    def _run(self) -> None:
+        while not self._given_up:
+            if not (self._commits or self._releases or self._claims):
+                if self._closing:
+                    return
+                self._pending.wait()
+                self._urgent.wait(_COMMIT_LINGER_S)
+            self._linger()
+            self._pending.clear()
+            self._urgent.clear()
+            self._send(*self._batch())
+
+    def _linger(self) -> None:
+        """Wait out a burst of claims. A request costs as much as dozens of them, but each is an idle slot."""
+        for _ in range(_MAX_CLAIM_LINGERS):
+            waiting = len(self._claims)
+            time.sleep(_CLAIM_LINGER_S)
+            if len(self._claims) <= waiting + 1:
+                return
+
+    def _batch(self) -> tuple[list[Commit], list[Release], list[Claim]]:
+        # Counted first, so that every commit that came before one of these claims is seen below.
+        claims, waiting = min(len(self._claims), _MAX_BATCH_ITEMS), len(self._commits)
+        commits: list[Commit] = []
+        size = 0
+        while len(commits) < min(waiting, _MAX_BATCH_ITEMS) and size < _MAX_BATCH_BYTES:
+            commits.append(self._commits.popleft())
+            size += len(commits[-1]["evidence"]) + sum(len(body) for _, body in commits[-1]["spans"])
+        releases = [self._releases.popleft() for _ in range(len(self._releases))]
+        return (
+            commits,
+            releases,
+            [self._claims.popleft() for _ in range(claims if len(commits) == waiting else 0)],
+        )
+
+    def _send(self, commits: list[Commit], releases: list[Release], claims: list[Claim]) -> None:
+        if not (commits or releases or claims):
+            return
+        sync: Sync = {
+            "worker_id": self._worker_id,
+            "commits": commits,
+            "releases": releases,
+            "claims": claims,
+        }
+        try:
+            synced = self._until_answered(sync)
+        except RegistryError as error:
+            if len(commits) + bool(releases or claims) > 1 and not self._given_up:
+                # One bad result must not take the others with it.
+                for commit in commits:
+                    self._send([commit], [], [])
+                self._send([], releases, claims)
+                return
+            log.error("The registry did not take a request: %s", error)
+            if commits and not self._given_up:
+                self._on_rejected(commits[0], error)
+            synced = {"commits": ["discarded"] * len(commits), "grants": [None] * len(claims)}
+        for claim, grant in zip(claims, synced["grants"], strict=True):
+            self._answer(claim["trace_id"], grant)
+        for commit, fate in zip(commits, synced["commits"], strict=True):
+            self._on_settled(commit, fate != "discarded")
+
+    def _until_answered(self, sync: Sync) -> Synced:
+        faulting_since = None
+        while True:
+            try:
+                return self._registry.sync(sync)
+            except RegistryError as error:
+                faulting_since = (faulting_since or time.monotonic()) if error.status == 500 else None
+                hopeless = faulting_since and time.monotonic() - faulting_since > _FAULT_PATIENCE_S
+                if error.code == "disk_full" and self._closing:
+                    self._given_up = True
+                if error.status in _REJECTIONS or hopeless or self._given_up:
+                    raise
+                time.sleep(0.2)

@@ -1,0 +1,1 @@
+"""Recording a trial's spans and metering its model calls."""
