@@ -9,7 +9,7 @@ from benchmarks.speed.rigs import STANDING, Rig
 from evalfleet_core.base.ids import new_trace_id
 from evalfleet_core.base.values import to_json
 from evalfleet_core.base.version import __version__
-from evalfleet_core.model.results import Evidence, Marks
+from evalfleet_core.model.results import Evidence, Measurements
 from evalfleet_core.model.working import FLEET_DRIVER_ID, WIRE_VERSION
 
 _WORKER_ID = "benchmark"
@@ -40,7 +40,7 @@ def _real_commit(registry):
     (result,) = registry.results(experiment_id)
     (spans,) = registry.traces(experiment_id, [result["trace_id"]]).values()
     return {
-        "marks": {key: result[key] for key in Marks.__required_keys__},
+        "marks": {key: result[key] for key in Measurements.__required_keys__},
         "score_owners": {},
         "evidence": to_json({key: result[key] for key in Evidence.__required_keys__}),
         "spans": [(span["span_id"], to_json(span)) for span in spans],

@@ -17,17 +17,17 @@ _MAX_AWAITED = 10_000
 """With this many traces missing, a shard waits for them before it reads on."""
 
 
-class Findings(TypedDict):
+class ShardFaults(TypedDict):
     """A shard's faulty trials: how many, and the case id and reason of the first few."""
 
     count: int
     faults: list[tuple[str, str]]
 
 
-def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) -> Findings:
+def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) -> ShardFaults:
     """Check the trials numbered from `start` up to `stop`."""
     experiment = registry.experiment(experiment_id, summary=False)
-    findings: Findings = {"count": 0, "faults": []}
+    findings: ShardFaults = {"count": 0, "faults": []}
     if experiment["status"] != "running" or experiment["plan"] is None:
         return findings
     versions = {scorer["scorer_id"]: scorer["version"] for scorer in experiment["scorers"]}
@@ -59,7 +59,7 @@ def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) 
     return findings
 
 
-def conclude(registry: Registry, experiment_id: str, shards: Sequence[Findings]) -> None:
+def conclude(registry: Registry, experiment_id: str, shards: Sequence[ShardFaults]) -> None:
     """End the experiment as `completed`, or as `failed` with the cases whose evidence is wanting."""
     failure: Failure | None = None
     if count := sum(findings["count"] for findings in shards):
@@ -72,7 +72,7 @@ def conclude(registry: Registry, experiment_id: str, shards: Sequence[Findings])
     registry.end(experiment_id, failure)
 
 
-def _note(findings: Findings, case_id: str, reason: str) -> None:
+def _note(findings: ShardFaults, case_id: str, reason: str) -> None:
     findings["count"] += 1
     if len(findings["faults"]) < _MAX_NAMED_CASES:
         findings["faults"].append((case_id, reason))

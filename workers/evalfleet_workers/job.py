@@ -3,7 +3,7 @@
 import json
 from typing import Any, NotRequired, Protocol, TypedDict
 
-from evalfleet_core.model.results import Marks, ScoreDetail, ToolCall, Usage
+from evalfleet_core.model.results import Measurements, ScoreDetail, ToolCall, Usage
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.working import Claim, Commit
 from evalfleet_core.traces.model_calls import model_calls
@@ -69,7 +69,7 @@ class Job(Claim):
 
 
 class Finished(TypedDict):
-    marks: Marks
+    marks: Measurements
     score_owners: dict[str, str]
     evidence: str
     spans: EncodedSpans
@@ -97,12 +97,12 @@ class Suspect(Exception):
 
 
 def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> Commit:
-    marks = finished["marks"]
-    cut_short = marks["outcome"] in ("crashed", "timeout") and not job["rescoring"]
-    if cut_short and not marks["usage"]["llm_calls"]:
+    measurements = finished["marks"]
+    cut_short = measurements["outcome"] in ("crashed", "timeout") and not job["rescoring"]
+    if cut_short and not measurements["usage"]["llm_calls"]:
         # The runner may have died with its count, leaving only the spans that it had passed up.
         calls = model_calls(json.loads(body) for _, body in earlier_spans)
-        marks["usage"] = usage_of(calls, marks["usage"]["tool_calls"])
+        measurements["usage"] = usage_of(calls, measurements["usage"]["tool_calls"])
     return {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]}
 
 

@@ -91,12 +91,12 @@ class Worker:
 
     def verify_shard(
         self, workspace_id: str, experiment_id: str, start: int, stop: int
-    ) -> finalizer.Findings:
+    ) -> finalizer.ShardFaults:
         with self.leases.finalizing(experiment_id):
             return finalizer.verify_shard(
                 self._registry.using(workspace_id=workspace_id), experiment_id, start, stop
             )
 
-    def conclude(self, workspace_id: str, experiment_id: str, shards: list[finalizer.Findings]) -> None:
+    def conclude(self, workspace_id: str, experiment_id: str, shards: list[finalizer.ShardFaults]) -> None:
         with self.leases.finalizing(experiment_id):
             finalizer.conclude(self._registry.using(workspace_id=workspace_id), experiment_id, shards)

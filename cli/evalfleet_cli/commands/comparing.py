@@ -14,7 +14,7 @@ from evalfleet_cli.render.gates import closing_lines, limit_reasons, limits_tabl
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.inert import document
 from evalfleet_core.client import comparisons
-from evalfleet_core.gates.thresholds import Limit, allowed_errors, check_limits, require_scores
+from evalfleet_core.gates.thresholds import Threshold, allowed_errors, check_thresholds, require_scores
 
 if TYPE_CHECKING:
     from evalfleet_core.model.experiments import Gates
@@ -75,11 +75,11 @@ def compare(
         tolerance, per_case = gates.get("tolerance", 0), gates.get("per_case", False)
         found = comparisons.fetch(registry, baseline, candidate, tolerance, per_case, max_errors)
         ended = found["baseline"]["status"] == found["candidate"]["status"] == "completed"
-        limits: list[Limit] = []
+        limits: list[Threshold] = []
         if ended:
             summary = registry.experiment(found["candidate"]["experiment_id"])["summary"] or {}
             require_scores(gates.get("min_scores", ()), summary["stats"])
-            limits = check_limits(summary, gates)
+            limits = check_thresholds(summary, gates)
         closer = [] if as_json else gating.regressed_in_detail(registry, found)
     found["gates"] = limits
     found["reasons"] += limit_reasons(limits)

@@ -74,7 +74,7 @@ def _derive(as_json: bool, markdown: bool, max_cost: float | None, **arguments: 
         derive(Settings.from_env(), request, watcher) as (registry, experiment),
     ):
         watcher.close()
-        code = running.conclude(registry, experiment, request.detach, as_json, stdout, markdown)
+        code = running.print_report(registry, experiment, request.detach, as_json, stdout, markdown)
     click.get_current_context().exit(code)
 
 

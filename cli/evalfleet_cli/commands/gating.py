@@ -19,7 +19,7 @@ from evalfleet_cli.render.report import report_lines, verdict_lines
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.inert import document
 from evalfleet_core.client import comparisons
-from evalfleet_core.gates.thresholds import check_limits, error_gate, require_scores
+from evalfleet_core.gates.thresholds import check_thresholds, error_gate, require_scores
 from evalfleet_core.model.public import public
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Judgement:
         plan, summary = experiment["plan"], experiment["summary"] or {}
         self.code = exit_for_experiment(experiment)
         self._gates: Gates = plan.get("gates", {}) if plan and self.code != Exit.NO_VERDICT else {}
-        self._limits = check_limits(summary, self._gates)
+        self._limits = check_thresholds(summary, self._gates)
         self._comparison: dict[str, Any] | None = None
         self._reasons: list[str] = []
         self._warnings: list[str] = []

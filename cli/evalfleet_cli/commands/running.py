@@ -101,7 +101,7 @@ def run(
         start(Settings.from_env(), request, watcher) as (registry, experiment),
     ):
         watcher.close()
-        code = conclude(registry, experiment, detach, as_json, stdout, markdown)
+        code = print_report(registry, experiment, detach, as_json, stdout, markdown)
     ctx.exit(code)
 
 
@@ -138,11 +138,11 @@ def resume(
         go_on(settings, reference, concurrency, watcher, max_cost) as (registry, experiment),
     ):
         watcher.close()
-        code = conclude(registry, experiment, detach, as_json, stdout, markdown)
+        code = print_report(registry, experiment, detach, as_json, stdout, markdown)
     ctx.exit(code)
 
 
-def conclude(
+def print_report(
     registry: Registry,
     experiment: Experiment,
     detach: bool,

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from evalfleet_cli.render.text import Tone, paint, safe, table
-from evalfleet_core.wording.experiment import describe_limit
+from evalfleet_core.wording.experiment import describe_threshold
 
 if TYPE_CHECKING:
-    from evalfleet_core.gates.thresholds import Limit
+    from evalfleet_core.gates.thresholds import Threshold
 
 CELL_CHARS = 160
 
@@ -42,17 +42,17 @@ def _cell(cell: str) -> str:
     return paint(cell, _TONES[cell]) if cell in _TONES else cell
 
 
-def limits_table(limits: Sequence[Limit]) -> Table:
+def limits_table(limits: Sequence[Threshold]) -> Table:
     rows = [[*_described(limit), "pass" if limit["passed"] else "fail"] for limit in limits]
-    return Table("Limits", ("Of", "Value", "Limit", "Verdict"), rows)
+    return Table("Limits", ("Of", "Value", "Threshold", "Verdict"), rows)
 
 
-def limit_reasons(limits: Sequence[Limit]) -> list[str]:
+def limit_reasons(limits: Sequence[Threshold]) -> list[str]:
     return ["{} is {}, and must be {}.".format(*_described(limit)) for limit in limits if not limit["passed"]]
 
 
-def _described(limit: Limit) -> tuple[str, str, str]:
-    name, shown, wanted = describe_limit(limit)
+def _described(limit: Threshold) -> tuple[str, str, str]:
+    name, shown, wanted = describe_threshold(limit)
     return Theirs(name) if limit["score"] else name, shown, wanted
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from evalfleet_core.analysis.causes import ErrorGroups
 from evalfleet_core.analysis.slices import Label, Slices
-from evalfleet_core.analysis.summary import CaseMeans, Tally
+from evalfleet_core.analysis.summary import CaseMeans, Summarizer
 
 if TYPE_CHECKING:
-    from evalfleet_core.model.results import Marks
+    from evalfleet_core.model.results import Measurements
 
 MAX_FLAKY_LISTED = 100
 _MAX_BINS = 24
@@ -21,7 +21,7 @@ _STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 2, 5), (1,))
 
 
 def break_down(
-    rows: Iterable[tuple[str, "Marks"]],
+    rows: Iterable[tuple[str, "Measurements"]],
     owners: Mapping[str, str],
     labels_of: Callable[[str], Iterable[Label]],
     by: str | None = None,
@@ -39,19 +39,21 @@ class Breakdown:
     """`break_down` in the making. Cases may be added in any number of steps, each with all its trials."""
 
     def __init__(self, owners: Mapping[str, str], by: str | None = None) -> None:
-        self._tally, self._errors = Tally(owners), ErrorGroups()
+        self._tally, self._errors = Summarizer(owners), ErrorGroups()
         self._slices = Slices(lambda: _Slice(len(owners)), by)
         self._flaky: list[dict[str, Any]] = []
         self._flaky_count = 0
 
-    def add(self, rows: Iterable[tuple[str, "Marks"]], labels_of: Callable[[str], Iterable[Label]]) -> None:
+    def add(
+        self, rows: Iterable[tuple[str, "Measurements"]], labels_of: Callable[[str], Iterable[Label]]
+    ) -> None:
         tally = self._tally
         for case_id, trials in groupby(rows, itemgetter(0)):
             seen = 0
-            for _, marks in trials:
+            for _, measurements in trials:
                 seen += 1
-                if tally.add(marks):
-                    self._errors.add(case_id, marks)
+                if tally.add(measurements):
+                    self._errors.add(case_id, measurements)
             if seen > 1 and (mixed := [score for score in tally.scores if 0 < score.passes < score.trials]):
                 self._flaky_count += 1
                 if len(self._flaky) < MAX_FLAKY_LISTED:
@@ -119,7 +121,7 @@ class _Slice:
             if mean is not None:
                 self._scores[index].add(mean)
 
-    def document(self, value: str, tally: Tally) -> dict[str, Any]:
+    def document(self, value: str, tally: Summarizer) -> dict[str, Any]:
         scores = {
             score.name: means.estimate(score.in_range) | {"cases": means.cases}
             for score, means in zip(tally.scores, self._scores, strict=True)

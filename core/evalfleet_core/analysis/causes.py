@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalfleet_core.model.results import Marks
+    from evalfleet_core.model.results import Measurements
 
 MAX_GROUPS = 20
 _TRACKED_GROUPS = 2000
@@ -14,9 +14,9 @@ _ERROR_CHARS = 500
 _VARYING = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
 
 
-def cause(marks: "Marks") -> str:
+def cause(measurements: "Measurements") -> str:
     """The outcome and error, less the numbers and ids that differ from one trial to the next."""
-    return f"{marks['outcome']}: {_pattern((marks['error'] or '')[:_ERROR_CHARS])}"
+    return f"{measurements['outcome']}: {_pattern((measurements['error'] or '')[:_ERROR_CHARS])}"
 
 
 @lru_cache(maxsize=256)
@@ -32,11 +32,13 @@ class ErrorGroups:
         self._groups: dict[tuple[str | None, str], dict[str, Any]] = {}
         self._errors = 0
 
-    def add(self, case_id: str, marks: "Marks") -> None:
+    def add(self, case_id: str, measurements: "Measurements") -> None:
         """A trial counts once for its outcome, unless that is `ok`, and once for each scorer that failed."""
-        if marks["outcome"] != "ok":
-            self._count(case_id, marks["outcome"], None, cause(marks), marks["error"] or "")
-        for scorer, error in marks["scorer_errors"].items():
+        if measurements["outcome"] != "ok":
+            self._count(
+                case_id, measurements["outcome"], None, cause(measurements), measurements["error"] or ""
+            )
+        for scorer, error in measurements["scorer_errors"].items():
             self._count(
                 case_id, "scorer_error", scorer, f"scorer_error: {_pattern(error[:_ERROR_CHARS])}", error
             )

@@ -1,4 +1,4 @@
-"""An experiment's summary, as pure functions of its results' marks."""
+"""An experiment's summary, as pure functions of its results' measurements."""
 
 import math
 from collections import defaultdict
@@ -7,58 +7,58 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from evalfleet_core.analysis.usage import UsageTally
+from evalfleet_core.analysis.usage import UsageSummarizer
 
 if TYPE_CHECKING:
-    from evalfleet_core.model.results import Marks
+    from evalfleet_core.model.results import Measurements
 
 _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
 
 
-def counted(marks: "Marks", name: str) -> float | None:
+def counted(measurements: "Measurements", name: str) -> float | None:
     """What a trial adds to the headline of the score `name`, or None if it is left out.
 
     A trial that the agent failed counts 0 unless it has a value, even if its scorer failed too:
     otherwise failing would raise the headline. Abstentions, scorer errors and lost trials are left out.
     """
-    outcome = marks["outcome"]
+    outcome = measurements["outcome"]
     if outcome == "lost":
         return None
-    value = marks["scores"].get(name)
+    value = measurements["scores"].get(name)
     return 0.0 if value is None and outcome != "ok" else value
 
 
-def summarize(rows: Iterable[tuple[str, "Marks"]], owners: Mapping[str, str]) -> dict[str, Any]:
-    """The summary of rows of case id and marks, in one pass and flat memory.
+def summarize(rows: Iterable[tuple[str, "Measurements"]], owners: Mapping[str, str]) -> dict[str, Any]:
+    """The summary of rows of case id and measurements, in one pass and flat memory.
 
     A case's trials must be adjacent. `owners` gives the scorer of every score to report. In each score's
     `stats`, every trial is exactly one of `scored`, `failed`, `skipped`, `scorer_errors` and `lost`.
     """
-    tally = Tally(owners)
+    tally = Summarizer(owners)
     for _, trials in groupby(rows, itemgetter(0)):
-        for _, marks in trials:
-            tally.add(marks)
+        for _, measurements in trials:
+            tally.add(measurements)
         tally.end_case()
     return tally.summary()
 
 
-class Tally:
+class Summarizer:
     """A summary in the making. Add a case's trials, then end the case."""
 
     def __init__(self, owners: Mapping[str, str]) -> None:
-        self.scores = [_ScoreTally(name, owner) for name, owner in owners.items()]
-        self.usage = UsageTally()
+        self.scores = [_ScoreSummarizer(name, owner) for name, owner in owners.items()]
+        self.usage = UsageSummarizer()
         self._outcomes: dict[str, int] = defaultdict(int)
         self._errors = 0
 
-    def add(self, marks: "Marks") -> bool:
+    def add(self, measurements: "Measurements") -> bool:
         """Returns whether the trial is an error, by its outcome or by a scorer's."""
         for score in self.scores:
-            score.add(marks)
-        self._outcomes[marks["outcome"]] += 1
-        self.usage.add(marks)
-        if marks["outcome"] == "ok" and not marks["scorer_errors"]:
+            score.add(measurements)
+        self._outcomes[measurements["outcome"]] += 1
+        self.usage.add(measurements)
+        if measurements["outcome"] == "ok" and not measurements["scorer_errors"]:
             return False
         self._errors += 1
         return True
@@ -106,7 +106,7 @@ class CaseMeans:
         return {"value": value, "stderr": stderr, "ci95": ci95}
 
 
-class _ScoreTally:
+class _ScoreSummarizer:
     def __init__(self, name: str, owner: str) -> None:
         self.name, self.owner = name, owner
         self.scored = self.failed = self.skipped = self.scorer_errors = self.lost = 0
@@ -119,13 +119,13 @@ class _ScoreTally:
         self.means = CaseMeans()
         self.shapes: dict[tuple[int, int], int] = defaultdict(int)
 
-    def add(self, marks: "Marks") -> None:
-        value = counted(marks, self.name)
+    def add(self, measurements: "Measurements") -> None:
+        value = counted(measurements, self.name)
         if value is None:
-            errors = marks["scorer_errors"]
-            if marks["outcome"] == "lost":
+            errors = measurements["scorer_errors"]
+            if measurements["outcome"] == "lost":
                 self.lost += 1
-            elif self.name in errors or (self.owner in errors and self.name not in marks["scores"]):
+            elif self.name in errors or (self.owner in errors and self.name not in measurements["scores"]):
                 self.scorer_errors += 1
             else:
                 self.skipped += 1
@@ -136,7 +136,7 @@ class _ScoreTally:
             self.passes += 1
         elif not 0 <= value < 1:
             self.in_range = False
-        if value or marks["scores"].get(self.name) is not None:
+        if value or measurements["scores"].get(self.name) is not None:
             self.scored += 1
         else:
             self.failed += 1

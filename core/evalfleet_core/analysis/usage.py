@@ -6,29 +6,29 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalfleet_core.model.results import Marks, Usage
+    from evalfleet_core.model.results import Measurements, Usage
 
 MAX_MODELS = 50
 OTHER_MODELS = "(others)"
 _MAX_EXACT_VALUES = 2000
 
 
-class UsageTally:
+class UsageSummarizer:
     """The part of a summary that is about tokens, cost and latency."""
 
     def __init__(self) -> None:
         self._agent, self._scorers = _Account(), _Account()
         self._retries = {"retries": 0, "scorer_retries": 0}
 
-    def add(self, marks: "Marks") -> None:
-        if marks["outcome"] == "lost":
+    def add(self, measurements: "Measurements") -> None:
+        if measurements["outcome"] == "lost":
             return
-        self._agent.add(marks["usage"], marks["duration_s"])
-        if "scorer_usage" in marks:
-            self._scorers.add(marks["scorer_usage"], None)
-        if "retries" in marks or "scorer_retries" in marks:
-            self._retries["retries"] += marks.get("retries", 0)
-            self._retries["scorer_retries"] += marks.get("scorer_retries", 0)
+        self._agent.add(measurements["usage"], measurements["duration_s"])
+        if "scorer_usage" in measurements:
+            self._scorers.add(measurements["scorer_usage"], None)
+        if "retries" in measurements or "scorer_retries" in measurements:
+            self._retries["retries"] += measurements.get("retries", 0)
+            self._retries["scorer_retries"] += measurements.get("scorer_retries", 0)
 
     def summary(self) -> dict[str, Any]:
         summary = {"usage": self._agent.usage(), "percentiles": self._agent.total.percentiles()}

@@ -12,7 +12,7 @@ from evalfleet_core.analysis.summary import counted
 from evalfleet_core.gates.regression import Pairs, exceeds
 
 if TYPE_CHECKING:
-    from evalfleet_core.model.results import Marks
+    from evalfleet_core.model.results import Measurements
 
 KINDS = ("regressed", "improved", "missing", "added", "changed")
 """The ways in which a case can differ."""
@@ -24,18 +24,20 @@ Totals = dict[str, tuple[int, float, float]]
 """A slice's paired cases and each side's total, by score."""
 
 
-def case_mean(trials: Sequence["Marks"], name: str, owners: Mapping[str, str]) -> tuple[float | None, int]:
+def case_mean(
+    trials: Sequence["Measurements"], name: str, owners: Mapping[str, str]
+) -> tuple[float | None, int]:
     """With how many trials it is of. A score that the experiment lacks has none, even in a failed trial."""
     if name not in owners:
         return None, 0
-    values = [value for marks in trials if (value := counted(marks, name)) is not None]
+    values = [value for measurements in trials if (value := counted(measurements, name)) is not None]
     return (sum(values) / len(values) if values else None), len(values)
 
 
 def moved_scores(
-    baseline: Sequence["Marks"],
+    baseline: Sequence["Measurements"],
     baseline_owners: Mapping[str, str],
-    candidate: Sequence["Marks"],
+    candidate: Sequence["Measurements"],
     candidate_owners: Mapping[str, str],
 ) -> dict[str, dict[str, float]]:
     """A case's mean on each side, for the scores in which it changed."""
@@ -62,9 +64,9 @@ class Findings:
     def add(
         self,
         case_id: str,
-        baseline: Sequence["Marks"],
+        baseline: Sequence["Measurements"],
         baseline_body: str | None,
-        candidate: Sequence["Marks"],
+        candidate: Sequence["Measurements"],
         candidate_body: str | None,
     ) -> None:
         """A side that lacks the case has no trials. The bodies are the case as JSON text."""
@@ -79,8 +81,8 @@ class Findings:
                 if change:
                     worst, best = min(worst, change), max(best, change)
         for side, trials in (("baseline", baseline), ("candidate", candidate)):
-            for marks in trials:
-                self._errors[side].add(case_id, marks)
+            for measurements in trials:
+                self._errors[side].add(case_id, measurements)
         if not (baseline and candidate):
             self._cases["missing" if baseline else "added"].add(case_id)
             return

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from evalfleet_core.model.experiments import Experiment, Gates
 
 
-class Limit(TypedDict):
+class Threshold(TypedDict):
     gate: Literal["min_score", "max_total_cost_usd", "max_p90_latency_s"]
     score: str | None
     limit: float
@@ -51,14 +51,14 @@ def error_gate(experiment: "Experiment") -> ErrorGate:
     return ErrorGate(summary["errors"], allowed_errors(limit, experiment["progress"]["total"]), limit)
 
 
-def check_limits(summary: Mapping[str, Any], gates: "Gates") -> list[Limit]:
+def check_thresholds(summary: Mapping[str, Any], gates: "Gates") -> list[Threshold]:
     from evalfleet_core.gates.regression import exceeds
 
-    limits: list[Limit] = []
+    limits: list[Threshold] = []
     for name, floor in gates.get("min_scores", {}).items():
         value = summary["stats"].get(name, {}).get("value")
         passed = value is not None and not exceeds(floor, value)
-        limits.append(Limit(gate="min_score", score=name, limit=floor, value=value, passed=passed))
+        limits.append(Threshold(gate="min_score", score=name, limit=floor, value=value, passed=passed))
     ceilings: dict[Literal["max_total_cost_usd", "max_p90_latency_s"], float | None] = {
         "max_total_cost_usd": total_cost_usd(summary),
         "max_p90_latency_s": latency_s(summary, "p90"),
@@ -66,7 +66,7 @@ def check_limits(summary: Mapping[str, Any], gates: "Gates") -> list[Limit]:
     for gate, value in ceilings.items():
         if (ceiling := gates.get(gate)) is not None:
             passed = value is not None and not exceeds(value, ceiling)
-            limits.append(Limit(gate=gate, score=None, limit=ceiling, value=value, passed=passed))
+            limits.append(Threshold(gate=gate, score=None, limit=ceiling, value=value, passed=passed))
     return limits
 
 

@@ -9,13 +9,13 @@ SLACK = 0.05
 """A permit is good for this share of a second. Spacing is wider by as much, so no second holds one too many."""
 
 
-class Limit(NamedTuple):
+class RateLimit(NamedTuple):
     name: str
     requests_per_s: float
     burst: int
 
 
-def schedule(limit: Limit, count: int, now: float, booked_until: float) -> tuple[list[float], float]:
+def schedule(limit: RateLimit, count: int, now: float, booked_until: float) -> tuple[list[float], float]:
     """The times of the next permits, and how far the limit is then booked: the generic cell rate algorithm."""
     spacing_s = (1 + SLACK) / limit.requests_per_s
     start = max(now, booked_until)

@@ -43,8 +43,8 @@ class Usage(TypedDict):
     models: NotRequired[dict[str, ModelUsage]]
 
 
-class Marks(TypedDict):
-    """The small part of a result, from which every summary is derived."""
+class Measurements(TypedDict):
+    """The small part of a result, from which every summary is derived. It is stored and sent as `marks`."""
 
     outcome: Outcome
     scores: dict[str, Annotated[float, Interval(ge=0, le=1)] | None]
@@ -83,7 +83,7 @@ class Evidence(TypedDict):
     dropped_spans: int
 
 
-class Result(CaseBody, Marks, Evidence):
+class Result(CaseBody, Measurements, Evidence):
     """One line of `evalfleet export`."""
 
     case_id: str

@@ -5,7 +5,7 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.experiments import Failure, TrialRef
-from evalfleet_core.model.results import Marks
+from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.scalars import Count, Name
 
 WIRE_VERSION = 1
@@ -29,7 +29,7 @@ class Claim(TrialRef):
 class Earlier(TypedDict):
     """A source experiment's result, for a trial that is only to be scored."""
 
-    marks: Marks
+    marks: Measurements
     evidence: str
     """The `Evidence` as JSON text."""
     spans: str | None
@@ -48,7 +48,7 @@ class Grant(TypedDict):
 
 
 class Commit(Claim):
-    marks: Marks
+    marks: Measurements
     score_owners: dict[str, str]
     """The scorer behind each score that is not named after its scorer."""
     evidence: str

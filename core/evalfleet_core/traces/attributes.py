@@ -15,7 +15,7 @@ from typing import Any
 from evalfleet_core.base.values import clip, storable, to_json
 from evalfleet_core.model.context import DIGEST_KEY
 from evalfleet_core.model.experiments import Plan
-from evalfleet_core.model.results import Marks, Span
+from evalfleet_core.model.results import Measurements, Span
 
 ROOT = "eval.case"
 AGENT = "eval.task"
@@ -74,7 +74,13 @@ def stamps(experiment_id: str, case_id: str, config: Mapping[str, Any], plan: Pl
 
 
 def root(
-    span_id: str, start_ns: int, end_ns: int, trial: int, attempt: int, case_input: Any, marks: Marks
+    span_id: str,
+    start_ns: int,
+    end_ns: int,
+    trial: int,
+    attempt: int,
+    case_input: Any,
+    measurements: Measurements,
 ) -> Span:
     """The root is written by whoever ends the trial, which need not be the process that began it."""
     span: Span = {
@@ -83,16 +89,16 @@ def root(
         "name": ROOT,
         "start_ns": start_ns,
         "end_ns": end_ns,
-        "status": "ok" if marks["outcome"] == "ok" else "error",
+        "status": "ok" if measurements["outcome"] == "ok" else "error",
         "attributes": {
             TYPE: "task",
             TRIAL: trial,
             ATTEMPT: attempt,
-            OUTCOME: marks["outcome"],
+            OUTCOME: measurements["outcome"],
             COMPLETE: True,
             INPUT: payload(case_input),
         },
     }
-    if marks["error"]:
-        span["status_message"] = marks["error"]
+    if measurements["error"]:
+        span["status_message"] = measurements["error"]
     return span

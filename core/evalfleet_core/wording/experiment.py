@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from evalfleet_core.base.figures import cost, count, duration_or_unknown, safe, score, usd_or_unknown
 
 if TYPE_CHECKING:
-    from evalfleet_core.gates.thresholds import Limit
+    from evalfleet_core.gates.thresholds import Threshold
     from evalfleet_core.model.experiments import Experiment, Plan
 
 _NOUNS = {
@@ -50,7 +50,7 @@ def basis(stats: Mapping[str, Any]) -> list[str]:
     return parts
 
 
-def describe_limit(limit: Limit) -> tuple[str, str, str]:
+def describe_threshold(limit: Threshold) -> tuple[str, str, str]:
     """What it limits, the value that was reached, and what that must be."""
     value, bound = limit["value"], limit["limit"]
     if limit["gate"] == "max_total_cost_usd":

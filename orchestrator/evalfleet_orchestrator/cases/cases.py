@@ -15,13 +15,13 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
 from evalfleet_orchestrator.cases.columns import Columns, Fields
 from evalfleet_orchestrator.cases.reading import TOO_LARGE
-from evalfleet_orchestrator.cases.sources import Source
+from evalfleet_orchestrator.cases.sources import CaseRows
 
 # Derived ids pair cases across experiments, so this form must never change.
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
-def to_cases(source: Source, fields: Fields) -> Iterator[tuple[str, str]]:
+def to_cases(source: CaseRows, fields: Fields) -> Iterator[tuple[str, str]]:
     columns = Columns(fields)
     empty = True
     with closing(_Ids(source.unit)) as ids:

@@ -37,7 +37,7 @@ _READERS: dict[str, Callable[[DataFile], Rows]] = {
 }
 
 
-class Source(NamedTuple):
+class CaseRows(NamedTuple):
     name: str
     unit: str
     """What the rows' numbers count, from 1."""
@@ -45,14 +45,14 @@ class Source(NamedTuple):
     hint_if_empty: str = ""
 
 
-def file_source(data: DataFile) -> Source:
+def file_source(data: DataFile) -> CaseRows:
     unit = "row" if data.path.suffix.lower() in (".xlsx", ".parquet") else "line"
-    return Source(str(data.path), unit, _file_rows(data, unit))
+    return CaseRows(str(data.path), unit, _file_rows(data, unit))
 
 
-def python_source(data: Any) -> Source:
+def python_source(data: Any) -> CaseRows:
     hint = " An iterator can be read only once: pass a list, or the function that makes it."
-    return Source("data", "item", _python_rows(data), hint if isinstance(data, Iterator) else "")
+    return CaseRows("data", "item", _python_rows(data), hint if isinstance(data, Iterator) else "")
 
 
 def _file_rows(data: DataFile, unit: str) -> Rows:

@@ -9,7 +9,7 @@ from evalfleet_registry.api.activity import Activity
 from evalfleet_registry.api.areas import Areas
 from evalfleet_registry.http import problems
 from evalfleet_registry.http.auth import KeyCheck
-from evalfleet_registry.http.body_limits import Limits
+from evalfleet_registry.http.body_limits import BodyLimits
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.store.db.database import Database, now
@@ -47,7 +47,7 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
     app.add_api_route("/healthz", healthz, methods=["GET"])
     app.add_middleware(areas.middleware)
     # Inside the key's check, so that no stranger's body is read.
-    app.add_middleware(Limits)
+    app.add_middleware(BodyLimits)
     if api_key:
         app.add_middleware(KeyCheck, api_key=api_key, read_key=read_key)
     return app

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from evalfleet_core.model.datasets import NewPush, PushEnd
 from evalfleet_core.model.experiments import CaseBatch, NewExperiment
 from evalfleet_core.model.scalars import Count
-from evalfleet_registry.api.reading import Cursor, Limit
+from evalfleet_registry.api.reading import Cursor, PageSize
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.store.datasets import pushing, records
@@ -22,7 +22,9 @@ def find_dataset(store: Store, workspace: Workspace, ref: str) -> Response:
 
 
 @router.get("/datasets")
-def page_datasets(store: Store, workspace: Workspace, cursor: Cursor = None, limit: Limit = 100) -> Response:
+def page_datasets(
+    store: Store, workspace: Workspace, cursor: Cursor = None, limit: PageSize = 100
+) -> Response:
     with store.read() as conn:
         rows = datasets.page(conn, workspace, cursor, limit)
     last = rows[-1].key if len(rows) == limit else None
@@ -36,7 +38,7 @@ def page_records(
     dataset_id: str,
     revision: Count,
     cursor: Cursor = None,
-    limit: Limit = 500,
+    limit: PageSize = 500,
 ) -> Response:
     with store.read() as conn:
         dataset = datasets.get(conn, workspace, dataset_id)
@@ -52,7 +54,7 @@ def page_record_history(
     dataset_id: str,
     record: str,
     cursor: Cursor = None,
-    limit: Limit = 100,
+    limit: PageSize = 100,
 ) -> Response:
     with store.read() as conn:
         dataset = datasets.get(conn, workspace, dataset_id)
@@ -63,7 +65,7 @@ def page_record_history(
 
 @router.get("/datasets/{dataset_id}/experiments")
 def page_dataset_uses(
-    store: Store, workspace: Workspace, dataset_id: str, cursor: Cursor = None, limit: Limit = 100
+    store: Store, workspace: Workspace, dataset_id: str, cursor: Cursor = None, limit: PageSize = 100
 ) -> Response:
     with store.read() as conn:
         rows = datasets.uses(conn, datasets.get(conn, workspace, dataset_id), cursor, limit)

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Response
 
 from evalfleet_core.base.checks import MAX_NAME_CHARS
-from evalfleet_core.model.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, Limit
+from evalfleet_core.model.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, RateLimit
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.store.scheduling import permits
@@ -23,5 +23,5 @@ def reserve_permits(
     count: Annotated[int, Body(ge=0, le=MAX_COUNT)],
 ) -> Response:
     with store.write() as conn:
-        moment, times = permits.reserve(conn, workspace, Limit(name, requests_per_s, burst), count)
+        moment, times = permits.reserve(conn, workspace, RateLimit(name, requests_per_s, burst), count)
     return json_response({"now": moment, "times": times})

@@ -17,7 +17,7 @@ from evalfleet_registry.store.traces import rows as traces
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
 Cursor = Annotated[int | None, Query(ge=0, le=2**31 - 1)]
-Limit = Annotated[int, Query(ge=1, le=1000)]
+PageSize = Annotated[int, Query(ge=1, le=1000)]
 
 
 @router.get("/experiment")
@@ -32,7 +32,7 @@ def list_experiments(
     store: Store,
     workspace: Workspace,
     cursor: Cursor = None,
-    limit: Limit = 100,
+    limit: PageSize = 100,
     name: str | None = None,
     status: Status | None = None,
     subject_kind: str | None = None,
@@ -60,7 +60,7 @@ def list_results(
     workspace: Workspace,
     experiment_id: str,
     cursor: Cursor = None,
-    limit: Limit = 500,
+    limit: PageSize = 500,
     failed: bool = False,
     case_id: str | None = None,
 ) -> Response:

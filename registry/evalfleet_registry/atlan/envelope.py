@@ -23,7 +23,7 @@ _ACTOR = "api_key"
 """The registry has keys, not users."""
 
 
-class Source(TypedDict, total=False):
+class Provenance(TypedDict, total=False):
     source_type: SourceType | None
     source_metadata: Any
     source_id: str | None
@@ -36,7 +36,7 @@ class Source(TypedDict, total=False):
     source_synced_at: str | None
 
 
-class Described(Source, total=False):
+class Described(Provenance, total=False):
     display_name: str | None
     description: str | None
     owner_id: str | None

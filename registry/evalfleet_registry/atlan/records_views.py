@@ -24,12 +24,12 @@ class _Content(TypedDict, total=False):
     extra: Object | None
 
 
-class _Source(TypedDict, total=False):
+class _RecordProvenance(TypedDict, total=False):
     source_kind: SourceKind | None
     source_ref: str | None
 
 
-class NewRecord(NewArtifact, _Content, _Source):
+class NewRecord(NewArtifact, _Content, _RecordProvenance):
     input: Object
 
 
@@ -37,7 +37,7 @@ class RecordPatch(ArtifactPatch, _Content, total=False):
     input: Object
 
 
-class Record(Artifact, _Content, _Source):
+class Record(Artifact, _Content, _RecordProvenance):
     dataset_id: str
     input: Object
     display_input: Any

@@ -9,7 +9,7 @@ from sqlalchemy import Row
 from typing_extensions import TypedDict
 
 from evalfleet_registry.atlan import envelope, pages
-from evalfleet_registry.atlan.envelope import Artifact, ArtifactPatch, NewArtifact, Object, Source
+from evalfleet_registry.atlan.envelope import Artifact, ArtifactPatch, NewArtifact, Object, Provenance
 from evalfleet_registry.http.dependencies import Store, Workspace, WorkspaceHeader
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.refusals import Conflict, Invalid, Stale
@@ -55,7 +55,7 @@ class NewScorer(NewArtifact, _Definition):
     scorer_kind: ScorerKind
 
 
-class ScorerPatch(ArtifactPatch, Source, _Definition, total=False):
+class ScorerPatch(ArtifactPatch, Provenance, _Definition, total=False):
     scorer_kind: ScorerKind | None
 
 
@@ -63,7 +63,7 @@ class Scorer(Artifact, _Definition):
     scorer_kind: ScorerKind
 
 
-_VERSIONED = {*_Definition.__annotations__, *Source.__annotations__}
+_VERSIONED = {*_Definition.__annotations__, *Provenance.__annotations__}
 
 
 @router.post("", status_code=201, response_model=Scorer)

@@ -9,7 +9,7 @@ from pydantic import Field, FiniteFloat, StringConstraints, TypeAdapter
 from sqlalchemy import Connection
 
 from evalfleet_core.model.results import Span
-from evalfleet_registry.api.reading import Limit
+from evalfleet_registry.api.reading import PageSize
 from evalfleet_registry.atlan import traces_views as views
 from evalfleet_registry.atlan.pages import DEFAULT_LIMIT, MAX_LIMIT
 from evalfleet_registry.http.dependencies import Store, Workspace
@@ -99,7 +99,7 @@ def list_spans(
 
 @router.get("/fleet/v1/experiments/{experiment_id}/traces")
 def list_whole_traces(
-    store: Store, workspace: Workspace, experiment_id: str, cursor: _Id = "", limit: Limit = 200
+    store: Store, workspace: Workspace, experiment_id: str, cursor: _Id = "", limit: PageSize = 200
 ) -> Response:
     """Traces with all their spans, by id."""
     with store.read() as conn:

@@ -37,7 +37,7 @@ _NUMBER_SHAPES = bytes.maketrans(b"123456789E", b"000000000e")
 _DOUBTFUL_NUMBERS = (b"N", b"I", b"e000", b"0" * 200)
 
 
-class Limits:
+class BodyLimits:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

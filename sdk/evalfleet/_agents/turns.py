@@ -8,7 +8,7 @@ from typing import Any
 
 from opentelemetry import trace
 
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.traces import attributes as attrs
@@ -26,7 +26,7 @@ class Turns:
         self._transcript: list[Message] = []
         self._replies: list[Any] = []
         self._answer: Any = None
-        trial = _trial.current()
+        trial = current_trial()
         self._tracer = trial.tracer if trial else trace.NoOpTracer()
 
     def play(self) -> Any:

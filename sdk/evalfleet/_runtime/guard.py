@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evalfleet._runtime.trial import Trial, current
+from evalfleet._runtime.trial import Trial, current_trial
 
 if TYPE_CHECKING:
-    from evalfleet._runtime.permit_queue import Source
+    from evalfleet._runtime.permit_queue import ReservePermits
 
 VARIABLE = "EVALFLEET_GUARD"
 """Holds `1`, and after it the guarded import paths, with commas between."""
@@ -40,7 +40,7 @@ class Hold:
 
     stubs: Mapping[str, Any] = field(default_factory=dict)
     trials: set[Trial] = field(default_factory=set)
-    permits: "Source | None" = None
+    permits: "ReservePermits | None" = None
     pid: int = field(default_factory=os.getpid)
 
     def release(self) -> None:
@@ -71,7 +71,7 @@ def guard_paths(more: Iterable[str]) -> None:
 
 def is_on() -> bool:
     """A thread that a trial left behind stays guarded after its eval has ended."""
-    return inherited or bool(_holds) or current() is not None
+    return inherited or bool(_holds) or current_trial() is not None
 
 
 def sole_hold() -> Hold | None:
@@ -79,16 +79,16 @@ def sole_hold() -> Hold | None:
     return holds[0] if len(holds) == 1 else None
 
 
-def shared_permits() -> "Source | None":
+def shared_permits() -> "ReservePermits | None":
     """Where the caller's eval gets its permits. A forked child cannot use its parent's connection."""
-    trial = current()
+    trial = current_trial()
     holds = [hold for hold in _holds.copy() if hold.permits and hold.pid == os.getpid()]
     return next((hold.permits for hold in holds if trial in hold.trials), holds[0].permits if holds else None)
 
 
 def _variables(env: Mapping[Any, Any]) -> dict[str, str]:
     """What a child with this environment needs besides."""
-    trial = current()
+    trial = current_trial()
     # A thread that was left behind still passes on its own trial's paths.
     guarded = paths.union(name for name in (trial.stubs if trial else ()) if name in stubbed_paths)
     variables = {VARIABLE: ",".join(["1", *sorted(guarded)])}

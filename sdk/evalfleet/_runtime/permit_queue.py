@@ -13,22 +13,22 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from evalfleet_core.model.permits import MAX_COUNT, SLACK, Limit, schedule
+from evalfleet_core.model.permits import MAX_COUNT, SLACK, RateLimit, schedule
 
 _AHEAD_S = 0.25
 
 
-Source = Callable[[Limit, int], list[float]]
+ReservePermits = Callable[[RateLimit, int], list[float]]
 """Reserves that many permits, and gives their times on `time.monotonic()`'s clock."""
 
 
-def in_this_process(limit: Limit, count: int) -> list[float]:
+def in_this_process(limit: RateLimit, count: int) -> list[float]:
     with _lock:
         times, _booked[limit.name] = schedule(limit, count, time.monotonic(), _booked.get(limit.name, 0))
     return times
 
 
-def join(source: Source, limit: Limit, first: bool) -> "Future[float]":
+def join(source: ReservePermits, limit: RateLimit, first: bool) -> "Future[float]":
     """A place in the queue. Its result is the time until which its permit is good."""
     place: Future[float] = Future()
     with _lock:
@@ -41,7 +41,7 @@ def join(source: Source, limit: Limit, first: bool) -> "Future[float]":
     return place
 
 
-def _serve(source: Source, limit: Limit, queue: "deque[Future[float]]") -> None:
+def _serve(source: ReservePermits, limit: RateLimit, queue: "deque[Future[float]]") -> None:
     most = min(MAX_COUNT, max(limit.burst, math.floor(limit.requests_per_s * _AHEAD_S)))
     good_for_s = SLACK * max(1, 1 / limit.requests_per_s)
     while True:
@@ -77,6 +77,6 @@ def _forget_the_parent() -> None:
 
 
 _lock = threading.Lock()
-_queues: "dict[tuple[Source, Limit], deque[Future[float]]]" = {}
+_queues: "dict[tuple[ReservePermits, RateLimit], deque[Future[float]]]" = {}
 _booked: dict[str, float] = {}
 os.register_at_fork(after_in_child=_forget_the_parent)

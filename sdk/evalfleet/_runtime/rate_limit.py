@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from evalfleet._runtime import guard, wait_clock
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.checks import name_fault, quote
 from evalfleet_core.base.errors import EvalfleetError, InputError
-from evalfleet_core.model.permits import MAX_BURST, MAX_RATE, MIN_RATE, Limit
+from evalfleet_core.model.permits import MAX_BURST, MAX_RATE, MIN_RATE, RateLimit
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -35,7 +35,7 @@ class rate_limit:
             )
         if isinstance(burst, bool) or not isinstance(burst, int) or not 1 <= burst <= MAX_BURST:
             raise InputError(f"burst must be a whole number from 1 to {MAX_BURST:,}, not {quote(burst)}.")
-        self._limit = Limit(name, rate, burst)
+        self._limit = RateLimit(name, rate, burst)
 
     def __enter__(self) -> None:
         clock = wait_clock.current()
@@ -45,7 +45,7 @@ class rate_limit:
                 "Use `async with`, or call the sync function through `asyncio.to_thread`."
             )
             # Frameworks catch a tool's error and show it only to the model.
-            if trial := _trial.current():
+            if trial := current_trial():
                 trial.impose("error", reason)
             raise EvalfleetError(reason)
         with self._waiting():

@@ -1,7 +1,7 @@
 """`record_usage`."""
 
 from evalfleet._declare.budget import check_amount
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.checks import name_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.traces import model_calls as names
@@ -21,7 +21,7 @@ def record_usage(
     `cached_tokens` are the part of `input_tokens` that came from a cache. Without `cost_usd`, the model's
     price is looked up.
     """
-    trial = _trial.current()
+    trial = current_trial()
     if trial is None:
         return
     if fault := name_fault(model):

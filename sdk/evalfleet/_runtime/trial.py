@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from evalfleet_core.model.results import ToolCall
     from evalfleet_core.model.scalars import Outcome
 
-CONTEXT_KEY = "evalfleet.trial"
+TRIAL_KEY = "evalfleet.trial"
 """The trial travels in the OpenTelemetry context, which the threading instrumentation carries into threads."""
 
 
@@ -78,7 +78,7 @@ class Trial:
             self.imposed = (outcome, reason)
 
 
-def current() -> Trial | None:
+def current_trial() -> Trial | None:
     # Production code that merely uses @tool should not pay for importing OpenTelemetry.
     get_value = getattr(sys.modules.get("opentelemetry.context"), "get_value", None)
-    return cast(Trial | None, get_value(CONTEXT_KEY)) if get_value else None
+    return cast(Trial | None, get_value(TRIAL_KEY)) if get_value else None

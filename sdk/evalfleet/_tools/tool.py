@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from evalfleet._runtime import guard
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet._tools.stubs import call_stub, named_arguments, wants_case
 from evalfleet_core.base.errors import InputError, SideEffectBlocked
 from evalfleet_core.base.values import describe_error, storable
@@ -139,9 +139,9 @@ class Tool:
             return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
 
 
-def surroundings() -> tuple[_trial.Trial | None, Mapping[str, Any]]:
+def surroundings() -> tuple[Trial | None, Mapping[str, Any]]:
     """The caller's trial and stubs. A thread that no trial started gets the only ones that it can mean."""
-    if trial := _trial.current():
+    if trial := current_trial():
         return trial, trial.stubs
     if hold := guard.sole_hold():
         trials = list(hold.trials)
@@ -155,7 +155,7 @@ def _copy(value: Any) -> Any:
 
 
 @contextmanager
-def _recording(trial: _trial.Trial, call: "ToolCall", blocked: bool) -> Iterator[Callable[[Any], Any]]:
+def _recording(trial: Trial, call: "ToolCall", blocked: bool) -> Iterator[Callable[[Any], Any]]:
     from evalfleet_core.traces import attributes as attrs
 
     def keep(result: Any) -> Any:

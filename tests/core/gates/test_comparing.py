@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from evalfleet_cli.render.gates import Table, Theirs
 from evalfleet_cli.render.markdown import markdown_lines
 from evalfleet_core.gates.divergence import divergence
-from evalfleet_core.gates.thresholds import check_limits
+from evalfleet_core.gates.thresholds import check_thresholds
 
 
 def call(name, result=None, **args):
@@ -39,7 +39,7 @@ def test_the_cost_limit_counts_scorers_and_is_not_passed_by_an_unknown_cost(agen
         "usage": {"llm_calls": 1, "cost_usd": agent},
         "scorer_usage": {"llm_calls": 1, "cost_usd": judge},
     }
-    [limit] = check_limits(summary, {"max_total_cost_usd": 0.3})
+    [limit] = check_thresholds(summary, {"max_total_cost_usd": 0.3})
     assert (limit["value"], limit["passed"]) == outcome
 
 

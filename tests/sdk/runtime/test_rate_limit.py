@@ -9,18 +9,18 @@ import pytest
 
 from evalfleet import InputError, rate_limit
 from evalfleet._runtime.permit_queue import join
-from evalfleet_core.model.permits import Limit, schedule
+from evalfleet_core.model.permits import RateLimit, schedule
 
 
 def test_permits_are_evenly_spaced_unless_a_burst_is_asked_for():
-    assert schedule(Limit("a", 5, 1), 3, 100, 0)[0] == pytest.approx([100, 100.21, 100.42])
-    assert schedule(Limit("a", 5, 3), 5, 100, 0)[0] == pytest.approx([100, 100, 100, 100.21, 100.42])
+    assert schedule(RateLimit("a", 5, 1), 3, 100, 0)[0] == pytest.approx([100, 100.21, 100.42])
+    assert schedule(RateLimit("a", 5, 3), 5, 100, 0)[0] == pytest.approx([100, 100, 100, 100.21, 100.42])
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_no_second_holds_too_many_even_if_permits_are_used_at_their_last_moment(seed):
     chance = random.Random(seed)
-    limit = Limit("a", chance.randint(1, 20), chance.choice([1, 1, 4]))
+    limit = RateLimit("a", chance.randint(1, 20), chance.choice([1, 1, 4]))
     now, booked_until, used = 0.0, 0.0, []
     for _ in range(100):
         now += chance.choice([0, 0.01, 0.3, 5])
@@ -77,7 +77,7 @@ def test_a_cancelled_wait_leaves_its_permit_to_the_next():
         asked.append(count)
         return [time.monotonic()] * count
 
-    first, second = (join(source, Limit("a", 0.001, 1), False) for _ in range(2))
+    first, second = (join(source, RateLimit("a", 0.001, 1), False) for _ in range(2))
     first.cancel()
     queued.set()
     second.result(60)

@@ -13,7 +13,7 @@ from opentelemetry import context
 
 from evalfleet import Budget, Eval, InputError, record_usage
 from evalfleet._runtime.wait_clock import CONTEXT_KEY, WaitClock
-from evalfleet_core.analysis.usage import MAX_MODELS, UsageTally
+from evalfleet_core.analysis.usage import MAX_MODELS, UsageSummarizer
 from evalfleet_core.traces.model_calls import model_calls
 from evalfleet_core.traces.usage import no_usage, usage_of
 from evalfleet_workers.execution.retry import wait_s
@@ -91,7 +91,7 @@ def test_a_failed_call_is_free_and_one_that_reports_nothing_is_unknown():
 
 
 def tallied(trials):
-    tally = UsageTally()
+    tally = UsageSummarizer()
     for duration_s, usage in trials:
         tally.add({"outcome": "ok", "duration_s": duration_s, "usage": usage})
     return tally.summary()

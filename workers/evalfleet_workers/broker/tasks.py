@@ -7,7 +7,7 @@ from opentelemetry import trace
 
 from evalfleet_core.base.values import to_json
 from evalfleet_workers.broker.app import FINALIZER_QUEUE, TRIAL_QUEUE
-from evalfleet_workers.finalizer import Findings
+from evalfleet_workers.finalizer import ShardFaults
 from evalfleet_workers.tracing.recording import link_to
 
 _RUN_TRIAL = "evalfleet.run_trial"
@@ -20,11 +20,11 @@ def _run_trial(task: Task, experiment_id: str, case_id: str, trial: int) -> None
     )
 
 
-def _verify_shard(task: Task, workspace_id: str, experiment_id: str, start: int, stop: int) -> Findings:
-    return cast(Findings, task.app.fleet_worker.verify_shard(workspace_id, experiment_id, start, stop))
+def _verify_shard(task: Task, workspace_id: str, experiment_id: str, start: int, stop: int) -> ShardFaults:
+    return cast(ShardFaults, task.app.fleet_worker.verify_shard(workspace_id, experiment_id, start, stop))
 
 
-def _conclude(task: Task, shards: list[Findings], workspace_id: str, experiment_id: str) -> None:
+def _conclude(task: Task, shards: list[ShardFaults], workspace_id: str, experiment_id: str) -> None:
     task.app.fleet_worker.conclude(workspace_id, experiment_id, shards)
 
 

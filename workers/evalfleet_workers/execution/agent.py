@@ -54,7 +54,7 @@ def failed_run(outcome: Outcome, error: str, duration_s: float, tool_calls: Sequ
     return run
 
 
-def conclude(
+def agent_run_of(
     trial: Trial, called: Called, duration_s: float, timeout_s: float, left_out: Sequence[str]
 ) -> tuple[AgentRun, Originals, bool]:
     """The run, its originals, and whether the run holds them exactly."""

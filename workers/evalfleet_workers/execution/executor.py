@@ -11,12 +11,12 @@ from opentelemetry import context
 
 from evalfleet import Case, Eval
 from evalfleet._runtime import guard
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import TRIAL_KEY, Trial
 from evalfleet._tools.check import check_stubs
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.results import Evidence, Marks, Usage
+from evalfleet_core.model.results import Evidence, Measurements, Usage
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import agent, printing
 from evalfleet_workers.execution.calls import Called, Caller
@@ -96,9 +96,7 @@ class _Execution:
             # The agent may have changed the case that it was given.
             case = self._fresh_case()
             # A trial of their own, so that scorers are not held to the agent's budget.
-            scoring = _trial.Trial(
-                self._trial.case, self._eval.stubs, self._trial.tracer, agent_running=False
-            )
+            scoring = Trial(self._trial.case, self._eval.stubs, self._trial.tracer, agent_running=False)
             judges = meter.Meter(self._eval.prices)
             try:
                 with _within(scoring, judges):
@@ -116,8 +114,8 @@ class _Execution:
         config = json.loads(self._executor.config) if self._executor.config else {}
         return Case(**json.loads(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
-    def _fresh_trial(self) -> _trial.Trial:
-        trial = _trial.Trial(self._fresh_case(), self._eval.stubs, recording.tools)
+    def _fresh_trial(self) -> Trial:
+        trial = Trial(self._fresh_case(), self._eval.stubs, recording.tools)
         if self._watcher:
             trial.on_call = partial(self._watcher.call, self._job["trace_id"])
         return trial
@@ -141,7 +139,7 @@ class _Execution:
                     trials.add(self._trial)
             finally:
                 usage = counting.close()
-            run, originals, exact = agent.conclude(
+            run, originals, exact = agent.agent_run_of(
                 self._trial, called, duration_s, ev.timeout_s, self._executor.left_out
             )
             if usage:
@@ -171,7 +169,7 @@ class _Execution:
         times_ns = job["started_ns"], time.time_ns()
         if rescoring := job["rescoring"]:
             times_ns, scorer_usage = rescoring["times_ns"], together(rescoring["scorer_usage"], scorer_usage)
-        marks: Marks = {
+        measurements: Measurements = {
             "outcome": run["outcome"],
             "scores": sheet.scores,
             "scorer_errors": sheet.errors,
@@ -180,14 +178,16 @@ class _Execution:
             "error": run["error"],
         }
         if scorer_usage:
-            marks["scorer_usage"] = scorer_usage
+            measurements["scorer_usage"] = scorer_usage
         if "retries" in run:
-            marks["retries"] = run["retries"]
+            measurements["retries"] = run["retries"]
         if self._scoring.retries:
-            marks["scorer_retries"] = self._scoring.retries
+            measurements["scorer_retries"] = self._scoring.retries
         for span in sheet.spans(job["root_span_id"]):
             self._recording.add(span)
-        root = attrs.root(job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, marks)
+        root = attrs.root(
+            job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, measurements
+        )
         root["attributes"][attrs.OUTPUT] = attrs.stored_payload(run["output"])
         if rescoring:
             root["attributes"][attrs.COMPLETE] = rescoring["complete"]
@@ -206,12 +206,17 @@ class _Execution:
         }
         if "converted" in run:
             evidence["converted"] = run["converted"]
-        return {"marks": marks, "score_owners": sheet.owners, "evidence": to_json(evidence), "spans": spans}
+        return {
+            "marks": measurements,
+            "score_owners": sheet.owners,
+            "evidence": to_json(evidence),
+            "spans": spans,
+        }
 
 
 @contextmanager
-def _within(trial: _trial.Trial, counting: meter.Meter) -> Iterator[None]:
-    scope = context.set_value(_trial.CONTEXT_KEY, trial, context.set_value(meter.CONTEXT_KEY, counting))
+def _within(trial: Trial, counting: meter.Meter) -> Iterator[None]:
+    scope = context.set_value(TRIAL_KEY, trial, context.set_value(meter.CONTEXT_KEY, counting))
     token = context.attach(scope)
     try:
         yield

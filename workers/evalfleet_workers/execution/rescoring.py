@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.results import Evidence, Marks, Span, Usage
+from evalfleet_core.model.results import Evidence, Measurements, Span, Usage
 from evalfleet_core.model.working import Earlier
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.job import AgentRun, EncodedSpans, Job
@@ -14,19 +14,19 @@ from evalfleet_workers.job import AgentRun, EncodedSpans, Job
 
 def take_up(job: Job, earlier: "Earlier") -> EncodedSpans:
     """Give the job the earlier result, and return those of its spans that the new trace keeps."""
-    marks, settled = earlier["marks"], earlier["settled"]
+    measurements, settled = earlier["marks"], earlier["settled"]
     evidence: Evidence = json.loads(earlier["evidence"])
     spans = _decoded(earlier["spans"])
     root = next((span for span in spans if span["parent_span_id"] is None), None)
     details = {name: own for name, own in evidence["score_details"].items() if own["scorer"] in settled}
     started_ns = job["started_ns"]
-    times_ns = started_ns - int(marks["duration_s"] * 1e9), started_ns
-    job["agent_run"] = _agent_run(marks, evidence)
+    times_ns = started_ns - int(measurements["duration_s"] * 1e9), started_ns
+    job["agent_run"] = _agent_run(measurements, evidence)
     job["rescoring"] = {
         "settled": settled,
-        "scores": {name: marks["scores"][name] for name in details},
+        "scores": {name: measurements["scores"][name] for name in details},
         "score_details": details,
-        "scorer_usage": marks.get("scorer_usage") if settled else None,
+        "scorer_usage": measurements.get("scorer_usage") if settled else None,
         "unusable": _unusable(evidence, earlier["as_stored"]),
         "times_ns": (root["start_ns"], root["end_ns"]) if root else times_ns,
         "complete": root is not None and root["attributes"].get(attrs.COMPLETE, False),
@@ -61,8 +61,8 @@ def _decoded(spans: str | None) -> list[Span]:
         return []
 
 
-def _agent_run(marks: Marks, evidence: Evidence) -> AgentRun:
-    stored = {**marks, **evidence, "originals": None}
+def _agent_run(measurements: Measurements, evidence: Evidence) -> AgentRun:
+    stored = {**measurements, **evidence, "originals": None}
     return cast(AgentRun, {key: stored[key] for key in AgentRun.__annotations__ if key in stored})
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.settings import FLEET_VARIABLES
 from evalfleet_core.base.values import hide
 
@@ -59,7 +59,7 @@ class _TrialEnviron(os._Environ):  # type: ignore[type-arg]
 
 
 def _is_withheld(name: str) -> bool:
-    return name in FLEET_VARIABLES and _trial.current() is not None
+    return name in FLEET_VARIABLES and current_trial() is not None
 
 
 def _hide_variable(name: str, value: str) -> None:

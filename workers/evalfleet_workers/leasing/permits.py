@@ -6,7 +6,7 @@ from collections import deque
 
 from evalfleet_core.base.errors import EvalfleetError
 from evalfleet_core.client.registry import Registry
-from evalfleet_core.model.permits import Limit
+from evalfleet_core.model.permits import RateLimit
 
 _SAMPLES = 8
 
@@ -19,7 +19,7 @@ class Permits:
         self._offsets_s: deque[float] = deque(maxlen=_SAMPLES)
         self._closed = False
 
-    def __call__(self, limit: Limit, count: int) -> list[float]:
+    def __call__(self, limit: RateLimit, count: int) -> list[float]:
         if not self._offsets_s:
             self._reserve(limit, 0)
         times = self._reserve(limit, count)
@@ -30,7 +30,7 @@ class Permits:
     def close(self) -> None:
         self._closed = True
 
-    def _reserve(self, limit: Limit, count: int) -> list[float]:
+    def _reserve(self, limit: RateLimit, count: int) -> list[float]:
         self._check_open()
         answer = self._registry.call("POST", "permits", {**limit._asdict(), "count": count})
         self._offsets_s.append(time.monotonic() - answer["now"])

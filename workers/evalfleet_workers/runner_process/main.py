@@ -21,7 +21,7 @@ from evalfleet._runtime import guard
 from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.base.values import redact
 from evalfleet_core.model.experiments import Code
-from evalfleet_core.model.permits import Limit
+from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.agent import stored_call
@@ -97,7 +97,7 @@ class _Permits:
         self._answers = answers
         self._turn = threading.Lock()
 
-    def __call__(self, limit: Limit, count: int) -> list[float]:
+    def __call__(self, limit: RateLimit, count: int) -> list[float]:
         with self._turn:
             self._upstream.send("permits", list(limit), count)
             times, error = _next_message(self._answers)

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalfleet._runtime.permit_queue import Source
+from evalfleet._runtime.permit_queue import ReservePermits
 from evalfleet_core.base.values import hide
 from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.permits import Limit
+from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
 from evalfleet_workers.runners.channel import MARKER_BYTES, Channel
@@ -86,7 +86,7 @@ class Death:
 class Runner:
     """Starts at once, and loads an eval when it is assigned one."""
 
-    _permits: Source
+    _permits: ReservePermits
 
     def __init__(self) -> None:
         self.loaded = threading.Event()
@@ -118,7 +118,7 @@ class Runner:
         self._reader = _thread(self._read_messages)
         self._mourner = _thread(self._mourn)
 
-    def assign(self, experiment: Experiment, root: Path, cwd: Path, permits: Source) -> None:
+    def assign(self, experiment: Experiment, root: Path, cwd: Path, permits: ReservePermits) -> None:
         self._permits = permits
         self._assigned_at = time.monotonic()
         self._send("assign", experiment, str(root), str(cwd))
@@ -191,7 +191,7 @@ class Runner:
         elif kind == "retire":
             self.retired = True
         elif kind == "permits":
-            _thread(self._fetch_permits, Limit(*content[0]), content[1])
+            _thread(self._fetch_permits, RateLimit(*content[0]), content[1])
         elif content and (flight := self._flights.get(content[0])):
             self._hear_of(flight, kind, content[1:])
 
@@ -211,15 +211,15 @@ class Runner:
             flight.deadline = time.monotonic() + self._timeouts_s[1]
         else:
             if kind == "finished":
-                marks, owners, evidence, *spans = content
+                measurements, owners, evidence, *spans = content
                 flight.finished = Finished(
-                    marks=marks, score_owners=owners, evidence=evidence, spans=_paired(spans)
+                    marks=measurements, score_owners=owners, evidence=evidence, spans=_paired(spans)
                 )
             flight.was_executing = True
             self._flights.pop(flight.job["trace_id"], None)
             flight.land()
 
-    def _fetch_permits(self, limit: Limit, count: int) -> None:
+    def _fetch_permits(self, limit: RateLimit, count: int) -> None:
         try:
             answer: tuple[list[float], str | None] = self._permits(limit, count), None
         except Exception as error:

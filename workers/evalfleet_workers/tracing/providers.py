@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer, TracerPro
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, Sampler, SamplingResult
 from opentelemetry.util.types import Attributes
 
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.errors import InputError
 from evalfleet_workers.execution.own_spans import MAX_ATTRIBUTES
 
@@ -60,7 +60,7 @@ def _stand_in_for_idle_tracers(own: TracerProvider) -> None:
 
     def resolving(proxy: trace.ProxyTracer) -> trace.Tracer:
         tracer: trace.Tracer = resolve(proxy)
-        idle = isinstance(tracer, trace.NoOpTracer) and _trial.current()
+        idle = isinstance(tracer, trace.NoOpTracer) and current_trial()
         return own_tracer(proxy._instrumenting_module_name) if idle else tracer
 
     @functools.wraps(get_tracer)
@@ -88,7 +88,7 @@ class _KeepingTrials(Sampler):
         **kwargs: Any,
     ) -> SamplingResult:
         result = self._theirs.should_sample(parent_context, trace_id, name, kind, attributes, *args, **kwargs)
-        if result.decision is not Decision.DROP or _trial.current() is None:
+        if result.decision is not Decision.DROP or current_trial() is None:
             return result
         return SamplingResult(Decision.RECORD_ONLY, attributes, result.trace_state)
 

@@ -18,7 +18,7 @@ from opentelemetry.context import Context
 from opentelemetry.instrumentation.threading import ThreadingInstrumentor
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
-from evalfleet._runtime import trial as _trial
+from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.values import clip, storable, to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as attrs
@@ -142,7 +142,7 @@ def under_root(trace_id: str, root_span_id: str) -> Context:
 
 class _Collector(SpanProcessor):
     def on_start(self, span: AnySpan, parent_context: Context | None = None) -> None:
-        if not _is_frame(span) and (trial := _trial.current()):
+        if not _is_frame(span) and (trial := current_trial()):
             meter.span_started(span, trial)
         if recording := _recordings.get(span.context.trace_id):
             recording.started(span)

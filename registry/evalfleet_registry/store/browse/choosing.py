@@ -25,7 +25,7 @@ ANY_ERROR = "any_error"
 SCORER_ERROR = "scorer_error"
 SCORE = "score:"
 
-# Decoding a result's marks takes several times as long as picking one figure out of their text. Quotes within a
+# Decoding a result's measurements takes several times as long as picking one figure out of their text. Quotes within a
 # string are escaped, so no text of a user's can pass for these keys.
 _BEFORE_FIGURE = {"duration": r'\},"duration_s":', "cost": r'"usage":\{[^{]*"cost_usd":'}
 _BEFORE_SCORE = r'"scores":\{(?:"[^"\\]*+(?:\\.[^"\\]*+)*+":[^,}]++,)*?'
@@ -107,16 +107,21 @@ class _Scan:
         self._search = None
         if choice.text:
             self._search = Search(conn, choice.text, on_dataset="dataset" in (experiment.plan or {}))
-        c, marks = results.c, type_coerce(results.c.marks, Text)
+        c, measurements = results.c, type_coerce(results.c.marks, Text)
         reads_marks = choice.sort is not None or choice.failing is not None
         self._query = select(
-            c.number, c.case_id if choice.label else null(), c.outcome, marks if reads_marks else null()
+            c.number,
+            c.case_id if choice.label else null(),
+            c.outcome,
+            measurements if reads_marks else null(),
         )
         self._query = self._query.where(stretches.IN_STRETCH).order_by(c.number)
         if choice.outcome == ANY_ERROR:
             self._query = self._query.where(c.failed)
         elif choice.outcome == SCORER_ERROR:
-            self._query = self._query.where(c.failed, marks.not_like('%,"scorer|_errors":{},%', escape="|"))
+            self._query = self._query.where(
+                c.failed, measurements.not_like('%,"scorer|_errors":{},%', escape="|")
+            )
         elif choice.outcome:
             self._query = self._query.where(c.outcome == choice.outcome)
 
@@ -142,13 +147,13 @@ class _Scan:
 
 
 def _figures(sort: str, rows: Iterable[Any]) -> list[float]:
-    """Of each row, from its outcome and the text of its marks. NaN stands for none."""
+    """Of each row, from its outcome and the text of its measurements. NaN stands for none."""
     name = sort.removeprefix(SCORE)
     before = _BEFORE_FIGURE.get(sort) or f"{_BEFORE_SCORE}{re.escape(to_json(name))}:"
     find = re.compile(before + "([-0-9][^,}]*)?").search
     figures = []
-    for _, _, outcome, marks in rows:
-        figure = float(match[1]) if (match := find(marks)) and match[1] else None
+    for _, _, outcome, measurements in rows:
+        figure = float(match[1]) if (match := find(measurements)) and match[1] else None
         if outcome != "ok" and sort not in _BEFORE_FIGURE:
             part: Any = {"outcome": outcome, "scores": {name: figure}}
             figure = counted(part, name)

@@ -19,7 +19,7 @@ _decode_at = json.JSONDecoder().raw_decode
 
 
 def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) -> list[dict[str, Any]]:
-    """In the order given: each result's marks, with its `input` and `output`, or else how these begin."""
+    """In the order given: each result's measurements, with its `input` and `output`, or else how these begin."""
     c, own = results.c, results.c.experiment_key == experiment.key
     query = select(c.number, c.case_id, c.trial, c.marks, func.substr(c.evidence, 1, _HEAD_CHARS))
     rows = conn.execute(query.where(own, c.number.in_(numbers))).all()
@@ -30,11 +30,11 @@ def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) ->
         conn.execute(select(case.case_id, func.substr(case.body, 1, _HEAD_CHARS)).where(*wanted)).all()
     )
     found: dict[int, Any] = {}
-    for number, case_id, trial, marks, evidence in rows:
+    for number, case_id, trial, measurements, evidence in rows:
         values = _members(bodies.get(case_id) or "") | _members(evidence)
         if "output" not in values:  # An outside result's comes after its input.
             values = json.loads(conn.execute(select(c.evidence).where(own, c.number == number)).scalar_one())
-        found[number] = marks | {"case_id": case_id_of(case_id, number), "trial": trial}
+        found[number] = measurements | {"case_id": case_id_of(case_id, number), "trial": trial}
         found[number] |= {name: values.get(name) for name in ("input", "output")}
     previews = [found[number] for number in numbers]
     cases.add_aliases(conn, experiment, previews)

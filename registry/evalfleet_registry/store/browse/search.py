@@ -43,9 +43,11 @@ class Search:
         self._cases = select(c.position, c.case_id, name, c.body).where(
             or_(_may_name(conn, name, text), may_hold(conn, c.body, text), c.case_id == self._record_id)
         )
-        marks = type_coerce(results.c.marks, Text)
-        found = may_hold(conn, results.c.evidence, text) | (results.c.failed & may_hold(conn, marks, text))
-        columns = results.c.number, results.c.case_id, results.c.failed, marks, results.c.evidence
+        measurements = type_coerce(results.c.marks, Text)
+        found = may_hold(conn, results.c.evidence, text) | (
+            results.c.failed & may_hold(conn, measurements, text)
+        )
+        columns = results.c.number, results.c.case_id, results.c.failed, measurements, results.c.evidence
         self._results = select(*columns).where(IN_STRETCH, found)
         self._outside_results = select(*columns).where(
             IN_STRETCH, found | _may_name(conn, results.c.case_id, text)
@@ -62,10 +64,10 @@ class Search:
         if len(found) == len(stretch.numbers):
             return found
         query = self._outside_results if outside else self._results
-        for number, case_id, failed, marks, evidence in self._rows(query, stretch.bounds):
+        for number, case_id, failed, measurements, evidence in self._rows(query, stretch.bounds):
             if number not in found and (
                 self._in_evidence(evidence)
-                or (failed and self._in_errors(json.loads(marks)))
+                or (failed and self._in_errors(json.loads(measurements)))
                 or (outside and self._holds(case_id))
             ):
                 found.add(number)
@@ -91,8 +93,8 @@ class Search:
         ]
         return any(map(self._holds, [*parts, evidence.get("output")])) or self._in_case(evidence)
 
-    def _in_errors(self, marks: dict[str, Any]) -> bool:
-        return any(map(self._holds, (marks["error"], *marks["scorer_errors"].values())))
+    def _in_errors(self, measurements: dict[str, Any]) -> bool:
+        return any(map(self._holds, (measurements["error"], *measurements["scorer_errors"].values())))
 
     def _holds(self, value: object) -> bool:
         """A structure holds what its JSON shows, and what its strings say."""

@@ -18,7 +18,7 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from evalfleet_core.model.results import Marks, Result
+from evalfleet_core.model.results import Measurements, Result
 from evalfleet_core.model.working import Receipt
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.experiments.cases import resolved as cases
@@ -39,10 +39,10 @@ _MARKS = (
 )
 
 
-def marks(
+def measurements(
     conn: Connection, experiment_key: int, numbers: range = range(2**31 - 1)
-) -> Iterator[tuple[str, Marks]]:
-    """Each result's case id and marks, a case's trials together, in flat memory."""
+) -> Iterator[tuple[str, Measurements]]:
+    """Each result's case id and measurements, a case's trials together, in flat memory."""
     after = numbers.start - 1
     while rows := conn.execute(_MARKS, {"key": experiment_key, "after": after, "stop": numbers.stop}).all():
         # Decoding a page at once takes half the time of decoding each row.

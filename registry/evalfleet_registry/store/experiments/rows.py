@@ -67,7 +67,7 @@ def require_running(experiment: ExperimentRow) -> None:
 
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
     owners = tally.owners(experiment.tally, experiment.scorers)
-    return summarize(results.marks(conn, experiment.key), owners) | spending.summary(experiment.tally)
+    return summarize(results.measurements(conn, experiment.key), owners) | spending.summary(experiment.tally)
 
 
 def view(experiment: ExperimentRow, summary: dict[str, Any] | None = None) -> Experiment:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypedDict
 
 from evalfleet_core.analysis.usage import MAX_MODELS
-from evalfleet_core.model.results import Marks, Usage
+from evalfleet_core.model.results import Measurements, Usage
 from evalfleet_core.model.working import Commit
 from evalfleet_core.traces.usage import known_cost_usd
 
@@ -21,9 +21,9 @@ class Spending(TypedDict, total=False):
     superseded_attempts: list[str]
 
 
-def add(sums: Spending, marks: Marks) -> None:
+def add(sums: Spending, measurements: Measurements) -> None:
     """Count what a trial's agent and scorers spent."""
-    for usage in _usages(marks):
+    for usage in _usages(measurements):
         sums["cost_usd"] = round(sums.get("cost_usd", 0) + known_cost_usd(usage), 12)
         unpriced = {name for name, own in usage.get("models", {}).items() if own["cost_usd"] is None}
         sums["unpriced"] = sorted({*sums.get("unpriced", ()), *unpriced})[:MAX_MODELS]
@@ -63,5 +63,9 @@ def is_reason(paused: str | None) -> bool:
     return paused is not None and paused.startswith(_PAUSE_OPENING)
 
 
-def _usages(marks: Marks) -> list[Usage]:
-    return [usage for usage in (marks["usage"], marks.get("scorer_usage")) if usage and usage["llm_calls"]]
+def _usages(measurements: Measurements) -> list[Usage]:
+    return [
+        usage
+        for usage in (measurements["usage"], measurements.get("scorer_usage"))
+        if usage and usage["llm_calls"]
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from evalfleet_core.model.experiments import PinnedScorer, Tally
-from evalfleet_core.model.results import Marks
+from evalfleet_core.model.results import Measurements
 from evalfleet_registry.store.experiments import spending
 
 
@@ -20,13 +20,13 @@ def empty() -> Sums:
     return {"outcomes": {}, "scorer_errors": 0, "owners": {}, "scores": {}}
 
 
-def add(sums: Sums, marks: Marks, score_owners: Mapping[str, str]) -> None:
-    outcome = marks["outcome"]
+def add(sums: Sums, measurements: Measurements, score_owners: Mapping[str, str]) -> None:
+    outcome = measurements["outcome"]
     sums["outcomes"][outcome] = sums["outcomes"].get(outcome, 0) + 1
-    sums["scorer_errors"] += bool(marks["scorer_errors"])
-    spending.add(sums, marks)
+    sums["scorer_errors"] += bool(measurements["scorer_errors"])
+    spending.add(sums, measurements)
     sums["owners"].update(score_owners)
-    for name, value in marks["scores"].items():
+    for name, value in measurements["scores"].items():
         sums["owners"].setdefault(name, name)
         if value is not None:
             total, count, failed = sums["scores"].get(name, (0, 0, 0))

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, and_, false, func, insert, select
 
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.results import Marks
+from evalfleet_core.model.results import Measurements
 from evalfleet_registry.refusals import Conflict, Invalid
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.db.database import now, upsert
@@ -59,8 +59,8 @@ class Upload:
         outside.require_outside(experiment)
         if experiment.archived:
             raise Conflict(f"{experiment.id} is archived.")
-        marks, case_id = _marks(new), new.get("case_id")
-        if len(experiment.tally["owners"].keys() | marks["scores"].keys()) > MAX_SCORE_NAMES:
+        measurements, case_id = _marks(new), new.get("case_id")
+        if len(experiment.tally["owners"].keys() | measurements["scores"].keys()) > MAX_SCORE_NAMES:
             raise Invalid(f"An experiment has at most {MAX_SCORE_NAMES:,} score names.")
         same_case = (results.c.experiment_key == experiment.key, results.c.case_id == case_id)
         if case_id is not None and conn.execute(select(results.c.number).where(*same_case)).first():
@@ -83,17 +83,17 @@ class Upload:
         shared = {
             "case_id": case_id,
             "trial": 0,
-            "outcome": marks["outcome"],
-            "failed": marks["outcome"] != "ok" or bool(marks["scorer_errors"]),
+            "outcome": measurements["outcome"],
+            "failed": measurements["outcome"] != "ok" or bool(measurements["scorer_errors"]),
             "attempts": 1,
             "trace_id": new.get("trace_id") or None,
             "span_count": 0,
             "created_at": self._moment,
-            "marks": marks,
+            "marks": measurements,
             "evidence": to_json(_evidence(new)),
         }
         conn.execute(insert(results), key | shared)
-        tally.add(experiment.tally, marks, {})
+        tally.add(experiment.tally, measurements, {})
         self.count += 1
         return conn.execute(_of(experiment).where(results.c.number == key["number"])).one()
 
@@ -134,7 +134,7 @@ def _of(experiment: ExperimentRow) -> Select[Any]:
     return _ROWS.where(results.c.experiment_key == experiment.key)
 
 
-def _marks(new: Mapping[str, Any]) -> Marks:
+def _marks(new: Mapping[str, Any]) -> Measurements:
     scorer_errors = {}
     match new.get("source_metadata"):
         case {"atlan_eval": {"scorer_errors": dict(reported)}}:

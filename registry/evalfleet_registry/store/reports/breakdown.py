@@ -34,14 +34,14 @@ def derive(conn: Connection, experiment: ExperimentRow, by: str | None = None) -
 
     owners = tally.owners(experiment.tally, experiment.scorers)
     return completed(
-        conn, experiment, *break_down(results.marks(conn, experiment.key), owners, labels_of, by)
+        conn, experiment, *break_down(results.measurements(conn, experiment.key), owners, labels_of, by)
     )
 
 
 def completed(
     conn: Connection, experiment: ExperimentRow, summary: dict[str, Any], document: dict[str, Any]
 ) -> Figures:
-    """With what the results' marks cannot give."""
+    """With what the results' measurements cannot give."""
     named = [example for group in document["errors"]["groups"] for example in group["examples"]]
     cases.add_aliases(conn, experiment, named + document["flaky"]["cases"])
     return Figures(summary | spending.summary(experiment.tally), document)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from evalfleet_core.gates.findings import case_mean
-from evalfleet_core.model.results import Marks, Result
+from evalfleet_core.model.results import Measurements, Result
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.experiments import cases, listing, results, tally
@@ -15,7 +15,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 class Trial(NamedTuple):
     number: int
     trial: int
-    marks: Marks
+    marks: Measurements
 
 
 class CaseRun:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Text, bindparam, select, type_coerce
 
-from evalfleet_core.model.results import CaseBody, Marks
+from evalfleet_core.model.results import CaseBody, Measurements
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import results
@@ -29,14 +29,14 @@ _UNNAMED = _MARKS.where(_NUMBERED)
 _EVIDENCE = select(_C.number, _C.evidence).where(_C.experiment_key == bindparam("key"), _NUMBERED)
 
 TrialRow = Row[Any, Any, Any]
-"""A result's number, case id and marks, which are JSON text."""
+"""A result's number, case id and measurements, which are JSON text."""
 Key = str | int
 """A case's id, or the result's number where an outside client gave none."""
 Trials = dict[Key, list[TrialRow]]
 
 
 class Side(NamedTuple):
-    trials: list[Marks]
+    trials: list[Measurements]
     body: str | None
     """The case as JSON text, or None if it was not read."""
 
@@ -67,7 +67,9 @@ def paired(
                     yield key, ABSENT, _side(rows, None)
 
 
-def marks_of(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]) -> list[list[Marks]]:
+def marks_of(
+    conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]
+) -> list[list[Measurements]]:
     """Each case's trials. A result without a case id goes by `#NUMBER`."""
     numbers = {case_id: int(case_id[1:]) for case_id in case_ids if re.fullmatch("#[0-9]{1,9}", case_id)}
     found = _lookup(conn, experiment, [*case_ids, *numbers.values()])
@@ -78,8 +80,8 @@ def _side(rows: Sequence[TrialRow], body: str | None) -> Side:
     return Side(_decoded(rows), body)
 
 
-def _decoded(rows: Sequence[TrialRow]) -> list[Marks]:
-    trials: list[Marks] = json.loads(f"[{','.join([row[2] for row in rows])}]")
+def _decoded(rows: Sequence[TrialRow]) -> list[Measurements]:
+    trials: list[Measurements] = json.loads(f"[{','.join([row[2] for row in rows])}]")
     return trials
 
 

@@ -63,5 +63,6 @@ def _add(conn: Connection, stretch: stretches.Stretch, gathered: Breakdown) -> N
         breakdown_labels.in_order(conn, stretch.experiment_key, stretch.of_cases)
     )
     gathered.add(
-        results.marks(conn, stretch.experiment_key, stretch.numbers), lambda case_id: labels.get(case_id, ())
+        results.measurements(conn, stretch.experiment_key, stretch.numbers),
+        lambda case_id: labels.get(case_id, ()),
     )

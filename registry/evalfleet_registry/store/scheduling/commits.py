@@ -36,7 +36,7 @@ def store(
     key = experiment.key
     result_rows, trace_rows = [], []
     for lease, commit in commits:
-        marks, trace_id = commit["marks"], commit["trace_id"]
+        measurements, trace_id = commit["marks"], commit["trace_id"]
         trace_rows.append(traces.row_of(key, commit))
         result_rows.append(
             {
@@ -44,18 +44,18 @@ def store(
                 "number": lease.number,
                 "case_id": lease.case_id,
                 "trial": lease.trial,
-                "outcome": marks["outcome"],
-                "failed": marks["outcome"] != "ok" or bool(marks["scorer_errors"]),
+                "outcome": measurements["outcome"],
+                "failed": measurements["outcome"] != "ok" or bool(measurements["scorer_errors"]),
                 "attempts": lease.attempt,
                 "trace_id": trace_id,
                 "span_count": len(commit["spans"]),
                 "trace_bytes": len(trace_rows[-1]["spans"]),
                 "created_at": moment,
-                "marks": marks,
+                "marks": measurements,
                 "evidence": commit["evidence"],
             }
         )
-        tally.add(experiment.tally, marks, commit["score_owners"])
+        tally.add(experiment.tally, measurements, commit["score_owners"])
     numbers = [lease.number for lease, _ in commits]
     conn.execute(_INSERT_RESULTS, result_rows)
     conn.execute(_INSERT_TRACES, trace_rows)

@@ -165,15 +165,15 @@ def _outlines(conn: Connection, experiment: ExperimentRow, rows: Sequence[Row[An
     pinned = {scorer["name"]: scorer for scorer in experiment.scorers}
     commits: list[Commit] = []
     for row in rows:
-        marks, evidence, end_ns = row.marks, json.loads(row.evidence), int(row.created_at * 1e9)
+        measurements, evidence, end_ns = row.marks, json.loads(row.evidence), int(row.created_at * 1e9)
         start_ns, case_input = (
-            end_ns - int(marks["duration_s"] * 1e9),
+            end_ns - int(measurements["duration_s"] * 1e9),
             json.loads(bodies[row.case_id])["input"],
         )
-        root = attrs.root(new_span_id(), start_ns, end_ns, row.trial, row.attempts, case_input, marks)
+        root = attrs.root(new_span_id(), start_ns, end_ns, row.trial, row.attempts, case_input, measurements)
         root["attributes"] |= {attrs.COMPLETE: False, attrs.OUTPUT: attrs.payload(evidence["output"])}
         spans = [
-            *score_spans(marks["scores"], evidence["score_details"], pinned, root["span_id"], end_ns),
+            *score_spans(measurements["scores"], evidence["score_details"], pinned, root["span_id"], end_ns),
             root,
         ]
         for span in spans:
@@ -184,7 +184,7 @@ def _outlines(conn: Connection, experiment: ExperimentRow, rows: Sequence[Row[An
                 "case_id": row.case_id,
                 "trial": row.trial,
                 "trace_id": row.trace_id,
-                "marks": marks,
+                "marks": measurements,
                 "score_owners": {},
                 "evidence": row.evidence,
                 "spans": [(span["span_id"], to_json(span)) for span in spans],

@@ -2,12 +2,12 @@
 
 from sqlalchemy import Connection, update
 
-from evalfleet_core.model.permits import Limit, schedule
+from evalfleet_core.model.permits import RateLimit, schedule
 from evalfleet_registry.store.db.database import now, upsert
 from evalfleet_registry.store.schema import rate_limits
 
 
-def reserve(conn: Connection, workspace_id: str, limit: Limit, count: int) -> tuple[float, list[float]]:
+def reserve(conn: Connection, workspace_id: str, limit: RateLimit, count: int) -> tuple[float, list[float]]:
     """The database's time, and on its clock the times of that many permits."""
     key = {"workspace_id": workspace_id, "name": limit.name}
     # The update changes nothing. It locks the row, and gives it back.

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select, update
 
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.results import Evidence, Marks
+from evalfleet_core.model.results import Evidence, Measurements
 from evalfleet_core.model.working import HEARTBEAT_S, MAX_ATTEMPTS, Commit
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.usage import no_usage
@@ -68,7 +68,7 @@ def stop_if_unloadable(conn: Connection, experiment: ExperimentRow, serving: Seq
 
 
 def _lost(experiment: ExperimentRow, lease: Row[Any], case: str, moment: float) -> Commit:
-    marks: Marks = {
+    measurements: Measurements = {
         "outcome": "lost",
         "scores": {},
         "scorer_errors": {},
@@ -77,7 +77,9 @@ def _lost(experiment: ExperimentRow, lease: Row[Any], case: str, moment: float) 
         "error": f"Its worker stopped answering on each of {lease.attempt} attempts.",
     }
     times_ns = int(lease.claimed_at * 1e9), int(moment * 1e9)
-    root = attrs.root(new_span_id(), *times_ns, lease.trial, lease.attempt, json.loads(case)["input"], marks)
+    root = attrs.root(
+        new_span_id(), *times_ns, lease.trial, lease.attempt, json.loads(case)["input"], measurements
+    )
     root["attributes"] |= attrs.stamps(experiment.id, lease.case_id, experiment.config, experiment.plan)
     evidence: Evidence = {
         "output": None,
@@ -93,7 +95,7 @@ def _lost(experiment: ExperimentRow, lease: Row[Any], case: str, moment: float) 
         "case_id": lease.case_id,
         "trial": lease.trial,
         "trace_id": lease.trace_id,
-        "marks": marks,
+        "marks": measurements,
         "score_owners": {},
         "evidence": to_json(evidence),
         "spans": [(root["span_id"], to_json(root))],
