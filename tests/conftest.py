@@ -6,12 +6,35 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import SHARED, Fleet, Postgres, Project, Redis, ServiceMissing
+from tests.support import SHARED, Fleet, Postgres, Process, Project, Redis, ServiceMissing
 
 _LOG_TAIL = 3000
+_ONLY_WITH_ALL = {
+    "drill": "kills or starves real servers, runs a benchmark, or builds and installs the package",
+    "framework": "runs a third party's agent framework, SDK or fuzzer",
+    "browser": "drives Chromium",
+}
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="Skip every test that starts a command or a server."
+    )
+    parser.addoption("--all", action="store_true", help="Add the drills, the frameworks and the browser.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("all"):
+        left_out = {item for item in items if any(map(item.get_closest_marker, _ONLY_WITH_ALL))}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_configure(config):
+    for mark, meaning in _ONLY_WITH_ALL.items():
+        config.addinivalue_line("markers", f"{mark}: {meaning}")
+    if config.getoption("quick"):
+        Process.start = lambda self: pytest.skip("--quick starts no command or server")
     # A shell's background job ignores Ctrl-C, and would pass that on to the commands under test.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,6 +1,7 @@
 """The `EVALFLEET_*` environment variables."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 from evalfleet_core.base.errors import InputError
 
 DEFAULT_WORKSPACE = "workspace_default"
+DEFAULT_LEASE_S = 10.0
 
 FLEET_VARIABLES = (
     "EVALFLEET_API_KEY",
@@ -33,6 +35,8 @@ class Settings:
     database_url: str | None = field(default=None, repr=False)
     webhook_url: str | None = field(default=None, repr=False)
     webhook_secret: str | None = field(default=None, repr=False)
+    lease_s: float = DEFAULT_LEASE_S
+    """How long a registry waits for a silent worker. It tells its workers, so only it reads this."""
 
     @classmethod
     def from_env(cls) -> Self:
@@ -46,6 +50,7 @@ class Settings:
             database_url=_variable("DATABASE_URL"),
             webhook_url=_url("WEBHOOK_URL", "http", "https"),
             webhook_secret=_variable("WEBHOOK_SECRET"),
+            lease_s=_seconds("LEASE_S") or DEFAULT_LEASE_S,
         )
 
     @property
@@ -55,6 +60,15 @@ class Settings:
 
 def _variable(name: str) -> str | None:
     return os.environ.get(f"EVALFLEET_{name}", "").strip() or None
+
+
+def _seconds(name: str) -> float | None:
+    if (value := _variable(name)) is None:
+        return None
+    with suppress(ValueError):
+        if 1 <= float(value) <= 3600:
+            return float(value)
+    raise InputError(f"EVALFLEET_{name} must be a number of seconds from 1 to 3600, not {value!r}.")
 
 
 def _header(name: str) -> str | None:

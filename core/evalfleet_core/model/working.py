@@ -13,6 +13,7 @@ WIRE_VERSION = 1
 
 LEASE_S = 10.0
 HEARTBEAT_S = 2.0
+BEATS_PER_LEASE = 5
 MAX_ATTEMPTS = 5
 DEFAULT_SLOTS = 16
 FLEET_DRIVER_ID = "fleet"
@@ -94,6 +95,7 @@ class Heartbeat(TypedDict):
 class Renewal(TypedDict):
     revoked: list[str]
     """Trace ids of attempts that no longer hold a lease."""
+    lease_s: float
 
 
 class Receipt(TypedDict):

@@ -39,13 +39,16 @@ def heartbeat(conn: Connection, beat: Heartbeat) -> Renewal:
         renew = update(experiments).where(experiments.c.key.in_(free.with_for_update(skip_locked=True)))
         conn.execute(renew.values(finalizer_expires_at=moment + LEASE_S))
     if not beat["trace_ids"]:
-        return {"revoked": []}
+        return {"revoked": [], "lease_s": LEASE_S}
     held = (leases.c.trace_id.in_(beat["trace_ids"]), leases.c.state == "leased")
     key = (leases.c.experiment_key, leases.c.number)
     unlocked = select(*key).where(*held).with_for_update(skip_locked=True)
     conn.execute(update(leases).where(tuple_(*key).in_(unlocked)).values(expires_at=moment + LEASE_S))
     kept = set(conn.scalars(select(leases.c.trace_id).where(*held)))
-    return {"revoked": [trace_id for trace_id in beat["trace_ids"] if trace_id not in kept]}
+    return {
+        "revoked": [trace_id for trace_id in beat["trace_ids"] if trace_id not in kept],
+        "lease_s": LEASE_S,
+    }
 
 
 def _record(conn: Connection, beat: Heartbeat, moment: float) -> None:

@@ -39,7 +39,7 @@ def test_an_ended_experiment_is_read_without_its_results(registry, monkeypatch, 
     assert [case["case_id"] for case in running["flaky"]["cases"]] == ["c0"]
 
     registry.end(driver.id, failure)
-    monkeypatch.delattr(results, "marks")
+    monkeypatch.delattr(results, "measurements")
     assert registry.breakdown(driver.id) == running
     assert values(registry.breakdown(driver.id, "tag"), "tag") == {"a": 0.25, "b": 1}
     assert driver.show()["summary"]["stats"]["right"]["value"] == 0.625
@@ -49,6 +49,6 @@ def test_an_early_abort_stores_its_figures_too(registry, monkeypatch):
     driver = Driver(registry, cases=21)
     for trial in driver.dispatch()[:20]:
         driver.commit(driver.claim(*trial), outcome="error")
-    monkeypatch.delattr(results, "marks")
+    monkeypatch.delattr(results, "measurements")
     assert (driver.show()["status"], driver.show()["summary"]["errors"]) == ("failed", 20)
     assert [group["trials"] for group in registry.breakdown(driver.id)["errors"]["groups"]] == [20]
