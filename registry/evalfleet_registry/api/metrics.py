@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, get_args
 
 from fastapi import APIRouter, Response
-from sqlalchemy import Connection
 
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 from evalfleet_registry.http.dependencies import Store
+from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import status
 

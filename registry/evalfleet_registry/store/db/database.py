@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy import URL, Engine, Table, create_engine, event, exc, make_url
+from sqlalchemy import Connection as Connection  # Outside the store it is only a handle to pass on.
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_registry.refusals import Refusal
@@ -27,6 +27,8 @@ _SCHEMA_LOCK = 0x6576616C
 _PREPARED_STATEMENTS = 40
 _NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
 """SQLite's error names, and PostgreSQL's SQLSTATE."""
+STORE_ERRORS = (exc.StatementError, exc.TimeoutError, OverflowError, UnicodeEncodeError)
+"""What a statement may raise. `outage_cause` and `is_unstorable` say which of them are no bug of ours."""
 
 
 class DiskFull(Refusal):
@@ -57,7 +59,7 @@ class Database:
                 if self.file:
                     conn.exec_driver_sql("BEGIN IMMEDIATE")
                 yield conn
-        except OperationalError as error:
+        except exc.OperationalError as error:
             if getattr(error.orig, "sqlite_errorname" if self.file else "sqlstate", None) in _NO_ROOM:
                 raise DiskFull(f"The store's disk is full ({self.location}). Make room on it.") from error
             raise
@@ -94,6 +96,19 @@ def upsert(conn: Connection, table: Table) -> "Insert":
     return cast("Insert", import_module(f"sqlalchemy.dialects.{conn.dialect.name}").insert(table))
 
 
+def outage_cause(error: Exception) -> str | None:
+    """Return one line on why the store is unavailable, or None if the error means something else."""
+    if isinstance(error, exc.OperationalError | exc.InterfaceError | exc.InternalError | exc.TimeoutError):
+        return str(getattr(error, "orig", error)).partition("\n")[0]
+    return None
+
+
+def is_unstorable(error: Exception) -> bool:
+    """Say whether the error comes of a value that the store cannot take."""
+    cause = getattr(error, "orig", error)
+    return isinstance(error, exc.DataError) or isinstance(cause, ValueError | OverflowError)
+
+
 def _parse(url: str) -> URL:
     try:
         parsed = make_url(url)
@@ -101,7 +116,7 @@ def _parse(url: str) -> URL:
             return parsed.set(drivername="postgresql+psycopg")
         if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
             return parsed
-    except (ArgumentError, ValueError):
+    except (exc.ArgumentError, ValueError):
         pass
     raise InputError(
         "EVALFLEET_DATABASE_URL must look like postgresql://USER@HOST/DATABASE or sqlite:///FILE."
