@@ -64,7 +64,10 @@ def view(settings: Settings, port: int, on_ready: Callable[[str], None]) -> None
         from evalfleet_registry.viewer.signin import LINK_PARAMETER
 
     key = secrets.token_hex(16)
-    with _listen("127.0.0.1", port) as listener, closing(open_store(settings.store_url)) as database:
+    with (
+        _listen("127.0.0.1", port) as listener,
+        closing(open_store(settings.store_url, settings.lease_s)) as database,
+    ):
         viewer = create_viewer(database, settings.workspace_id, [key], by_link=True)
         server = _server(LocalCheck(viewer, _LOCAL_VIEW))
         listener.listen(128)
@@ -113,7 +116,7 @@ class _EmbeddedServer(uvicorn.Server):
 
 @contextmanager
 def _opened(settings: Settings) -> Iterator[Database]:
-    with closing(open_store(settings.store_url)) as database, sending(database, settings):
+    with closing(open_store(settings.store_url, settings.lease_s)) as database, sending(database, settings):
         hide_from_git(settings)
         yield database
 

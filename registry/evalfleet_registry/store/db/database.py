@@ -13,6 +13,7 @@ from sqlalchemy import URL, Engine, Table, create_engine, event, exc, make_url
 from sqlalchemy import Connection as Connection  # Outside the store it is only a handle to pass on.
 
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.settings import DEFAULT_LEASE_S
 from evalfleet_registry.refusals import Refusal
 
 if TYPE_CHECKING:
@@ -37,11 +38,14 @@ class DiskFull(Refusal):
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    """A store's connections. Every statement runs in a transaction that `read`, `write` or `alter` opens."""
+
+    def __init__(self, url: str, lease_s: float = DEFAULT_LEASE_S) -> None:
         parsed = _parse(url)
         self.location = parsed.render_as_string(hide_password=True).partition("?")[0]
         self.file = Path(parsed.database or "") if parsed.get_backend_name() == "sqlite" else None
         self.engine = _sqlite(parsed) if self.file else _postgresql(parsed)
+        self.engine.update_execution_options(evalfleet_lease_s=lease_s)
         # SQLite has one writer, and makes the others poll. A lock hands over at once.
         self._turn: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()
 
@@ -89,6 +93,11 @@ class Database:
 def now(conn: Connection) -> float:
     """The database's clock, which every registry process shares."""
     return float(conn.exec_driver_sql(_NOW[conn.dialect.name]).scalar_one())
+
+
+def lease_s(conn: Connection) -> float:
+    """Return how long a lease lasts, as the store was told when it was opened."""
+    return float(conn.get_execution_options()["evalfleet_lease_s"])
 
 
 def upsert(conn: Connection, table: Table) -> "Insert":

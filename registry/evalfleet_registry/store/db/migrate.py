@@ -17,7 +17,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from evalfleet_core.base.errors import InputError, RegistryUnavailable
-from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.settings import DEFAULT_LEASE_S, Settings
 from evalfleet_registry.store.db.database import Database, DiskFull
 from evalfleet_registry.store.schema import metadata
 from evalfleet_registry.store.schema.sampling import limit_samples
@@ -26,9 +26,9 @@ MIGRATIONS = Path(__file__).parents[1] / "migrations"
 VERSION_TABLE = "alembic_version"
 
 
-def open_store(url: str) -> Database:
+def open_store(url: str, lease_s: float = DEFAULT_LEASE_S) -> Database:
     """Connect, and create or upgrade the tables. A store from a newer release is refused, untouched."""
-    database = Database(url)
+    database = Database(url, lease_s)
     try:
         if database.file:
             database.file.parent.mkdir(parents=True, exist_ok=True)

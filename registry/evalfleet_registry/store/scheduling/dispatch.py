@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
 from evalfleet_core.model.experiments import Dispatch
-from evalfleet_core.model.working import LEASE_S
 from evalfleet_registry.refusals import Conflict
+from evalfleet_registry.store.db.database import lease_s
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -138,5 +138,5 @@ def _launch_finalizer(
     finished = experiment.done == experiment.total and experiment.paused is None
     if not (finished and serving and experiment.finalizer_expires_at < moment):
         return []
-    experiments.change(conn, experiment, finalizer_expires_at=moment + LEASE_S)
+    experiments.change(conn, experiment, finalizer_expires_at=moment + lease_s(conn))
     return window.shards(experiment.total, len(serving))

@@ -9,15 +9,16 @@ from sqlalchemy import Connection, Row, bindparam, func, select, update
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Evidence, Measurements
-from evalfleet_core.model.working import HEARTBEAT_S, MAX_ATTEMPTS, Commit
+from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS, Commit
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.usage import no_usage
+from evalfleet_registry.store.db.database import lease_s
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.scheduling import commits, disk, lifecycle
 from evalfleet_registry.store.schema import leases, load_failures, workers
 
-_DELIVERY_S = 1.5 * HEARTBEAT_S
+_DELIVERY_LEASES = 1.5 / BEATS_PER_LEASE
 """A task that the broker still has reaches an idle worker well within this."""
 
 _OWN = leases.c.experiment_key == bindparam("key")
@@ -52,7 +53,9 @@ def recall_undelivered(conn: Connection, experiment: ExperimentRow, serving: Seq
     if experiment.driver == "fleet":
         evidence.append(conn.scalar(_LAST_CLAIMED) or 0)
     if evidence:
-        conn.execute(_RECALL, {"key": experiment.key, "moment": max(evidence) - _DELIVERY_S})
+        conn.execute(
+            _RECALL, {"key": experiment.key, "moment": max(evidence) - _DELIVERY_LEASES * lease_s(conn)}
+        )
 
 
 def stop_if_unloadable(conn: Connection, experiment: ExperimentRow, serving: Sequence[Row[Any]]) -> None:

@@ -5,8 +5,8 @@ from collections import Counter
 from sqlalchemy import Connection, func, select
 
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus, RunningTrial, WorkerStatus
-from evalfleet_core.model.working import LEASE_S, ORCHESTRATOR_PREFIX
-from evalfleet_registry.store.db.database import now
+from evalfleet_core.model.working import ORCHESTRATOR_PREFIX
+from evalfleet_registry.store.db.database import lease_s, now
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import experiments, leases, results, workers
 
@@ -19,7 +19,7 @@ def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
     """`workspace_id` narrows `experiments` and `slowest`. The rest is always the whole fleet's."""
     moment = now(conn)
     heard = conn.execute(
-        select(workers).where(workers.c.seen_at > moment - LEASE_S).order_by(workers.c.id)
+        select(workers).where(workers.c.seen_at > moment - lease_s(conn)).order_by(workers.c.id)
     ).all()
     running: Counter[int] = Counter()
     queued: Counter[int] = Counter()

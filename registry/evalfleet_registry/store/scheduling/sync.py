@@ -6,9 +6,9 @@ from typing import Any, Literal
 from sqlalchemy import Connection, Row, bindparam, func, select, update
 
 from evalfleet_core.model.experiments import TrialRef
-from evalfleet_core.model.working import LEASE_S, Claim, Commit, Grant, Release, Sync, Synced
+from evalfleet_core.model.working import Claim, Commit, Grant, Release, Sync, Synced
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store.db.database import now, upsert
+from evalfleet_registry.store.db.database import lease_s, now, upsert
 from evalfleet_registry.store.experiments import cases, spending
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -105,7 +105,7 @@ def _claim(
         "state": "leased",
         "worker_id": worker_id,
         "claimed_at": moment,
-        "expires_at": moment + LEASE_S,
+        "expires_at": moment + lease_s(conn),
     }
     granted: list[tuple[Claim, int]] = []
     taken, turned_away = [], []

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from evalfleet_core.model.working import LEASE_S
-from evalfleet_registry.store.db.database import Database, now, upsert
+from evalfleet_registry.store.db.database import Database, lease_s, now, upsert
 from evalfleet_registry.store.schema import uptime
 
-_OUTAGE_S = LEASE_S / 2
+_OUTAGE_LEASES = 0.5
 """Workers and orchestrators call far more often than this, so a longer silence is an outage."""
-_RECORD_EVERY_S = 0.5
+_RECORD_EVERY_LEASES = 0.05
 
 
 class Clock(NamedTuple):
@@ -26,12 +25,12 @@ class Clock(NamedTuple):
 def tick(database: Database) -> Clock:
     """Note that the store is reachable now."""
     with database.read() as conn:
-        moment, row = now(conn), conn.execute(select(uptime)).first()
-    since = moment if row is None or moment - row.seen_at > _OUTAGE_S else row.since
-    if row is None or moment - row.seen_at > _RECORD_EVERY_S:
+        moment, lease, row = now(conn), lease_s(conn), conn.execute(select(uptime)).first()
+    since = moment if row is None or moment - row.seen_at > _OUTAGE_LEASES * lease else row.since
+    if row is None or moment - row.seen_at > _RECORD_EVERY_LEASES * lease:
         with database.write() as conn:
             values = {"since": since, "seen_at": moment}
             insert = upsert(conn, uptime).values(key=1, **values)
             newer = uptime.c.seen_at < moment
             conn.execute(insert.on_conflict_do_update(index_elements=["key"], set_=values, where=newer))
-    return Clock(moment, moment - since >= LEASE_S)
+    return Clock(moment, moment - since >= lease)

@@ -5,9 +5,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, select, tuple_, update
 
 from evalfleet_core.base.version import __version__
-from evalfleet_core.model.working import LEASE_S, WIRE_VERSION, Heartbeat, Renewal
+from evalfleet_core.model.working import WIRE_VERSION, Heartbeat, Renewal
 from evalfleet_registry.refusals import Conflict
-from evalfleet_registry.store.db.database import now, upsert
+from evalfleet_registry.store.db.database import lease_s, now, upsert
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import experiments, leases, workers
 
@@ -21,7 +21,7 @@ _OWN = _LIVE.where(workers.c.id == bindparam("id"))
 def serving(conn: Connection, experiment: ExperimentRow, moment: float) -> list[Row[Any]]:
     """The live workers that may run this experiment's trials."""
     query = _STANDING if experiment.driver == "fleet" else _OWN
-    return list(conn.execute(query, {"since": moment - LEASE_S, "id": experiment.driver_id}))
+    return list(conn.execute(query, {"since": moment - lease_s(conn), "id": experiment.driver_id}))
 
 
 def heartbeat(conn: Connection, beat: Heartbeat) -> Renewal:
@@ -37,17 +37,17 @@ def heartbeat(conn: Connection, beat: Heartbeat) -> Renewal:
     if beat["finalizing"]:
         free = select(experiments.c.key).where(experiments.c.id.in_(beat["finalizing"]))
         renew = update(experiments).where(experiments.c.key.in_(free.with_for_update(skip_locked=True)))
-        conn.execute(renew.values(finalizer_expires_at=moment + LEASE_S))
+        conn.execute(renew.values(finalizer_expires_at=moment + lease_s(conn)))
     if not beat["trace_ids"]:
-        return {"revoked": [], "lease_s": LEASE_S}
+        return {"revoked": [], "lease_s": lease_s(conn)}
     held = (leases.c.trace_id.in_(beat["trace_ids"]), leases.c.state == "leased")
     key = (leases.c.experiment_key, leases.c.number)
     unlocked = select(*key).where(*held).with_for_update(skip_locked=True)
-    conn.execute(update(leases).where(tuple_(*key).in_(unlocked)).values(expires_at=moment + LEASE_S))
+    conn.execute(update(leases).where(tuple_(*key).in_(unlocked)).values(expires_at=moment + lease_s(conn)))
     kept = set(conn.scalars(select(leases.c.trace_id).where(*held)))
     return {
         "revoked": [trace_id for trace_id in beat["trace_ids"] if trace_id not in kept],
-        "lease_s": LEASE_S,
+        "lease_s": lease_s(conn),
     }
 
 

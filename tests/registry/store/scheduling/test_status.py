@@ -42,7 +42,7 @@ def test_throughput_follows_the_clock_and_forgets_old_results(registry, monkeypa
     for number in range(6):
         driver.commit(driver.claim(f"c{number}"))
     started_at = driver.show()["started_at"]
-    monkeypatch.setattr(status, "LEASE_S", 1000)
+    monkeypatch.setattr(status, "lease_s", lambda conn: 1000)
 
     def after(seconds):
         monkeypatch.setattr(status, "now", lambda conn: started_at + seconds)
