@@ -1,12 +1,15 @@
 """Reading the cases that an experiment pinned."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, Row, bindparam, case, func, select
+from sqlalchemy import Connection, bindparam, case, func, select
 
 from evalfleet_core.model.results import Result
 from evalfleet_registry.store.schema.data import cases, datasets, record_versions, records
+
+if TYPE_CHECKING:
+    from evalfleet_registry.store.experiments.rows import ExperimentRow
 
 _FROM_A_RECORD = cases.c.record_version_key.is_not(None)
 # A lookup, not a join: SQLite would build a joined subquery in full before an outer join to it.
@@ -40,7 +43,7 @@ def bodies(conn: Connection, experiment_key: int, case_ids: Collection[str]) -> 
     return dict(conn.execute(_BODIES, {"key": experiment_key, "ids": list(case_ids)}).all())
 
 
-def id_of(conn: Connection, experiment: Row[Any], reference: str) -> str:
+def id_of(conn: Connection, experiment: "ExperimentRow", reference: str) -> str:
     """A case's id, given that or the id it had in the file that was pushed to the experiment's dataset."""
     if experiment.dataset_id is None:
         return reference
@@ -49,7 +52,7 @@ def id_of(conn: Connection, experiment: Row[Any], reference: str) -> str:
     return conn.scalar(query) or reference
 
 
-def add_aliases(conn: Connection, experiment: Row[Any], results: Sequence[Result]) -> None:
+def add_aliases(conn: Connection, experiment: "ExperimentRow", results: Sequence[Result]) -> None:
     """Give each result of a pushed record the id that its case had in the file."""
     if experiment.dataset_id is None:
         return

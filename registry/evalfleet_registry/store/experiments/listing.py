@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from evalfleet_core.base.values import to_json
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import experiments
 from evalfleet_registry.store.schema.data import datasets
 
@@ -42,6 +43,13 @@ class Choices(NamedTuple):
     """Each one's id and name."""
 
 
+class Page(NamedTuple):
+    """Some of the experiments that match a filter, and how many match in all."""
+
+    rows: list[ExperimentRow]
+    total: int
+
+
 def parse_config(text: str | None) -> dict[str, str]:
     """From the protocol's `key:value,key:value`."""
     pairs = [pair.partition(":") for pair in text.split(",")] if text else []
@@ -50,29 +58,28 @@ def parse_config(text: str | None) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def offset_page(
-    conn: Connection, workspace_id: str, wanted: Filter, window: artifacts.Window
-) -> artifacts.Page:
+def offset_page(conn: Connection, workspace_id: str, wanted: Filter, window: artifacts.Window) -> Page:
     """Newest first, unless the window sorts."""
     sorts = artifacts.sortable(experiments) | {
         "display_name": experiments.c.title,
         "experiment_status": experiments.c.status,
     }
     query = _query(workspace_id, wanted)
-    return artifacts.page(conn, query, window, sorts, experiments.c.key.desc(), _keep(wanted))
+    rows, total = artifacts.page(conn, query, window, sorts, experiments.c.key.desc(), _keep(wanted))
+    return Page(list(map(ExperimentRow.of, rows)), total)
 
 
 def cursor_page(
     conn: Connection, workspace_id: str, wanted: Filter, before: int | None, limit: int
-) -> list[Row[Any]]:
+) -> list[ExperimentRow]:
     """Newest first, from the experiment before the key `before`."""
     query = _query(workspace_id, wanted).order_by(experiments.c.key.desc())
     if before is not None:
         query = query.where(experiments.c.key < before)
     if (keep := _keep(wanted)) is None:
-        return list(conn.execute(query.limit(limit)))
+        return list(map(ExperimentRow.of, conn.execute(query.limit(limit))))
     with conn.execute(query.execution_options(yield_per=500)) as rows:
-        return list(islice(filter(keep, rows), limit))
+        return list(map(ExperimentRow.of, islice(filter(keep, rows), limit)))
 
 
 def choices(conn: Connection, workspace_id: str, wanted: Filter) -> Choices:
@@ -98,7 +105,7 @@ def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: i
     return list(conn.scalars(query.limit(limit)))
 
 
-def previous_ids(conn: Connection, workspace_id: str, rows: Sequence[Row[Any]]) -> dict[str, str | None]:
+def previous_ids(conn: Connection, workspace_id: str, rows: Sequence[ExperimentRow]) -> dict[str, str | None]:
     """For each completed experiment among `rows`, the last completed run of its eval that started before it."""
     c = experiments.c
     previous = func.lag(c.id).over(partition_by=c.title, order_by=c.key).label("previous_id")

@@ -1,16 +1,68 @@
 """Finding, locking and describing experiments."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Select, bindparam, select, update
 
 from evalfleet_core.analysis.summary import summarize
-from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.experiments import Experiment, Failure, PinnedScorer, Plan
+from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store.experiments import results, spending, tally
+from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.schema import experiments
 
-ExperimentRow = Row[Any]
+
+class ExperimentRow(NamedTuple):
+    """An experiment as the store holds it. `schema.experiments` says what each column is."""
+
+    key: int
+    id: str
+    workspace_id: str
+    name: str
+    envelope: dict[str, Any] | None
+    archived: bool
+    created_at: float
+    updated_at: float
+    title: str
+    status: Status
+    config: dict[str, Any]
+    summary: dict[str, Any] | None
+    reported_summary: dict[str, Any] | None
+    finished_at: float | None
+    pruned_at: float | None
+    subject_kind: str | None
+    subject_id: str | None
+    baseline_experiment_id: str | None
+    dataset_id: str | None
+    dataset_revision: int | None
+    driver: Driver
+    driver_id: str | None
+    plan: Plan | None
+    scorers: list[PinnedScorer]
+    concurrency: int | None
+    max_cost_usd: float | None
+    sealed: bool
+    paused: str | None
+    failure: Failure | None
+    total: int
+    done: int
+    tally: Sums
+    next_number: int
+    finalizer_expires_at: float
+
+    @classmethod
+    def of(cls, row: Row[Any]) -> "ExperimentRow":
+        """Give its type to a row of all the table's columns."""
+        return cls(**row._asdict())
+
+    @property
+    def required_plan(self) -> Plan:
+        """The plan, for work that cannot be done on an outside harness's experiment, which has none."""
+        if self.plan is None:
+            raise Conflict(f"{self.id} is run by an outside harness, and only that harness can drive it.")
+        return self.plan
+
 
 _PREFIX = "experiment_"
 _BY_ID = select(experiments).where(experiments.c.id == bindparam("id"))
@@ -31,7 +83,7 @@ def get(
     row = conn.execute(_LOCKED if lock else _BY_ID, {"id": experiment_id}).first()
     if row is None or workspace_id not in (None, row.workspace_id):
         raise NotFound(f"There is no experiment {experiment_id!r}.")
-    return row
+    return ExperimentRow.of(row)
 
 
 def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
@@ -46,7 +98,7 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
         raise NotFound(f"No experiment matches {reference!r} in {workspace_id}. `evalfleet list` shows them.")
     if len(rows) > 1:
         raise Invalid(f"{reference!r} matches several experiments: {', '.join(row.id for row in rows)}.")
-    return rows[0]
+    return ExperimentRow.of(rows[0])
 
 
 def on_the_fleet(conn: Connection) -> list[Row[Any]]:
