@@ -1,5 +1,6 @@
 import dataclasses
 import datetime
+import hashlib
 import itertools
 import json
 import random
@@ -269,16 +270,53 @@ VARIANTS = """[
     numeric(), numeric(abs_tol=1), numeric(rel_tol=1), json_schema({}), json_schema({"type": "object"}),
     latency_limit(1), latency_limit(2), cost_limit(1), cost_limit(2), tool_choice, tool_arguments, answer_contains,
     judge("polite", "Polite?", model="m", base_url="http://127.0.0.1:1/v1"),
+    exact_match, tool_recall, step_budget, tool_used("a"),
 ]"""
+RELEASED = {
+    "answer_contains": "dc40028681fc1b59",
+    "argument_credit": "244becc546c34928",
+    "cost_limit": "85a072e9d966bddd",
+    "does_not_match": "579e5db2387dc47e",
+    "exact_match": "051a8c4d382671d1",
+    "forbidden_tools": "4e75b124cefc3481",
+    "json_schema": "daf3a3c2fbf992d0",
+    "judge": "8a12575f3e4ba481",
+    "latency_limit": "d6c58f1534962ca4",
+    "matches": "2dc3f107ad86bd58",
+    "no_repeated_calls": "1a5d428e3390c91e",
+    "numeric": "f40dd54b5ba5c05d",
+    "required_facts": "3780a7b69f47dd08",
+    "step_budget": "595553a69da7ef94",
+    "tool_arguments": "56e3a0dd121ed155",
+    "tool_choice": "183d19d92c889881",
+    "tool_recall": "822e260c9184455a",
+    "tool_used": "ffbcbe87ff233200",
+    "trajectory": "38c5109ef5fcea6a",
+}
 
 
-def test_parameters_give_distinct_names_and_versions():
-    specs = [Scorer(fn).spec() for fn in eval(VARIANTS, dict(vars(scorers)))]
+@pytest.fixture(scope="module")
+def specs():
+    return [Scorer(fn).spec() for fn in eval(VARIANTS, dict(vars(scorers)))]
+
+
+def test_every_built_in_scorer_has_its_released_version(specs):
+    """An edit to a scorer or to a helper that it calls, even to a docstring, gives users a new version.
+
+    Where that is meant, put the new digest here and name the scorer in the changelog.
+    """
+    by_kind = {kind: hashlib.sha256() for kind in scorers.__all__}
+    for spec in specs:
+        by_kind[spec["name"].partition(":")[0]].update((spec["digest"] + spec["source_digest"]).encode())
+    assert {kind: digest.hexdigest()[:16] for kind, digest in by_kind.items()} == RELEASED
+
+
+def test_parameters_give_distinct_names_and_versions(specs):
     assert len({spec["name"] for spec in specs}) == len({spec["digest"] for spec in specs}) == len(specs)
     assert Scorer(scorers.latency_limit(2)).spec() == Scorer(scorers.latency_limit(2.0)).spec()
 
 
-def test_a_version_follows_only_the_code_that_the_scorer_uses(tmp_path):
+def test_a_version_follows_only_the_code_that_the_scorer_uses(tmp_path, specs):
     sdk, core = (shutil.copytree(p.__path__[0], tmp_path / p.__name__) for p in (evalfleet, evalfleet_core))
     for module in [*(sdk / "scorers").glob("_[a-z]*.py"), core / "traces" / "tool_calls.py"]:
         text = module.read_text().replace('return "bool", value', 'return "flag", value')
@@ -288,8 +326,7 @@ def test_a_version_follows_only_the_code_that_the_scorer_uses(tmp_path):
         f"print(json.dumps([Scorer(fn).spec() for fn in {VARIANTS}]))"
     )
     edited = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
-    here = [Scorer(fn).spec() for fn in eval(VARIANTS, dict(vars(scorers)))]
-    changed = {a["name"].split(":")[0] for a, b in zip(here, edited, strict=True) if a != b}
+    changed = {a["name"].split(":")[0] for a, b in zip(specs, edited, strict=True) if a != b}
     assert changed == {"trajectory", "argument_credit", "no_repeated_calls", "tool_arguments"}
 
 
