@@ -40,3 +40,8 @@ class ExperimentFailed(EvalfleetError):
 
 class SideEffectBlocked(EvalfleetError):
     """A side-effect tool was called during an eval, and no stub stands in for it."""
+
+
+# A traceback then names each error as users import it.
+for _error in (EvalfleetError, *EvalfleetError.__subclasses__(), RegistryUnavailable):
+    _error.__module__ = "evalfleet"
