@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import TypedDict
 
+from evalfleet_core.base.batches import batched
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Failure
 from evalfleet_core.model.results import Span
@@ -27,9 +29,9 @@ class ShardFaults(TypedDict):
 def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) -> ShardFaults:
     """Check the trials numbered from `start` up to `stop`."""
     experiment = registry.experiment(experiment_id, summary=False)
-    findings: ShardFaults = {"count": 0, "faults": []}
+    found: ShardFaults = {"count": 0, "faults": []}
     if experiment["status"] != "running" or experiment["plan"] is None:
-        return findings
+        return found
     versions = {scorer["scorer_id"]: scorer["version"] for scorer in experiment["scorers"]}
 
     def check(receipts: Sequence[Receipt], final: bool) -> list[Receipt]:
@@ -41,7 +43,7 @@ def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) 
             if fault.may_arrive and not final:
                 awaited.append(receipt)
             else:
-                _note(findings, receipt["case_id"], fault.reason)
+                _note(found, receipt["case_id"], fault.reason)
         return awaited
 
     awaited: list[Receipt] = []
@@ -49,21 +51,21 @@ def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) 
         numbers = range(first, min(first + _RECEIPTS_PER_PAGE, stop))
         receipts = registry.receipts(experiment_id, numbers.start, numbers.stop)
         for number in sorted(set(numbers) - {receipt["number"] for receipt in receipts}):
-            _note(findings, f"trial number {number}", "its result is missing")
-        awaited += check(receipts, final=bool(findings["count"]))
+            _note(found, f"trial number {number}", "its result is missing")
+        awaited += check(receipts, final=bool(found["count"]))
         if len(awaited) >= _MAX_AWAITED or numbers.stop == stop:
             deadline = time.monotonic() + experiment["plan"]["verify_timeout_s"]
             while awaited:
                 time.sleep(max(0, min(1, deadline - time.monotonic())))
                 awaited = check(awaited, final=time.monotonic() >= deadline)
-    return findings
+    return found
 
 
 def conclude(registry: Registry, experiment_id: str, shards: Sequence[ShardFaults]) -> None:
     """End the experiment as `completed`, or as `failed` with the cases whose evidence is wanting."""
     failure: Failure | None = None
-    if count := sum(findings["count"] for findings in shards):
-        faults = [fault for findings in shards for fault in findings["faults"]][:_MAX_NAMED_CASES]
+    if count := sum(found["count"] for found in shards):
+        faults = [fault for found in shards for fault in found["faults"]][:_MAX_NAMED_CASES]
         examples = "; ".join(f"{case_id}: {reason}" for case_id, reason in faults[:3])
         failure = {
             "reason": f"The evidence of {count} trial{'s' * (count > 1)} could not be read back ({examples}).",
@@ -72,21 +74,15 @@ def conclude(registry: Registry, experiment_id: str, shards: Sequence[ShardFault
     registry.end(experiment_id, failure)
 
 
-def _note(findings: ShardFaults, case_id: str, reason: str) -> None:
-    findings["count"] += 1
-    if len(findings["faults"]) < _MAX_NAMED_CASES:
-        findings["faults"].append((case_id, reason))
+def _note(found: ShardFaults, case_id: str, reason: str) -> None:
+    found["count"] += 1
+    if len(found["faults"]) < _MAX_NAMED_CASES:
+        found["faults"].append((case_id, reason))
 
 
 def _read(
     registry: Registry, experiment_id: str, receipts: Sequence[Receipt]
 ) -> Iterator[tuple[Receipt, list[Span]]]:
-    batch: list[Receipt] = []
-    size = 0
-    for receipt in receipts:
-        batch.append(receipt)
-        size += receipt["trace_bytes"]
-        if size >= _BYTES_PER_READ or len(batch) == _RECEIPTS_PER_PAGE or receipt is receipts[-1]:
-            traces = registry.traces(experiment_id, [each["trace_id"] for each in batch])
-            yield from ((each, traces.get(each["trace_id"], [])) for each in batch)
-            batch, size = [], 0
+    for batch in batched(receipts, itemgetter("trace_bytes"), _BYTES_PER_READ, _RECEIPTS_PER_PAGE):
+        traces = registry.traces(experiment_id, [receipt["trace_id"] for receipt in batch])
+        yield from ((receipt, traces.get(receipt["trace_id"], [])) for receipt in batch)

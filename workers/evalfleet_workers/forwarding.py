@@ -13,8 +13,9 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
+from evalfleet_core.base.batches import batched
 from evalfleet_core.base.version import __version__
 from evalfleet_core.model.results import Span
 from evalfleet_core.model.working import Commit
@@ -32,7 +33,7 @@ _SCOPE = InstrumentationScope("evalfleet", __version__)
 
 @contextmanager
 def forwarding(leases: Leaseholder) -> Iterator[None]:
-    """Does nothing unless `OTEL_EXPORTER_OTLP_*` names an endpoint. Leave it after `leases.close()`."""
+    """Forward what is stored, if `OTEL_EXPORTER_OTLP_*` names an endpoint. Leave it after `leases.close()`."""
     exporter = _exporter()
     if exporter is None:
         yield
@@ -71,13 +72,13 @@ def _exporter() -> SpanExporter | None:
 
 
 class Forwarder:
-    """Exports from a thread of its own. A trace that finds no room, or that the exporter gives up on, is dropped."""
+    """A thread that exports traces. One that finds no room, or that the exporter gives up on, is dropped."""
 
     def __init__(self, exporter: SpanExporter, max_waiting_bytes: int = _MAX_WAITING_BYTES) -> None:
         self._exporter = exporter
         self._resource = Resource({"service.name": "evalfleet"}).merge(OTELResourceDetector().detect())
         self._room_bytes = max_waiting_bytes
-        self._waiting: deque[tuple[str, list[str], int]] = deque()
+        self._waiting: deque[Commit] = deque()
         self._offered = self._sent = 0
         self._dropping = False
         self._lock = threading.Lock()
@@ -86,14 +87,13 @@ class Forwarder:
         self._thread.start()
 
     def offer(self, commit: Commit) -> None:
-        """Never blocks."""
-        spans = [body for _, body in commit["spans"]]
-        size = sum(map(len, spans))
+        """Queue a stored trace, or drop it. It never blocks."""
+        size = _size(commit)
         with self._lock:
             self._offered += 1
             if size <= self._room_bytes:
                 self._room_bytes -= size
-                self._waiting.append((commit["trace_id"], spans, size))
+                self._waiting.append({**commit, "evidence": ""})
                 return
         self._note_drop()
 
@@ -118,20 +118,17 @@ class Forwarder:
                 while batch := self._take():
                     self._send(batch)
 
-    def _take(self) -> list[tuple[str, list[str]]]:
-        batch, taken = [], 0
+    def _take(self) -> list[Commit]:
         with self._lock:
-            while self._waiting and taken < _BATCH_BYTES:
-                trace_id, spans, size = self._waiting.popleft()
-                batch.append((trace_id, spans))
-                taken += size
-            self._room_bytes += taken
+            batch = next(batched(self._waiting, _size, _BATCH_BYTES), [])
+            self._room_bytes += sum(_size(self._waiting.popleft()) for _ in batch)
         return batch
 
-    def _send(self, batch: list[tuple[str, list[str]]]) -> None:
+    def _send(self, batch: list[Commit]) -> None:
+        spans = [(commit["trace_id"], body) for commit in batch for _, body in commit["spans"]]
         try:
             result = self._exporter.export(
-                [_readable(id_, json.loads(body), self._resource) for id_, spans in batch for body in spans]
+                [_readable(id_, json.loads(body), self._resource) for id_, body in spans]
             )
         except Exception as error:
             log.warning("Cannot export traces: %s", error)
@@ -150,6 +147,10 @@ class Forwarder:
             log.warning("Your collector is away or slow, so it will miss traces. The run is not affected.")
 
 
+def _size(commit: Commit) -> int:
+    return sum(len(body) for _, body in commit["spans"])
+
+
 def _readable(trace_id: str, span: Span, resource: Resource) -> ReadableSpan:
     parent = span["parent_span_id"]
     code = StatusCode[span["status"].upper()]
@@ -161,6 +162,7 @@ def _readable(trace_id: str, span: Span, resource: Resource) -> ReadableSpan:
         span["attributes"],
         [Event(event["name"], event["attributes"], event["time_ns"]) for event in span.get("events", [])],
         [Link(_context(link["trace_id"], link["span_id"])) for link in span.get("links", [])],
+        kind=SpanKind[span.get("kind", "internal").upper()],
         status=Status(code, span.get("status_message") if code is StatusCode.ERROR else None),
         start_time=span["start_ns"],
         end_time=span["end_ns"],

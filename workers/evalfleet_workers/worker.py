@@ -1,19 +1,15 @@
 """A worker: what the Celery tasks do, whether it stands in a pool or is embedded in `evalfleet run`."""
 
 import logging
-import math
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
 
-from celery import Celery
-
-from evalfleet_core.base.errors import EvalfleetError, RegistryUnavailable
+from evalfleet_core.base.errors import EvalfleetError, RegistryError, RegistryUnavailable
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import TrialRef
 from evalfleet_workers import finalizer
-from evalfleet_workers.broker.consumers import Consumers
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leasing.leases import Lease, Leaseholder
@@ -27,32 +23,26 @@ _UNLOADABLE_PAUSE_S = 0.5
 
 
 class Worker:
+    """A number of slots, each of which claims a trial, has a runner run it, and commits the result."""
+
     def __init__(
         self, registry: Registry, home: Path, slots: int, standing: bool, memory_mb: int | None = None
     ) -> None:
         hide_environment_secrets()
         self.leases = Leaseholder(registry, slots, standing)
-        self._registry = registry.using(patience_s=math.inf, on_outage=self._give_up_if_stopped)
+        self._registry = registry.using(retry=self._wait_out)
         self._stopped = False
-        self._slots = slots
+        self.slots = slots
         self._standing = standing
         self._pool = RunnerPool(
             self._registry, home / "snapshots", None if standing else Path.cwd(), memory_mb
         )
-        self._consumers: Consumers | None = None
         self._exits = ExitStack()
         self._exits.enter_context(forwarding(self.leases))
 
-    def consume(self, app: Celery) -> Consumers:
-        app.fleet_worker = self
-        self._consumers = Consumers(app, self.leases.id, self._slots)
-        return self._consumers
-
-    def stop(self, grace_s: float = 0) -> None:
-        """Take nothing new, give running trials the grace period, and hand back the rest."""
+    def close(self, grace_s: float = 0) -> None:
+        """Claim nothing new, give running trials the grace period, and hand back the rest."""
         self.leases.accepting = False
-        if self._consumers:
-            self._consumers.stop_taking()
         deadline = time.monotonic() + grace_s
         try:
             while self.leases.running and time.monotonic() < deadline:
@@ -63,15 +53,16 @@ class Worker:
                 self.leases.close()
                 self._pool.close()
 
-    def _give_up_if_stopped(self, error: RegistryUnavailable) -> None:
-        """A slot that still waited for the registry would keep the process from exiting."""
+    def _wait_out(self, error: RegistryError, failing_s: float) -> bool:
+        """Wait for an absent registry until the worker stops, when a waiting slot would keep it from exiting."""
         if self._stopped:
             raise EvalfleetError(str(error))
+        return isinstance(error, RegistryUnavailable)
 
-    def run_trial(self, trial: TrialRef, link: dict[str, str]) -> None:
+    def run_trial(self, trial: TrialRef, published_ns: int | None) -> None:
         with self.leases.slot():
             answer: SimpleQueue[Lease | None] = SimpleQueue()
-            self.leases.claim(trial, answer.put, link)
+            self.leases.claim(trial, answer.put)
             if (lease := answer.get()) is None:
                 return
             try:

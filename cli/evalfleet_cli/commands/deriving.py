@@ -6,9 +6,6 @@ from typing import Any
 import click
 
 from evalfleet_cli.commands import options, running
-from evalfleet_cli.output import reserve_stdout
-from evalfleet_cli.watching import watch
-from evalfleet_core.base.settings import Settings
 from evalfleet_core.gates.thresholds import allowed_errors
 
 _max_errors = click.option(
@@ -61,21 +58,21 @@ def rescore(**arguments: Any) -> None:
     _derive(**arguments)
 
 
-def _derive(as_json: bool, markdown: bool, max_cost: float | None, **arguments: Any) -> None:
-    from evalfleet_orchestrator.deriving import DeriveRequest, derive
+def _derive(
+    as_json: bool,
+    markdown: bool,
+    concurrency: int | None,
+    max_cost: float | None,
+    detach: bool,
+    **arguments: Any,
+) -> None:
+    from evalfleet_orchestrator.runs import Driving
+    from evalfleet_orchestrator.start.deriving import DeriveRequest
 
-    options.one_format(as_json, markdown)
-    request = DeriveRequest(max_cost_usd=max_cost, **arguments)
+    request = DeriveRequest(**arguments)
     if request.max_errors is not None:
         allowed_errors(request.max_errors, total=0)  # A bad limit is refused now, and not after the run.
-    stdout = reserve_stdout()
-    with (
-        watch(detached=request.detach) as watcher,
-        derive(Settings.from_env(), request, watcher) as (registry, experiment),
-    ):
-        watcher.close()
-        code = running.print_report(registry, experiment, request.detach, as_json, stdout, markdown)
-    click.get_current_context().exit(code)
+    running.run_and_report(request, Driving(concurrency, max_cost, detach), as_json, markdown)
 
 
 COMMANDS = [retry, rescore]

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from evalfleet_cli.commands import gating, options, selecting
-from evalfleet_cli.exits import Exit
 from evalfleet_cli.output import answer, reserve_stdout, tell
 from evalfleet_cli.render.text import command, safe
 from evalfleet_cli.watching import watch
@@ -22,6 +21,7 @@ from evalfleet_core.model.public import public
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
     from evalfleet_core.model.experiments import Experiment, Gates, Selection
+    from evalfleet_orchestrator.runs import Driving, Request
 
 
 @click.command()
@@ -51,9 +51,7 @@ if TYPE_CHECKING:
 @options.detach
 @options.markdown
 @options.as_json
-@click.pass_context
 def run(
-    ctx: click.Context,
     target: str,
     concurrency: int | None,
     max_cost: float | None,
@@ -77,7 +75,6 @@ def run(
         from evalfleet_orchestrator import runs
 
     allowed_errors(max_errors, total=0)  # A bad limit is refused now, and not after the run.
-    options.one_format(as_json, markdown)
     if baseline is not None:
         gates["baseline"] = baseline
     elif gates.keys() & {"tolerance", "per_case"}:
@@ -86,23 +83,14 @@ def run(
         )
     request = runs.RunRequest(
         target,
-        concurrency=concurrency,
         trials=trials,
         selection=selection,
         overrides=options.parse_overrides(pairs),
         max_errors=max_errors,
         early_abort=not no_early_abort,
-        max_cost_usd=max_cost,
         gates=gates,
     )
-    start, stdout = runs.run_detached if detach else runs.run, reserve_stdout()
-    with (
-        watch(detached=detach) as watcher,
-        start(Settings.from_env(), request, watcher) as (registry, experiment),
-    ):
-        watcher.close()
-        code = print_report(registry, experiment, detach, as_json, stdout, markdown)
-    ctx.exit(code)
+    run_and_report(request, runs.Driving(concurrency, max_cost, detach), as_json, markdown)
 
 
 @click.command()
@@ -112,9 +100,7 @@ def run(
 @options.detach
 @options.markdown
 @options.as_json
-@click.pass_context
 def resume(
-    ctx: click.Context,
     reference: str,
     concurrency: int | None,
     max_cost: float | None,
@@ -130,35 +116,30 @@ def resume(
     with importing():
         from evalfleet_orchestrator import runs
 
+    run_and_report(
+        runs.ResumeRequest(reference), runs.Driving(concurrency, max_cost, detach), as_json, markdown
+    )
+
+
+def run_and_report(request: Request, driving: Driving, as_json: bool, markdown: bool) -> None:
+    """Start and drive an experiment, report it against the gates in its plan, and exit with the verdict."""
+    from evalfleet_orchestrator import runs
+
     options.one_format(as_json, markdown)
-    settings, stdout = Settings.from_env(), reserve_stdout()
-    go_on = runs.resume_detached if detach else runs.resume
+    stdout = reserve_stdout()
     with (
-        watch(resuming=True, detached=detach) as watcher,
-        go_on(settings, reference, concurrency, watcher, max_cost) as (registry, experiment),
+        watch(resuming=isinstance(request, runs.ResumeRequest), detached=driving.detach) as watcher,
+        runs.run(Settings.from_env(), request, driving, watcher) as (registry, experiment),
     ):
         watcher.close()
-        code = print_report(registry, experiment, detach, as_json, stdout, markdown)
-    ctx.exit(code)
-
-
-def print_report(
-    registry: Registry,
-    experiment: Experiment,
-    detach: bool,
-    as_json: bool,
-    stdout: TextIO,
-    markdown: bool = False,
-) -> Exit:
-    """Report an experiment against the gates in its plan, and give the exit code."""
-    if detach and experiment["status"] == "running" and experiment["paused"] is None:
-        _leave(registry, experiment, as_json, stdout)
-        return Exit.PASSED
-    judgement = gating.Judgement(registry, experiment)
-    judgement.print(as_json, markdown, stdout)
-    if as_json or markdown:
-        judgement.explain()
-    return judgement.code
+        if driving.detach and experiment["status"] == "running" and experiment["paused"] is None:
+            _leave(registry, experiment, as_json, stdout)
+            return
+        judgement = gating.Judgement(registry, experiment)
+        judgement.print(as_json, markdown, stdout)
+        if as_json or markdown:
+            judgement.explain()
+    click.get_current_context().exit(judgement.code)
 
 
 def _leave(registry: Registry, experiment: Experiment, as_json: bool, stdout: TextIO) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, cast
 from urllib.parse import quote
@@ -15,27 +16,34 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Failure, NewExperiment, Takeover
 from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.model.status import FleetStatus
-from evalfleet_core.model.working import HEARTBEAT_S, Ending, Heartbeat, Receipt, Renewal, Sync, Synced
+from evalfleet_core.model.working import Ending, Heartbeat, Receipt, Renewal, Sync, Synced
 
 _TIMEOUT_S = 30.0
+_HEARTBEAT_TIMEOUT_S = 4.0
 _SUMMARY_TIMEOUT_S = 600.0
 """Deriving a summary reads every result."""
 
+Retry = Callable[[RegistryError, float], bool]
+"""A rule for whether to send a request again, given its error and the seconds since it was first sent."""
+
+
+def patience(seconds: float) -> Retry:
+    """Return the rule that waits this long for a registry that is away."""
+    return lambda error, failing_s: isinstance(error, RegistryUnavailable) and failing_s < seconds
+
 
 class Registry:
-    """One connection pool, which threads may share.
+    """A client of the registry, on one connection pool that threads may share.
 
-    A request is retried for `patience_s` while the registry is away, then raises `RegistryUnavailable`.
-    `on_outage` hears of each failed try.
+    A failed request is sent again for as long as `retry` says. That is the only retrying of registry requests.
     """
 
     def __init__(self, url: str, api_key: str | None = None, workspace_id: str = DEFAULT_WORKSPACE) -> None:
         target = httpx.URL(url)
         self.url = str(target.copy_with(userinfo=b"")).rstrip("/")
         self.workspace_id = workspace_id
-        self.patience_s = 3.0
+        self.retry = patience(3)
         self._access = url, api_key
-        self.on_outage: Callable[[RegistryUnavailable], None] = lambda error: None
         self._http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
@@ -45,21 +53,16 @@ class Registry:
         )
 
     def using(
-        self,
-        *,
-        workspace_id: str | None = None,
-        patience_s: float | None = None,
-        on_outage: Callable[[RegistryUnavailable], None] | None = None,
+        self, *, workspace_id: str | None = None, patience_s: float | None = None, retry: Retry | None = None
     ) -> Self:
-        """A client with other settings on the same connections."""
+        """Return a client with other settings on the same connections."""
         other = copy.copy(self)
         other.workspace_id = workspace_id or self.workspace_id
-        other.patience_s = self.patience_s if patience_s is None else patience_s
-        other.on_outage = on_outage or self.on_outage
+        other.retry = retry or (self.retry if patience_s is None else patience(patience_s))
         return other
 
     def with_own_connections(self) -> Self:
-        return type(self)(*self._access, self.workspace_id).using(patience_s=self.patience_s)
+        return type(self)(*self._access, self.workspace_id).using(retry=self.retry)
 
     def close(self) -> None:
         self._http.close()
@@ -78,6 +81,12 @@ class Registry:
     def seal(self, experiment_id: str, case_count: int) -> Experiment:
         """Declare that every case is stored, which lets the experiment be dispatched."""
         return cast(Experiment, self.call("POST", _under(experiment_id, "seal"), case_count=case_count))
+
+    def copy_from_source(self, experiment_id: str) -> Experiment:
+        """Have the registry fill a retry or a rescore, from wherever it had got to."""
+        while not self.call("POST", _under(experiment_id, "copy"))["sealed"]:
+            pass
+        return self.experiment(experiment_id, summary=False)
 
     # Driving
 
@@ -98,7 +107,7 @@ class Registry:
         return cast(Experiment, self.call("POST", path, body, timeout_s=_SUMMARY_TIMEOUT_S))
 
     def fleet_experiments(self) -> list[tuple[str, str]]:
-        """The workspace and id of every experiment that the standing fleet should be running."""
+        """List the workspace and id of every experiment that the standing fleet should be running."""
         return [(workspace_id, experiment_id) for workspace_id, experiment_id in self.call("GET", "running")]
 
     # Working
@@ -110,14 +119,14 @@ class Registry:
         return cast(Synced, self.call("POST", "sync", sync))
 
     def heartbeat(self, beat: Heartbeat) -> Renewal:
-        return cast(Renewal, self.call("POST", "heartbeat", beat, timeout_s=2 * HEARTBEAT_S))
+        return cast(Renewal, self.call("POST", "heartbeat", beat, timeout_s=_HEARTBEAT_TIMEOUT_S))
 
     def receipts(self, experiment_id: str, start: int, stop: int) -> list[Receipt]:
         path = _under(experiment_id, "receipts")
         return cast(list[Receipt], self.call("GET", path, start=start, stop=stop))
 
     def traces(self, experiment_id: str, trace_ids: list[str]) -> dict[str, list[Span]]:
-        """Those of the given traces that belong to the experiment."""
+        """Read those of the given traces that belong to the experiment."""
         path = _under(experiment_id, "traces/read")
         return cast(dict[str, list[Span]], self.call("POST", path, trace_ids))
 
@@ -129,13 +138,13 @@ class Registry:
         return cast(Experiment, found)
 
     def experiments(self, **filters: Any) -> Iterator[Experiment]:
-        """Every experiment, newest first."""
+        """List every experiment, newest first."""
         return self.pages("experiments", timeout_s=_SUMMARY_TIMEOUT_S, **filters)
 
     def results(
         self, experiment_id: str, *, failed: bool = False, case_id: str | None = None, page_size: int = 500
     ) -> Iterator[Result]:
-        """Results in case order. `failed` keeps those with a failed outcome or a scorer error."""
+        """List the results in case order. `failed` keeps those with a failed outcome or a scorer error."""
         return self.pages(_under(experiment_id, "results"), failed=failed, case_id=case_id, limit=page_size)
 
     def trace(self, experiment_id: str, case_id: str, trial: int = 0) -> Trace:
@@ -161,41 +170,30 @@ class Registry:
         content_type: str = "application/json",
     ) -> httpx.Response:
         """Send a request that is safe to repeat."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(RegistryUnavailable),
-            wait=tenacity.wait_random_exponential(multiplier=0.1, max=1),
-            stop=tenacity.stop_after_delay(self.patience_s),
-            reraise=True,
-        )
-        return retrying(self._send, method, path, content, params or {}, timeout_s, content_type)
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        content: bytes | None,
-        params: Mapping[str, Any],
-        timeout_s: float,
-        content_type: str,
-    ) -> httpx.Response:
-        try:
-            response = self._http.request(
-                method,
-                path,
-                content=content,
-                params={key: value for key, value in params.items() if value is not None},
-                headers={"Content-Type": content_type, "X-Atlan-Workspace-Id": self.workspace_id},
-                timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, 5)),
-            )
-        except httpx.TransportError as cause:
-            error: RegistryError = RegistryUnavailable(f"Cannot reach the registry at {self.url}: {cause}")
-        else:
-            if response.is_success:
-                return response
-            error = self._refusal(response)
-        if isinstance(error, RegistryUnavailable):
-            self.on_outage(error)
-        raise error
+        def send() -> httpx.Response:
+            try:
+                response = self._http.request(
+                    method,
+                    path,
+                    content=content,
+                    params={key: value for key, value in (params or {}).items() if value is not None},
+                    headers={"Content-Type": content_type, "X-Atlan-Workspace-Id": self.workspace_id},
+                    timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, 5)),
+                )
+            except httpx.TransportError as cause:
+                raise RegistryUnavailable(f"Cannot reach the registry at {self.url}: {cause}") from None
+            if not response.is_success:
+                raise self._refusal(response)
+            return response
+
+        started = time.monotonic()
+
+        def again(error: BaseException) -> bool:
+            return isinstance(error, RegistryError) and self.retry(error, time.monotonic() - started)
+
+        backoff = tenacity.wait_random_exponential(multiplier=0.1, max=1)
+        return tenacity.Retrying(retry=tenacity.retry_if_exception(again), wait=backoff)(send)
 
     def _refusal(self, response: httpx.Response) -> RegistryError:
         status = response.status_code

@@ -16,9 +16,10 @@ from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.version import __version__
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.working import FLEET_DRIVER_ID, HEARTBEAT_S, ORCHESTRATOR_PREFIX, WIRE_VERSION
+from evalfleet_core.model.working import BEATS_PER_LEASE, FLEET_DRIVER_ID, ORCHESTRATOR_PREFIX, WIRE_VERSION
+from evalfleet_orchestrator.drive.drivers import Publisher
 from evalfleet_orchestrator.drive.loop import drive
-from evalfleet_orchestrator.drive.publisher import Publisher
+from evalfleet_orchestrator.drive.watcher import Watcher
 from evalfleet_workers.broker.app import create_app
 
 log = logging.getLogger(__name__)
@@ -26,13 +27,13 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY_S = 0.5
 _RETRY_AFTER_S = 5.0
 _STOP_WAIT_S = 3.0
-"""For publishing what has been dispatched. What misses it becomes due again."""
+"""How long a stop waits for what was dispatched to be published. What misses it becomes due again."""
 _DESERTED_S = 5.0
 _PROGRESS_EVERY_S = 60.0
 
 
 def orchestrate(settings: Settings) -> None:
-    """Return on SIGTERM or SIGINT, leaving the experiments running for the next orchestrator."""
+    """Drive until SIGTERM or SIGINT, and leave the experiments running for the next orchestrator."""
     if not (settings.broker_url and settings.registry_url):
         raise InputError("An orchestrator needs EVALFLEET_BROKER_URL and EVALFLEET_REGISTRY_URL.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -47,6 +48,8 @@ def orchestrate(settings: Settings) -> None:
 
 
 class _Orchestrator:
+    """The loop that looks for the fleet's running experiments, and gives each a thread."""
+
     def __init__(self, registry: Registry, app: Celery) -> None:
         self._id = ORCHESTRATOR_PREFIX + new_worker_id()
         self._registry = registry
@@ -56,7 +59,7 @@ class _Orchestrator:
         self._next_beat = 0.0
 
     def run(self) -> None:
-        """Raises only when the registry itself refuses this process, as it does a wrong key."""
+        """Run for ever, unless the registry itself refuses this process, as it does a wrong key."""
         reachable = None
         while True:
             try:
@@ -85,7 +88,7 @@ class _Orchestrator:
     def _beat(self) -> None:
         if time.monotonic() < self._next_beat:
             return
-        self._registry.heartbeat(
+        renewal = self._registry.heartbeat(
             {
                 "worker_id": self._id,
                 "wire_version": WIRE_VERSION,
@@ -97,7 +100,7 @@ class _Orchestrator:
                 "finalizing": [],
             }
         )
-        self._next_beat = time.monotonic() + HEARTBEAT_S
+        self._next_beat = time.monotonic() + renewal["lease_s"] / BEATS_PER_LEASE
 
     def _adopt(self, wanted: list[tuple[str, str]]) -> None:
         self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
@@ -112,23 +115,20 @@ class _Orchestrator:
         registry = self._registry.using(workspace_id=workspace_id, patience_s=3)
         try:
             publisher = Publisher(self._app, watcher.notice)
-            drive(registry, experiment_id, FLEET_DRIVER_ID, publisher, watcher, self._stop)
+            drive(registry, experiment_id, FLEET_DRIVER_ID, publisher.publish, watcher, self._stop)
         except Exception as error:
             unexpected = not isinstance(error, EvalfleetError)
             watcher.log.error("Cannot drive the experiment for now: %s", error, exc_info=unexpected)
             self._stop.wait(_RETRY_AFTER_S)
 
 
-class _LogWatcher:
-    """Logs each change of an experiment's state, and its progress once a minute."""
+class _LogWatcher(Watcher):
+    """A watcher that logs each change of an experiment's state, and its progress once a minute."""
 
     def __init__(self, experiment_id: str) -> None:
         self.log = logging.LoggerAdapter(log, {"experiment_id": experiment_id})
         self._state = ""
         self._logged_at = self._staffed_at = time.monotonic()
-
-    def started(self, experiment: Experiment) -> None:
-        pass
 
     def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
         now = time.monotonic()

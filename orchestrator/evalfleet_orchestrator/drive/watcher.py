@@ -6,21 +6,20 @@ from evalfleet_core.model.experiments import Experiment
 
 
 class Watcher(Protocol):
-    def started(self, experiment: Experiment) -> None: ...
+    """A listener to an experiment's progress."""
 
-    def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
-        """Called after every dispatch, which may be many times a second."""
-
-    def notice(self, text: str) -> None:
-        """Something that the user should know, such as an outage."""
-
-
-class Unwatched:
     def started(self, experiment: Experiment) -> None:
-        pass
+        """Note that the experiment is stored, and about to be driven."""
+        return
 
     def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
-        pass
+        """Note the experiment's state after a dispatch, which may be many times a second."""
+        return
 
     def notice(self, text: str) -> None:
-        pass
+        """Tell the user something that they should know, such as an outage."""
+        return
+
+
+class Unwatched(Watcher):
+    """A watcher that ignores everything."""

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,9 @@ from evalfleet_core.model.experiments import Experiment, Takeover
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.working import DEFAULT_SLOTS
 from evalfleet_orchestrator.drive.connection import connect
-from evalfleet_orchestrator.drive.loop import take_over
 from evalfleet_orchestrator.drive.watcher import Unwatched
 from evalfleet_orchestrator.embedded.local_fleet import LocalFleet
-from evalfleet_orchestrator.start.submission import Submission, prepare, submit
+from evalfleet_orchestrator.start.submission import Submission, prepare, start
 from evalfleet_workers.execution import printing
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.steps import Interrupted
@@ -43,27 +42,32 @@ _CHANGES: dict[str, Callable[[Any], object]] = {
 
 
 def run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        return _run_beside_a_loop(ev, concurrency, resume)
-    try:
+    with _as_raised():
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return _run_beside_a_loop(ev, concurrency, resume)
         return asyncio.run(_run(ev, concurrency, resume))
-    except Interrupted as interrupted:
-        raise interrupted.__cause__ or interrupted from None
 
 
 async def arun(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
-    try:
+    with _as_raised():
         return await _run(ev, concurrency, resume)
+
+
+@contextmanager
+def _as_raised() -> Iterator[None]:
+    """Raise an agent's KeyboardInterrupt as it was, now that it has crossed the event loop."""
+    try:
+        yield
     except Interrupted as interrupted:
         raise interrupted.__cause__ or interrupted from None
 
 
 def _run_beside_a_loop(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
-    """A notebook's thread already runs a loop, so ours gets a thread of its own."""
+    """Run on a thread of our own, since the caller's already runs a loop, as a notebook's does."""
     interrupted = threading.Event()
 
     async def until_interrupted() -> Report:
@@ -76,8 +80,6 @@ def _run_beside_a_loop(ev: Eval, concurrency: int | None, resume: str | None) ->
     with ThreadPoolExecutor(1) as thread:
         try:
             return thread.submit(asyncio.run, until_interrupted()).result()
-        except Interrupted as error:
-            raise error.__cause__ or error from None
         finally:
             interrupted.set()
 
@@ -93,7 +95,7 @@ async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
         executor: Executor | None = None
         stack.callback(lambda: executor.caller.close(hold.release) if executor else hold.release())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
-        submission = prepare(ev, folder)
+        submission = prepare(ev, folder, selection={})
         registry = stack.enter_context(connect(settings, create=resume is None))
         earlier = _resumable(registry, resume, submission) if resume is not None else None
         if earlier and earlier["status"] != "running":
@@ -104,16 +106,8 @@ async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
         stack.callback(leases.close)
         leases.start()
         hold.permits = stack.enter_context(closing(Permits(registry)))
-        me: Takeover = {
-            "driver": "caller",
-            "driver_id": leases.id,
-            "concurrency": concurrency,
-            "dead_driver_id": None,
-        }
-        if earlier:
-            experiment = await asyncio.to_thread(take_over, registry, earlier, me, Unwatched())
-        else:
-            experiment = submit(registry, submission, folder, me)
+        me = Takeover(driver="caller", driver_id=leases.id, concurrency=concurrency, dead_driver_id=None)
+        experiment = await asyncio.to_thread(start, registry, earlier or submission, me, Unwatched())
         executor = Executor(ev, experiment, hold, witness=None)
         stack.enter_context(printing.routed())
         await _drive(registry, experiment["experiment_id"], LocalFleet(registry, leases, executor, slots))
@@ -144,11 +138,11 @@ def _resumable(registry: Registry, reference: str, submission: Submission) -> Ex
     if (
         plan
         and (pinned := plan.get("dataset"))
-        and submission["dataset"] in (pinned["dataset_id"], pinned["name"])
+        and submission.dataset in (pinned["dataset_id"], pinned["name"])
     ):
         # The records stay as they were pinned, whatever has become of the dataset.
-        submission["plan"]["cases_digest"] = plan["cases_digest"]
-    if changed := [what for what, read in _CHANGES.items() if read(experiment) != read(submission)]:
+        submission.plan["cases_digest"] = plan["cases_digest"]
+    if changed := [what for what, read in _CHANGES.items() if read(experiment) != read(vars(submission))]:
         raise InputError(
             f"Cannot resume {experiment_id}: the eval's {' and '.join(changed)} changed since it started. "
             "Undo that, or start a new experiment."

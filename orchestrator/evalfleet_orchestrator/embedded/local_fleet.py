@@ -16,6 +16,8 @@ from evalfleet_workers.leasing.leases import Lease, Leaseholder
 
 
 class LocalFleet:
+    """A pool of slots on the running event loop, which takes trials straight from the dispatch loop."""
+
     def __init__(self, registry: Registry, leases: Leaseholder, executor: Executor, slots: int) -> None:
         self._registry = registry
         self._leases = leases
@@ -27,7 +29,7 @@ class LocalFleet:
         self._error: BaseException | None = None
 
     async def drive(self, experiment_id: str) -> None:
-        """If cancelled, it stops every trial and commits nothing for them."""
+        """Run the experiment to its end. Cancelling it stops every trial, and commits nothing for them."""
         driver = partial(
             drive, self._registry, experiment_id, self._leases.id, self._publish, Unwatched(), self._stop
         )
@@ -48,7 +50,7 @@ class LocalFleet:
                 task.cancel()
 
     def _publish(self, due: Dispatch) -> None:
-        """Called on the driving thread."""
+        """Hand the due trials to the loop, or finalize. It runs on the driving thread."""
         experiment_id = due["experiment"]["experiment_id"]
         for case_id, trial, _ in due["trials"]:
             self._loop.call_soon_threadsafe(
@@ -57,10 +59,8 @@ class LocalFleet:
         if due["shards"]:
             registry = self._registry.using(patience_s=600)
             with self._leases.finalizing(experiment_id):
-                findings = [
-                    finalizer.verify_shard(registry, experiment_id, *shard) for shard in due["shards"]
-                ]
-                finalizer.conclude(registry, experiment_id, findings)
+                faults = [finalizer.verify_shard(registry, experiment_id, *shard) for shard in due["shards"]]
+                finalizer.conclude(registry, experiment_id, faults)
 
     def _start(self, trial: TrialRef) -> None:
         if not self._stop.is_set():

@@ -15,13 +15,11 @@ if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
 
-def pinned(registry: Registry, submission: Submission, asked: Gates | None, watcher: Watcher) -> Submission:
-    """The submission with the gates in its plan, and their baseline as an experiment's id."""
-    if not asked:
-        return submission
+def resolve(registry: Registry, submission: Submission, asked: Gates, watcher: Watcher) -> Gates:
+    """Check the gates, and return them with their baseline as an experiment's id."""
     gates = asked.copy()
     if (reference := gates.get("baseline")) == PREVIOUS:
-        previous = _previous(registry, submission["name"])
+        previous = _previous(registry, submission.name)
         gates["baseline"] = previous["experiment_id"] if previous else None
         if not previous:
             watcher.notice("This eval has no completed run yet, so this one will have no baseline.")
@@ -35,7 +33,7 @@ def pinned(registry: Registry, submission: Submission, asked: Gates | None, watc
             )
         gates["baseline"] = baseline["experiment_id"]
     _check_min_scores(registry, submission, gates.get("min_scores", {}), watcher)
-    return {**submission, "plan": {**submission["plan"], "gates": gates}}
+    return gates
 
 
 def _previous(registry: Registry, name: str) -> Experiment | None:
@@ -45,16 +43,16 @@ def _previous(registry: Registry, name: str) -> Experiment | None:
 def _check_min_scores(
     registry: Registry, submission: Submission, floors: dict[str, float], watcher: Watcher
 ) -> None:
-    """A scorer may name its scores as it likes, so a name is refused only if no scorer is likely to give it."""
+    """Refuse a score that no scorer is likely to give. A scorer may name its scores as it likes."""
     for name, floor in floors.items():
         if not 0 <= floor <= 1:
             raise InputError(f"--min-score {name}={floor:g} is outside 0 to 1, where every score lies.")
-    digests = {scorer["name"]: scorer["digest"] for scorer in submission["scorers"]}
+    digests = {scorer["name"]: scorer["digest"] for scorer in submission.scorers}
     if not (unknown := [name for name in floors if name not in digests]):
         return
-    previous = _previous(registry, submission["name"])
+    previous = _previous(registry, submission.name)
     seen = (previous["summary"] or {})["stats"] if previous else {}
-    plain = set(submission.get("built_in_scorers", ()))
+    plain = set(submission.built_in_scorers)
     for scorer in previous["scorers"] if previous else ():
         name = scorer["name"]
         if digests.get(name) == scorer["digest"] and seen.get(name, {}).get("scored"):

@@ -7,10 +7,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import redact, to_json
@@ -26,40 +23,31 @@ _ANSWER_FILE = "answer.json"
 _STDERR = 2
 
 
-class Loading:
-    """The child works while the caller gets on with starting up."""
+class Loader:
+    """A child process that loads an eval while the caller starts up. With no selection, it reads no data."""
 
-    def __init__(self, folder: Path, target: str, selection: Selection | None) -> None:
-        self.folder = folder
+    def __init__(self, target: str, selection: Selection | None) -> None:
+        self._temporary = tempfile.TemporaryDirectory(prefix="evalfleet-")
+        self._folder = Path(self._temporary.name)
         self._target = target
-        (folder / _REQUEST_FILE).write_text(to_json({"target": target, "selection": selection}))
-        self._child = Child(__name__, str(folder), output=_STDERR)
+        (self._folder / _REQUEST_FILE).write_text(to_json({"target": target, "selection": selection}))
+        self._child = Child(__name__, str(self._folder), output=_STDERR)
 
     def result(self) -> Submission:
         code = self._child.wait()
-        if not (self.folder / _ANSWER_FILE).exists():
+        if not (self._folder / _ANSWER_FILE).exists():
             raise InputError(
                 f"Cannot load {self._target}: the process that was importing it {describe_exit(code)}."
             )
-        answer = json.loads((self.folder / _ANSWER_FILE).read_bytes())
+        answer = json.loads((self._folder / _ANSWER_FILE).read_bytes())
         if "error" in answer:
             raise InputError(answer["error"])
-        return cast(Submission, answer)
+        return Submission(**answer)
 
-    def stop(self) -> None:
-        self._child.kill()
-        self._child.wait()
-
-
-@contextmanager
-def loading(target: str, selection: Selection | None) -> Iterator[Loading]:
-    """With None for a selection, no data is read."""
-    with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
-        started = Loading(Path(folder), target, selection)
-        try:
-            yield started
-        finally:
-            started.stop()
+    def close(self) -> None:
+        with self._temporary:
+            self._child.kill()
+            self._child.wait()
 
 
 def _load(folder: Path, target: str, selection: Selection | None) -> Submission:
@@ -67,10 +55,10 @@ def _load(folder: Path, target: str, selection: Selection | None) -> Submission:
     # The user's code may change the working directory.
     path = file.resolve()
     ev = load_eval(file, name, project_root(file))
-    submission = prepare(ev, folder, selection, read_data=selection is not None)
+    submission = prepare(ev, folder, selection)
     snapshot = pack(path, ev.files)
     (folder / SNAPSHOT_FILE).write_bytes(snapshot.archive)
-    submission["plan"]["code"] = {
+    submission.plan["code"] = {
         "digest": snapshot.digest,
         "eval_file": snapshot.eval_file,
         "eval_name": ev.name,
@@ -81,7 +69,7 @@ def _load(folder: Path, target: str, selection: Selection | None) -> Submission:
 
 def _main(folder: Path) -> None:
     try:
-        answer: object = _load(folder, **json.loads((folder / _REQUEST_FILE).read_bytes()))
+        answer = vars(_load(folder, **json.loads((folder / _REQUEST_FILE).read_bytes())))
     except InputError as error:
         hide_environment_secrets()
         answer = {"error": redact(str(error))}

@@ -1,16 +1,20 @@
-"""What an experiment is started from. Every case is checked and spooled to disk before anything is stored."""
+"""Starting an experiment. Every case is checked and spooled to disk before anything is stored."""
+
+from __future__ import annotations
 
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, cast
 
 from evalfleet import Eval
 from evalfleet._tools.check import check_stubs
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.client.datasets import Datasets
 from evalfleet_core.model.experiments import Experiment, NewExperiment, Plan, ScorerSpec, Selection, Takeover
-from evalfleet_core.model.working import FLEET_DRIVER_ID
 from evalfleet_orchestrator.cases import read_cases, spool
+from evalfleet_orchestrator.drive.loop import take_over
+from evalfleet_orchestrator.drive.watcher import Watcher
 from evalfleet_orchestrator.start.git import git_state
 
 if TYPE_CHECKING:
@@ -19,94 +23,82 @@ if TYPE_CHECKING:
 SNAPSHOT_FILE = "snapshot.zip"
 
 
-class Submission(TypedDict):
+@dataclass
+class Submission:
+    """A new experiment, checked and ready to be stored."""
+
     name: str
     config: dict[str, Any]
     plan: Plan
     scorers: list[ScorerSpec]
-    subject_kind: Literal["agent", "harness", "skill"] | None
-    subject_id: str | None
-    case_count: int
-    dataset: str | None
-    """Its id or name. The registry then selects and counts the cases, and gives their digest."""
-    built_in_scorers: NotRequired[list[str]]
-    """Those whose only score has the scorer's name."""
+    subject_kind: str | None = None
+    subject_id: str | None = None
+    folder: str | None = None
+    """Holds its spooled cases and its snapshot. A retry has none, since both are stored already."""
+    case_count: int = 0
+    dataset: str | None = None
+    """The dataset's id or name. The registry then selects and counts the cases, and gives their digest."""
+    built_in_scorers: list[str] = field(default_factory=list)
+    """The scorers whose only score is known to have the scorer's name."""
+    concurrency: int | None = None
 
 
-def on_the_fleet(concurrency: int | None) -> Takeover:
-    return {
-        "driver": "fleet",
-        "driver_id": FLEET_DRIVER_ID,
-        "concurrency": concurrency,
-        "dead_driver_id": None,
-    }
-
-
-def prepare(
-    ev: Eval, folder: Path, selection: Selection | None = None, *, read_data: bool = True
-) -> Submission:
-    """Check the eval, and spool its cases into the folder."""
+def prepare(ev: Eval, folder: Path, selection: Selection | None) -> Submission:
+    """Check the eval, and spool its selected cases into the folder. With no selection, read no data."""
     check_stubs(ev.stubs)
     scorers = [scorer.spec() for scorer in ev.scorers]
-    selection = selection or {}
-    digest, count = ("", 0) if ev.dataset or not read_data else spool.write(folder, read_cases(ev), selection)
-    return {
-        "name": ev.name,
-        "config": json.loads(json.dumps(ev.config)),
-        "plan": {
-            "trials": ev.trials,
-            "verify_timeout_s": ev.verify_timeout_s,
-            "cases_digest": digest,
-            "selection": selection,
-            "code": None,
-            "budgets_cost": bool(ev.budget and ev.budget.max_cost_usd is not None),
-            "git": git_state(ev.folder),
-        },
-        "scorers": scorers,
-        "subject_kind": ev.subject_kind,
-        "subject_id": ev.subject_id,
-        "case_count": count,
-        "dataset": ev.dataset,
-        "built_in_scorers": [
-            scorer.name
-            for scorer in ev.scorers
-            if getattr(scorer.fn, "__module__", "").startswith("evalfleet.scorers.")
-        ],
+    digest, count = "", 0
+    if selection is not None and not ev.dataset:
+        digest, count = spool.write(folder, read_cases(ev), selection)
+    plan: Plan = {
+        "trials": ev.trials,
+        "verify_timeout_s": ev.verify_timeout_s,
+        "cases_digest": digest,
+        "selection": selection or {},
+        "code": None,
+        "budgets_cost": bool(ev.budget and ev.budget.max_cost_usd is not None),
+        "git": git_state(ev.folder),
     }
+    built_in = [
+        s.name for s in ev.scorers if getattr(s.fn, "__module__", "").startswith("evalfleet.scorers.")
+    ]
+    config = json.loads(json.dumps(ev.config))
+    subject = ev.subject_kind, ev.subject_id
+    return Submission(ev.name, config, plan, scorers, *subject, str(folder), count, ev.dataset, built_in)
 
 
-def submit(registry: "Registry", submission: Submission, folder: Path, driver: Takeover) -> Experiment:
+def start(
+    registry: Registry, work: Submission | Experiment, driver: Takeover, watcher: Watcher
+) -> Experiment:
+    """Store a new experiment, or take over a running one, so that `driver` may dispatch it."""
+    if isinstance(work, Submission):
+        return _submit(registry, work, driver)
+    return take_over(registry, work, driver, watcher)
+
+
+def _submit(registry: Registry, submission: Submission, driver: Takeover) -> Experiment:
     """Store the experiment. It cannot be dispatched until the last step, when all its cases are there."""
-    experiment_id = new_id("experiment")
-    source = submission["plan"].get("source")
-    # A retry's code is stored already.
-    if (code := submission["plan"]["code"]) and not (source and source["command"] == "retry"):
+    experiment_id, folder = new_id("experiment"), Path(submission.folder or "")
+    if submission.folder and (code := submission.plan["code"]):
         registry.put_snapshot(code["digest"], (folder / SNAPSHOT_FILE).read_bytes())
     new: NewExperiment = {
         "experiment_id": experiment_id,
-        "name": submission["name"],
-        "config": submission["config"],
-        "plan": submission["plan"],
-        "scorers": submission["scorers"],
-        "subject_kind": submission["subject_kind"],
-        "subject_id": submission["subject_id"],
+        "name": submission.name,
+        "config": submission.config,
+        "plan": submission.plan,
+        "scorers": submission.scorers,
+        "subject_kind": cast(Any, submission.subject_kind),
+        "subject_id": submission.subject_id,
         "driver": driver["driver"],
         "driver_id": driver["driver_id"],
         "concurrency": driver["concurrency"],
         "max_cost_usd": driver.get("max_cost_usd"),
     }
-    if dataset := submission["dataset"]:
-        return Datasets(registry).start(dataset, new)
+    if submission.dataset:
+        return Datasets(registry).start(submission.dataset, new)
     registry.create_experiment(new)
-    if source:
-        return copy_from_source(registry, experiment_id)
+    if "source" in submission.plan:
+        return registry.copy_from_source(experiment_id)
     for batch in spool.batches(folder):
         registry.add_cases(experiment_id, batch)
-    return registry.seal(experiment_id, submission["case_count"])
-
-
-def copy_from_source(registry: "Registry", experiment_id: str) -> Experiment:
-    """Have the registry fill a retry or a rescore, from wherever it had got to."""
-    while not registry.call("POST", f"experiments/{experiment_id}/copy")["sealed"]:
-        pass
-    return registry.experiment(experiment_id, summary=False)
+    return registry.seal(experiment_id, submission.case_count)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from evalfleet._declare.case import Case
 from evalfleet._declare.scorer import read_scores
+from evalfleet_core.base.batches import batched
 from evalfleet_core.base.checks import name_fault, quote
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.ids import new_id
@@ -34,7 +35,7 @@ def case_id_of(case: object) -> str:
 
 
 def body_of(result: Mapping[str, Any]) -> Body:
-    """In the protocol's form, without what was not given."""
+    """Return a result in the Atlan protocol's form, without what was not given."""
     if not isinstance(result, Mapping) or "case" not in result or result.keys() - _FIELDS:
         given = list(result) if isinstance(result, Mapping) else result
         raise InputError(
@@ -59,7 +60,7 @@ def body_of(result: Mapping[str, Any]) -> Body:
 
 
 def _wrapped(value: Any) -> Body | None:
-    """The protocol takes objects only, and readers unwrap an object whose one key is `value`."""
+    """Make an object of a value, as the protocol needs. Readers unwrap one whose only key is `value`."""
     data = storable(value, sys.maxsize).value
     return data if data is None or (isinstance(data, dict) and data.keys() != {"value"}) else {"value": data}
 
@@ -96,7 +97,10 @@ def upload(
     path = f"/eval/v1/experiments/{experiment_id}/results"
     named: list[tuple[str, RegistryError]] = []
     refused = 0
-    for batch in _batches(bodies, registry.workspace_id):
+    common = {"workspace_id": registry.workspace_id, "source_type": "local"}
+    whole = (body | common | {"name": new_id("result")} for body in bodies)
+    encoded = ((body, to_json(body)) for body in whole)
+    for batch in batched(encoded, lambda item: len(item[1]), _BATCH_BYTES, _BATCH_ITEMS):
         for (body, _), error in zip(batch, _send(registry, path, [text for _, text in batch]), strict=True):
             if error is None or (error.status == 409 and _is_stored(registry, path, body)):
                 on_stored(body["case_id"])
@@ -108,27 +112,6 @@ def upload(
         reasons = " ".join(f"{case_id!r}: {error}" for case_id, error in named)
         message = f"The registry refused {refused:,} of the results, and stored any others. {reasons}"
         raise RegistryError(message, named[0][1].status, named[0][1].code)
-
-
-def _batches(bodies: Iterable[Body], workspace_id: str) -> Iterator[list[tuple[Body, str]]]:
-    """If `bodies` raises, what it gave until then is sent first."""
-    batch: list[tuple[Body, str]] = []
-    size = 0
-    try:
-        for body in bodies:
-            body |= {"name": new_id("result"), "workspace_id": workspace_id, "source_type": "local"}
-            text = to_json(body)
-            if batch and (len(batch) == _BATCH_ITEMS or size + len(text) > _BATCH_BYTES):
-                yield batch
-                batch, size = [], 0
-            batch.append((body, text))
-            size += len(text)
-    except Exception:
-        if batch:
-            yield batch
-        raise
-    if batch:
-        yield batch
 
 
 def _send(registry: Registry, path: str, items: list[str]) -> list[RegistryError | None]:
@@ -146,6 +129,6 @@ def _send(registry: Registry, path: str, items: list[str]) -> list[RegistryError
 
 
 def _is_stored(registry: Registry, path: str, body: Body) -> bool:
-    """Whether the case's result is this very one, from a try whose answer was lost. Its random name tells."""
+    """Say whether the case's result is this very one, from a try whose answer was lost. Its random name tells."""
     stored = registry.request("GET", path, params={"case_id": body["case_id"]}).json()["items"]
     return any(result["name"] == body["name"] for result in stored)

@@ -189,7 +189,8 @@ def test_an_eval_that_no_worker_can_import_fails_with_the_import_error(project, 
 
 def test_a_worker_of_another_wire_version_is_refused(project, registry):
     newer = (
-        "from evalfleet import _wire; _wire.WIRE_VERSION += 1; from evalfleet_cli.main import main; main()"
+        "from evalfleet_core.model import working; working.WIRE_VERSION += 1\n"
+        "from evalfleet_cli.main import main; main()"
     )
 
     refused = project.run("-c", newer, "worker", program=sys.executable, code=2)

@@ -117,7 +117,7 @@ def test_a_cancelled_arun_commits_no_interrupted_trial_and_resumes_only_unchange
         f"""
         import json
         from counting import counting
-        from evalfleet.errors import InputError
+        from evalfleet import InputError
 
         def refusal(**change):
             try:

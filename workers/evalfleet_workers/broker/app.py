@@ -1,15 +1,10 @@
 """All of Celery's configuration. The broker carries only hints, so nothing here need be durable."""
 
-import functools
 import socket
 import ssl
 from typing import Any
 
 from celery import Celery
-from opentelemetry.instrumentation.celery import CeleryInstrumentor
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 TRIAL_QUEUE = "evalfleet.trials"
 FINALIZER_QUEUE = "evalfleet.finalizer"
@@ -22,7 +17,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
 
 
 def create_app(broker_url: str | None) -> Celery:
-    """On Redis, or with no URL in this process's memory."""
+    """Make the app, on Redis or, with no URL, in this process's memory."""
     app = Celery("evalfleet", fixups=[])
     app.conf.update(
         accept_content=["json"],
@@ -36,7 +31,6 @@ def create_app(broker_url: str | None) -> Celery:
     )
     # A chord finds its backend through the default app.
     app.set_default()
-    task_tracing()
     return app
 
 
@@ -78,14 +72,3 @@ def _redis(url: str) -> dict[str, Any]:
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,
     }
-
-
-@functools.cache
-def task_tracing() -> TracerProvider:
-    """Give each task a span, for its trial's trace to link to. Only its ids are kept, so it records nothing."""
-    provider = TracerProvider(
-        sampler=ALWAYS_OFF, resource=Resource({"service.name": "evalfleet"}), shutdown_on_exit=False
-    )
-    # Without links, every task would join the trace of whoever published it.
-    CeleryInstrumentor().instrument(tracer_provider=provider, use_span_links=True, skip_dep_check=True)  # type: ignore[no-untyped-call]
-    return provider

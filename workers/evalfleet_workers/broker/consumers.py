@@ -1,4 +1,7 @@
-"""Taking tasks from the broker, on threads of the worker's process."""
+"""Taking tasks from the broker, on threads of the worker's process.
+
+This is the one module that leans on Celery's internals, which is why its version is capped.
+"""
 
 import logging
 import math
@@ -15,8 +18,9 @@ from celery.backends.base import DisabledBackend
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 
-from evalfleet_workers.broker import tasks  # noqa: F401  (registers them)
+from evalfleet_workers.broker import tasks
 from evalfleet_workers.broker.app import FINALIZER_QUEUE, TRIAL_QUEUE
+from evalfleet_workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +30,7 @@ _SHORT_S = 1
 
 
 class _PromptConsumer(Consumer):  # type: ignore[misc]
-    """Celery's own backs off to 30 s between tries, and logs an error for each."""
+    """A consumer that reconnects every second. Celery's own backs off to 30 s, and logs an error each time."""
 
     def ensure_connected(self, conn: Any) -> Any:
         errors = 0
@@ -46,17 +50,22 @@ class _PromptConsumer(Consumer):  # type: ignore[misc]
 
 
 class Consumers:
-    """Trials go to a Celery worker's threads pool. The finalizer has a thread that a full pool cannot starve."""
+    """A worker's two consumers: Celery's threads pool for trials, and a thread for the finalizer's tasks.
 
-    def __init__(self, app: Celery, name: str, slots: int) -> None:
+    The finalizer has its own so that a full pool cannot starve it.
+    """
+
+    def __init__(self, app: Celery, worker: Worker) -> None:
+        tasks.register(app, worker)
+        app.tasks[tasks.RUN_TRIAL].start_strategy = partial(_straight_to_the_pool, app.tasks[tasks.RUN_TRIAL])
         self._app = app
         self._stopped = False
         self._controller = WorkController(
             app=app,
-            hostname=f"evalfleet@{name}",
+            hostname=f"evalfleet@{worker.leases.id}",
             consumer_cls=_PromptConsumer,
             pool_cls="threads",
-            concurrency=slots,
+            concurrency=worker.slots,
             queues=[TRIAL_QUEUE],
             without_heartbeat=True,
             without_mingle=True,
@@ -68,7 +77,8 @@ class Consumers:
     def alive(self) -> bool:
         return all(thread.is_alive() for thread in self._threads)
 
-    def stop_taking(self) -> None:
+    def close(self) -> None:
+        """Take no more tasks. Those that are running go on."""
         self._stopped = True
         consumer = self._controller.consumer
         if consumer.task_consumer:
@@ -97,8 +107,9 @@ class Consumers:
 
 
 class Lookahead:
-    """Usually at its end, so that a worker takes no more tasks than it has slots and leaves the rest for idle ones.
+    """A rule for when a task is acknowledged, which is when Redis may hand the worker another.
 
+    That is usually at its end, so that a worker takes no more tasks than it has slots and leaves the rest for others.
     While tasks are short, an eighth of them are acknowledged at their start, and a slot that comes free finds its
     next task waiting. Long ones would gain little, and a task could wait out one of them while another worker idled.
     """
@@ -119,8 +130,8 @@ class Lookahead:
             (self._spares.release if early else acknowledge)()
 
 
-def straight_to_the_pool(task: Task, app: Celery, consumer: Consumer) -> Callable[..., None]:
-    """Celery's strategy for a trial's task. Its own keeps books for revoking and scheduling, which leases replace."""
+def _straight_to_the_pool(task: Task, app: Celery, consumer: Consumer) -> Callable[..., None]:
+    """Return what receives a trial's task. Celery's own strategy also keeps books that leases replace."""
     # It stores no result. Each of the pool's threads would make a backend, and scan every package to find it.
     task.backend = DisabledBackend(app)
     lookahead = Lookahead(consumer.pool.limit)

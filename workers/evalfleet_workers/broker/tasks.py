@@ -1,59 +1,63 @@
-"""The Celery tasks. Each takes ids, calls the process's `Worker`, and is safe to run twice."""
+"""The Celery tasks, and sending them. Each takes ids, calls the `Worker`, and is safe to run twice."""
 
-from typing import Any, cast
+from __future__ import annotations
 
-from celery import Task, shared_task
-from opentelemetry import trace
+import time
+from typing import TYPE_CHECKING
+
+from celery import Celery, Task, chord
 
 from evalfleet_core.base.values import to_json
-from evalfleet_workers.broker.app import FINALIZER_QUEUE, TRIAL_QUEUE
-from evalfleet_workers.finalizer import ShardFaults
-from evalfleet_workers.tracing.recording import link_to
+from evalfleet_core.model.experiments import Dispatch, TrialRef
+from evalfleet_workers.broker.app import FINALIZER_QUEUE, ORDINARY, TRIAL_QUEUE, URGENT
 
-_RUN_TRIAL = "evalfleet.run_trial"
+if TYPE_CHECKING:
+    from evalfleet_workers.finalizer import ShardFaults
+    from evalfleet_workers.worker import Worker
 
-
-def _run_trial(task: Task, experiment_id: str, case_id: str, trial: int) -> None:
-    link = link_to(trace.get_current_span().get_span_context())
-    task.app.fleet_worker.run_trial(
-        {"experiment_id": experiment_id, "case_id": case_id, "trial": trial}, link
-    )
+RUN_TRIAL = "evalfleet.run_trial"
+_VERIFY_SHARD = "evalfleet.verify_shard"
+_CONCLUDE = "evalfleet.conclude"
 
 
-def _verify_shard(task: Task, workspace_id: str, experiment_id: str, start: int, stop: int) -> ShardFaults:
-    return cast(ShardFaults, task.app.fleet_worker.verify_shard(workspace_id, experiment_id, start, stop))
+def register(app: Celery, worker: Worker) -> None:
+    """Declare the tasks that this worker runs."""
+
+    def run_trial(task: Task, experiment_id: str, case_id: str, trial: int) -> None:
+        due = TrialRef(experiment_id=experiment_id, case_id=case_id, trial=trial)
+        worker.run_trial(due, task.request.get("published_ns"))
+
+    def verify_shard(workspace_id: str, experiment_id: str, start: int, stop: int) -> ShardFaults:
+        return worker.verify_shard(workspace_id, experiment_id, start, stop)
+
+    def conclude(shards: list[ShardFaults], workspace_id: str, experiment_id: str) -> None:
+        worker.conclude(workspace_id, experiment_id, shards)
+
+    app.task(run_trial, name=RUN_TRIAL, bind=True, ignore_result=True, shared=False)
+    app.task(verify_shard, name=_VERIFY_SHARD, shared=False)
+    app.task(conclude, name=_CONCLUDE, ignore_result=True, shared=False)
 
 
-def _conclude(task: Task, shards: list[ShardFaults], workspace_id: str, experiment_id: str) -> None:
-    task.app.fleet_worker.conclude(workspace_id, experiment_id, shards)
-
-
-run_trial: Any = shared_task(
-    _run_trial,
-    name=_RUN_TRIAL,
-    bind=True,
-    ignore_result=True,
-    Strategy="evalfleet_workers.broker.consumers:straight_to_the_pool",
-)
-verify_shard: Any = shared_task(
-    _verify_shard, name="evalfleet.verify_shard", bind=True, queue=FINALIZER_QUEUE
-)
-conclude: Any = shared_task(
-    _conclude, name="evalfleet.conclude", bind=True, queue=FINALIZER_QUEUE, ignore_result=True
-)
-
-
-def send_trial(producer: Any, experiment_id: str, case_id: str, trial: int, priority: int) -> None:
-    """Publish `run_trial` in version 2 of Celery's message protocol.
-
-    `apply_async` costs five times as much, on routing and options that a trial never has.
-    """
-    task_id = f"{experiment_id}:{case_id}#{trial}"
-    producer.publish(
-        to_json([(experiment_id, case_id, trial), {}, {}]),
-        content_type="application/json",
-        headers={"lang": "py", "task": _RUN_TRIAL, "id": task_id},
-        correlation_id=task_id,
-        routing_key=TRIAL_QUEUE,
-        priority=priority,
-    )
+def send(app: Celery, due: Dispatch) -> None:
+    """Publish a task for each due trial, and the finalizer's chord if that is due."""
+    workspace_id, experiment_id = due["experiment"]["workspace_id"], due["experiment"]["experiment_id"]
+    with app.producer_or_acquire() as producer:
+        producer.connection.ensure_connection(max_retries=0)
+        with producer.batch():
+            for case_id, trial, urgent in due["trials"]:
+                task_id = f"{experiment_id}:{case_id}#{trial}"
+                # Version 2 of Celery's documented message protocol.
+                producer.publish(
+                    to_json([(experiment_id, case_id, trial), {}, {}]),
+                    content_type="application/json",
+                    headers={"lang": "py", "task": RUN_TRIAL, "id": task_id, "published_ns": time.time_ns()},
+                    correlation_id=task_id,
+                    routing_key=TRIAL_QUEUE,
+                    priority=URGENT if urgent else ORDINARY,
+                )
+    if due["shards"]:
+        ids = workspace_id, experiment_id
+        shards = [
+            app.signature(_VERIFY_SHARD, (*ids, *shard), queue=FINALIZER_QUEUE) for shard in due["shards"]
+        ]
+        chord(shards, app=app)(app.signature(_CONCLUDE, ids, queue=FINALIZER_QUEUE, ignore_result=True))

@@ -1,4 +1,4 @@
-"""A worker's standing with the registry: the leases that it holds, and the one heartbeat that renews them."""
+"""The leases that a worker holds, and the one heartbeat that renews them."""
 
 import logging
 import threading
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from evalfleet_core.base.errors import RegistryError
 from evalfleet_core.base.ids import new_span_id, new_trace_id, new_worker_id
 from evalfleet_core.base.version import __version__
-from evalfleet_core.client.registry import Registry
+from evalfleet_core.client.registry import Registry, Retry
 from evalfleet_core.model.experiments import Failure, TrialRef
-from evalfleet_core.model.working import HEARTBEAT_S, WIRE_VERSION, Claim, Commit, Earlier, Grant
+from evalfleet_core.model.working import BEATS_PER_LEASE, WIRE_VERSION, Claim, Commit, Earlier, Grant
 from evalfleet_workers.job import Job, claim_of
 from evalfleet_workers.leasing.uplink import Uplink
 
@@ -48,7 +48,10 @@ class Lease:
 
 
 class Leaseholder:
-    """A `standing` one serves every fleet experiment; any other, only the experiment that its id drives."""
+    """A worker as the registry knows it, which claims, renews and ends leases.
+
+    A `standing` one serves every fleet experiment; any other, only the experiment that its id drives.
+    """
 
     def __init__(self, registry: Registry, slots: int, standing: bool) -> None:
         self.id = new_worker_id()
@@ -63,15 +66,18 @@ class Leaseholder:
         self._finalizing: list[str] = []
         self._lock = threading.Lock()
         self._busy = self._busiest = 0
+        self._heartbeat_s = 0.0
         self._closed = threading.Event()
         self._uplink = Uplink(registry, self.id, self._settle, self._reject)
-        self._heart = threading.Thread(target=self._keep_beating, name="evalfleet-heartbeat", daemon=True)
+        self._heartbeats = threading.Thread(
+            target=self._keep_beating, name="evalfleet-heartbeat", daemon=True
+        )
 
-    def start(self) -> None:
-        """Report for work. Raises if the registry refuses or cannot be reached."""
+    def start(self, retry: Retry | None = None) -> None:
+        """Report for work. It raises if the registry refuses, or is away and `retry` gives up."""
         self._busiest = self._slots
-        self._beat()
-        self._heart.start()
+        self._beat(retry)
+        self._heartbeats.start()
 
     @property
     def running(self) -> int:
@@ -91,7 +97,7 @@ class Leaseholder:
     def claim(
         self, trial: TrialRef, answer: Callable[[Lease | None], None], link: dict[str, str] | None = None
     ) -> None:
-        """Answers None for a trial that is done, leased or paused, which makes a duplicate task harmless."""
+        """Ask for a lease. A trial that is done, leased or paused gets None, so a duplicate task is harmless."""
         claim: Claim = {**trial, "trace_id": new_trace_id()}
         if self.accepting:
             self._uplink.claim(claim, lambda grant: answer(self._accept(claim, grant, link)))
@@ -99,7 +105,7 @@ class Leaseholder:
             answer(None)
 
     def commit(self, lease: Lease, commit: Commit) -> None:
-        """The lease is kept until the registry has the result."""
+        """Send the result, and keep the lease until the registry has it."""
         lease.finished = True
         self._uplink.commit(commit)
 
@@ -130,8 +136,8 @@ class Leaseholder:
                 lease.revoke()
         self._uplink.close(_FLUSH_S)
         self._closed.set()
-        if self._heart.is_alive():
-            self._heart.join()
+        if self._heartbeats.is_alive():
+            self._heartbeats.join()
             with suppress(RegistryError):
                 self._beat()
 
@@ -174,7 +180,7 @@ class Leaseholder:
 
     def _keep_beating(self) -> None:
         away = False
-        while not self._closed.wait(HEARTBEAT_S / 4 if away else HEARTBEAT_S):
+        while not self._closed.wait(self._heartbeat_s / 4 if away else self._heartbeat_s):
             try:
                 self._beat()
             except RegistryError as error:
@@ -188,11 +194,11 @@ class Leaseholder:
                     log.warning("The registry is back.")
                 away = False
 
-    def _beat(self) -> None:
+    def _beat(self, retry: Retry | None = None) -> None:
         with self._lock:
             busiest, self._busiest = self._busiest, self._busy
         slots = self._slots if self.accepting else 0
-        renewal = self._registry.heartbeat(
+        renewal = self._registry.using(retry=retry).heartbeat(
             {
                 "worker_id": self.id,
                 "wire_version": WIRE_VERSION,
@@ -204,6 +210,7 @@ class Leaseholder:
                 "finalizing": self._finalizing.copy(),
             }
         )
+        self._heartbeat_s = renewal["lease_s"] / BEATS_PER_LEASE
         for trace_id in renewal["revoked"]:
             if lease := self._held.get(trace_id):
                 lease.revoke()

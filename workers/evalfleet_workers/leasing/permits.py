@@ -1,10 +1,9 @@
 """Rate-limit permits from the registry, on this machine's clock."""
 
-import math
 import time
 from collections import deque
 
-from evalfleet_core.base.errors import EvalfleetError
+from evalfleet_core.base.errors import EvalfleetError, RegistryError, RegistryUnavailable
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.permits import RateLimit
 
@@ -12,10 +11,10 @@ _SAMPLES = 8
 
 
 class Permits:
-    """A `Source` of permits in the client's workspace. While the registry is away it waits, until closed."""
+    """A reserver of permits in the client's workspace. While the registry is away it waits, until closed."""
 
     def __init__(self, registry: Registry) -> None:
-        self._registry = registry.using(patience_s=math.inf, on_outage=lambda error: self._check_open())
+        self._registry = registry.using(retry=self._wait_out)
         self._offsets_s: deque[float] = deque(maxlen=_SAMPLES)
         self._closed = False
 
@@ -35,6 +34,10 @@ class Permits:
         answer = self._registry.call("POST", "permits", {**limit._asdict(), "count": count})
         self._offsets_s.append(time.monotonic() - answer["now"])
         return list(answer["times"])
+
+    def _wait_out(self, error: RegistryError, failing_s: float) -> bool:
+        self._check_open()
+        return isinstance(error, RegistryUnavailable)
 
     def _check_open(self) -> None:
         if self._closed:

@@ -10,9 +10,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from evalfleet_core.base.batches import Item, batched
 from evalfleet_core.base.errors import RegistryError
 from evalfleet_core.client.registry import Registry
-from evalfleet_core.model.working import Claim, Commit, Grant, Release, Sync, Synced
+from evalfleet_core.model.working import Claim, Commit, Grant, Release, Sync
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +28,10 @@ _FAULT_PATIENCE_S = 60
 
 
 class Uplink:
-    """`on_settled` hears of every commit's end, with whether it is now the trial's result.
+    """A thread that sends a worker's requests in order, and holds them while the registry is away.
 
-    `on_rejected` hears first of one that the registry will never take.
+    `on_settled` hears of every commit's end, with whether it is now the trial's result. `on_rejected` hears
+    first of one that the registry will never take.
     """
 
     def __init__(
@@ -40,7 +42,8 @@ class Uplink:
         on_rejected: Callable[[Commit, RegistryError], None],
     ) -> None:
         self._on_rejected = on_rejected
-        self._registry = registry.using(patience_s=1)
+        self._registry = registry.using(retry=self._wait_out)
+        self._faulting_since: float | None = None
         self._worker_id = worker_id
         self._on_settled = on_settled
         self._commits: deque[Commit] = deque()
@@ -55,7 +58,7 @@ class Uplink:
         self._thread.start()
 
     def claim(self, claim: Claim, answer: Callable[[Grant | None], None]) -> None:
-        """`answer` is called once, on another thread."""
+        """Ask for a lease. `answer` is called once, on another thread."""
         self._unanswered[claim["trace_id"]] = answer
         self._claims.append(claim)
         self._wake(self._pending, self._urgent)
@@ -110,17 +113,13 @@ class Uplink:
 
     def _batch(self) -> tuple[list[Commit], list[Release], list[Claim]]:
         # Counted first, so that every commit that came before one of these claims is seen below.
-        claims, waiting = min(len(self._claims), _MAX_BATCH_ITEMS), len(self._commits)
-        commits: list[Commit] = []
-        size = 0
-        while len(commits) < min(waiting, _MAX_BATCH_ITEMS) and size < _MAX_BATCH_BYTES:
-            commits.append(self._commits.popleft())
-            size += len(commits[-1]["evidence"]) + sum(len(body) for _, body in commits[-1]["spans"])
-        releases = [self._releases.popleft() for _ in range(len(self._releases))]
+        claims, waiting = min(len(self._claims), _MAX_BATCH_ITEMS), self._commits.copy()
+        commits = next(batched(waiting, _size, _MAX_BATCH_BYTES, _MAX_BATCH_ITEMS), [])
+        claims = claims if len(commits) == len(waiting) else 0
         return (
-            commits,
-            releases,
-            [self._claims.popleft() for _ in range(claims if len(commits) == waiting else 0)],
+            _take(self._commits, len(commits)),
+            _take(self._releases, len(self._releases)),
+            _take(self._claims, claims),
         )
 
     def _send(self, commits: list[Commit], releases: list[Release], claims: list[Claim]) -> None:
@@ -132,8 +131,9 @@ class Uplink:
             "releases": releases,
             "claims": claims,
         }
+        self._faulting_since = None
         try:
-            synced = self._until_answered(sync)
+            synced = self._registry.sync(sync)
         except RegistryError as error:
             if len(commits) + bool(releases or claims) > 1 and not self._given_up:
                 # One bad result must not take the others with it.
@@ -150,16 +150,19 @@ class Uplink:
         for commit, fate in zip(commits, synced["commits"], strict=True):
             self._on_settled(commit, fate != "discarded")
 
-    def _until_answered(self, sync: Sync) -> Synced:
-        faulting_since = None
-        while True:
-            try:
-                return self._registry.sync(sync)
-            except RegistryError as error:
-                faulting_since = (faulting_since or time.monotonic()) if error.status == 500 else None
-                hopeless = faulting_since and time.monotonic() - faulting_since > _FAULT_PATIENCE_S
-                if error.code == "disk_full" and self._closing:
-                    self._given_up = True
-                if error.status in _REJECTIONS or hopeless or self._given_up:
-                    raise
-                time.sleep(0.2)
+    def _wait_out(self, error: RegistryError, failing_s: float) -> bool:
+        """Send a request again until it is answered, rejected, or has long caused nothing but internal errors."""
+        now = time.monotonic()
+        self._faulting_since = (self._faulting_since or now) if error.status == 500 else None
+        hopeless = self._faulting_since and now - self._faulting_since > _FAULT_PATIENCE_S
+        if error.code == "disk_full" and self._closing:
+            self._given_up = True
+        return not (error.status in _REJECTIONS or hopeless or self._given_up)
+
+
+def _size(commit: Commit) -> int:
+    return len(commit["evidence"]) + sum(len(body) for _, body in commit["spans"])
+
+
+def _take(waiting: deque[Item], count: int) -> list[Item]:
+    return [waiting.popleft() for _ in range(count)]
