@@ -1,4 +1,4 @@
-"""From rows of any source to cases with unique ids."""
+"""Turning rows, from a file or from the user's code, into cases with unique ids."""
 
 import hashlib
 import json
@@ -14,18 +14,20 @@ from evalfleet_core.base.checks import MAX_CASE_BYTES, json_fault, name_fault, q
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
 from evalfleet_orchestrator.cases.columns import Columns, Fields
-from evalfleet_orchestrator.cases.reading import TOO_LARGE
-from evalfleet_orchestrator.cases.sources import CaseRows
+from evalfleet_orchestrator.cases.reading import TOO_LARGE, Rows
 
 # Derived ids pair cases across experiments, so this form must never change.
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
-def to_cases(source: CaseRows, fields: Fields) -> Iterator[tuple[str, str]]:
+def to_cases(
+    rows: Rows, fields: Fields, name: str, unit: str, hint_if_empty: str = ""
+) -> Iterator[tuple[str, str]]:
+    """Yield each row's id and body. A message names a row as `NAME, UNIT NUMBER`, such as `a.csv, line 3`."""
     columns = Columns(fields)
     empty = True
-    with closing(_Ids(source.unit)) as ids:
-        for number, row in source.rows:
+    with closing(_Ids(unit)) as ids:
+        for number, row in rows:
             try:
                 given_id, body = _split(row, columns)
                 case_id = None if given_id is None else _id_text(given_id)
@@ -34,18 +36,18 @@ def to_cases(source: CaseRows, fields: Fields) -> Iterator[tuple[str, str]]:
                     raise InputError(f"{TOO_LARGE}.")
                 case_id = ids.add(case_id or ids.derive(body["input"]), number)
             except InputError as error:
-                raise InputError(f"{source.name}, {source.unit} {number}: {error}") from None
+                raise InputError(f"{name}, {unit} {number}: {error}") from None
             empty = False
             yield case_id, text
     if empty:
-        raise InputError(f"There are no cases in {source.name}.{source.hint_if_empty}")
+        raise InputError(f"There are no cases in {name}.{hint_if_empty}")
     if columns.unseen:
         missing = min(columns.unseen.values())
-        raise InputError(f"fields names the column {missing!r}, which no case in {source.name} has.")
+        raise InputError(f"fields names the column {missing!r}, which no case in {name} has.")
 
 
 def _split(row: object, columns: Columns) -> tuple[object, dict[str, Any]]:
-    """A row's id and its `CaseBody`. Columns that fill no key become metadata."""
+    """Return a row's id and its `CaseBody`. Columns that fill no key become metadata."""
     if type(row) is dict or isinstance(row, Mapping):
         filling, others = columns.layout(tuple(row))
         found = {key: row[column] for key, column in filling.items()}
@@ -114,7 +116,7 @@ class _Ids:
         )
 
     def derive(self, case_input: object) -> str:
-        """An id from the input and how often it has occurred, which other rows' order does not affect."""
+        """Return an id made from the input and how often it has occurred, whatever the other rows' order."""
         stem = hashlib.sha256(_canonical(case_input).encode()).hexdigest()[:16]
         if self._lookup("SELECT number FROM ids WHERE id = ?", stem) is None:
             return stem

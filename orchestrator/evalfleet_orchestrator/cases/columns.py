@@ -1,4 +1,4 @@
-"""Which column fills which part of a case."""
+"""Deciding which column fills which part of a case."""
 
 import functools
 import re
@@ -21,12 +21,12 @@ _KEY_OF = {name: key for key, aliases in _ALIASES.items() for name in (key, *ali
 _SPACING = re.compile(r"\s+|(?<=[^\W_])[_-](?=[^\W_])|[\ufeff\u200b]")
 
 
-def _plain(column: object) -> str:
+def _folded(column: object) -> str:
     return _SPACING.sub("", column).casefold() if isinstance(column, str) else ""
 
 
 def candidates(key: str, columns: Iterable[Any], fields: Fields) -> list[str]:
-    """The columns with the best claim to fill `key`. Our own name, or that in `fields`, beats an alias."""
+    """Return the columns with the best claim to fill `key`. Our own name, or that in `fields`, beats an alias."""
     name, aliases, free = fields.get(key), _ALIASES[key], list(columns)
     if key in fields:
         aliases = ()
@@ -37,7 +37,7 @@ def candidates(key: str, columns: Iterable[Any], fields: Fields) -> list[str]:
         return []
     if name in free:
         return [name]
-    return [c for c in free if _plain(c) == _plain(name)] or [c for c in free if _plain(c) in aliases]
+    return [c for c in free if _folded(c) == _folded(name)] or [c for c in free if _folded(c) in aliases]
 
 
 def known_keys(columns: list[str], fields: Fields) -> set[str]:
@@ -52,13 +52,16 @@ def no_input(columns: Iterable[object], fields: Fields) -> str:
 
 
 class Layout(NamedTuple):
+    """The use that a case makes of each of a row's columns."""
+
     filling: dict[str, str]
-    """By key of a case, the column that fills it."""
+    """The column that fills each key of the case."""
     others: tuple[Any, ...]
+    """The columns that become metadata."""
 
 
 class Columns:
-    """Lays out the rows of one source, whose columns may differ from row to row."""
+    """The layouts of one file's or function's rows, whose columns may differ from row to row."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
@@ -83,7 +86,7 @@ class Columns:
         for column in columns:
             # Otherwise `answer` would stand in for `expected` in just the rows that leave it out.
             fills = column in filling.values()
-            if (key := _KEY_OF.get(_plain(column), "")) and self._fills.setdefault(column, fills) != fills:
+            if (key := _KEY_OF.get(_folded(column), "")) and self._fills.setdefault(column, fills) != fills:
                 raise InputError(
                     f"{quote(column)} would be the {key} of some cases and metadata in others. "
                     f"Choose one column for all, as in fields={ {key: key} }."

@@ -1,4 +1,4 @@
-"""CSV and TSV files. The header decides the delimiter."""
+"""Reading CSV and TSV files. The header decides the delimiter."""
 
 import csv
 import re
@@ -41,13 +41,13 @@ def read_csv(data: DataFile) -> Rows:
 
 
 def _rank(header: Header) -> tuple[bool, int, int]:
-    """Under a wrong delimiter, a line within a quoted cell can look like a header. The real one is earlier."""
+    """Rank a delimiter by its header. A wrong one can find a header within a quoted cell, below the real one."""
     width = len(filled(header.cells))
     return width > 1, -header.number, width
 
 
 def _top(data: DataFile, delimiter: str) -> list[tuple[int, list[str]]]:
-    """The first rows, as far as this delimiter can read them, and with no more text than a header has."""
+    """Return the first rows, as far as this delimiter can read them, with no more text than a header has."""
     rows = []
     with data.text() as file, suppress(Unreadable):
         for number, cells in top(_grid(file, delimiter, strict=False)):
@@ -58,10 +58,10 @@ def _top(data: DataFile, delimiter: str) -> list[tuple[int, list[str]]]:
 def _grid(
     file: TextIO, delimiter: str, *, start: int = 1, spaced: bool = False, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
-    first, last, room = start, 0, MAX_CASE_BYTES
+    first, last, room, at_end = start, 0, MAX_CASE_BYTES, False
 
     def lines() -> Iterator[str]:
-        nonlocal last, room
+        nonlocal last, room, at_end
         while line := file.readline(room + 1):
             last += 1
             if len(line) > room:
@@ -71,6 +71,7 @@ def _grid(
             if last >= start:
                 room -= len(line)
                 yield line
+        at_end = True
 
     try:
         for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=spaced, strict=strict):
@@ -78,15 +79,13 @@ def _grid(
                 raise Unreadable(first, f"the row has more than the limit of {_MAX_COLUMNS:,} cells")
             yield first, cells
             first, room = last + 1, MAX_CASE_BYTES
-    except csv.Error as error:
-        fault = (
-            "is never closed" if "end of data" in str(error) else f"has text after its end, on line {last}"
-        )
+    except csv.Error:
+        fault = "is never closed" if at_end else f"has text after its end, on line {last}"
         raise Unreadable(first, f"a cell that starts with a quote {fault}. {_QUOTING}") from None
 
 
 def _aligned(header: Header, grid: Grid) -> Grid:
-    """Refuse a row whose cells may have slipped into other columns."""
+    """Yield the rows, refusing one whose cells may have slipped into other columns."""
     named = max(index for index, cell in enumerate(header.cells, 1) if cell.strip())
     usual = 0
     for number, cells in grid:

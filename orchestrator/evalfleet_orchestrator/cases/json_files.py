@@ -1,4 +1,4 @@
-"""JSON and JSON Lines files, streamed as values with the line on which each starts."""
+"""Reading JSON and JSON Lines files, as a stream of values with the line on which each starts."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from evalfleet_orchestrator.cases.reading import TOO_DEEP, TOO_LARGE, TOO_LONG, 
 
 _CHUNK_CHARS = 1 << 16
 _SPACE = re.compile(r"[ \t\r\n]*")
+_OPEN_STRING = re.compile(r'"(?:[^"\\\n]++|\\.?)*+\Z')
 
 
 class _Refused(ValueError):
@@ -53,7 +54,7 @@ def read_json_lines(data: DataFile) -> Rows:
 
 
 def read_json(data: DataFile) -> Rows:
-    """The items of an array or of an object's `cases`, or else one value after another, as in JSON Lines."""
+    """Yield the items of an array or of an object's `cases`, or else one value after another."""
     with _scanning(data) as scanner:
         if scanner.peek() == "[":
             yield from _items(scanner)
@@ -116,7 +117,7 @@ def _unreadable(line: int, error: Exception, noticed: int | None = None) -> Unre
 
 
 class _Scanner:
-    """Reads JSON values from a file while holding little more than one of them."""
+    """A reader of JSON values from a file, which holds little more than one of them at a time."""
 
     def __init__(self, file: TextIO) -> None:
         self.file = file
@@ -163,7 +164,7 @@ class _Scanner:
                 value, end = _decoder.raw_decode(self.text, self.at)
             except json.JSONDecodeError as error:
                 # More text can mend only a fault in the last token, so a broken file is not read whole.
-                cut_short = error.pos > len(self.text) - 16 or error.msg.startswith("Unterminated string")
+                cut_short = error.pos > len(self.text) - 16 or _OPEN_STRING.match(self.text, error.pos)
                 if not (cut_short and self._refill()):
                     raise
             else:

@@ -1,4 +1,4 @@
-"""Parquet files, read a few rows at a time."""
+"""Reading Parquet files, a few rows at a time."""
 
 from datetime import date, time
 from decimal import Decimal
@@ -16,7 +16,7 @@ def read_parquet(data: DataFile) -> Rows:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise Unreadable(None, "reading Parquet needs an extra: pip install 'evalfleet[parquet]'") from None
+        raise Unreadable(None, "reading Parquet needs pyarrow: pip install pyarrow") from None
     number = None
     with data.path.open("rb") as raw:
         try:
@@ -31,18 +31,18 @@ def read_parquet(data: DataFile) -> Rows:
                 for batch in file.iter_batches(_BATCH_ROWS, [group], use_threads=False):
                     for index in range(len(batch)):
                         [row] = batch.slice(index, 1).to_pylist(maps_as_pydicts="strict")
-                        yield number, _plain(row)
+                        yield number, _as_json(row)
                         number += 1
         except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
             raise Unreadable(number, f"not readable as Parquet ({str(error).strip().rstrip('.')})") from None
 
 
-def _plain(value: object) -> object:
-    """The value with text for the types that JSON lacks."""
+def _as_json(value: object) -> object:
+    """Return the value with text in place of the types that JSON lacks."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal):

@@ -1,4 +1,4 @@
-"""What the readers of every format share."""
+"""The types and messages that the readers of every format share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,13 +29,15 @@ class Unreadable(Exception):
 
 
 class DataFile(NamedTuple):
+    """A file of cases, with what the user said about its columns and encoding."""
+
     path: Path
     fields: Fields
     encoding: str | None
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
-        """The text after any byte-order mark, with every line ending as `\\n`."""
+        """Open the text after any byte-order mark, with every line ending read as `\\n`."""
         try:
             file: TextIO = self.path.open(encoding="utf-8" if self.encoding is None else self.encoding)
         except (LookupError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Cases on disk, between being checked and being uploaded, so that nothing of refused data is stored."""
+"""The spool holds checked cases on disk until they are uploaded, so that nothing of refused data is stored."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from evalfleet_core.base.batches import batched
 from evalfleet_core.model.experiments import CaseBatch, Selection
 from evalfleet_core.model.selection import Candidate, choose
 
@@ -14,7 +15,7 @@ _BATCH_BYTES = 1_000_000
 
 
 def write(folder: Path, cases: Iterable[tuple[str, str]], selection: Selection) -> tuple[str, int]:
-    """Spool the selected cases, and give their digest and their number."""
+    """Spool the selected cases, and return their digest and their number."""
     digest, count = hashlib.sha256(), 0
     with (folder / _CASES_FILE).open("wb") as spool:
         for line in map(str.encode, _selected_lines(cases, selection)):
@@ -27,7 +28,7 @@ def write(folder: Path, cases: Iterable[tuple[str, str]], selection: Selection) 
 def batches(folder: Path) -> Iterator[CaseBatch]:
     start = 0
     with (folder / _CASES_FILE).open("rb") as spool:
-        while lines := spool.readlines(_BATCH_BYTES):
+        for lines in batched(spool, len, _BATCH_BYTES):
             cases = [line[:-1].decode().partition("\t")[::2] for line in lines]
             yield {"start": start, "cases": cases}
             start += len(cases)

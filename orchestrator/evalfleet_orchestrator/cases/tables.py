@@ -1,4 +1,4 @@
-"""From a grid of text cells to rows: finding the header, and reading the cells that hold more than text."""
+"""Turning a grid of text cells into rows: finding the header, and reading cells that hold more than text."""
 
 import re
 from collections import Counter
@@ -19,6 +19,8 @@ _JSON_MARK = re.compile(r"\(json\)$", re.IGNORECASE)
 
 
 class Header(NamedTuple):
+    """The row that names a table's columns."""
+
     number: int
     cells: list[str]
 
@@ -28,7 +30,7 @@ def filled(cells: list[str]) -> list[str]:
 
 
 def top(grid: Grid) -> Iterator[tuple[int, list[str]]]:
-    """The rows among which the header must be."""
+    """Return the rows among which the header must be."""
     return islice(((number, cells) for number, cells in grid if filled(cells)), HEADER_ROWS)
 
 
@@ -37,7 +39,7 @@ def _name(cell: str) -> str:
 
 
 def find_header(rows: Grid, fields: Fields) -> Header | None:
-    """The first row that names an input column. What is above it is a title."""
+    """Return the first row that names an input column. What is above it is a title."""
     lone = None
     widest = 0
     for number, cells in rows:

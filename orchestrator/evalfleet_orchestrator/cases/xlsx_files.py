@@ -1,9 +1,15 @@
-"""Excel workbooks. Every cell is read as text, as it would be from the sheet saved as CSV."""
+"""Reading Excel workbooks. Every cell is read as text, as it would be from the sheet saved as CSV.
 
+`_Parser` is the only code that depends on openpyxl's internals, and the reason for that library's version cap.
+"""
+
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 import openpyxl
@@ -15,10 +21,13 @@ from evalfleet_core.base.values import describe_error
 from evalfleet_orchestrator.cases.columns import Fields
 from evalfleet_orchestrator.cases.reading import DataFile, Rows, Unreadable
 from evalfleet_orchestrator.cases.tables import Header, find_header, no_header, table_rows, top
-from evalfleet_orchestrator.cases.xlsx_cells import UnclearCell, cell_text
 
 _MAX_UNPACKED_BYTES = 250_000_000
 _MAX_STYLES_BYTES = 20_000_000
+_RETYPE = "Format the column as Text, and type the value again"
+# Quoted and escaped text, padding, colours and locales.
+_DECORATION = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]')
+_DIGITS = re.compile(r"(0+)(?:\.(0+))?")
 
 
 def read_xlsx(data: DataFile) -> Rows:
@@ -85,7 +94,7 @@ def _rows(sheet: Any, header: Header, fields: Fields) -> Rows:
 
 
 class _Parser(WorkSheetParser):
-    """openpyxl's own streaming parser. Its public face hides merged cells and formulas without a value."""
+    """openpyxl's private streaming parser. The public reader hides merged cells and formulas without a value."""
 
     merged_cells: Any
 
@@ -104,7 +113,7 @@ class _Parser(WorkSheetParser):
         return cell
 
     def parse_extensions(self, element: Any) -> None:
-        """Skipped, as all it does is to warn that saving would lose them."""
+        """Skip the extensions, about which openpyxl only warns that saving would lose them."""
 
     def grid(self, *, start: int = 1, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         with self._stream:
@@ -116,9 +125,62 @@ class _Parser(WorkSheetParser):
                 texts = [""] * max(cell.column for cell in cells)
                 for cell in cells:
                     try:
-                        texts[cell.column - 1] = cell_text(cell.value, cell.data_type, cell.number_format)
-                    except UnclearCell as fault:
+                        texts[cell.column - 1] = _cell_text(cell.value, cell.data_type, cell.number_format)
+                    except _UnclearCell as fault:
                         if strict:
                             place = f"cell {cell.coordinate} of {quote(self._sheet.title)}"
                             raise Unreadable(number, f"{place} {fault}") from None
                 yield number, texts
+
+
+class _UnclearCell(Exception):
+    """A cell whose text cannot be known. The message gives the cause, as words that follow the cell's name."""
+
+
+def _cell_text(value: object, kind: str, number_format: str | None) -> str:
+    """Return a cell's text, from the value that it stores and the format in which it shows it."""
+    if kind == "f":
+        raise _UnclearCell(
+            "has a formula that was never calculated. Open the file in a spreadsheet and save it"
+        )
+    if kind == "e":
+        raise _UnclearCell(f"shows the error {value}. Correct it")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return _number(value, number_format or "General")
+    if isinstance(value, date | time | timedelta):
+        return _moment(value, _DECORATION.sub("", number_format or "").lower())
+    return re.sub(r"(?:_x000D_|\r)\n?", "\n", str(value))
+
+
+def _number(value: float, number_format: str) -> str:
+    if abs(value) >= 1e15:
+        raise _UnclearCell(f"holds {value}, but a spreadsheet keeps only 15 digits of a number. {_RETYPE}")
+    number = Decimal(f"{value:.15g}")
+    shown = number_format.split(";")[0]
+    code = _DECORATION.sub("", shown)
+    percent = "%" if "%" in code else ""
+    whole, _, fraction = f"{abs(number * 100 if percent else number).normalize():f}".partition(".")
+    if digits := _DIGITS.fullmatch(shown.removesuffix("%")):
+        whole, fraction = whole.zfill(len(digits[1])), fraction.ljust(len(digits[2] or ""), "0")
+    elif "/" in code or "00" in re.split("[.Ee]", code)[0].replace(",", ""):
+        raise _UnclearCell(f"holds {value}, but shows it in the format {quote(number_format)}. {_RETYPE}")
+    return f"{'-' * (value < 0)}{whole}{'.' * bool(fraction)}{fraction}{percent}"
+
+
+def _moment(value: date | time | timedelta, code: str) -> str:
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
+        clock = f"{'-' * (value < timedelta())}{minutes // 60}:{minutes % 60:02}"
+        return f"{clock}:{seconds:02}" if seconds or "s" in code else clock
+    if isinstance(value, time):
+        if value.microsecond:
+            return value.isoformat("milliseconds")
+        return value.isoformat("seconds" if value.second or "s" in code else "minutes")
+    if ("d" in code) != ("y" in code):
+        # These are the formats that a spreadsheet gives to 1/2, 3-4 or MARCH1 as it makes dates of them.
+        raise _UnclearCell(f"holds the date {value:%Y-%m-%d}, but shows only a part of it. {_RETYPE}")
+    if isinstance(value, datetime) and (value.time() != time() or "h" in code):
+        return f"{value.date()} {_moment(value.time(), code)}"
+    return value.isoformat()[:10]

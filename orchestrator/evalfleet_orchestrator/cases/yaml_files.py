@@ -1,4 +1,4 @@
-"""YAML files. Values are built from the parser's events, so cases stream, and are measured as they grow."""
+"""Reading YAML files. Values are built from the parser's events, so cases stream and are measured as they grow."""
 
 import re
 from typing import Any, NamedTuple, TextIO
@@ -21,10 +21,12 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)")
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
+_MERGE = "\0<<"
+"""The merge key, kept apart from a quoted "<<", which is an ordinary key."""
 
 
 def read_yaml(data: DataFile) -> Rows:
-    """In each document: the items of a list or of a mapping's `cases`, or else the document as one case."""
+    """Yield, for each document, the items of its list or of its `cases`, or else the document as one case."""
     with data.text() as file:
         builder = _Builder(file)
         try:
@@ -43,11 +45,15 @@ def read_yaml(data: DataFile) -> Rows:
 
 
 class _Anchored(NamedTuple):
+    """The value that an anchor names, with the size that each alias of it adds."""
+
     value: object
     size: int
 
 
 class _Builder:
+    """A builder of rows from the parser's events. It is also the parser's input, to see how much is read."""
+
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self._anchors: dict[str, _Anchored] = {}
@@ -57,7 +63,7 @@ class _Builder:
         self.chunk = ""
 
     def read(self, size: int) -> str:
-        """The parser's input, cut off within a scalar that is too large."""
+        """Give the parser more text, refusing a scalar that is too large."""
         self.lines_read += self.chunk.count("\n")
         # The parser copies its buffer at each read, so a long scalar is read in growing chunks.
         self.chunk = self._file.read(max(size, self._chars_read // 8))
@@ -161,10 +167,6 @@ class _Builder:
         if event.tag not in _TAGS:
             tag = quote(event.tag.replace(_STANDARD, "!!"))
             raise _fault(event, f"the tag {tag} is not supported. If it is text, put the value in quotes")
-
-
-_MERGE = "\0<<"
-"""Stands for the merge key, which a quoted "<<" is not."""
 
 
 def _scalar(event: Any) -> object:

@@ -40,6 +40,14 @@ def test_every_way_to_give_the_cases_reads_the_same(tmp_path, monkeypatch):
             assert read(tmp_path / name) == cases
 
 
+def test_a_long_text_may_be_cut_at_any_of_its_escapes(tmp_path, monkeypatch):
+    text = 'a "quoted" \\ é\n' * 20
+    (tmp_path / "a.json").write_text(json.dumps([{"id": "a", "input": text}]))
+    for chunk in range(20, 60):
+        monkeypatch.setattr(json_files, "_CHUNK_CHARS", chunk)
+        assert read(tmp_path / "a.json")[0][1]["input"] == text
+
+
 def test_fields_rename_columns_and_the_rest_become_metadata():
     row = {"q": 1, "a": 2, "input": 3, "metadata": {"m": 4}, "tags": "easy"}
     [(_, body)] = read([row], fields={"input": "q", "expected": "a"})
@@ -117,7 +125,7 @@ def test_faults_of_a_data_function_are_explained():
 
     with pytest.raises(InputError, match=r'yield \{\}\["missing"\]') as caught:
         read(load)
-    assert "sources.py" not in str(caught.value)
+    assert "evalfleet_orchestrator" not in str(caught.value)
     with pytest.raises(InputError, match="returned None"):
         read(lambda: None)
     with pytest.raises(InputError, match="only once"):

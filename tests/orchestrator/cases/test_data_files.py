@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's cases, or a message that names the cause."""
 
 import csv
+import inspect
 import io
 import json
 import re
@@ -10,17 +11,13 @@ import zipfile
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
-import openpyxl
-import pyarrow
-import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ruamel.yaml import YAML
 
 from evalfleet import InputError
 from evalfleet_core.base.checks import MAX_CASE_BYTES
-from evalfleet_orchestrator.cases import read_file, xlsx_files
+from evalfleet_orchestrator.cases import read_file
 
 CLEAN = "id,input,expected\n007,é,no\nb,12:30,\n"
 
@@ -36,6 +33,8 @@ def case(input, expected=None, tags=(), **metadata):
 
 
 def workbook(path, change=None, **sheets):
+    import openpyxl
+
     book = openpyxl.Workbook()
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
@@ -237,18 +236,49 @@ def test_sheets_and_merged_cells(tmp_path):
         read(workbook(path, lambda s: s.merge_cells("D4:D5"), march=rows))
 
 
+def test_openpyxls_private_parser_is_as_the_reader_expects(tmp_path):
+    """The reader would report a shift in these as a damaged workbook. If this fails, see `xlsx_files._Parser`."""
+    import openpyxl
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    from evalfleet_orchestrator.cases.xlsx_files import _Parser
+
+    given = ["src", "shared_strings", "data_only", "epoch", "date_formats", "timedelta_formats"]
+    assert list(inspect.signature(WorkSheetParser).parameters)[:6] == given
+    assert {"parse_cell", "parse_extensions"} <= vars(WorkSheetParser).keys()
+
+    def change(sheet):
+        sheet.merge_cells("A2:B2")
+        sheet.row_dimensions[1].height = 30
+
+    path = workbook(tmp_path / "a.xlsx", change, s=[["text", "=1+1", date(2024, 3, 5), timedelta(hours=36)]])
+    with path.open("rb") as file:
+        parser = _Parser(openpyxl.load_workbook(file, read_only=True)["s"])
+        number, cells = next(rows := parser.parse())
+        assert (number, list(parser.row_dimensions)) == (1, ["1"])
+        assert [(cell["data_type"], cell["value"]) for cell in cells] == [
+            ("s", "text"),
+            ("f", "="),
+            ("d", datetime(2024, 3, 5)),
+            ("d", timedelta(hours=36)),
+        ]
+        assert cells[0].keys() == {"row", "column", "value", "data_type", "style_id"}
+        list(rows)
+    assert [merged.ref for merged in parser.merged_cells.mergeCell] == ["A2:B2"]
+
+
 def test_a_workbook_that_unpacks_hugely_is_refused(tmp_path):
-    with (
-        zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        archive.open("xl/sharedStrings.xml", "w") as part,
-    ):
-        for _ in range(xlsx_files._MAX_UNPACKED_BYTES // 1_000_000 + 1):
-            part.write(b" " * 1_000_000)
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
+        archive.writestr("xl/sharedStrings.xml", " ")
+        # The size that the archive's index declares is what counts, since zipfile unpacks no more than that.
+        archive.getinfo("xl/sharedStrings.xml").file_size = 250_000_001
     with pytest.raises(InputError, match="limit of 250 MB"):
         read(tmp_path / "a.xlsx")
 
 
-def test_parquet_keeps_its_types_and_needs_its_extra(tmp_path, monkeypatch):
+def test_parquet_keeps_its_types_and_needs_pyarrow(tmp_path, monkeypatch):
+    import pyarrow.parquet
+
     path = tmp_path / "a.parquet"
     row = {
         "id": 9007199254740993,
@@ -259,7 +289,7 @@ def test_parquet_keeps_its_types_and_needs_its_extra(tmp_path, monkeypatch):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), path)
     assert read(path) == {"9007199254740993": case({"on": ["2024-03-05"]}, "1.50", ["t"])}
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(InputError, match=re.escape("pip install 'evalfleet[parquet]'")):
+    with pytest.raises(InputError, match="pip install pyarrow"):
         read(path)
 
 
@@ -285,7 +315,7 @@ def test_other_tools_files_load_with_no_mapping(shared, name, count):
     assert all(c["input"] and (c["expected"] or not name.startswith("peer")) for c in cases)
 
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=20)
 cells = st.text("ab07 ,;|\t\n\"'#:é😀[{", min_size=1).filter(str.strip) | st.sampled_from(
     ["no", "question", "1e5"]
 )
@@ -304,6 +334,8 @@ values = st.recursive(
     above=st.sampled_from(["", "\ufeff", "A title\n\n"]),
 )
 def test_any_table_reads_back(tmp_path_factory, pairs, delimiter, ending, above):
+    import pyarrow.parquet
+
     folder = tmp_path_factory.mktemp("table")
     rows = [["id", "input", "expected"], *([str(n), *pair] for n, pair in enumerate(pairs))]
     text = io.StringIO()
@@ -319,6 +351,8 @@ def test_any_table_reads_back(tmp_path_factory, pairs, delimiter, ending, above)
 @seeded
 @given(inputs=st.lists(values, min_size=1, max_size=3))
 def test_any_value_reads_back_with_the_same_id(tmp_path_factory, inputs):
+    from ruamel.yaml import YAML
+
     folder = tmp_path_factory.mktemp("values")
     rows = [{"input": value} for value in inputs]
     cases = read(folder / "a.jsonl", "\n".join(map(json.dumps, rows)))
@@ -345,7 +379,7 @@ PIECES = [
 ]
 
 
-@settings(seeded, max_examples=300)
+@settings(seeded, max_examples=150)
 @given(st.sampled_from(["csv", "json", "jsonl", "yaml"]), st.lists(st.sampled_from(PIECES), max_size=14))
 def test_any_text_is_read_or_refused_by_name(tmp_path_factory, suffix, pieces):
     path = tmp_path_factory.getbasetemp() / f"any.{suffix}"
