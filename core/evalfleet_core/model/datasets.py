@@ -1,4 +1,4 @@
-"""What the registry's `/fleet/v1` routes for datasets take and give."""
+"""The documents that the registry's `/fleet/v1` routes for datasets take and give."""
 
 from typing import Annotated
 
@@ -15,6 +15,8 @@ MAX_INPUT_KEY_CHARS = 128
 
 
 class Dataset(TypedDict):
+    """A named set of records, at its latest revision."""
+
     dataset_id: str
     name: str
     revision: int
@@ -37,7 +39,7 @@ class Record(TypedDict):
     """The first revision without this version."""
     created_at: float
     case: CaseBody | None
-    """None if the record's input lacks the dataset's `input_key`."""
+    """The case, or None if the record's input lacks the dataset's `input_key`."""
 
 
 class Use(TypedDict):
@@ -51,12 +53,16 @@ class Use(TypedDict):
 
 
 class NewPush(TypedDict):
+    """The request that begins the push of a file."""
+
     push_id: Annotated[str, MaxLen(64)]
-    """Chosen by the client, so that each request of a push can be repeated."""
+    """The client chooses the id, so that each request of a push can be repeated."""
     name: Name
 
 
 class PushEnd(TypedDict):
+    """The request that merges a push's staged cases into the dataset."""
+
     name: Name
     case_count: Positive
     input_key: Name | None
@@ -64,6 +70,8 @@ class PushEnd(TypedDict):
 
 
 class Pushed(TypedDict):
+    """The changes that a push made."""
+
     dataset_id: str
     name: str
     revision: int
@@ -71,14 +79,14 @@ class Pushed(TypedDict):
     changed: int
     unchanged: int
     missing: int
-    """Records that the file does not have, whether or not they were then archived."""
+    """How many records the file lacks, whether or not they were then archived."""
     missing_ids: list[str]
-    """The first few of them."""
+    """The aliases of the first few missing records."""
     archived: int
 
 
 def naming_fault(name: str, input_key: str | None = None) -> str | None:
-    """Why a dataset cannot have this name or input key, as a sentence; None if it can."""
+    """Return a sentence that says why a dataset cannot have this name or input key, or None if it can."""
     if fault := name_fault(name):
         return f"The dataset's name {quote(name)} {fault}."
     if name.startswith(ID_PREFIX):

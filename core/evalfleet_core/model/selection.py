@@ -1,4 +1,4 @@
-"""Which of an eval's cases a run takes. One rule serves data files and datasets."""
+"""Choosing which of an eval's cases a run takes. One rule serves data files and datasets."""
 
 import hashlib
 import sqlite3
@@ -18,6 +18,8 @@ _NAMED = 5
 
 
 class Candidate(NamedTuple, Generic[Item]):
+    """A case that may be chosen, with the `item` that `choose` gives for it."""
+
     case_id: str
     alias: str
     """The id it had in its file. Sampling goes by this, so a file and its dataset give the same sample."""
@@ -45,7 +47,7 @@ def choose(candidates: Iterable[Candidate[Item]], selection: "Selection") -> Ite
 
 
 def _rank(seed: int, alias: str) -> int:
-    """A sample is the cases that rank lowest. This must never change, or a seed would name other cases."""
+    """Rank a case. A sample is those that rank lowest, so any change here would make a seed name other cases."""
     return int.from_bytes(hashlib.sha256(f"{seed}:{alias}".encode()).digest()[:7])
 
 

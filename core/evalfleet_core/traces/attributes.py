@@ -1,4 +1,4 @@
-"""The names in a trial's trace.
+"""The names of the spans and attributes in a trial's trace.
 
     eval.case              the root: input, output and outcome
     ├── eval.task          the agent, with its tool and model spans beneath it
@@ -6,7 +6,7 @@
     ├── scorer.NAME        one for each scorer that ran
     └── score.NAME         one for each score with a value, citing its scorer's version
 
-Attributes are those of the registry protocol, so that fleet runs and outside runs read alike.
+Attributes are those of the Atlan protocol, so that the fleet's traces and an outside harness's read alike.
 """
 
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ BLOCKED = "evalfleet.tool.blocked"
 UNFINISHED = "evalfleet.unfinished"
 
 MANIFEST_DIGEST = "atlan.metadata.context_manifest_digest"
-# Where a span's payloads are, in the protocol, the GenAI conventions and OpenInference.
+# Where a span's payloads are, in the Atlan protocol, the GenAI conventions and OpenInference.
 INPUTS = (INPUT, "gen_ai.input.messages", "gen_ai.tool.call.arguments", "input.value")
 OUTPUTS = (OUTPUT, "gen_ai.output.messages", "gen_ai.tool.call.result", "output.value")
 
@@ -50,21 +50,21 @@ MAX_ATTRIBUTE_CHARS = 256_000
 
 
 def payload(value: Any) -> str:
-    """A value as an attribute: text as it is, anything else as JSON."""
+    """Return a value as an attribute: text as it is, anything else as JSON."""
     if isinstance(value, str):
         return clip(value, MAX_ATTRIBUTE_CHARS)
     return to_json(storable(value, MAX_ATTRIBUTE_CHARS).value)
 
 
 def stored_payload(stored: Any) -> str:
-    """The `payload` of a value that `storable` gave, which seldom needs to be copied again."""
+    """Return the `payload` of a value that `storable` gave, which seldom needs to be copied again."""
     if not isinstance(stored, str) and len(text := to_json(stored)) <= MAX_ATTRIBUTE_CHARS:
         return text
     return payload(stored)
 
 
 def stamps(experiment_id: str, case_id: str, config: Mapping[str, Any], plan: Plan | None) -> dict[str, Any]:
-    """The attributes that every span of a trial carries."""
+    """Return the attributes that every span of a trial carries."""
     attributes = {EXPERIMENT_ID: experiment_id, CASE_ID: case_id}
     if isinstance(digest := config.get(DIGEST_KEY), str):
         attributes[MANIFEST_DIGEST] = digest
@@ -82,7 +82,7 @@ def root(
     case_input: Any,
     measurements: Measurements,
 ) -> Span:
-    """The root is written by whoever ends the trial, which need not be the process that began it."""
+    """Make a trial's root span. Whoever ends the trial writes it, and need not be the process that began it."""
     span: Span = {
         "span_id": span_id,
         "parent_span_id": None,

@@ -23,6 +23,8 @@ _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer":
 
 
 class Part(NamedTuple):
+    """One piece of a message."""
+
     kind: str
     """`text`, `call`, `result` or `reasoning`."""
     value: Any
@@ -30,12 +32,14 @@ class Part(NamedTuple):
 
 
 class Message(NamedTuple):
+    """A chat message, in one form for every library."""
+
     role: str
     parts: list[Part]
 
 
 def decoded(value: object) -> Any:
-    """What a text holds if it is a JSON object or array, as span attributes often are. Else the value itself."""
+    """Decode a text that is a JSON object or array, as span attributes often are. Other values stay as they are."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return json.loads(value)
@@ -49,7 +53,7 @@ def has_messages(span: "Span") -> bool:
 
 
 def exchange(span: "Span") -> tuple[list[Any], list[Any]]:
-    """The stored messages that a model call was given, and those that it answered with."""
+    """Return the stored messages that a model call was given, and those that it answered with."""
     attributes = span["attributes"]
     asked = [{"role": "system", "content": decoded(attributes[_SYSTEM])}] if attributes.get(_SYSTEM) else []
     answered: list[Any] = []
@@ -64,13 +68,13 @@ def exchange(span: "Span") -> tuple[list[Any], list[Any]]:
 
 
 def prompt_size(span: "Span") -> tuple[int, int]:
-    """Orders model calls by how much they were given, without decoding that."""
+    """Return a key that orders model calls by how much they were given, without decoding that."""
     attributes = span["attributes"]
     return len(as_text(attributes.get(_ASKED, ""))), len(attributes)
 
 
 def message(stored: object) -> Message:
-    """From the forms of OpenAI, Anthropic, LangChain and OpenTelemetry. Anything else is shown as it is."""
+    """Read a message in the form of OpenAI, Anthropic, LangChain or OpenTelemetry. Anything else is one text."""
     if not (isinstance(stored, Mapping) and (role := role_of(stored))):
         return Message("", [Part("text", stored)])
     content = stored.get("parts", stored.get("content"))

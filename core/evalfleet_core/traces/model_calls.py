@@ -37,17 +37,8 @@ CACHE_WRITE_TOKENS = (
 )
 COST_USD = ("gen_ai.usage.cost", "llm.cost.total")
 
-READ: tuple[str, ...] = (
-    OPERATION,
-    OPENINFERENCE_KIND,
-    SCOPE,
-    _OLD_OPERATION,
-    *MODEL,
-    *PROVIDER,
-    *INPUT_TOKENS,
-    *OUTPUT_TOKENS,
-)
-READ += (*CACHED_TOKENS, *CACHE_WRITE_TOKENS, *COST_USD)
+_USAGE = (*INPUT_TOKENS, *OUTPUT_TOKENS, *CACHED_TOKENS, *CACHE_WRITE_TOKENS, *COST_USD)
+READ = (OPERATION, OPENINFERENCE_KIND, SCOPE, _OLD_OPERATION, *MODEL, *PROVIDER, *_USAGE)
 """Every attribute that this module reads."""
 
 _OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings"})
@@ -56,16 +47,18 @@ _MAX_AT_ONCE = 200
 
 
 class ModelCall(NamedTuple):
+    """One request to a model, with what it used."""
+
     span_id: str
     model: str | None
     provider: str | None
     input_tokens: int
-    """All of them: those read from a cache, and those written to one, are among these."""
+    """The whole input, including the tokens that were read from a cache or written to one."""
     output_tokens: int
     cached_tokens: int
     cache_write_tokens: int
     cost_usd: float | None
-    """As the span gives it. A runner writes there what it has priced; no price list is consulted here."""
+    """The cost as the span gives it. A runner writes there what it has priced; no price list is consulted here."""
     reported: bool
     """Whether the span gave any usage. A failed call does not, nor do some streams."""
     failed: bool
@@ -73,14 +66,14 @@ class ModelCall(NamedTuple):
 
 
 def is_model_span(attributes: Mapping[str, Any]) -> bool:
-    """Whether a span stands for one request to a model. Unlike its usage, this is known when it starts."""
+    """Tell whether a span stands for one request to a model. Unlike its usage, this is known when it starts."""
     if (operation := attributes.get(OPERATION)) is not None:
         return isinstance(operation, str) and operation in _OPERATIONS
     return attributes.get(OPENINFERENCE_KIND) in ("LLM", "EMBEDDING") or _OLD_OPERATION in attributes
 
 
 def model_call(span: "Span") -> ModelCall | None:
-    """What one span says, taken alone. None if it is no model call and reports no usage."""
+    """Return the call that one span describes, or None if it is no model call and reports no usage."""
     attributes = span["attributes"]
     given, produced, cost_usd = (
         _number(attributes, keys) for keys in (INPUT_TOKENS, OUTPUT_TOKENS, COST_USD)
@@ -108,7 +101,7 @@ def model_call(span: "Span") -> ModelCall | None:
 
 
 def model_calls(spans: "Iterable[Span]") -> list[ModelCall]:
-    """The model calls of one trace, in the order in which they started, each counted once.
+    """Return the model calls of one trace, in the order in which they started, each counted once.
 
     Where spans nest, the innermost that report usage count: those above only repeat it or add it up.
     """
@@ -122,23 +115,23 @@ def model_calls(spans: "Iterable[Span]") -> list[ModelCall]:
         if call.reported or not calls[outer].reported
     }
     counted = [
-        _completed(call, [calls[outer] for outer in above[span_id]])
+        _filled_in(call, [calls[outer] for outer in above[span_id]])
         for span_id, call in calls.items()
         if span_id not in repeats and all(outer in repeats for outer in above[span_id])
     ]
     counted.sort(key=lambda call: by_id[call.span_id]["start_ns"])
-    return _without_twins(counted, by_id)
+    return _without_duplicates(counted, by_id)
 
 
 def _ancestors(span_id: str, by_id: "Mapping[str, Span]") -> Iterator[str]:
-    seen = {span_id}  # An outside client's spans may form a loop.
+    seen = {span_id}  # An outside harness's spans may form a loop.
     while (parent := by_id[span_id]["parent_span_id"]) and parent in by_id and parent not in seen:
         seen.add(span_id := parent)
         yield parent
 
 
-def _completed(call: ModelCall, outer: list[ModelCall]) -> ModelCall:
-    """A call, with what only the other accounts of it know."""
+def _filled_in(call: ModelCall, outer: list[ModelCall]) -> ModelCall:
+    """Return the call, with the details that only the other spans of it give."""
     for other in outer:
         if (other.input_tokens, other.output_tokens) == (call.input_tokens, call.output_tokens):
             call = call._replace(
@@ -151,16 +144,16 @@ def _completed(call: ModelCall, outer: list[ModelCall]) -> ModelCall:
     return call
 
 
-def _without_twins(calls: list[ModelCall], by_id: "Mapping[str, Span]") -> list[ModelCall]:
-    """Merge the two accounts of a call that a framework and its model's client each traced, side by side."""
+def _without_duplicates(calls: list[ModelCall], by_id: "Mapping[str, Span]") -> list[ModelCall]:
+    """Merge the two spans of a call that a framework and its model's client each traced, side by side."""
     kept: list[ModelCall] = []
     unpaired: list[int] = []
     for call in calls:
         start_ns = by_id[call.span_id]["start_ns"]
         unpaired = [at for at in unpaired[-_MAX_AT_ONCE:] if by_id[kept[at].span_id]["end_ns"] >= start_ns]
-        if twins := [at for at in unpaired if _are_twins(kept[at], call, by_id)]:
-            at = min(twins, key=lambda at: kept[at].reported != call.reported)
-            kept[at] = _completed(call, [kept[at]]) if call.reported else kept[at]
+        if duplicates := [at for at in unpaired if _are_one_call(kept[at], call, by_id)]:
+            at = min(duplicates, key=lambda at: kept[at].reported != call.reported)
+            kept[at] = _filled_in(call, [kept[at]]) if call.reported else kept[at]
             unpaired.remove(at)
         else:
             unpaired.append(len(kept))
@@ -168,8 +161,8 @@ def _without_twins(calls: list[ModelCall], by_id: "Mapping[str, Span]") -> list[
     return kept
 
 
-def _are_twins(outer: ModelCall, inner: ModelCall, by_id: "Mapping[str, Span]") -> bool:
-    """Different code wrote them, one lasts through the other, and they differ in nothing that both state."""
+def _are_one_call(outer: ModelCall, inner: ModelCall, by_id: "Mapping[str, Span]") -> bool:
+    """Tell whether two libraries traced one call: one span lasts through the other, and they agree on it."""
     around, within = by_id[outer.span_id], by_id[inner.span_id]
     shorter, longer = sorted((outer.model or "", inner.model or ""), key=len)
     same_tokens = (outer.input_tokens, outer.output_tokens) == (inner.input_tokens, inner.output_tokens)

@@ -1,4 +1,7 @@
-"""Reading expected and actual tool calls, in a form that can be compared and counted."""
+"""Reading expected and actual tool calls, in a form that can be compared and counted.
+
+The text of these functions, docstrings included, is part of the version of every scorer that calls them.
+"""
 
 import numbers
 from collections.abc import Callable, Hashable, Mapping, Sequence

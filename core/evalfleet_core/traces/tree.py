@@ -1,4 +1,4 @@
-"""A trace's spans in the order in which a tree lists them."""
+"""Walking a trace's spans as a tree."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ if TYPE_CHECKING:
 
 
 class Node(NamedTuple):
+    """A span with its place in the tree."""
+
     span: Span
     depth: int
     is_last: bool
-    """Among its siblings."""
+    """Whether it is the last of its siblings."""
     has_children: bool
 
 
 def depth_first(spans: Sequence[Span]) -> Iterator[Node]:
-    """Each span once. One whose parent was dropped, or that is its own ancestor, starts a tree of its own."""
+    """Yield each span once. One whose parent was dropped, or that is its own ancestor, starts a tree of its own."""
     ordered = sorted(spans, key=lambda span: span["start_ns"])
     known = {span["span_id"] for span in spans}
     children = defaultdict(list)

@@ -1,4 +1,4 @@
-"""What a trial used."""
+"""Adding up the tokens, calls and cost of a trial."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def usage_of(calls: Iterable[ModelCall], tool_calls: int = 0) -> Usage:
 
 
 def known_cost_usd(usage: Usage) -> float:
-    """The cost of the calls that have a price."""
+    """Return the cost of the calls that have a price."""
     return usage["cost_usd"] or sum(model["known_cost_usd"] for model in usage.get("models", {}).values())
 
 

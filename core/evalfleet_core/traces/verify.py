@@ -1,4 +1,4 @@
-"""What a result's trace must hold: a root, all its spans, and a span for each score."""
+"""The spans that a result's trace must hold: a root, as many as it declares, and one for each score."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,13 +11,15 @@ from evalfleet_core.traces import attributes as attrs
 
 
 class Fault(NamedTuple):
+    """Something that is wrong with a result's trace."""
+
     reason: str
     may_arrive: bool
     """Whether waiting could mend it."""
 
 
 def find_fault(receipt: Receipt, spans: Sequence[Span], versions: Mapping[str, int]) -> Fault | None:
-    """What is wrong with a result's trace. `versions` has the pinned version of each scorer, by id."""
+    """Return what is wrong with a result's trace. `versions` has the pinned version of each scorer, by id."""
     if not any(span["parent_span_id"] is None for span in spans):
         return Fault("its trace has no root span" if spans else "its trace is missing", True)
     if len(spans) < receipt["span_count"]:
@@ -44,6 +46,7 @@ def score_spans(
     root_span_id: str,
     moment_ns: int,
 ) -> Iterator[Span]:
+    """Yield a span for each score that has a value, citing its scorer's version."""
     for name, value in scores.items():
         if value is None:
             continue

@@ -1,1 +1,1 @@
-"""What an eval is declared with."""
+"""The types that an eval is declared with, and their checks."""

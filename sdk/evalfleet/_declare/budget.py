@@ -1,4 +1,4 @@
-"""What one trial may use: its budget, the prices that it is counted in, and its retries."""
+"""The limits on one trial: its budget, the prices that it is counted in, and its retries."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 
 Prices = Mapping[str, Mapping[str, float]]
-"""By model, US dollars for a million tokens of each kind."""
+"""US dollars for a million tokens, by model and kind of token."""
 _REQUIRED = {"input", "output"}
 _KINDS = {*_REQUIRED, "cached", "cache_write"}
 MAX_RETRIES = 20
@@ -34,7 +34,7 @@ class Budget:
 
 
 class BudgetExceeded(BaseException):
-    """Stops an agent. Like a cancellation it is no `Exception`, so that a loop that retries lets it through."""
+    """The error that stops an agent at its budget. It is no `Exception`, so a loop that retries lets it through."""
 
 
 def check_amount(name: str, value: object, *, whole: bool) -> None:

@@ -14,10 +14,10 @@ class Case:
     input: Any
     expected: Any = None
     id: str | int | None = None
-    """Always text when the case runs. Without one, it is derived from the input."""
+    """The id is always text when the case runs. If none is given, it is derived from the input."""
     metadata: dict[str, Any] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)
     trial: int = 0
     config: dict[str, Any] = field(default_factory=dict)
     state: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
-    """Shared by one try's stubs and its task. It starts empty, is not stored, and does not reach scorers."""
+    """Data that one try's stubs and its task share. It starts empty, is not stored, and does not reach scorers."""

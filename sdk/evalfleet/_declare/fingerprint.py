@@ -26,7 +26,7 @@ _BUILT_IN = ("evalfleet.scorers.", "evalfleet_core.traces.tool_calls")
 
 
 def source_digest(fn: Callable[..., Any]) -> str:
-    """Of the function's own text, so the same on any machine. Without source, of its name."""
+    """Return a digest of the function's own text, or of its name if it has no source. Any machine gives the same."""
     function = _function_behind(fn)
     if function is None:
         return _hash(_qualified_name(without_partials(fn)))
@@ -35,7 +35,7 @@ def source_digest(fn: Callable[..., Any]) -> str:
 
 
 def digest(fn: Callable[..., Any]) -> str:
-    """Of the function, the helpers of its module that it uses, and the settings that they read.
+    """Return a digest of the function, the helpers of its module that it uses, and the settings that they read.
 
     State is left out: module-level and closed-over lists and dicts, and whatever this code assigns.
     """
@@ -62,7 +62,7 @@ def _function_behind(fn: Any) -> FunctionType | None:
 
 
 class _Walk:
-    """Describes a value as JSON data, and adds to `state` whatever it finds the code changing."""
+    """A walk over a value, which describes it as JSON data and adds to `state` whatever the code changes."""
 
     def __init__(self, state: set[object]) -> None:
         self.state = state
@@ -70,7 +70,7 @@ class _Walk:
         self.classes: set[type] = set()
 
     def describe(self, value: Any, given: bool = False) -> Any:
-        """`given` marks an argument or attribute of the scorer, whose contents count even if mutable."""
+        """Describe a value. `given` marks a scorer's argument or attribute, whose contents count even if mutable."""
         if isinstance(value, enum.Enum):
             return [value.name, self.describe(value.value)]
         if isinstance(value, int):
@@ -95,7 +95,7 @@ class _Walk:
         return self._composite(value, given)
 
     def _branch(self) -> "_Walk":
-        """A walk that leaves this one as it is, for items that come in no fixed order."""
+        """Return a walk that leaves this one as it is, for items that come in no fixed order."""
         branch = _Walk(self.state)
         branch.seen, branch.classes = dict(self.seen), set(self.classes)
         return branch
@@ -120,7 +120,7 @@ class _Walk:
         return self._settings(_attributes(value), given=False) if _is_frozen(value) else None
 
     def _object(self, value: Any, method: object) -> Any:
-        """The class and settings of the object that a scorer is a method of."""
+        """Describe the class and settings of the object that a scorer is a method of."""
         if not isinstance(method, FunctionType) or hasattr(value, "__wrapped__"):
             return None
         kind = value if isinstance(value, type) else type(value)
@@ -179,7 +179,7 @@ class _Walk:
 
 
 def _is_local(value: Any, user: FunctionType) -> bool:
-    """Whether a callable is built in, or was defined or given its parameters in the module of `user`."""
+    """Tell whether a callable is built in, or was defined or given its parameters in the module of `user`."""
     if isinstance(value, functools.partial):
         return True
     function = _function_behind(value)
@@ -220,7 +220,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _changed_names(definition: _Definition) -> Iterator[str]:
-    """The attributes that the code assigns, and the variables and attributes that it changes in place."""
+    """Yield the attributes that the code assigns, and the variables and attributes that it changes in place."""
     for node in ast.walk(definition):
         stored = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
         target: ast.AST | None = None
@@ -237,7 +237,7 @@ def _changed_names(definition: _Definition) -> Iterator[str]:
 
 
 def _maybe_changed_names(code: CodeType) -> Iterator[str]:
-    """`_changed_names` for code without source: the name loaded last before each change."""
+    """Guess the `_changed_names` of code without source, from the name loaded last before each change."""
     loaded: list[str] = []
     for instruction in _instructions(code):
         name = instruction.argval
@@ -252,7 +252,7 @@ def _maybe_changed_names(code: CodeType) -> Iterator[str]:
 
 
 def _source(function: FunctionType) -> tuple[str, _Definition] | None:
-    """The function's text and syntax tree. `inspect` gives whole lines, which several lambdas may share."""
+    """Return the function's text and syntax tree. `inspect` gives whole lines, which several lambdas may share."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)
@@ -277,7 +277,7 @@ def _encloses(node: Any, span: tuple[Any, ...]) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _definitions(text: str) -> dict[tuple[int, str], list[_Definition]]:
-    """A file's functions, by the first line and the name that their code objects have."""
+    """Return a file's functions, by the first line and the name that their code objects have."""
     found: dict[tuple[int, str], list[_Definition]] = {}
     try:
         tree = ast.parse(text)

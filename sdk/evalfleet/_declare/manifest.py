@@ -65,7 +65,7 @@ class ContextItem:
     def from_file(
         cls, path: str | os.PathLike[str], *, name: str | None = None, version: str | None = None
     ) -> Self:
-        """The file's bytes. The name defaults to the file's, and the version to the digest's start."""
+        """Make an item of a file's bytes. The name defaults to the file's, and the version to the digest's start."""
         try:
             return cls._of("file", name or Path(path).name, version, Path(path).read_bytes())
         except OSError as error:
@@ -88,7 +88,7 @@ class ContextItem:
         *,
         version: str | None = None,
     ) -> Self:
-        """What a model sees of the tools, in any order: JSON schemas, or functions' signatures and docstrings."""
+        """Make an item of what a model sees of tools, in any order: schemas, or signatures and docstrings."""
         described = sorted(_canonical(_describe(tool)) for tool in tools)
         return cls._of("tool_schema", name, version, b"\n".join(described))
 
@@ -123,7 +123,7 @@ class ContextManifest:
         return _digest(_canonical(self._content()))
 
     def to_dict(self) -> dict[str, Any]:
-        """The form that is stored in an experiment's config."""
+        """Return the form that is stored in an experiment's config."""
         return {**self._content(), "digest": self.digest}
 
     def _content(self) -> dict[str, Any]:
@@ -131,7 +131,7 @@ class ContextManifest:
 
 
 def with_manifest(config: Mapping[str, Any], manifest: object) -> dict[str, Any]:
-    """The config as an experiment stores it."""
+    """Return the config with the manifest in it, as an experiment stores it."""
     if manifest is None:
         return dict(config)
     if not isinstance(manifest, ContextManifest):

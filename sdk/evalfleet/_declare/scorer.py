@@ -63,7 +63,7 @@ class Scorer:
 
 
 def _arguments(fn: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool]:
-    """The arguments to pass, and whether `error` is among those that the scorer names."""
+    """Return the arguments to pass, and whether `error` is among those that the scorer names."""
     known = f"A scorer takes any of these by name: {', '.join(ARGUMENTS)}."
     try:
         parameters = inspect.signature(fn).parameters.values()
@@ -87,7 +87,7 @@ def _arguments(fn: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool
 
 
 def _bound_names(fn: Callable[..., Any]) -> set[str]:
-    """The arguments that partials have fixed, which a trial must not override."""
+    """Return the arguments that partials have fixed, which a trial must not override."""
     if not isinstance(fn, functools.partial):
         return set()
     positional = list(inspect.signature(fn.func).parameters)[: len(fn.args)]
@@ -95,7 +95,7 @@ def _bound_names(fn: Callable[..., Any]) -> set[str]:
 
 
 def read_scores(scorer_name: str, returned: object) -> tuple[dict[str, Score], dict[str, str]]:
-    """The scores in what a scorer returned, and the errors, both by name.
+    """Return the scores and the errors in what a scorer returned, both by name.
 
     Each score has its `name`, and a `value` that is a float in [0, 1] or None. One unusable value in a dict
     does not spoil the others. An unusable name is an error under the scorer's own.

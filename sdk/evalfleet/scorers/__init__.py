@@ -1,12 +1,29 @@
-"""The built-in scorers. Each abstains on a case whose `expected` lacks the part that it reads."""
+"""The built-in scorers. Each abstains on a case whose `expected` lacks the part that it reads.
 
-from evalfleet.scorers._answers import answer_contains, exact_match
+A scorer's version is a digest of its text and of the helpers that it calls, so any edit to one of them, even to
+a docstring, gives users a new version.
+"""
+
+from evalfleet.scorers._answers import (
+    answer_contains,
+    does_not_match,
+    exact_match,
+    matches,
+    numeric,
+    required_facts,
+)
 from evalfleet.scorers._judge import judge
 from evalfleet.scorers._limits import cost_limit, forbidden_tools, latency_limit, no_repeated_calls
-from evalfleet.scorers._matching import argument_credit, trajectory
 from evalfleet.scorers._schema import json_schema
-from evalfleet.scorers._text import does_not_match, matches, numeric, required_facts
-from evalfleet.scorers._trajectory import step_budget, tool_arguments, tool_choice, tool_recall, tool_used
+from evalfleet.scorers._trajectory import (
+    argument_credit,
+    step_budget,
+    tool_arguments,
+    tool_choice,
+    tool_recall,
+    tool_used,
+    trajectory,
+)
 
 __all__ = [
     "answer_contains",

@@ -1,4 +1,4 @@
-"""What the functions that make scorers share: checks of their parameters, and default names."""
+"""Helpers for the functions that make scorers: checks of their parameters, and default names."""
 
 import math
 from collections.abc import Callable

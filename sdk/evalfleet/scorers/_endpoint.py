@@ -1,4 +1,4 @@
-"""One request to an OpenAI-compatible chat completions endpoint."""
+"""Sending a judge's requests to an OpenAI-compatible chat completions endpoint."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ _MIN_KEY_CHARS = 10
 
 
 class Endpoint:
-    """Where a judge's requests go. Not frozen, so that none of this is part of a scorer's version."""
+    """The address and key of a judge's requests. It is not frozen, so none of it is part of a scorer's version."""
 
     def __init__(
         self, base_url: str | None, api_key_env: str, rate_limit: AbstractAsyncContextManager[Any] | None
@@ -37,7 +37,7 @@ class Endpoint:
         self._rate_limit = rate_limit or contextlib.nullcontext()
 
     async def complete(self, body: Mapping[str, Any]) -> str:
-        """The reply's text. Records its tokens, and lets httpx's errors through for a retry to see."""
+        """Return the reply's text, and record its tokens. httpx's errors pass through, for a retry to see."""
         import httpx
 
         headers = {"Content-Type": "application/json"}
@@ -98,7 +98,7 @@ def _completions_url(base_url: Any) -> str:
 
 @functools.cache
 def _tls() -> "ssl.SSLContext":
-    """Shared, because loading the certificates takes far longer than a request."""
+    """Return one shared context, because loading the certificates takes far longer than a request."""
     import httpx
 
     return httpx.create_ssl_context()

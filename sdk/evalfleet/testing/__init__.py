@@ -4,7 +4,6 @@ with ScriptedServer([Reply(tool_calls=[{"name": "lookup", "args": {"id": 7}}]), 
     client = openai.OpenAI(base_url=server.url, api_key="unused")
 """
 
-from evalfleet.testing._replies import Reply
-from evalfleet.testing._server import ScriptedServer
+from evalfleet.testing._server import Reply, ScriptedServer
 
 __all__ = ["Reply", "ScriptedServer"]

@@ -1,4 +1,4 @@
-"""A server that answers chat completion requests from a script."""
+"""A server that answers chat completion requests from a script, in the form of OpenAI's API."""
 
 import contextlib
 import json
@@ -6,23 +6,56 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple, Self
 
-from evalfleet.testing._replies import Messages, Reply, chunks, completion, text_of
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import describe_error
+
+Messages = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The server's answer to one request. Token counts that are not given are counts of words."""
+
+    text: str | None = None
+    _: KW_ONLY
+    tool_calls: Sequence[Mapping[str, Any]] = ()
+    """Each is `{name, args}`. `args` that are text are sent as they are, so they can be malformed."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int = 0
+    """The part of `input_tokens` that came from the cache."""
+    status: int = 200
+    """Any other status is an HTTP error, with `text` as its message."""
+    retry_after_s: float | None = None
+    disconnect: bool = False
+    """Close the connection without an answer."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str | None):
+            raise InputError(f"A reply is text or a Reply, not {quote(self.text)}.")
+        if not isinstance(self.tool_calls, list | tuple) or not all(
+            isinstance(call, Mapping) and "name" in call for call in self.tool_calls
+        ):
+            raise InputError(f"tool_calls must be a list of {{name, args}}, not {quote(self.tool_calls)}.")
+
 
 _Turns = str | Reply | Sequence[str | Reply]
 _Script = _Turns | Mapping[str, _Turns] | Callable[[Messages], str | Reply]
 
 
 class Request(NamedTuple):
+    """A request that the server received."""
+
     body: dict[str, Any]
     headers: dict[str, str]
-    """With names in lower case."""
+    """The headers, with their names in lower case."""
     time: float
     """When it arrived, by `time.time()`."""
 
@@ -67,7 +100,7 @@ class ScriptedServer:
         self.requests.append(request)
         returned = self._script(request.body["messages"])
         reply = returned if isinstance(returned, Reply) else Reply(returned)
-        whole = completion(reply, request.body)
+        whole = _completion(reply, request.body)
         if reply.status == 200 and not reply.disconnect:
             with self._lock:
                 self.usage["input_tokens"] += whole["usage"]["prompt_tokens"]
@@ -82,7 +115,7 @@ def _as_function(script: _Turns | Mapping[str, _Turns]) -> Callable[[Messages], 
     turns = {key: _replies(given) for key, given in keyed.items()}
 
     def answer(messages: Messages) -> Reply:
-        first = next((text_of(message) for message in messages if message.get("role") == "user"), "")
+        first = next((_text_of(message) for message in messages if message.get("role") == "user"), "")
         for key, replies in turns.items():
             if key in first:
                 turn = sum(message.get("role") == "assistant" for message in messages)
@@ -100,6 +133,8 @@ def _replies(given: Any) -> list[Reply]:
 
 
 class _Listener(socketserver.ThreadingTCPServer):
+    """The listening socket, with the open connections that closing must end."""
+
     daemon_threads = True
     allow_reuse_address = True
     request_queue_size = 1024
@@ -111,6 +146,8 @@ class _Listener(socketserver.ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """The HTTP side of one connection."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Listener
@@ -144,7 +181,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._fail(reply.status, reply.text or "Scripted error.", reply.retry_after_s)
         elif body.get("stream"):
             with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
-            events = [*map(json.dumps, chunks(whole, with_usage)), "[DONE]"]
+            events = [*map(json.dumps, _chunks(whole, with_usage)), "[DONE]"]
             self._send(200, "".join(f"data: {event}\n\n" for event in events), "text/event-stream")
         else:
             self._send(200, json.dumps(whole), "application/json")
@@ -163,3 +200,66 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Retry-After", f"{retry_after_s:g}")
         self.end_headers()
         self.wfile.write(text.encode())
+
+
+def _text_of(message: Mapping[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
+
+
+def _completion(reply: Reply, request: Mapping[str, Any]) -> dict[str, Any]:
+    calls = [_tool_call(call) for call in reply.tool_calls]
+    read, written = reply.input_tokens, reply.output_tokens
+    if read is None:
+        read = max(
+            reply.cached_tokens, sum(len(_text_of(message).split()) for message in request["messages"])
+        )
+    if written is None:
+        written = len((reply.text or "").split())
+        written += sum(1 + len(call["function"]["arguments"].split()) for call in calls)
+    message = {"role": "assistant", "content": reply.text, **({"tool_calls": calls} if calls else {})}
+    return {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": request.get("model", "scripted"),
+        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
+        "usage": {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
+            "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+        },
+    }
+
+
+def _tool_call(call: Mapping[str, Any]) -> dict[str, Any]:
+    args = call.get("args", {})
+    return {
+        "id": call.get("id") or f"call_{uuid.uuid4().hex[:24]}",
+        "type": "function",
+        "function": {"name": call["name"], "arguments": args if isinstance(args, str) else json.dumps(args)},
+    }
+
+
+def _chunks(whole: Mapping[str, Any], with_usage: bool) -> Iterator[dict[str, Any]]:
+    """Yield a completion as it is streamed, with the text and each call's arguments in two pieces."""
+    head = {**whole, "object": "chat.completion.chunk", "usage": None}
+    choice = whole["choices"][0]
+    deltas: list[dict[str, Any]] = [{"role": "assistant"}]
+    deltas += [{"content": piece} for piece in _halves(choice["message"]["content"] or "") if piece]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        first, rest = _halves(call["function"]["arguments"])
+        deltas.append(
+            {"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": first}}]}
+        )
+        deltas.append({"tool_calls": [{"index": index, "function": {"arguments": rest}}]})
+    for delta in deltas:
+        yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    if with_usage:
+        yield {**head, "choices": [], "usage": whole["usage"]}
+
+
+def _halves(text: str) -> tuple[str, str]:
+    return text[: len(text) // 2], text[len(text) // 2 :]
