@@ -13,7 +13,7 @@ from evalfleet_core.base.values import MAX_DEPTH, MAX_INT_BITS
 
 MAX_NAME_CHARS = 200
 MAX_CASE_BYTES = 16_000_000
-"""Of a case as JSON text."""
+"""The largest size of a case as JSON text."""
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _brief = reprlib.Repr()
@@ -21,7 +21,7 @@ _brief.maxstring = _brief.maxother = 80
 
 
 def quote(value: object) -> str:
-    """A short, printable form of a value, for a message."""
+    """Return a short, printable form of a value, for a message."""
     try:
         return _brief.repr(value)
     except Exception:
@@ -29,7 +29,7 @@ def quote(value: object) -> str:
 
 
 def name_fault(name: object) -> str | None:
-    """Why this cannot be a name or an id, as words that follow it in a sentence; None if it can."""
+    """Say why this cannot be a name or an id, in words that follow it in a sentence. Return None if it can."""
     if not isinstance(name, str):
         return "is not text"
     if not name.strip():
@@ -42,7 +42,7 @@ def name_fault(name: object) -> str | None:
 
 
 def json_fault(value: object, *, tuples: bool = True, depth: int = 0) -> str | None:
-    """What JSON would refuse or alter in the value, as words that follow its name; None if nothing.
+    """Say what JSON would refuse or alter in the value, in words that follow its name, or return None.
 
     With `tuples`, it is acceptable that tuples become lists.
     """
@@ -83,7 +83,7 @@ def without_partials(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def is_async(fn: Callable[..., Any]) -> bool:
-    """Whether it is an `async def`, directly, behind partials, or as an object's `__call__`."""
+    """Say whether it is an `async def`, directly, behind partials, or as an object's `__call__`."""
     fn = without_partials(fn)
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 

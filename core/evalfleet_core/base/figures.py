@@ -21,7 +21,7 @@ def as_json(value: object) -> str:
 
 
 def as_text(value: object, indent_up_to: int = 0) -> str:
-    """Text as it is, and anything else as JSON. Indenting is slow, so only short JSON gets it."""
+    """Show text as it is, and anything else as JSON. Indenting is slow, so only short JSON gets it."""
     if isinstance(value, str):
         return value
     text = as_json(value)
@@ -29,12 +29,12 @@ def as_text(value: object, indent_up_to: int = 0) -> str:
 
 
 def preview(value: object, limit: int) -> str:
-    """A stored value on one line, as JSON, so that `"1"` and `1` look different."""
+    """Show a stored value on one line, as JSON, so that `"1"` and `1` look different."""
     return safe(as_json(value), limit)
 
 
 def command_line(*arguments: str) -> str:
-    """An `evalfleet` command that can be pasted into a shell."""
+    """Write an `evalfleet` command that can be pasted into a shell."""
     return " ".join(["evalfleet", *map(_quoted, arguments)])
 
 
@@ -53,7 +53,7 @@ def count(number: int, noun: str) -> str:
 
 
 def score(value: float | None) -> str:
-    """Three decimals, which never round a near miss to a perfect 1 or a rare success to 0."""
+    """Show a score to three decimals, never rounding a near miss to a perfect 1 or a rare success to 0."""
     if value is None:
         return "n/a"
     return f"{min(max(value, 0.001), 0.999) if 1e-9 < value < 1 - 1e-9 else value:.3f}"
@@ -71,7 +71,7 @@ def duration(seconds: float) -> str:
 
 
 def revisions(live_from: int, live_until: int | None) -> str:
-    """When a record's version was live."""
+    """Say when a record's version was live."""
     if live_until is None:
         return f"since revision {live_from}"
     last = live_until - 1
@@ -85,7 +85,7 @@ def cost(usage: Mapping[str, Any], unknown: str = "unknown") -> str:
 
 
 def usd(amount: float) -> str:
-    """Never rounds a small cost to nothing."""
+    """Show dollars, never rounding a small cost to nothing."""
     return f"${amount:,.4f}" if amount >= 0.001 or not amount else f"${max(amount, 1e-6):.6f}"
 
 

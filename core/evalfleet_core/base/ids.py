@@ -9,17 +9,18 @@ _CROCKFORD = "0123456789abcdefghjkmnpqrstvwxyz"
 
 # Its own generator, which an agent's `random.seed` cannot reach. A system call for each id would yield the GIL.
 _random = random.Random()
-os.register_at_fork(after_in_child=_random.seed)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_random.seed)
 random_bits = _random.getrandbits
 
 
 def new_id(kind: str) -> str:
-    """Random from the first character, so that a short prefix is enough to name it."""
+    """Make an id that is random from its first character, so that a short prefix is enough to name it."""
     return kind + "_" + "".join(_CROCKFORD[byte % 32] for byte in os.urandom(26))
 
 
 def new_trace_id() -> str:
-    """Starts with the time, so that the store's index of spans grows at its end and stays in cache."""
+    """Make an id that starts with the time, so that the store's index grows at its end and stays in cache."""
     return f"{time.time_ns() // 1_000_000:012x}{random_bits(80):020x}"
 
 
@@ -32,7 +33,7 @@ def new_worker_id() -> str:
 
 
 def has_exited(worker_id: str) -> bool:
-    """Whether the worker ran on this machine, in a process that is gone."""
+    """Say whether the worker ran on this machine, in a process that is gone."""
     host, _, rest = worker_id.partition(":")
     if host != socket.gethostname():
         return False

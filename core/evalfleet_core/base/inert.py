@@ -21,7 +21,7 @@ def spelled(text: str, *, multiline: bool = False) -> str:
 
 
 def document(value: object, indent: int | None = 2) -> str:
-    """Strict JSON that reads well in any script, and is as harmless to a terminal as our other output."""
+    """Write strict JSON that reads well in any script, and is harmless to a terminal."""
     text = _encoder(indent).encode(value)
     if text.isascii() and "\x7f" not in text:
         return text

@@ -26,6 +26,8 @@ FLEET_VARIABLES = (
 
 @dataclass(frozen=True)
 class Settings:
+    """Where the store, the registry and the broker are, and the keys to them."""
+
     home: Path
     workspace_id: str = DEFAULT_WORKSPACE
     registry_url: str | None = None

@@ -38,7 +38,7 @@ _secret_pattern: re.Pattern[str] | None = None
 
 
 def to_json(value: object) -> str:
-    """Compact, strict JSON in ASCII, so that NUL and lone surrogates survive any transport or store."""
+    """Write compact, strict JSON in ASCII, so that NUL and lone surrogates survive any transport or store."""
     return _encode(value)
 
 
@@ -75,6 +75,8 @@ def _marker(count: int, unit: str) -> str:
 
 
 class Stored(NamedTuple):
+    """A value as it will be stored, and what storing did to it."""
+
     value: Any
     exact: bool
     """Whether `value` equals the original and has the same types throughout."""
@@ -82,7 +84,7 @@ class Stored(NamedTuple):
 
 
 def storable(value: object, limit_bytes: int) -> Stored:
-    """A deep copy of anything as strict JSON data, whose `to_json` is at most about `limit_bytes`.
+    """Copy anything deeply, as strict JSON data whose `to_json` is at most about `limit_bytes`.
 
     What JSON lacks is converted or described. A value that is too large keeps its structure, while its
     longest strings and lists are cut. Never raises, and never consumes an iterator.
@@ -214,7 +216,7 @@ class _Copier:
 
 
 def _simpler(value: Any) -> Any:
-    """The nearest thing to the value that is closer to JSON."""
+    """Return the nearest thing to the value that is closer to JSON."""
     kind = type(value)
     if isinstance(value, str):
         return str.__str__(value)
@@ -248,7 +250,7 @@ def safe_repr(value: object) -> str:
 
 
 def describe_error(exc: BaseException) -> str:
-    """One short statement, such as `ValueError: boom`."""
+    """Describe an error in one short statement, such as `ValueError: boom`."""
     try:
         message = str(exc)
     except Exception:
@@ -258,7 +260,7 @@ def describe_error(exc: BaseException) -> str:
 
 
 def user_traceback(exc: BaseException) -> str:
-    """The traceback without the frames of evalfleet, the import system and the event loop."""
+    """Format the traceback without the frames of evalfleet, the import system and the event loop."""
     folders = [path for name in _PLUMBING for path in getattr(sys.modules.get(name), "__path__", ())]
     hidden = ("<frozen importlib", *(folder + os.sep for folder in folders))
     try:

@@ -15,26 +15,28 @@ _WHOLE_DATASET_TIMEOUT_S = 3600.0
 
 
 class Datasets:
+    """The dataset routes of one registry."""
+
     def __init__(self, registry: "Registry") -> None:
         self._registry = registry
 
     def find(self, reference: str) -> Dataset:
-        """By id or exact name, archived or not."""
+        """Find a dataset by id or exact name, archived or not."""
         return cast(Dataset, self._registry.call("GET", "dataset", ref=reference))
 
     def all(self) -> Iterator[Dataset]:
-        """Those that are not archived, newest first."""
+        """List the datasets that are not archived, newest first."""
         return self._registry.pages("datasets")
 
     def records(self, dataset_id: str, revision: int, page_size: int = 1000) -> Iterator[Record]:
         return self._registry.pages(f"datasets/{dataset_id}/records", revision=revision, limit=page_size)
 
     def history(self, dataset_id: str, record: str) -> Iterator[Record]:
-        """A record's versions, newest first. `record` is its id or its alias."""
+        """List a record's versions, newest first. `record` is its id or its alias."""
         return self._registry.pages(f"datasets/{dataset_id}/history", record=record)
 
     def uses(self, dataset_id: str) -> Iterator[Use]:
-        """Newest first."""
+        """List the experiments that pinned the dataset, newest first."""
         return self._registry.pages(f"datasets/{dataset_id}/experiments")
 
     def push(
