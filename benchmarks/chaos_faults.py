@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import psutil
 
 from benchmarks.chaos_eval import read_diary
-from evalfleet_core.model.working import LEASE_S
+from evalfleet_core.base.settings import DEFAULT_LEASE_S
 from tests.support import wait_until
 
 KINDS = ("worker", "runner", "orchestrator", "registry", "redis", "postgres")
 
-_BRIEF_S, _PAST_A_LEASE_S = (0.2, 3), (LEASE_S + 1, LEASE_S + 3)
+_BRIEF_S, _PAST_A_LEASE_S = (0.2, 3), (DEFAULT_LEASE_S + 1, DEFAULT_LEASE_S + 3)
 _ROUNDS = [("kill", _BRIEF_S), ("freeze", _BRIEF_S), ("kill", _BRIEF_S), ("freeze", _PAST_A_LEASE_S)]
 _FAULTY_SHARE = 0.8
 """The faults are spread over this much of the trials, so that the last one still finds some running."""

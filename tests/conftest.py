@@ -34,6 +34,7 @@ def pytest_configure(config):
     for mark, meaning in _ONLY_WITH_ALL.items():
         config.addinivalue_line("markers", f"{mark}: {meaning}")
     if config.getoption("quick"):
+        config.option.reportchars = "fE"
         Process.start = lambda self: pytest.skip("--quick starts no command or server")
     # A shell's background job ignores Ctrl-C, and would pass that on to the commands under test.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
@@ -101,13 +102,18 @@ def postgres_url(postgres_server):
 
 
 @pytest.fixture
-def fleet(request, tmp_path, project):
+def lease_s():
+    """The fleet's lease time, or None for the default. A module whose tests wait for leases overrides it."""
+
+
+@pytest.fixture
+def fleet(request, tmp_path, project, lease_s):
     """Redis and a registry, which `project` then uses. Add workers with `fleet.add_worker()`.
 
     The store is SQLite, or PostgreSQL with `@pytest.mark.parametrize("fleet", ["postgres"], indirect=True)`.
     """
     on_postgres = getattr(request, "param", "sqlite") == "postgres"
     database_url = request.getfixturevalue("postgres_url") if on_postgres else None
-    with _installed(), Fleet(tmp_path / "fleet", database_url) as fleet:
+    with _installed(), Fleet(tmp_path / "fleet", database_url, lease_s) as fleet:
         project.env |= fleet.env
         yield fleet

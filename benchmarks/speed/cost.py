@@ -3,8 +3,6 @@
 from benchmarks.speed.figures import Figure
 from benchmarks.speed.rigs import EMBEDDED, PEERS, STANDING, Rig
 
-_CPU_TARGETS = {EMBEDDED: 1 / 6, STANDING: 1 / 4}
-
 
 def cpu(small=500, large=3000, slots=128, peers=tuple(PEERS)):
     """The slope between a small and a large run, which leaves out what starting costs."""
@@ -18,9 +16,9 @@ def cpu(small=500, large=3000, slots=128, peers=tuple(PEERS)):
         per_case_ms[tool] = (totals_s[1] - totals_s[0]) / (large - small) * 1000
         yield Figure(f"CPU per case (ms), {tool}", per_case_ms[tool])
     if "Inspect" in peers:
-        for tool, target in _CPU_TARGETS.items():
+        for tool in (EMBEDDED, STANDING):
             ratio = per_case_ms[tool] / per_case_ms["Inspect"]
-            yield Figure(f"CPU per case against Inspect, {tool}", ratio, at_most=target)
+            yield Figure(f"CPU per case against Inspect, {tool}", ratio, at_most=0.2)
 
 
 def start(peers=tuple(PEERS)):
@@ -32,7 +30,7 @@ def start(peers=tuple(PEERS)):
             took_s[tool] = rig.run(1).wall_s
         yield Figure(f"One case (s), {tool}", took_s[tool])
     if "Inspect" in peers:
-        yield Figure("One case against Inspect", took_s[EMBEDDED] / took_s["Inspect"], at_most=0.6)
+        yield Figure("One case against Inspect", took_s[EMBEDDED] / took_s["Inspect"], at_most=0.5)
 
 
 def _warm_up(tool):

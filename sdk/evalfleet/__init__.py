@@ -3,9 +3,10 @@
 from evalfleet import scorers
 from evalfleet._agents.adapters import conversation, per_trial
 from evalfleet._agents.http import http_agent
-from evalfleet._client import Client, Run, start_experiment
+from evalfleet._client.client import Client, start_experiment
 from evalfleet._client.compare import compare
 from evalfleet._client.report import Report
+from evalfleet._client.run import Run
 from evalfleet._declare.budget import Budget
 from evalfleet._declare.case import Case
 from evalfleet._declare.manifest import ContextItem, ContextManifest

@@ -117,7 +117,7 @@ class Eval:
         return run(self, concurrency, resume)
 
     async def arun(self, *, concurrency: int | None = None, resume: str | None = None) -> "Report":
-        """`run` for a running event loop. Cancelling it commits nothing for the interrupted trials."""
+        """Do what `run` does, on the running event loop. Cancelling it commits nothing for the interrupted trials."""
         _check_run(concurrency, resume)
         from evalfleet_orchestrator.embedded.in_process import arun
 

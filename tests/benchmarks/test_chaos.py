@@ -18,6 +18,7 @@ def test_a_seed_fixes_the_faults_and_each_kind_is_both_killed_and_frozen(seed):
     assert all(hits[kind, action] >= 2 for kind in KINDS for action in ("kill", "freeze"))
 
 
+@pytest.mark.drill
 @pytest.mark.usefixtures("postgres_server", "redis_server")  # They skip the test where a server is missing.
 def test_the_small_drill_keeps_every_promise(tmp_path, capsys):
     passed = chaos.drill(tmp_path, seeds=[1], trials=240, fault_count=8)

@@ -26,6 +26,7 @@ TINY = {
 }
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("name", TINY)
 @pytest.mark.usefixtures("postgres_server", "redis_server")  # They skip the test where a server is missing.
 def test_it_runs_and_gives_its_figures(name):

@@ -4,11 +4,14 @@ import json
 
 import pytest
 
-from benchmarks import viewer
 from tests.conftest import _installed
+
+pytestmark = pytest.mark.browser
 
 
 def test_every_page_answers_and_has_its_row(tmp_path, capsys):
+    from benchmarks import viewer
+
     with _installed():
         viewer.main(["--trials", "30", "--home", str(tmp_path)])
     table = capsys.readouterr().out
@@ -18,6 +21,8 @@ def test_every_page_answers_and_has_its_row(tmp_path, capsys):
 
 
 def test_a_folder_that_it_did_not_fill_is_left_alone(tmp_path, capsys):
+    from benchmarks import viewer
+
     (tmp_path / "registry.db").touch()
     with pytest.raises(SystemExit):
         viewer.main(["--home", str(tmp_path)])

@@ -53,6 +53,7 @@ def environment(tmp_path):
     return folder
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_installed_command_runs_the_example(project, source, environment, tmp_path, origin):
     python = environment / "bin/python"
@@ -76,6 +77,17 @@ def test_the_installed_command_runs_the_example(project, source, environment, tm
         check_the_viewer(
             project.start("view", program=environment / "bin/evalfleet"), report["experiment_id"]
         )
+
+
+def test_nothing_says_to_install_evalfleet_by_name():
+    """It is not on PyPI, where the name could be a stranger's."""
+    by_name = re.compile(r"""pip install(?: +[^\s`#]+)*? +['"]?evalfleet(?![\w/-]|(\[.*\])? ?@)""")
+    folders = ("cli", "core", "deploy", "docs", "examples", "orchestrator", "registry", "sdk", "workers")
+    files = [*CHECKOUT.glob("*.md"), *(path for name in folders for path in (CHECKOUT / name).rglob("*"))]
+    texts = {path: path.read_text() for path in files if path.suffix in (".md", ".py", ".html", ".txt")}
+
+    assert by_name.search("pip install openai 'evalfleet[openai]'")
+    assert [str(path) for path, text in texts.items() if by_name.search(text)] == []
 
 
 def check_the_viewer(view, experiment_id):

@@ -10,13 +10,17 @@ from tests.support.services import Redis, Serve, Worker
 class Fleet:
     """Redis and a registry behind a key, with no workers until `add_worker`. Use it in a `with` block."""
 
-    def __init__(self, folder, database_url=None):
+    def __init__(self, folder, database_url=None, lease_s=None):
         self.folder = Path(folder)
         self.api_key = secrets.token_hex(16)
         self.redis = Redis(self.folder / "redis")
         self.registry = Serve(
             self.folder / "registry",
-            env={"EVALFLEET_API_KEY": self.api_key, "EVALFLEET_DATABASE_URL": database_url},
+            env={
+                "EVALFLEET_API_KEY": self.api_key,
+                "EVALFLEET_DATABASE_URL": database_url,
+                "EVALFLEET_LEASE_S": lease_s,
+            },
         )
         self.workers = []
         self._stack = ExitStack()

@@ -104,16 +104,16 @@ class Project:
     def json(self, *args, **options):
         return self.run(*args, "--json", **options).json
 
-    def read(self, *args):
-        """The output of a command that only reads, run in this process, which spares it starting up."""
+    def read(self, *args, code=0):
+        """Run a command that starts no experiment in this process, which spares it starting up."""
         unset = {name: None for name in os.environ if name.startswith("EVALFLEET_")}
         env = unset | {name: value and str(value) for name, value in self.env.items()}
         env["EVALFLEET_HOME"] = str(self.root / (env.get("EVALFLEET_HOME") or ".evalfleet"))
         ended = CliRunner().invoke(main, list(map(str, args)), env=env, catch_exceptions=False)
-        return Finished(ended.exit_code, ended.stdout, ended.stderr).expect(0)
+        return Finished(ended.exit_code, ended.stdout, ended.stderr).expect(code)
 
-    def read_json(self, *args):
-        return self.read(*args, "--json").json
+    def read_json(self, *args, code=0):
+        return self.read(*args, "--json", code=code).json
 
     def export(self, experiment="latest"):
         """Every result, in case order."""

@@ -19,9 +19,10 @@ def require_local_store(settings: Settings) -> None:
 
 @contextmanager
 def connect(settings: Settings, *, create: bool = True, protocol: bool = False) -> Iterator[Registry]:
-    """With `create=False`, a local store that does not exist yet is an `InputError`.
+    """Yield a client of the configured registry, or else of one that serves the local store from this process.
 
-    `protocol` has a local registry serve the routes of outside clients too.
+    With `create=False`, a local store that does not exist yet is an `InputError`. With `protocol`, a local
+    registry also serves the Atlan protocol.
     """
     if settings.registry_url:
         with closing(Registry(settings.registry_url, settings.api_key, settings.workspace_id)) as registry:

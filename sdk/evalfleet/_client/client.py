@@ -95,28 +95,28 @@ class Client:
         return Run(self._link, registry.call("POST", "outside", new), tracer_provider)
 
     def open_experiment(self, experiment: str, *, tracer_provider: TracerProvider | None = None) -> Run:
-        """Go on with one that `start_experiment` made: after a crash, or in a second process."""
+        """Go on with an experiment that `start_experiment` made: after a crash, or in a second process."""
         opened = self._link.registry.call("GET", f"outside/{self._id(experiment)}")
         return Run(self._link, opened, tracer_provider)
 
     def experiment(self, experiment: str) -> dict[str, Any]:
-        """As `evalfleet show --json` prints it."""
+        """Return an experiment as `evalfleet show --json` prints it."""
         return public(self._link.registry.experiment(experiment))
 
     def experiments(self) -> Iterator[dict[str, Any]]:
-        """Every experiment of the workspace, newest first."""
+        """Yield every experiment of the workspace, newest first."""
         return map(public, self._link.registry.experiments())
 
     def results(self, experiment: str) -> Iterator[dict[str, Any]]:
-        """Every result, as `evalfleet export` writes it."""
+        """Yield every result, as `evalfleet export` writes it."""
         return map(dict, self._link.registry.results(self._id(experiment)))
 
     def traces(self, experiment: str) -> Iterator[dict[str, Any]]:
-        """Every trace, whether or not a result names it, as `evalfleet trace --json` prints it."""
+        """Yield every trace, whether or not a result names it, as `evalfleet trace --json` prints it."""
         return self._link.registry.pages(f"experiments/{self._id(experiment)}/traces")
 
     def trace(self, experiment: str, case_id: str, trial: int = 0) -> dict[str, Any]:
-        """The trace that one result names."""
+        """Return the trace that one result names."""
         return dict(self._link.registry.trace(self._id(experiment), case_id, trial))
 
     def _id(self, experiment: str) -> str:
@@ -133,7 +133,7 @@ def start_experiment(
     subject_id: str | None = None,
     tracer_provider: TracerProvider | None = None,
 ) -> Run:
-    """Create an experiment for a harness of your own, in the registry that the environment names or locally.
+    """Create an experiment for an outside harness, in the registry that the environment names or locally.
 
     Args:
         name: Shared by the experiments that are to be compared.

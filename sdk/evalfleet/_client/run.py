@@ -1,4 +1,4 @@
-"""An experiment while the user's own harness runs it."""
+"""An experiment while an outside harness runs it."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ _SUMMARY_TIMEOUT_S = 600
 
 
 class Run:
-    """Made by `start_experiment` and `Client.open_experiment`. Threads and tasks may share it.
+    """An experiment that an outside harness is running. Threads and tasks may share it.
 
-    Wherever a `case` is asked for, give a `Case` or its id.
+    `start_experiment` and `Client.open_experiment` return one. Wherever a `case`
+    is asked for, give a `Case` or its id.
     """
 
     def __init__(self, link: Link, opened: Mapping[str, Any], tracer_provider: TracerProvider | None) -> None:
@@ -46,7 +47,7 @@ class Run:
         return f"Run({self.experiment_id!r})"
 
     def cases(self) -> Iterator[Case]:
-        """The dataset's cases as they stood when the experiment started. A case's id is its record's."""
+        """Yield the dataset's cases as they stood when the experiment started. A case's id is its record's."""
         from evalfleet_core.client.datasets import Datasets
 
         if self._opened["dataset_id"] is None:

@@ -98,18 +98,18 @@ def test_a_detached_run_is_watched_paused_and_resumed_on_its_pinned_code(project
     assert "No workers" not in submitted.stderr
     wait_until(lambda: len(project.calls()) == 4, "every slot to be taken")
 
-    status = project.json("status")
+    status = project.read_json("status")
     totals = {name: status[name] for name in ("orchestrators", "slots", "slots_in_use", "waiting")}
     assert totals == {"orchestrators": 1, "slots": 4, "slots_in_use": 4, "waiting": 8}
     assert status["queued"] == 8
     assert [(one["experiment_id"], one["running"]) for one in status["experiments"]] == [(experiment_id, 4)]
     assert {trial["case_id"] for trial in status["slowest"]} == {f"c{n}" for n in project.calls()}
 
-    paused = project.json("pause", "latest")
+    paused = project.read_json("pause", "latest")
     assert (paused["status"], paused["paused"]) == ("running", "Stopped with `evalfleet pause`.")
     project.open_gate()
     wait_until(lambda: done(registry, experiment_id) == 4, "the running trials to finish")
-    assert "paused: Stopped with" in project.run("status").stdout
+    assert "paused: Stopped with" in project.read("status").stdout
     assert len(project.calls()) == 4
 
     project.write("evals.py", "raise SystemExit('edited')")
@@ -117,19 +117,19 @@ def test_a_detached_run_is_watched_paused_and_resumed_on_its_pinned_code(project
     assert "Using the pinned code" in resumed.stderr
     assert ended(registry, experiment_id)["summary"]["stats"]["exact_match"]["value"] == 1
     assert sorted(project.calls()) == list(range(12))
-    assert "already completed" in project.run("cancel", experiment_id, code=2).stderr
+    assert "already completed" in project.read("cancel", experiment_id, code=2).stderr
 
 
 def test_a_foreground_run_notices_a_pause_and_a_cancel(project, registry):
     run = project.start("run", "evals.py:nightly", "--json")
     run.wait_until(lambda: registry.status()["slots_in_use"], "a trial started")
-    project.run("pause", "latest")
+    project.read("pause", "latest")
     project.open_gate("nightly")
     assert run.wait().expect(3).json["paused"]
 
     run = project.start("run", "evals.py:held")
     run.wait_until(lambda: len(project.calls()) == 4, "every slot was taken")
-    cancelled = project.json("cancel", "latest")
+    cancelled = project.read_json("cancel", "latest")
     assert (cancelled["status"], cancelled["progress"]["done"]) == ("failed", 0)
     assert "Cancelled with `evalfleet cancel`." in run.wait().expect(3).stdout
 
@@ -205,6 +205,7 @@ def test_an_orchestrator_with_the_wrong_key_says_so_and_exits(project, registry)
     assert "refused the API key" in refused.stderr
 
 
+@pytest.mark.drill
 def test_either_of_two_orchestrators_finishes_a_run_through_outages(project, fleet):
     project.write("evals.py", EVALS)
     submitted = project.run("run", "evals.py:halves", "--detach")

@@ -32,4 +32,4 @@ def test_a_paused_run_and_its_retry_are_judged_against_the_pinned_baseline(proje
     assert (comparison["baseline"]["experiment_id"], comparison["verdict"]) == (baseline, "regression")
     # One case fell and another rose, so only --per-case fails it.
     assert comparison["scores"]["exact_match"]["delta"] == 0
-    assert project.json("show", "latest") == retried
+    assert project.read_json("show", "latest") == retried

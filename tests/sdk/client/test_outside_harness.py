@@ -1,4 +1,4 @@
-"""The direct lifecycle, against a served registry and against the local store."""
+"""An outside harness, against a served registry and against the local store."""
 
 import asyncio
 import threading

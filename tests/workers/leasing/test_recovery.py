@@ -8,7 +8,7 @@ from collections import Counter
 import psycopg
 import pytest
 
-from evalfleet_core.model.working import LEASE_S, MAX_ATTEMPTS
+from evalfleet_core.model.working import MAX_ATTEMPTS
 
 pytestmark = pytest.mark.parametrize("fleet", ["postgres"], indirect=True)
 
@@ -30,6 +30,11 @@ GATED = """
 
     gated = Eval("gated", data=[{"id": name, "input": name} for name in NAMES], task=agent, scores=[judge])
 """
+
+
+@pytest.fixture
+def lease_s():
+    return 4
 
 
 def start(project, *names):
@@ -89,7 +94,10 @@ def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fl
     assert [span["status"] for span in project.read_json("trace", "latest", "unlucky")["spans"]] == ["error"]
 
 
-def test_redis_restarts_empty_twice_and_then_the_registry_is_away_for_longer_than_a_lease(project, fleet):
+@pytest.mark.drill
+def test_redis_restarts_empty_twice_and_then_the_registry_is_away_for_longer_than_a_lease(
+    project, fleet, lease_s
+):
     worker = fleet.add_worker(concurrency=2)
     run = start(project, *"abcde")
     await_calls(run, project, 2)
@@ -105,7 +113,7 @@ def test_redis_restarts_empty_twice_and_then_the_registry_is_away_for_longer_tha
     fleet.registry.kill()
     finishes_meanwhile = project.calls()[2]
     open_gates(project, finishes_meanwhile)
-    time.sleep(LEASE_S + 1)
+    time.sleep(lease_s + 1)
     assert len(project.calls()) == 4
     fleet.registry.start()
     await_calls(run, project, 5)
@@ -138,6 +146,7 @@ def test_sigterm_drains_a_worker_and_hands_the_rest_back_at_no_cost(project, fle
     assert attempts(project) == {"quick": 1, "slow": 1, "waiting": 1}
 
 
+@pytest.mark.drill
 def test_sigterm_ends_a_worker_that_cannot_reach_the_registry(project, fleet):
     worker = fleet.add_worker("--grace-s", 0, concurrency=1)
     run = start(project, "first", "second")
