@@ -14,7 +14,8 @@ from evalfleet_cli.render.gates import closing_lines, limit_reasons, limits_tabl
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.inert import document
 from evalfleet_core.client import comparisons
-from evalfleet_core.gates.thresholds import Threshold, allowed_errors, check_thresholds, require_scores
+from evalfleet_core.gates.thresholds import allowed_errors, check_thresholds, require_scores
+from evalfleet_core.model.comparison import Threshold
 
 if TYPE_CHECKING:
     from evalfleet_core.model.experiments import Gates
@@ -73,7 +74,7 @@ def compare(
         raise InputError("--trial needs --case.")
     with connect() as registry:
         tolerance, per_case = gates.get("tolerance", 0), gates.get("per_case", False)
-        found = comparisons.fetch(registry, baseline, candidate, tolerance, per_case, max_errors)
+        found = comparisons.fetch_comparison(registry, baseline, candidate, tolerance, per_case, max_errors)
         ended = found["baseline"]["status"] == found["candidate"]["status"] == "completed"
         limits: list[Threshold] = []
         if ended:

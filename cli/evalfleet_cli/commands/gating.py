@@ -112,13 +112,13 @@ class Judgement:
         self._warnings: list[str] = []
         if baseline := self._gates.get("baseline"):
             tolerance, per_case = self._gates.get("tolerance", 0), self._gates.get("per_case", False)
-            self._comparison = comparisons.fetch(
+            self._comparison = comparisons.fetch_comparison(
                 registry,
                 baseline,
                 experiment["experiment_id"],
                 tolerance,
                 per_case,
-                error_gate(experiment).limit,
+                error_gate(experiment).max_errors,
             )
             self._reasons += self._comparison["reasons"]
             self._warnings += self._comparison["warnings"]

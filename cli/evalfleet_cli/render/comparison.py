@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from evalfleet_cli.render.gates import Table, Theirs, table_lines
 from evalfleet_cli.render.text import command, count, paint, safe, score
 from evalfleet_core.wording import comparison as words
-from evalfleet_core.wording.comparison import Document, signed
+from evalfleet_core.wording.comparison import signed
+
+Document = Mapping[str, Any]
 
 _CASES_SHOWN = 5
 _ROWS_SHOWN = 20

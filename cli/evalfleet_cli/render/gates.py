@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from evalfleet_cli.render.text import Tone, paint, safe, table
-from evalfleet_core.wording.experiment import describe_threshold
+from evalfleet_core.gates.thresholds import describe_threshold
 
 if TYPE_CHECKING:
-    from evalfleet_core.gates.thresholds import Threshold
+    from evalfleet_core.model.comparison import Threshold
 
 CELL_CHARS = 160
 

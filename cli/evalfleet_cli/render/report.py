@@ -68,10 +68,7 @@ def verdict_lines(experiment: Experiment) -> list[str]:
     if not gate.errors:
         return [f"{paint('Completed', 'good')} with no errors."]
     opening = paint("Completed", "good") if gate.passed else paint("Gate failed", "bad")
-    limit = f"--max-errors {safe(gate.limit)}"
-    if gate.limit.endswith("%"):
-        limit += f" ({count(gate.allowed, 'trial')})"
-    return [f"{opening} with {count(gate.errors, 'error')}, {'within' if gate.passed else 'over'} {limit}."]
+    return [f"{opening} with {gate.describe()}."]
 
 
 def status_word(experiment: Experiment) -> str:

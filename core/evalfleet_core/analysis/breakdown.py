@@ -5,14 +5,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 from evalfleet_core.analysis.causes import ErrorGroups
 from evalfleet_core.analysis.slices import Label, Slices
 from evalfleet_core.analysis.summary import CaseMeans, Summarizer
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.breakdown import Bin, Breakdown, FlakyCase, Passes, Slice, SliceScore
+from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.summary import Summary
 
 MAX_FLAKY_LISTED = 100
 _MAX_BINS = 24
@@ -20,76 +20,76 @@ _SMALLEST_BINNED = 1e-9
 _STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 2, 5), (1,))
 
 
-def break_down(
-    rows: Iterable[tuple[str, "Measurements"]],
-    owners: Mapping[str, str],
-    labels_of: Callable[[str], Iterable[Label]],
-    by: str | None = None,
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What `summarize` gives, and the breakdown, in one pass and bounded memory.
+class Figures(NamedTuple):
+    """The two documents that one pass over an experiment's results gives."""
 
-    `labels_of` is asked once for each case, in order. `by` slices by that key alone, under wider limits.
+    summary: Summary
+    breakdown: Breakdown
+
+
+class FiguresBuilder:
+    """A summary and a breakdown in the making, in bounded memory.
+
+    `owners` gives the scorer of every score. `by` slices by that key alone, under wider limits.
     """
-    gathered = Breakdown(owners, by)
-    gathered.add(rows, labels_of)
-    return gathered.documents()
-
-
-class Breakdown:
-    """`break_down` in the making. Cases may be added in any number of steps, each with all its trials."""
 
     def __init__(self, owners: Mapping[str, str], by: str | None = None) -> None:
-        self._tally, self._errors = Summarizer(owners), ErrorGroups()
-        self._slices = Slices(lambda: _Slice(len(owners)), by)
-        self._flaky: list[dict[str, Any]] = []
+        self._summarizer, self._errors = Summarizer(owners), ErrorGroups()
+        self._slices = Slices(lambda: _SliceMeans(len(owners)), by)
+        self._flaky: list[FlakyCase] = []
         self._flaky_count = 0
 
     def add(
-        self, rows: Iterable[tuple[str, "Measurements"]], labels_of: Callable[[str], Iterable[Label]]
+        self, rows: Iterable[tuple[str, Measurements]], labels_of: Callable[[str], Iterable[Label]]
     ) -> None:
-        tally = self._tally
+        """Add whole cases. `labels_of` is asked once for each, in order."""
+        summarizer = self._summarizer
         for case_id, trials in groupby(rows, itemgetter(0)):
             seen = 0
             for _, measurements in trials:
                 seen += 1
-                if tally.add(measurements):
+                if summarizer.add(measurements):
                     self._errors.add(case_id, measurements)
-            if seen > 1 and (mixed := [score for score in tally.scores if 0 < score.passes < score.trials]):
+            if seen > 1 and (
+                mixed := [score for score in summarizer.scores if 0 < score.passes < score.trials]
+            ):
                 self._flaky_count += 1
                 if len(self._flaky) < MAX_FLAKY_LISTED:
-                    counts = {score.name: {"passed": score.passes, "trials": score.trials} for score in mixed}
+                    counts = {score.name: Passes(passed=score.passes, trials=score.trials) for score in mixed}
                     self._flaky.append({"case_id": case_id, "scores": counts})
-            means = tally.end_case()
+            means = summarizer.end_case()
             if labels := labels_of(case_id):
                 for own in self._slices.of(labels):
                     own.add(means)
 
-    def documents(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The summary and the breakdown of the cases so far."""
-        tally = self._tally
+    def figures(self) -> Figures:
+        """Return the figures of the cases so far."""
+        summarizer = self._summarizer
         by_score = {
             score.name: sum(cases for (tried, passes), cases in score.shapes.items() if 0 < passes < tried)
-            for score in tally.scores
+            for score in summarizer.scores
         }
-        return tally.summary(), {
+        breakdown: Breakdown = {
             "errors": self._errors.document(),
             "flaky": {"count": self._flaky_count, "by_score": by_score, "cases": self._flaky},
-            "histograms": {name: histogram(counts) for name, counts in tally.usage.counts().items()},
+            "histograms": {name: histogram(counts) for name, counts in summarizer.usage.counts().items()},
             "slices": {
                 key: [
-                    own.document(value, tally) for value, own in sorted(values.items(), key=_in_reading_order)
+                    own.document(value, summarizer)
+                    for value, own in sorted(values.items(), key=_in_reading_order)
                 ]
                 for key, values in self._slices.kept().items()
             },
             "unsliced": self._slices.left_out(),
         }
+        return Figures(summarizer.summary(), breakdown)
 
 
-def histogram(counts: Mapping[float, int]) -> list[dict[str, float]]:
-    """Adjacent bins [low, high) with round edges that grow geometrically. Zero has a bin of its own."""
+def histogram(counts: Mapping[float, int]) -> list[Bin]:
+    """Return adjacent bins with round edges that grow geometrically. Zero has a bin of its own."""
     values = [value for value in counts if value >= _SMALLEST_BINNED]
     zeros = sum(count for value, count in counts.items() if value < _SMALLEST_BINNED)
-    bins: list[dict[str, float]] = [{"low": 0, "high": 0, "count": zeros}] if zeros else []
+    bins: list[Bin] = [{"low": 0, "high": 0, "count": zeros}] if zeros else []
     if not values:
         return bins
     low, high = min(values), max(values)
@@ -108,7 +108,9 @@ def histogram(counts: Mapping[float, int]) -> list[dict[str, float]]:
     ]
 
 
-class _Slice:
+class _SliceMeans:
+    """One slice in the making."""
+
     __slots__ = ("_cases", "_scores")
 
     def __init__(self, scores: int) -> None:
@@ -121,16 +123,16 @@ class _Slice:
             if mean is not None:
                 self._scores[index].add(mean)
 
-    def document(self, value: str, tally: Summarizer) -> dict[str, Any]:
+    def document(self, value: str, summarizer: Summarizer) -> Slice:
         scores = {
-            score.name: means.estimate(score.in_range) | {"cases": means.cases}
-            for score, means in zip(tally.scores, self._scores, strict=True)
+            score.name: SliceScore(**means.estimate(score.in_range), cases=means.cases)
+            for score, means in zip(summarizer.scores, self._scores, strict=True)
         }
         return {"value": value, "cases": self._cases, "scores": scores}
 
 
 def _in_reading_order(item: tuple[str, object]) -> tuple[float, str]:
-    """Numbers by size, then text."""
+    """Sort numbers by size, and then text."""
     try:
         number = float(item[0])
     except ValueError:

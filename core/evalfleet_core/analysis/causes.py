@@ -1,11 +1,10 @@
-"""Telling when two trials failed in the same way."""
+"""Errors grouped by cause, so that trials which failed in the same way count together."""
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.breakdown import ErrorGroup, Errors
+from evalfleet_core.model.results import Measurements
 
 MAX_GROUPS = 20
 _TRACKED_GROUPS = 2000
@@ -14,8 +13,8 @@ _ERROR_CHARS = 500
 _VARYING = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
 
 
-def cause(measurements: "Measurements") -> str:
-    """The outcome and error, less the numbers and ids that differ from one trial to the next."""
+def cause(measurements: Measurements) -> str:
+    """Return the outcome and error, less the numbers and ids that differ from one trial to the next."""
     return f"{measurements['outcome']}: {_pattern((measurements['error'] or '')[:_ERROR_CHARS])}"
 
 
@@ -26,14 +25,14 @@ def _pattern(error: str) -> str:
 
 
 class ErrorGroups:
-    """Errors by cause, in bounded memory. A case's trials must be adjacent."""
+    """A count of errors by cause, in bounded memory. A case's trials must be adjacent."""
 
     def __init__(self) -> None:
-        self._groups: dict[tuple[str | None, str], dict[str, Any]] = {}
+        self._groups: dict[tuple[str | None, str], ErrorGroup] = {}
         self._errors = 0
 
-    def add(self, case_id: str, measurements: "Measurements") -> None:
-        """A trial counts once for its outcome, unless that is `ok`, and once for each scorer that failed."""
+    def add(self, case_id: str, measurements: Measurements) -> None:
+        """Count a trial once for its outcome, unless that is `ok`, and once for each scorer that failed."""
         if measurements["outcome"] != "ok":
             self._count(
                 case_id, measurements["outcome"], None, cause(measurements), measurements["error"] or ""
@@ -43,8 +42,7 @@ class ErrorGroups:
                 case_id, "scorer_error", scorer, f"scorer_error: {_pattern(error[:_ERROR_CHARS])}", error
             )
 
-    def document(self) -> dict[str, Any]:
-        """The largest groups, and how many errors are in none of them."""
+    def document(self) -> Errors:
         groups = [group for _, group in self._largest(MAX_GROUPS)]
         return {"groups": groups, "others": self._errors - sum(group["trials"] for group in groups)}
 
@@ -68,5 +66,5 @@ class ErrorGroups:
         if len(examples) < _EXAMPLES and examples[-1]["case_id"] != case_id:
             examples.append({"case_id": case_id})
 
-    def _largest(self, count: int) -> list[tuple[tuple[str | None, str], dict[str, Any]]]:
+    def _largest(self, count: int) -> list[tuple[tuple[str | None, str], ErrorGroup]]:
         return sorted(self._groups.items(), key=lambda item: -item[1]["trials"])[:count]

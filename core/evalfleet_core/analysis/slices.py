@@ -1,8 +1,6 @@
 """Slices: the cases that share a tag, or a value of one metadata key."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 TAG = "tag"
@@ -12,7 +10,6 @@ MAX_VALUES = 100
 MAX_VALUES_OF_ONE_KEY = 1000
 MAX_CHARS = 200
 _FEWEST_TO_LOOK_UNIQUE = 10
-_METADATA = ',"metadata":{'
 
 Label = tuple[str, str | None]
 """A slice's key and value. The value is None where it could name no slice: long text, or an object."""
@@ -21,31 +18,13 @@ T = TypeVar("T")
 
 
 def labels(case: Mapping[str, Any]) -> tuple[Label, ...]:
-    """The slices of anything with `tags` and `metadata`, each once. A list gives one for each of its items."""
+    """Return the slices that a case is in, each once. A list gives one for each of its items."""
     found: dict[Label, None] = {}
     for key, value in ((TAG, case.get("tags")), *(case.get("metadata") or {}).items()):
         for item in value if type(value) is list else (value,):
             if item is not None and item != "":
                 found[key[:MAX_CHARS], _name(item)] = None
     return tuple(found)
-
-
-def labels_in_tail(tail: str) -> tuple[Label, ...] | None:
-    """`labels` from the end of a case's stored JSON, whose input may be too large to be worth decoding.
-
-    None means that the metadata does not start within `tail`, and the whole case must be decoded.
-    """
-    start = tail.rfind(_METADATA)
-    return None if start < 0 else _labels_from(tail[start + 1 :])
-
-
-@lru_cache(maxsize=1024)
-def _labels_from(members: str) -> tuple[Label, ...] | None:
-    try:
-        case = json.loads("{" + members)
-    except ValueError:  # That `metadata` was a key of some inner object.
-        return None
-    return labels(case) if "tags" in case else None
 
 
 def _name(value: object) -> str | None:
@@ -71,7 +50,7 @@ class Slices(Generic[T]):
         self._notes: dict[str, str] = {}
 
     def of(self, case_labels: Iterable[Label]) -> list[T]:
-        """The accumulators to which one case belongs. Call it once for each case."""
+        """Return the accumulators to which one case belongs. Call it once for each case."""
         found = []
         for key, value in case_labels:
             if key in self._dropped or self._only not in (None, key):
@@ -85,11 +64,11 @@ class Slices(Generic[T]):
         return found
 
     def kept(self) -> dict[str, dict[str, T]]:
-        """By key, then by value."""
+        """Return the slices to report, by key and then by value."""
         return {key: values for key, values in self._keys.items() if values and not self._nearly_unique(key)}
 
     def left_out(self) -> dict[str, str]:
-        """By key, why some or all of its slices are missing."""
+        """Return, by key, why some or all of its slices are missing."""
         unique = {
             key: "nearly every case has a value of its own" for key in self._keys if self._nearly_unique(key)
         }

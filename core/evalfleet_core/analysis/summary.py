@@ -5,19 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
 
 from evalfleet_core.analysis.usage import UsageSummarizer
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.summary import Estimate, ScoreMean, ScoreStats, Summary
 
 _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
 
 
-def counted(measurements: "Measurements", name: str) -> float | None:
-    """What a trial adds to the headline of the score `name`, or None if it is left out.
+def counted(measurements: Measurements, name: str) -> float | None:
+    """Return what a trial adds to the headline of the score `name`, or None if it is left out.
 
     A trial that the agent failed counts 0 unless it has a value, even if its scorer failed too:
     otherwise failing would raise the headline. Abstentions, scorer errors and lost trials are left out.
@@ -29,18 +28,22 @@ def counted(measurements: "Measurements", name: str) -> float | None:
     return 0.0 if value is None and outcome != "ok" else value
 
 
-def summarize(rows: Iterable[tuple[str, "Measurements"]], owners: Mapping[str, str]) -> dict[str, Any]:
-    """The summary of rows of case id and measurements, in one pass and flat memory.
+def summarize(rows: Iterable[tuple[str, Measurements]], owners: Mapping[str, str]) -> Summary:
+    """Summarize rows of case id and measurements, in one pass and flat memory.
 
-    A case's trials must be adjacent. `owners` gives the scorer of every score to report. In each score's
-    `stats`, every trial is exactly one of `scored`, `failed`, `skipped`, `scorer_errors` and `lost`.
+    A case's trials must be adjacent. `owners` gives the scorer of every score to report.
     """
-    tally = Summarizer(owners)
+    summarizer = Summarizer(owners)
     for _, trials in groupby(rows, itemgetter(0)):
         for _, measurements in trials:
-            tally.add(measurements)
-        tally.end_case()
-    return tally.summary()
+            summarizer.add(measurements)
+        summarizer.end_case()
+    return summarizer.summary()
+
+
+def summary_of(experiment: Experiment) -> Summary:
+    """Return the experiment's summary, or that of no results if it was fetched without one."""
+    return experiment["summary"] or summarize((), {})
 
 
 class Summarizer:
@@ -52,8 +55,8 @@ class Summarizer:
         self._outcomes: dict[str, int] = defaultdict(int)
         self._errors = 0
 
-    def add(self, measurements: "Measurements") -> bool:
-        """Returns whether the trial is an error, by its outcome or by a scorer's."""
+    def add(self, measurements: Measurements) -> bool:
+        """Count a trial, and return whether it is an error, by its outcome or by a scorer's."""
         for score in self.scores:
             score.add(measurements)
         self._outcomes[measurements["outcome"]] += 1
@@ -64,10 +67,10 @@ class Summarizer:
         return True
 
     def end_case(self) -> list[float | None]:
-        """Returns the case's mean for each score."""
+        """Return the case's mean for each score."""
         return [score.end_case() for score in self.scores]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         return {
             "outcomes": dict(sorted(self._outcomes.items(), key=lambda item: (item[0] != "ok", item[0]))),
             "errors": self._errors,
@@ -93,8 +96,8 @@ class CaseMeans:
         self._running_mean += delta / self.cases
         self._squares += delta * (mean - self._running_mean)
 
-    def estimate(self, in_range: bool) -> dict[str, Any]:
-        """`in_range` says that the score lies in [0, 1]. An outside client's scale has no known bounds."""
+    def estimate(self, in_range: bool) -> Estimate:
+        """Estimate the mean. `in_range` says that the score lies in [0, 1], as an outside harness's need not."""
         cases = self.cases
         value = _finite(self._total / cases) if cases else None
         stderr = _finite(math.sqrt(abs(self._squares) / (cases - 1) / cases)) if cases > 1 else None
@@ -107,6 +110,8 @@ class CaseMeans:
 
 
 class _ScoreSummarizer:
+    """One score's part of a summary in the making."""
+
     def __init__(self, name: str, owner: str) -> None:
         self.name, self.owner = name, owner
         self.scored = self.failed = self.skipped = self.scorer_errors = self.lost = 0
@@ -119,7 +124,7 @@ class _ScoreSummarizer:
         self.means = CaseMeans()
         self.shapes: dict[tuple[int, int], int] = defaultdict(int)
 
-    def add(self, measurements: "Measurements") -> None:
+    def add(self, measurements: Measurements) -> None:
         value = counted(measurements, self.name)
         if value is None:
             errors = measurements["scorer_errors"]
@@ -152,10 +157,10 @@ class _ScoreSummarizer:
         self.total = 0.0
         return mean
 
-    def mean(self) -> dict[str, Any]:
+    def mean(self) -> ScoreMean:
         return {"mean": _finite(self.trial_total / self.scored), "count": self.scored}
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> ScoreStats:
         pass_at_k, pass_hat_k = _pass_rates(self.shapes)
         return {
             **self.means.estimate(self.in_range),
@@ -170,7 +175,7 @@ class _ScoreSummarizer:
 
 
 def _interval(mean: float, squares: float, cases: int) -> list[float]:
-    """A 95% interval for the mean of case values in [0, 1], given their summed squared deviations.
+    """Return a 95% interval for the mean of case values in [0, 1], given their summed squared deviations.
 
     It is Wilson's interval, exactly so when every case is 0 or 1. Averaged trials and continuous scores
     vary less than that, so the sample size is scaled up by the ratio of the two variances. The ratio is
@@ -186,7 +191,7 @@ def _interval(mean: float, squares: float, cases: int) -> list[float]:
 
 
 def _pass_rates(shapes: Mapping[tuple[int, int], int]) -> tuple[dict[str, float], dict[str, float]]:
-    """pass@k and pass^k: the chance that any, and that all, of k trials drawn from a case pass."""
+    """Return pass@k and pass^k: the chance that any, and that all, of k trials drawn from a case pass."""
     any_pass: dict[int, float] = defaultdict(float)
     all_pass: dict[int, float] = defaultdict(float)
     eligible: dict[int, int] = defaultdict(int)

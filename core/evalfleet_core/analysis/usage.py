@@ -1,12 +1,14 @@
 """What an experiment used, and how that was spread over its trials, in one pass and flat memory."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from itertools import accumulate
+from typing import Any, cast
 
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Measurements, Usage
+from evalfleet_core.model.results import Measurements, Usage
+from evalfleet_core.model.summary import ModelTotals, Percentiles, Spreads, Totals, UsageSummary, UsageTotals
 
 MAX_MODELS = 50
 OTHER_MODELS = "(others)"
@@ -14,40 +16,45 @@ _MAX_EXACT_VALUES = 2000
 
 
 class UsageSummarizer:
-    """The part of a summary that is about tokens, cost and latency."""
+    """A `UsageSummary` in the making."""
 
     def __init__(self) -> None:
-        self._agent, self._scorers = _Account(), _Account()
-        self._retries = {"retries": 0, "scorer_retries": 0}
+        self._agent, self._scorers = _CallerUsage(), _CallerUsage()
+        self._retries = self._scorer_retries = 0
 
-    def add(self, measurements: "Measurements") -> None:
+    def add(self, measurements: Measurements) -> None:
         if measurements["outcome"] == "lost":
             return
         self._agent.add(measurements["usage"], measurements["duration_s"])
         if "scorer_usage" in measurements:
             self._scorers.add(measurements["scorer_usage"], None)
-        if "retries" in measurements or "scorer_retries" in measurements:
-            self._retries["retries"] += measurements.get("retries", 0)
-            self._retries["scorer_retries"] += measurements.get("scorer_retries", 0)
+        self._retries += measurements.get("retries", 0)
+        self._scorer_retries += measurements.get("scorer_retries", 0)
 
-    def summary(self) -> dict[str, Any]:
-        summary = {"usage": self._agent.usage(), "percentiles": self._agent.total.percentiles()}
+    def summary(self) -> UsageSummary:
+        summary: UsageSummary = {"usage": self._agent.usage(), "percentiles": self._agent.total.percentiles()}
         if self._scorers.total.trials:
             summary["scorer_usage"] = self._scorers.usage()
-        return summary | {name: count for name, count in self._retries.items() if count}
+        if self._retries:
+            summary["retries"] = self._retries
+        if self._scorer_retries:
+            summary["scorer_retries"] = self._scorer_retries
+        return summary
 
     def counts(self) -> dict[str, Mapping[float, int]]:
-        """How many trials had each duration, and each cost."""
+        """Return how many trials had each duration, and each cost."""
         return self._agent.total.counts()
 
 
-class _Account:
+class _CallerUsage:
+    """What the agent or the scorers used, in all and by model."""
+
     def __init__(self) -> None:
         self.total = _Figures()
         self._tool_calls = 0
         self._models: dict[str, _Figures] = defaultdict(_Figures)
 
-    def add(self, usage: "Usage", duration_s: float | None) -> None:
+    def add(self, usage: Usage, duration_s: float | None) -> None:
         self._tool_calls += usage["tool_calls"]
         self.total.add(usage, duration_s)
         if "models" in usage:
@@ -55,8 +62,8 @@ class _Account:
                 listed = name in self._models or len(self._models) < MAX_MODELS
                 self._models[name if listed else OTHER_MODELS].add(own, own["duration_s"])
 
-    def usage(self) -> dict[str, Any]:
-        usage = self.total.sums() | {"tool_calls": self._tool_calls}
+    def usage(self) -> UsageTotals:
+        usage = cast(UsageTotals, {**self.total.sums(), "tool_calls": self._tool_calls})
         if self._models:
             models = self._models.values()
             usage["cached_tokens"] = sum(model.cached_tokens for model in models)
@@ -66,6 +73,8 @@ class _Account:
 
 
 class _Figures:
+    """The sums and spreads of some trials' usage."""
+
     def __init__(self) -> None:
         self.trials = self.input_tokens = self.output_tokens = self.cached_tokens = self.llm_calls = 0
         self.known_cost_usd = 0.0
@@ -94,10 +103,10 @@ class _Figures:
 
     @property
     def _priced(self) -> bool:
-        """A figure that lacks some trial's spending would pass for the whole bill."""
+        """Whether the whole cost is known. A figure that lacks some trial's would pass for the whole bill."""
         return self.trials > self._idle_trials and not self._unpriced and math.isfinite(self.known_cost_usd)
 
-    def sums(self) -> dict[str, Any]:
+    def sums(self) -> Totals:
         return {
             "input_tokens": self.input_tokens,
             "output_tokens": self.output_tokens,
@@ -105,7 +114,7 @@ class _Figures:
             "cost_usd": round(self.known_cost_usd, 12) if self._priced else None,
         }
 
-    def percentiles(self) -> dict[str, Any]:
+    def percentiles(self) -> Spreads:
         return {
             "duration_s": self._durations.percentiles(),
             "tokens": self._tokens.percentiles(self._idle_trials),
@@ -116,8 +125,9 @@ class _Figures:
         costs = self._costs.counts(self._idle_trials) if self._priced else {}
         return {"duration_s": self._durations.counts(), "cost_usd": costs}
 
-    def of_model(self) -> dict[str, Any]:
-        return self.sums() | {
+    def of_model(self) -> ModelTotals:
+        return {
+            **self.sums(),
             "cached_tokens": self.cached_tokens,
             "known_cost_usd": round(self.known_cost_usd, 12),
             "percentiles": self.percentiles(),
@@ -125,7 +135,7 @@ class _Figures:
 
 
 class _Spread:
-    """Counts each value: exactly while they are few, and from then on to three significant digits."""
+    """A count of each value: exact while they are few, and from then on to three significant digits."""
 
     def __init__(self) -> None:
         self._counts: dict[float, int] = defaultdict(int)
@@ -141,15 +151,11 @@ class _Spread:
     def counts(self, zeros: int = 0) -> Mapping[float, int]:
         return self._counts | {0: self._counts.get(0, 0) + zeros} if zeros else self._counts
 
-    def percentiles(self, zeros: int = 0) -> dict[str, float] | None:
-        """By nearest rank, so each is a value that some trial had. None if none was added."""
+    def percentiles(self, zeros: int = 0) -> Percentiles | None:
+        """Return percentiles by nearest rank, so that each is a value that some trial had."""
         if not self._counts:
             return None
-        total, seen = sum(self._counts.values()) + zeros, 0
-        found: dict[str, float] = {}
-        for value, count in [(0, zeros), *sorted(self._counts.items())]:
-            seen += count
-            for percent in (50, 90, 99):
-                if seen * 100 >= percent * total:
-                    found.setdefault(f"p{percent}", value)
-        return found
+        values, counts = zip((0, zeros), *sorted(self._counts.items()), strict=True)
+        seen = [count * 100 for count in accumulate(counts)]
+        p50, p90, p99 = (values[bisect_left(seen, percent * sum(counts))] for percent in (50, 90, 99))
+        return {"p50": p50, "p90": p90, "p99": p99}

@@ -1,29 +1,37 @@
-"""The client of the registry's comparing routes."""
+"""The client of the registry's routes for breakdowns and comparisons."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
+from urllib.parse import quote
+
+from evalfleet_core.model.breakdown import Breakdown
+from evalfleet_core.model.comparison import CaseComparison, Comparison
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
 PREVIOUS = "previous"
 _TIMEOUT_S = 600.0
-"""The first comparison of a pair reads every result of both."""
+"""A breakdown, and the first comparison of a pair, may have to read every result."""
 
 
-def fetch(
+def fetch_breakdown(registry: "Registry", experiment_id: str, by: str | None = None) -> Breakdown:
+    """Return an experiment's breakdown. With `by`, it has only that key's slices."""
+    path = f"experiments/{quote(experiment_id, safe='')}/breakdown"
+    return cast(Breakdown, registry.call("GET", path, None, _TIMEOUT_S, by=by))
+
+
+def fetch_comparison(
     registry: "Registry", baseline: str, candidate: str, tolerance: float, per_case: bool, max_errors: str
-) -> dict[str, Any]:
-    gate = {"tolerance": tolerance, "per_case": per_case, "max_errors": max_errors}
-    found: dict[str, Any] = registry.call(
-        "GET", "compare", None, _TIMEOUT_S, baseline=baseline, candidate=candidate, **gate
-    )
-    return found
+) -> Comparison:
+    terms = {"tolerance": tolerance, "per_case": per_case, "max_errors": max_errors}
+    found = registry.call("GET", "compare", None, _TIMEOUT_S, baseline=baseline, candidate=candidate, **terms)
+    return cast(Comparison, found)
 
 
 def fetch_case(
     registry: "Registry", baseline: str, candidate: str, case_id: str, trial: int | None = None
-) -> dict[str, Any]:
-    found: dict[str, Any] = registry.call(
+) -> CaseComparison:
+    found = registry.call(
         "GET", "compare/case", baseline=baseline, candidate=candidate, case_id=case_id, trial=trial
     )
-    return found
+    return cast(CaseComparison, found)

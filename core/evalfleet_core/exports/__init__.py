@@ -1,24 +1,22 @@
 """An experiment's results as a file. Each format is a generator of text, to be encoded as UTF-8."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.exports import csv_text, json_text, junit_text
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment
-    from evalfleet_core.model.results import Result
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.results import Result
 
 
 class Format(NamedTuple):
+    """One format of export, and the function that writes it."""
+
     suffix: str
     media_type: str
     write: Callable[[Experiment, Iterable[Result]], Iterator[str]]
-    """Reads the results once, in flat memory."""
+    """It reads the results once, in flat memory."""
     needs_summary: bool = False
 
 
@@ -31,7 +29,7 @@ FORMATS = {
 
 
 def choose(name: str | None, path: Path | None) -> Format:
-    """The format that is named, or else the one of the file's suffix, or else JSON Lines."""
+    """Return the format that is named, or else the one of the file's suffix, or else JSON Lines."""
     if name is not None:
         if name not in FORMATS:
             raise InputError(f"The format must be one of {', '.join(FORMATS)}, not {name!r}.")

@@ -1,16 +1,13 @@
 """CSV for a spreadsheet: a row for each result, and a column for each score."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.inert import document, spelled
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment
-    from evalfleet_core.model.results import Result
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.results import Result
 
 CELL_UNITS = 32_000
 """Excel holds 32,767 UTF-16 units in a cell, and spills the rest of a longer one into other cells."""
@@ -26,7 +23,7 @@ _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
-    names = dict.fromkeys([*experiment["tally"]["scores"], *(experiment["summary"] or {}).get("stats", ())])
+    names = dict.fromkeys([*experiment["tally"]["scores"], *summary_of(experiment)["stats"]])
     # A score may first appear after the header has gone out.
     running = experiment["status"] == "running"
     header = [*_KEYS, *(f"score:{name}" for name in names), *_VALUES, *_USAGE, "comments", *_LISTS, *_IDS]

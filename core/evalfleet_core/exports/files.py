@@ -1,4 +1,4 @@
-"""Putting an export on the disk, whole or not at all."""
+"""Writing an export to the disk, whole or not at all."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ from evalfleet_core.base.errors import InputError
 
 
 def write_whole(path: Path, chunks: Iterable[str]) -> None:
-    """An earlier file stays as it was until the new one is complete. Missing folders are made."""
+    """Write a file, and any missing folders. An earlier file stays as it was until the new one is complete."""
     try:
         if path.exists() and not path.is_file():
             # A pipe or a device must not be replaced, and a folder refuses this.

@@ -1,16 +1,11 @@
 """JSON Lines and JSON, which keep every value as it was stored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from evalfleet_core.base.inert import document
+from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.public import public
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment
-    from evalfleet_core.model.results import Result
+from evalfleet_core.model.results import Result
 
 _LEADING_FIELDS = dict.fromkeys(
     (

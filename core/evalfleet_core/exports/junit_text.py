@@ -1,19 +1,15 @@
 """JUnit XML for a CI system: one suite, with a test case for each trial."""
 
-from __future__ import annotations
-
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from evalfleet_core.base.inert import document, spelled
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment
-    from evalfleet_core.model.results import Result
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.results import Result
 
 _MESSAGE_CHARS = 500
 _DETAIL_CHARS = 4000
@@ -21,7 +17,9 @@ _CHUNK_CHARS = 1 << 16
 _IN_MEMORY_BYTES = 1 << 20
 
 
-class _Finding(NamedTuple):
+class _Problem(NamedTuple):
+    """The `error`, `failure` or `skipped` element of a test case that did not pass."""
+
     element: str
     kind: str
     message: str
@@ -29,24 +27,24 @@ class _Finding(NamedTuple):
 
 
 def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
-    """The counts come before the test cases, which therefore wait in a temporary file."""
+    """Yield the XML. The counts come before the test cases, which therefore wait in a temporary file."""
     suite = _attribute(experiment["name"])
     repeated = experiment["plan"] is not None and experiment["plan"]["trials"] > 1
     counts: Counter[str] = Counter()
     total_s = 0.0
     with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, "w+", encoding="utf-8", newline="") as body:
 
-        def add(name: str, duration_s: float, finding: _Finding | None) -> None:
-            counts[finding.element if finding else "passed"] += 1
-            body.write(_test_case(suite, name, duration_s, finding))
+        def add(name: str, duration_s: float, problem: _Problem | None) -> None:
+            counts[problem.element if problem else "passed"] += 1
+            body.write(_test_case(suite, name, duration_s, problem))
 
         for result in results:
             # CI systems merge test cases that share a name.
             trial = f" [trial {result['trial']}]" if repeated or result["trial"] else ""
-            add(result["case_id"] + trial, result["duration_s"], _finding(result))
+            add(result["case_id"] + trial, result["duration_s"], _problem(result))
             total_s += result["duration_s"]
-        if finding := _without_verdict(experiment, counts.total()):
-            add("[the experiment completed]", 0, finding)
+        if problem := _without_verdict(experiment, counts.total()):
+            add("[the experiment completed]", 0, problem)
         totals = (
             f'name="{suite}" tests="{counts.total()}" failures="{counts["failure"]}" '
             f'errors="{counts["error"]}" time="{total_s:.3f}"'
@@ -66,31 +64,31 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
     yield "  </testsuite>\n</testsuites>\n"
 
 
-def _finding(result: Result) -> _Finding | None:
-    """Why the trial is not a pass."""
+def _problem(result: Result) -> _Problem | None:
+    """Return why the trial is not a pass, or None if it is one."""
     if (outcome := result["outcome"]) != "ok":
-        return _Finding("error", outcome, result["error"] or outcome, _details(result))
+        return _Problem("error", outcome, result["error"] or outcome, _details(result))
     if errors := result["scorer_errors"]:
         message = "; ".join(f"{name}: {error}" for name, error in errors.items())
-        return _Finding("error", "scorer_error", message, _details(result))
+        return _Problem("error", "scorer_error", message, _details(result))
     values = {name: value for name, value in result["scores"].items() if value is not None}
     if not values:
-        return _Finding("skipped", "", "No scorer gave a score.", "")
+        return _Problem("skipped", "", "No scorer gave a score.", "")
     if low := [f"{name} = {value!r}" for name, value in values.items() if value < 1]:
-        return _Finding("failure", "score", ", ".join(low), _details(result))
+        return _Problem("failure", "score", ", ".join(low), _details(result))
     return None
 
 
-def _without_verdict(experiment: Experiment, result_count: int) -> _Finding | None:
+def _without_verdict(experiment: Experiment, result_count: int) -> _Problem | None:
     if failure := experiment["failure"]:
-        return _Finding("error", "failed", f"The experiment failed. {failure['reason']}", "")
+        return _Problem("error", "failed", f"The experiment failed. {failure['reason']}", "")
     if experiment["status"] == "failed":
-        return _Finding("error", "failed", "The experiment failed.", "")
+        return _Problem("error", "failed", "The experiment failed.", "")
     if experiment["status"] != "completed":
         extent = f"{result_count:,} of {max(result_count, experiment['progress']['total']):,} trials"
-        return _Finding("error", "unfinished", f"The experiment is unfinished, at {extent}.", "")
+        return _Problem("error", "unfinished", f"The experiment is unfinished, at {extent}.", "")
     if not result_count:
-        return _Finding("error", "empty", "The experiment has no results.", "")
+        return _Problem("error", "empty", "The experiment has no results.", "")
     return None
 
 
@@ -109,19 +107,19 @@ def _details(result: Result) -> str:
     return "\n".join(_short(line, _DETAIL_CHARS) for line in lines)
 
 
-def _test_case(suite: str, name: str, duration_s: float, finding: _Finding | None) -> str:
+def _test_case(suite: str, name: str, duration_s: float, problem: _Problem | None) -> str:
     head = f'    <testcase classname="{suite}" name="{_attribute(name)}" time="{duration_s:.3f}"'
-    if finding is None:
+    if problem is None:
         return f"{head}/>\n"
-    element, message = finding.element, _short(finding.message, _MESSAGE_CHARS)
-    kind = f' type="{finding.kind}"' if finding.kind else ""
+    element, message = problem.element, _short(problem.message, _MESSAGE_CHARS)
+    kind = f' type="{problem.kind}"' if problem.kind else ""
     # Some CI systems show only the text, and others only the attribute.
-    text = escape(_legal(f"{message}\n{finding.details}".rstrip(), multiline=True), quote=False)
+    text = escape(_legal(f"{message}\n{problem.details}".rstrip(), multiline=True), quote=False)
     return f'{head}>\n      <{element}{kind} message="{_attribute(message)}">{text}</{element}>\n    </testcase>\n'
 
 
 def _short(text: str, limit_chars: int) -> str:
-    """Keeps both ends, since a traceback's cause is at its end."""
+    """Shorten text but keep both ends, since a traceback's cause is at its end."""
     return text if len(text) <= limit_chars else f"{text[: limit_chars // 2]} … {text[-limit_chars // 2 :]}"
 
 
@@ -130,5 +128,5 @@ def _attribute(text: str) -> str:
 
 
 def _legal(text: str, *, multiline: bool = False) -> str:
-    """XML 1.0 cannot hold these even as references."""
+    """Spell out the characters that XML 1.0 cannot hold, even as references."""
     return spelled(text, multiline=multiline).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

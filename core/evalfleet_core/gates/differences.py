@@ -1,25 +1,16 @@
-"""What differs between the settings of two experiments."""
+"""What differs between the settings of two experiments, and between the tool calls of two trials."""
 
 import io
 import zipfile
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, Literal
 
+from evalfleet_core.model.comparison import Difference, Divergence, DivergenceKind
 from evalfleet_core.model.context import CONFIG_KEY, DIGEST_KEY
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.experiments import Experiment
 
 _MAX_DEPTH = 4
-
-
-class Difference(TypedDict):
-    kind: str
-    """`eval`, `config`, `manifest`, `scorer`, `dataset`, `git` or `code`."""
-    name: str
-    change: Literal["added", "removed", "changed"]
-    baseline: Any
-    candidate: Any
 
 
 def between(kind: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Difference]:
@@ -32,26 +23,62 @@ def between(kind: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> I
             yield Difference(kind=kind, name=name, change="changed", baseline=old, candidate=new)
 
 
-def of_settings(baseline: "Experiment", candidate: "Experiment") -> Iterator[Difference]:
+def of_settings(baseline: Experiment, candidate: Experiment) -> Iterator[Difference]:
     before, after = _settings(baseline), _settings(candidate)
     for kind in before:
         yield from between(kind, before[kind], after[kind])
 
 
 def files(archive: bytes) -> dict[str, str]:
-    """A checksum for each file of a code snapshot. The archive's own are used, so nothing is unpacked."""
+    """Return a checksum for each file of a code snapshot. They are the archive's own, so nothing is unpacked."""
     with zipfile.ZipFile(io.BytesIO(archive)) as opened:
         return {member.filename: f"{member.CRC:08x}-{member.file_size}" for member in opened.infolist()}
 
 
-def _settings(experiment: "Experiment") -> dict[str, Mapping[str, Any]]:
-    plan: Mapping[str, Any] = experiment["plan"] or {}
-    config, manifest = dict(experiment["config"]), {}
+def divergence(baseline: Sequence[Any], candidate: Sequence[Any]) -> Divergence | None:
+    """Return the first tool call that differs, or None if both made the same calls and got the same answers.
+
+    A changed answer alone ranks below any changed call, since answers often hold a time or a fresh id.
+    """
+    answered: int | None = None
+
+    def at(index: int, kind: DivergenceKind) -> Divergence:
+        return {
+            "index": index,
+            "kind": kind,
+            "baseline": baseline[index] if index < len(baseline) else None,
+            "candidate": candidate[index] if index < len(candidate) else None,
+            "first_changed_result": answered,
+        }
+
+    for index, (before, after) in enumerate(zip_longest(baseline, candidate)):
+        if before is None or after is None:
+            return at(index, "extra" if before is None else "missing")
+        if not (isinstance(before, Mapping) and isinstance(after, Mapping)):
+            break  # The mark of a list that was cut short. What followed is unknown.
+        if before.get("name") != after.get("name"):
+            return at(index, "tool")
+        if before.get("args") != after.get("args"):
+            return at(index, "arguments")
+        if answered is None and any(before.get(key) != after.get(key) for key in ("result", "error")):
+            answered = index
+    return None if answered is None else at(answered, "result")
+
+
+def split_manifest(config: Mapping[str, Any]) -> tuple[Mapping[str, Any], list[dict[str, Any]] | None]:
+    """Return the config without its context manifest, and the manifest's items if it has one.
+
+    An outside harness may keep anything under the manifest's key, which then counts as config.
+    """
     match config.get(CONFIG_KEY):
         case {"items": list(items)} if all(isinstance(item, dict) for item in items):
-            del config[CONFIG_KEY]
-            config.pop(DIGEST_KEY, None)
-            manifest = {f"{item.get('kind')} {item.get('name')}": _version(item) for item in items}
+            return {key: value for key, value in config.items() if key not in (CONFIG_KEY, DIGEST_KEY)}, items
+    return config, None
+
+
+def _settings(experiment: Experiment) -> dict[str, Mapping[str, Any]]:
+    plan: Mapping[str, Any] = experiment["plan"] or {}
+    config, items = split_manifest(experiment["config"])
     own = {
         "name": experiment["name"],
         "subject": experiment["subject_id"],
@@ -61,14 +88,14 @@ def _settings(experiment: "Experiment") -> dict[str, Mapping[str, Any]]:
     return {
         "eval": {name: value for name, value in own.items() if value},
         "config": dict(_flat(config)),
-        "manifest": manifest,
+        "manifest": {f"{item.get('kind')} {item.get('name')}": _version(item) for item in items or ()},
         "scorer": {scorer["name"]: scorer["version"] for scorer in experiment["scorers"]},
         "git": plan.get("git") or {},
     }
 
 
 def _version(item: Mapping[str, Any]) -> str:
-    """With the digest, since content can change under one version."""
+    """Return the item's version with its digest, since content can change under one version."""
     version, digest = str(item.get("version")), str(item.get("digest"))[:19]
     return version if version == digest else f"{version} ({digest})"
 

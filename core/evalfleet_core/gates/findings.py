@@ -4,30 +4,37 @@ import json
 import math
 from array import array
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TypedDict, get_args
 
 from evalfleet_core.analysis.causes import ErrorGroups
 from evalfleet_core.analysis.slices import Slices, labels
 from evalfleet_core.analysis.summary import counted
 from evalfleet_core.gates.regression import Pairs, exceeds
+from evalfleet_core.model.breakdown import Errors
+from evalfleet_core.model.comparison import ROLES, CaseKind, Means, MovedSlice, Role
+from evalfleet_core.model.results import Measurements
 
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Measurements
-
-KINDS = ("regressed", "improved", "missing", "added", "changed")
-"""The ways in which a case can differ."""
+KINDS: tuple[CaseKind, ...] = get_args(CaseKind)
 _SLICES_LISTED = 10
 
-Moves = dict[str, tuple[float, float]]
-"""A case's mean on each side, by score."""
-Totals = dict[str, tuple[int, float, float]]
+_SliceSums = dict[str, tuple[int, float, float]]
 """A slice's paired cases and each side's total, by score."""
 
 
+class CaseFindings(TypedDict):
+    """What the cases of two experiments show, apart from the scores' `Pairs`."""
+
+    paired: int
+    ranked: dict[CaseKind, list[str]]
+    """The id of every case that differs, those that moved most first."""
+    slices: list[MovedSlice]
+    errors: dict[Role, Errors]
+
+
 def case_mean(
-    trials: Sequence["Measurements"], name: str, owners: Mapping[str, str]
+    trials: Sequence[Measurements], name: str, owners: Mapping[str, str]
 ) -> tuple[float | None, int]:
-    """With how many trials it is of. A score that the experiment lacks has none, even in a failed trial."""
+    """Return a case's mean and its count of trials. A score that the experiment lacks has no mean."""
     if name not in owners:
         return None, 0
     values = [value for measurements in trials if (value := counted(measurements, name)) is not None]
@@ -35,42 +42,42 @@ def case_mean(
 
 
 def moved_scores(
-    baseline: Sequence["Measurements"],
+    baseline: Sequence[Measurements],
     baseline_owners: Mapping[str, str],
-    candidate: Sequence["Measurements"],
+    candidate: Sequence[Measurements],
     candidate_owners: Mapping[str, str],
-) -> dict[str, dict[str, float]]:
-    """A case's mean on each side, for the scores in which it changed."""
+) -> dict[str, Means]:
+    """Return a case's mean on each side, for the scores in which it changed."""
     moved = {}
     for name in baseline_owners:
         before = case_mean(baseline, name, baseline_owners)[0]
         after = case_mean(candidate, name, candidate_owners)[0]
         if before is not None and after is not None and Pairs().add(before, after):
-            moved[name] = {"baseline": before, "candidate": after}
+            moved[name] = Means(baseline=before, candidate=after)
     return moved
 
 
-class Findings:
-    """Each side's `owners` gives the scorer of every score that it has."""
+class FindingsBuilder:
+    """A comparison's findings in the making. Each side's `owners` gives the scorer of its every score."""
 
     def __init__(self, baseline_owners: Mapping[str, str], candidate_owners: Mapping[str, str]) -> None:
         self._owners = baseline_owners, candidate_owners
         self.scores = {name: Pairs() for name in baseline_owners}
-        self._cases = {name: _Cases() for name in KINDS}
+        self._cases = {name: _Ranking() for name in KINDS}
         self._paired = 0
-        self._slices: Slices[Totals] = Slices(dict)
-        self._errors = {"baseline": ErrorGroups(), "candidate": ErrorGroups()}
+        self._slices: Slices[_SliceSums] = Slices(dict)
+        self._errors = {role: ErrorGroups() for role in ROLES}
 
     def add(
         self,
         case_id: str,
-        baseline: Sequence["Measurements"],
+        baseline: Sequence[Measurements],
         baseline_body: str | None,
-        candidate: Sequence["Measurements"],
+        candidate: Sequence[Measurements],
         candidate_body: str | None,
     ) -> None:
-        """A side that lacks the case has no trials. The bodies are the case as JSON text."""
-        moves: Moves = {}
+        """Add a case. A side that lacks it has no trials. The bodies are the case as JSON text."""
+        moves: dict[str, tuple[float, float]] = {}
         worst = best = 0.0
         for name, pairs in self.scores.items():
             before, before_count = case_mean(baseline, name, self._owners[0])
@@ -80,7 +87,7 @@ class Findings:
                 moves[name] = before, after
                 if change:
                     worst, best = min(worst, change), max(best, change)
-        for side, trials in (("baseline", baseline), ("candidate", candidate)):
+        for side, trials in zip(ROLES, (baseline, candidate), strict=True):
             for measurements in trials:
                 self._errors[side].add(case_id, measurements)
         if not (baseline and candidate):
@@ -100,7 +107,7 @@ class Findings:
                     count, before_total, after_total = totals.get(name, (0, 0, 0))
                     totals[name] = count + 1, before_total + before, after_total + after
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> CaseFindings:
         return {
             "paired": self._paired,
             "ranked": {kind: own.ranked() for kind, own in self._cases.items()},
@@ -109,7 +116,9 @@ class Findings:
         }
 
 
-class _Cases:
+class _Ranking:
+    """Case ids with their weights, in little memory."""
+
     def __init__(self) -> None:
         self._ids: list[str] = []
         self._weights = array("d")
@@ -119,14 +128,14 @@ class _Cases:
         self._weights.append(round(weight, 9))
 
     def ranked(self) -> list[str]:
-        """The heaviest first, and equals in their own order."""
+        """Return the ids with the heaviest first, and equals in their own order."""
         places = sorted(range(len(self._ids)), key=self._weights.__getitem__, reverse=True)
         return [self._ids[place] for place in places]
 
 
-def _moved_most(slices: Slices[Totals], scores: Mapping[str, Pairs]) -> list[dict[str, Any]]:
-    """Ranked by change times the root of size, so that a few noisy cases do not lead."""
-    rows: list[dict[str, Any]] = [
+def _moved_most(slices: Slices[_SliceSums], scores: Mapping[str, Pairs]) -> list[MovedSlice]:
+    """Rank the slices by change times the root of size, so that a few noisy cases do not lead."""
+    rows: list[MovedSlice] = [
         {
             "key": key,
             "value": value,

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 from statistics import NormalDist
-from typing import Literal, TypedDict
 
 from evalfleet_core.base.figures import count
 from evalfleet_core.gates.significance import holm, sign_test, t_critical, t_test
+from evalfleet_core.model.comparison import Decision, ScoreDecision
 
 ALPHA = 0.05
 MIN_PAIRS = 30
@@ -17,34 +17,8 @@ _NOISE = 1e-12
 
 
 def exceeds(amount: float, limit: float) -> bool:
-    """Larger by more than rounding: 0.8 - 0.7 does not exceed 0.1, though as floats it does."""
+    """Say whether `amount` is larger by more than rounding: as floats, 0.8 - 0.7 exceeds 0.1."""
     return amount - limit > _NOISE * max(1.0, abs(limit))
-
-
-class ScoreVerdict(TypedDict):
-    baseline: float | None  # the means are over the paired cases
-    candidate: float | None
-    delta: float | None
-    stderr: float | None
-    ci95: list[float] | None
-    p_value: float | None
-    adjusted_p_value: float | None
-    pairs: int
-    improved: int
-    regressed: int
-    baseline_only: int  # cases in which only that side has a value
-    candidate_only: int
-    test: Literal["mcnemar", "paired_t", "sign"] | None
-    rule: Literal["significance", "small_sample"] | None
-    detectable_drop: float | None
-    verdict: Literal["pass", "regression", "error"]
-
-
-class Verdict(TypedDict):
-    verdict: Literal["pass", "regression", "error"]
-    scores: dict[str, ScoreVerdict]
-    reasons: list[str]  # why the gate failed; empty if it passed
-    warnings: list[str]
 
 
 class Pairs:
@@ -58,7 +32,7 @@ class Pairs:
         self._squares = self._movement = 0.0
 
     def add(self, baseline: float | None, candidate: float | None, binary: bool = False) -> float | None:
-        """Returns the case's change, which is 0 if it is only rounding, and None if a side has no value.
+        """Add a case, and return its change: 0 if it is only rounding, and None if a side has no value.
 
         `binary` says that each side had one counted trial. Whether the values are 0 or 1 is checked here.
         """
@@ -89,7 +63,7 @@ class Pairs:
 
     @property
     def stderr(self) -> float | None:
-        """Of `delta`. It is exactly 0 when every case changed by the same amount."""
+        """The standard error of `delta`. It is exactly 0 when every case changed by the same amount."""
         if self.count < 2:
             return None
         deviation = math.sqrt(abs(self._squares) / (self.count - 1))
@@ -111,8 +85,8 @@ def decide(
     missing_cases: int = 0,
     errors: int = 0,
     allowed_errors: int = 0,
-) -> Verdict:
-    """The gate, over every score that the baseline has, whether or not the candidate does.
+) -> Decision:
+    """Decide the gate over every score that the baseline has, whether or not the candidate does.
 
     `missing_cases` are the baseline's that the candidate did not run, and `errors` the candidate's failed
     trials. `error` outranks `regression`, since an outage or a partial run may be what lowered a score.
@@ -151,8 +125,8 @@ def decide(
     }
 
 
-def _measure(pairs: Pairs, tolerance: float, family: int) -> ScoreVerdict:
-    row: ScoreVerdict = {
+def _measure(pairs: Pairs, tolerance: float, family: int) -> ScoreDecision:
+    row: ScoreDecision = {
         "baseline": None,
         "candidate": None,
         "delta": None,
@@ -203,7 +177,7 @@ def _interval(pairs: Pairs) -> list[float] | None:
 
 
 def _detectable_drop(pairs: Pairs, tolerance: float, family: int) -> float:
-    """The true drop in this score alone that the gate would catch four times in five.
+    """Return the true drop in this score alone that the gate would catch four times in five.
 
     A drop d moves cases that now agree, and so adds about d * step / n to the variance. The answer solves
     d = z * sqrt(stderr² + d * step / n), which stays above 0 when the two runs are identical.
@@ -216,7 +190,7 @@ def _detectable_drop(pairs: Pairs, tolerance: float, family: int) -> float:
 
 
 def _regression(pairs: Pairs, adjusted_p: float, tolerance: float, per_case: bool) -> str | None:
-    """How the score regressed, as the rest of a sentence that starts with its name."""
+    """Say how the score regressed, as the rest of a sentence that starts with its name."""
     beyond = f", more than the tolerance of {tolerance:g}" if tolerance else ""
     if exceeds(-pairs.delta, tolerance):
         fell = f"fell by {-pairs.delta:.3g}, from {pairs.baseline:.3f} to {pairs.candidate:.3f}{beyond}"

@@ -7,7 +7,7 @@ from itertools import count
 
 
 def sign_test(better: int, worse: int) -> float:
-    """The chance that fair coins split this unevenly. On pass-or-fail pairs it is the exact McNemar test."""
+    """Return the chance that fair coins split this unevenly. On pass-or-fail pairs it is exact McNemar."""
     fewer, more = sorted((better, worse))
     if more - fewer <= 1:
         return 1.0
@@ -15,14 +15,14 @@ def sign_test(better: int, worse: int) -> float:
 
 
 def t_test(t: float, degrees: int) -> float:
-    """The chance that Student's t lies at least this far from 0."""
+    """Return the chance that Student's t lies at least this far from 0."""
     total = degrees + t * t
     return _incomplete_beta(degrees / 2, 0.5, degrees / total, t * t / total)
 
 
 @lru_cache(maxsize=64)
 def t_critical(alpha: float, degrees: int) -> float:
-    """The t whose p-value is `alpha`."""
+    """Return the t whose p-value is `alpha`."""
     low, high = 0.0, 1 / alpha  # beyond the answer even for one degree of freedom
     while high - low > 1e-12 * high:
         middle = (low + high) / 2
@@ -31,7 +31,7 @@ def t_critical(alpha: float, degrees: int) -> float:
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """Holm's step-down adjustment, which holds however the scores are correlated."""
+    """Adjust p-values by Holm's step-down method, which holds however the scores are correlated."""
     adjusted = {}
     highest = 0.0
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
@@ -41,7 +41,7 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
 
 
 def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
-    """The regularized I_x(a, b). `rest` is 1 - x, which the caller knows without cancellation.
+    """Return the regularized I_x(a, b). `rest` is 1 - x, which the caller knows without cancellation.
 
     SciPy has this, but is too heavy to install beside every agent. It is the tests' oracle.
     """
@@ -53,7 +53,7 @@ def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
 
 
 def _beta_fraction(a: float, b: float, x: float, rest: float) -> float:
-    """I_x(a, b) by Lentz's method on its continued fraction, which converges fast left of the mean."""
+    """Return I_x(a, b) by Lentz's method on its continued fraction, which converges fast left of the mean."""
     fraction, upper, lower = 1.0, 1.0, 0.0
     for step in count(1):
         m = step // 2

@@ -6,9 +6,12 @@ from annotated_types import Ge, MaxLen
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status
+from evalfleet_core.model.summary import Summary
 
 
 class ScorerSpec(TypedDict):
+    """A scorer as an eval declares it."""
+
     name: Name
     digest: str
     """Of the scorer's code and parameters: a new digest makes a new version."""
@@ -17,11 +20,15 @@ class ScorerSpec(TypedDict):
 
 
 class PinnedScorer(ScorerSpec):
+    """A scorer with the version that the registry gave it."""
+
     scorer_id: str
     version: int
 
 
 class Code(TypedDict):
+    """An experiment's code snapshot, and where its eval is in it."""
+
     digest: str
     eval_file: str
     """Relative to the snapshot's root."""
@@ -31,6 +38,8 @@ class Code(TypedDict):
 
 
 class Git(TypedDict):
+    """The state of the project's repository when an experiment started."""
+
     commit: str | None
     branch: str | None
     dirty: bool
@@ -38,7 +47,7 @@ class Git(TypedDict):
 
 
 class Selection(TypedDict, total=False):
-    """`run`'s flags of these names."""
+    """Which cases to run, as `run`'s flags of these names gave it."""
 
     tags: list[str]
     case_ids: list[str]
@@ -48,6 +57,8 @@ class Selection(TypedDict, total=False):
 
 
 class PinnedDataset(TypedDict):
+    """The dataset revision that an experiment's cases came from."""
+
     dataset_id: str
     name: str
     revision: int
@@ -95,6 +106,8 @@ class Plan(TypedDict):
 
 
 class NewExperiment(TypedDict):
+    """The request that creates an experiment."""
+
     experiment_id: Annotated[str, MaxLen(64)]
     """Chosen by the client, so that the request can be repeated."""
     name: Name
@@ -110,17 +123,23 @@ class NewExperiment(TypedDict):
 
 
 class CaseBatch(TypedDict):
+    """Consecutive cases to store, from the position `start`."""
+
     start: Count
     cases: list[tuple[Name, str]]
     """Each case's id, and its `CaseBody` as JSON text."""
 
 
 class Progress(TypedDict):
+    """How many of an experiment's trials have a result."""
+
     done: int
     total: int
 
 
 class Failure(TypedDict):
+    """Why an experiment failed, and the cases that it failed on."""
+
     reason: str
     case_ids: list[str]
 
@@ -138,7 +157,9 @@ class Tally(TypedDict):
     """Models with a call of unknown cost."""
 
 
-class Experiment(TypedDict):
+class PublicExperiment(TypedDict):
+    """An experiment as users read it. A field that is added here becomes public."""
+
     experiment_id: str
     workspace_id: str
     name: str
@@ -146,25 +167,32 @@ class Experiment(TypedDict):
     paused: str | None
     failure: Failure | None
     progress: Progress
-    tally: Tally
-    summary: dict[str, Any] | None
+    summary: Summary | None
     """None only where the request asked to leave a running experiment's summary out."""
-    config: dict[str, Any]
     subject_kind: str | None
     subject_id: str | None
+    config: dict[str, Any]
     plan: Plan | None
-    """None for an outside client's experiment."""
+    """None for an outside harness's experiment."""
     scorers: list[PinnedScorer]
     driver: Driver
-    driver_id: str | None
-    sealed: bool
-    max_cost_usd: float | None
     concurrency: int | None
+    max_cost_usd: float | None
     started_at: float
     finished_at: float | None
 
 
+class Experiment(PublicExperiment):
+    """An experiment as evalfleet's own processes read it."""
+
+    tally: Tally
+    driver_id: str | None
+    sealed: bool
+
+
 class Takeover(TypedDict):
+    """The request with which a driver resumes an experiment."""
+
     driver: Literal["fleet", "embedded", "caller"]
     driver_id: Name
     concurrency: Positive | None
@@ -175,12 +203,16 @@ class Takeover(TypedDict):
 
 
 class TrialRef(TypedDict):
+    """The ids that name one trial."""
+
     experiment_id: Name
     case_id: Name
     trial: Count
 
 
 class Dispatch(TypedDict):
+    """The registry's answer to a driver that asks what is due."""
+
     trials: list[tuple[str, int, bool]]
     """Case id, trial, and whether it should jump the queue."""
     shards: list[tuple[int, int]]

@@ -1,20 +1,14 @@
-"""An experiment as users read it. Its fields are public, so each one is listed here on purpose."""
+"""An experiment as users read it."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment
-
-_EXPERIMENT_FIELDS = (
-    *("experiment_id", "workspace_id", "name", "status", "paused", "failure", "progress", "summary"),
-    *("subject_kind", "subject_id"),
-    *("config", "plan", "scorers", "driver", "concurrency", "max_cost_usd", "started_at", "finished_at"),
-)
+    from evalfleet_core.model.experiments import Experiment, PublicExperiment
 
 
-def public(experiment: Experiment) -> dict[str, Any]:
-    fields: Mapping[str, Any] = experiment
-    return {name: fields[name] for name in _EXPERIMENT_FIELDS}
+def public(experiment: "Experiment") -> "PublicExperiment":
+    """Return the experiment without the fields that only evalfleet's own processes read."""
+    from evalfleet_core.model.experiments import PublicExperiment  # Too heavy for `import evalfleet`.
+
+    fields = cast(dict[str, Any], experiment)
+    return cast(PublicExperiment, {name: fields[name] for name in PublicExperiment.__annotations__})

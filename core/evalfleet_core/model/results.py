@@ -9,6 +9,8 @@ from evalfleet_core.model.scalars import Amount, Count, Outcome
 
 
 class CaseBody(TypedDict):
+    """A case without its id."""
+
     input: Any
     expected: Any
     metadata: dict[str, Any]
@@ -16,6 +18,8 @@ class CaseBody(TypedDict):
 
 
 class ToolCall(TypedDict):
+    """One call that an agent made to a tool."""
+
     name: str
     args: dict[str, Any]
     result: Any
@@ -24,6 +28,8 @@ class ToolCall(TypedDict):
 
 
 class ModelUsage(TypedDict):
+    """What one trial used of one model."""
+
     llm_calls: Count
     input_tokens: Count
     output_tokens: Count
@@ -35,6 +41,8 @@ class ModelUsage(TypedDict):
 
 
 class Usage(TypedDict):
+    """What the agent, or the scorers, used in one trial."""
+
     input_tokens: Count
     output_tokens: Count
     llm_calls: Count
@@ -62,6 +70,8 @@ class Measurements(TypedDict):
 
 
 class ScoreDetail(TypedDict):
+    """Which scorer gave a score, and what it said about it."""
+
     scorer: str
     scorer_version: int
     comment: NotRequired[str]
@@ -83,12 +93,17 @@ class Evidence(TypedDict):
     dropped_spans: int
 
 
-class Result(CaseBody, Measurements, Evidence):
-    """One line of `evalfleet export`."""
+class CaseName(TypedDict):
+    """The ids of a case, wherever a document names one."""
 
     case_id: str
     case_alias: NotRequired[str]
     """For a dataset's record, the id it had in the pushed file."""
+
+
+class Result(CaseName, CaseBody, Measurements, Evidence):
+    """How a trial ended, with its case. It is one line of `evalfleet export`."""
+
     trial: int
     attempts: int
     trace_id: str | None
@@ -96,6 +111,8 @@ class Result(CaseBody, Measurements, Evidence):
 
 
 class Span(TypedDict):
+    """One span, as the registry stores it."""
+
     span_id: str
     parent_span_id: str | None
     name: str
@@ -111,5 +128,7 @@ class Span(TypedDict):
 
 
 class Trace(TypedDict):
+    """The spans of one trial."""
+
     trace_id: str
     spans: list[Span]

@@ -1,15 +1,12 @@
 """What is said about an experiment, in the terminal's report and on its page alike."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from evalfleet_core.base.figures import cost, count, duration_or_unknown, safe, score, usd_or_unknown
-
-if TYPE_CHECKING:
-    from evalfleet_core.gates.thresholds import Threshold
-    from evalfleet_core.model.experiments import Experiment, Plan
+from evalfleet_core.base.figures import cost, count, safe
+from evalfleet_core.model.experiments import Experiment, Plan
+from evalfleet_core.model.results import CaseName
+from evalfleet_core.model.summary import ScoreStats, Summary
 
 _NOUNS = {
     "tool_calls": "tool call",
@@ -19,8 +16,13 @@ _NOUNS = {
 }
 
 
+def case_name(case: CaseName) -> str:
+    """Return the id by which people know a case: for a dataset's record, the one in the pushed file."""
+    return case.get("case_alias") or case["case_id"]
+
+
 def cases_fact(plan: Plan | None) -> str:
-    """Where a run's cases came from and how they were selected; empty for all of an eval's `data`."""
+    """Say where a run's cases came from and how they were selected, unless they are all of its `data`."""
     if plan is None:
         return ""
     dataset, selection = plan.get("dataset"), plan.get("selection", {})
@@ -36,48 +38,35 @@ def cases_fact(plan: Plan | None) -> str:
     return "; ".join(parts)
 
 
-def basis(stats: Mapping[str, Any]) -> list[str]:
-    """How one score counted the trials. Scorer errors, if there were any, come last."""
+def basis(stats: ScoreStats) -> list[str]:
+    """Say how one score counted the trials. Scorer errors, if there were any, come last."""
     parts = [f"{stats['scored']:,} scored"]
     if stats["failed"]:
         parts.append(f"{stats['failed']:,} failed (counted as 0)")
     if stats["skipped"]:
         parts.append(f"{stats['skipped']:,} skipped")
-    if stats.get("lost"):
+    if stats["lost"]:
         parts.append(f"{stats['lost']:,} lost")
     if stats["scorer_errors"]:
         parts.append(count(stats["scorer_errors"], "scorer error"))
     return parts
 
 
-def describe_threshold(limit: Threshold) -> tuple[str, str, str]:
-    """What it limits, the value that was reached, and what that must be."""
-    value, bound = limit["value"], limit["limit"]
-    if limit["gate"] == "max_total_cost_usd":
-        return "Total cost", usd_or_unknown(value), f"at most ${bound:g}"
-    if limit["gate"] == "max_p90_latency_s":
-        return "Latency p90", duration_or_unknown(value), f"at most {bound:g}s"
-    shown = "unknown" if value is None else score(value)
-    if value is not None and value < bound <= float(shown) and not limit["passed"]:
-        shown = f"{value:.12g}"  # Rounding would show a near miss as meeting the limit.
-    return limit["score"] or "", shown, f"at least {bound:g}"
-
-
 def resume_arguments(experiment: Experiment) -> list[str]:
-    """Those of the command that goes on with it."""
+    """Return the arguments of the `evalfleet` command that goes on with the experiment."""
     limit = experiment.get("max_cost_usd")
     reached = limit is not None and experiment["tally"].get("cost_usd", 0) >= limit
     return ["resume", experiment["experiment_id"], *(["--max-cost", "USD"] if reached else [])]
 
 
-def usage_facts(summary: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Lines for the report's list of facts, by label."""
-    retries = {"retries": "of the agent", "scorer_retries": "of scorers"}
+def usage_facts(summary: Summary) -> dict[str, list[str]]:
+    """Return the lines for the report's list of facts, by label."""
+    retries = {"of the agent": summary.get("retries"), "of scorers": summary.get("scorer_retries")}
     return {
-        "Usage": _totals(summary.get("usage", {})),
+        "Usage": _totals(summary["usage"]),
         "Scorers' usage": _totals(summary.get("scorer_usage", {})),
         "Superseded": _totals(summary.get("superseded_usage", {})),
-        "Retries": [f"{summary[key]:,} {whose}" for key, whose in retries.items() if key in summary],
+        "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
     }
 
 

@@ -1,16 +1,14 @@
 """How the fleet's status is put into words, in the terminal and in the viewer alike."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from evalfleet_core.base.figures import duration, safe
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.status import ExperimentStatus, FleetStatus
+from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 
 
 class Lack(NamedTuple):
+    """A process that the standing fleet lacks, and the command that starts it."""
+
     warning: str
     advice: str
     """Follows the warning directly, and leads up to the command."""
@@ -18,17 +16,19 @@ class Lack(NamedTuple):
 
 
 class Outlook(NamedTuple):
+    """When a running experiment will end, in words, and whether anything is running it."""
+
     words: str
     stalled: bool
 
 
 def is_awaited(status: FleetStatus) -> bool:
-    """Whether an experiment depends on the standing fleet."""
+    """Say whether an experiment depends on the standing fleet."""
     return any(one["driver"] == "fleet" and one["paused"] is None for one in status["experiments"])
 
 
 def lacks(status: FleetStatus) -> list[Lack]:
-    """What the standing fleet lacks to finish an experiment unattended."""
+    """Return what the standing fleet lacks to finish an experiment unattended."""
     found = []
     if not status["orchestrators"]:
         advice = ", so a detached experiment waits. Start one with"

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalfleet_registry.api.app import NO_TELEMETRY, healthz
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.viewer import datasets, errors, fleet, home
+from evalfleet_registry.viewer import datasets, home, pages
 from evalfleet_registry.viewer.comparison import page as comparison
 from evalfleet_registry.viewer.experiment import page as experiment
 from evalfleet_registry.viewer.signin import SignIn
@@ -32,12 +32,12 @@ _HEADERS = {
 def create_viewer(
     database: Database, workspace_id: str, keys: Sequence[str] = (), *, by_link: bool = False
 ) -> ASGIApp:
-    """`workspace_id` serves the addresses that name none. With `keys`, a reader must sign in with one."""
+    """Build the viewer. Addresses that name no workspace get `workspace_id`. With `keys`, readers sign in."""
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     app.state.database = database
     app.state.workspace_id = workspace_id
-    errors.install(app)
-    for area in (home, experiment, trial, comparison, fleet, datasets):
+    pages.show_errors(app)
+    for area in (home, experiment, trial, comparison, datasets):
         app.include_router(area.router)
     app.add_api_route("/healthz", healthz)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -47,7 +47,7 @@ def create_viewer(
 
 
 def beside(api: ASGIApp, viewer: ASGIApp) -> ASGIApp:
-    """The viewer at its pages' paths, and the API at every other."""
+    """Serve the viewer at its pages' paths, and the API at every other."""
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         await (viewer if _PAGES.fullmatch(scope["path"]) else api)(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Datasets, their records at any revision, and each record's history."""
+"""The pages of datasets, their records at any revision, and each record's history."""
 
 from typing import Annotated, Any
 
@@ -9,9 +9,10 @@ from evalfleet_core.base.figures import revisions
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.datasets import lacks_input
 from evalfleet_registry.api.reading import Cursor
+from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.datasets import records
 from evalfleet_registry.store.datasets import rows as datasets
-from evalfleet_registry.viewer.pages import Store, Workspace, link, render
+from evalfleet_registry.viewer.pages import Workspace, link, render
 
 router = APIRouter(prefix="/datasets")
 
@@ -44,7 +45,7 @@ def dataset_page(
     after: Cursor = None,
     record: str = "",
 ) -> Response:
-    """`record` is an id or an alias to go to."""
+    """Show a dataset's records, or go to the one whose id or alias is `record`."""
     with store.read() as conn:
         dataset = datasets.get(conn, workspace, dataset_id)
         if record:
@@ -107,7 +108,7 @@ def record_page(
 
 
 def question(given: object) -> object:
-    """The part of an input that a person would read: its question, or its last message from a user."""
+    """Return the part of an input that a person would read: its question, or its last message from a user."""
     if isinstance(given, dict):
         for key in _QUESTION_KEYS:
             if isinstance(given.get(key), str):

@@ -1,4 +1,4 @@
-"""The list of experiments."""
+"""The pages about a whole workspace: its list of experiments, and what its fleet is doing."""
 
 import time
 from typing import Annotated, Any, Literal
@@ -9,7 +9,9 @@ from fastapi.responses import RedirectResponse
 from evalfleet_core.base.figures import cost
 from evalfleet_core.model.experiments import Experiment, Tally
 from evalfleet_core.model.scalars import Status
-from evalfleet_core.wording.fleet import Outlook, outlook
+from evalfleet_core.model.summary import Summary
+from evalfleet_core.wording import fleet
+from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.refusals import Invalid
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.datasets import rows as datasets
@@ -17,7 +19,7 @@ from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling.status import read as read_status
 from evalfleet_registry.viewer import trends
-from evalfleet_registry.viewer.pages import Store, Workspace, link, render
+from evalfleet_registry.viewer.pages import Workspace, link, render
 
 router = APIRouter()
 
@@ -48,7 +50,7 @@ def list_page(
         choices = listing.choices(conn, workspace, wanted)
         running = read_status(conn, workspace)["experiments"]
         charts = trends.charts(conn, workspace, wanted) if page == 1 else []
-    outlooks = {one["experiment_id"]: outlook(one) for one in running}
+    outlooks = {one["experiment_id"]: fleet.outlook(one) for one in running}
     return render(
         request,
         "home.html",
@@ -68,7 +70,7 @@ def list_page(
 def compare_picked(
     request: Request, store: Store, workspace: Workspace, pick: Annotated[list[str] | None, Query()] = None
 ) -> Response:
-    """The earlier of the two is the baseline."""
+    """Go to the comparison of two ticked experiments, with the earlier as the baseline."""
     if pick is None or len(pick) != 2:
         raise Invalid(f"A comparison takes two experiments, not {len(pick or ())}. Go back and tick two.")
     with store.read() as conn:
@@ -78,26 +80,35 @@ def compare_picked(
     return RedirectResponse(link(request, "/compare", baseline=earlier.id, candidate=later.id), 303)
 
 
-def _row(experiment: Experiment, previous_id: str | None, prospect: Outlook | None) -> dict[str, Any]:
-    """Until an experiment ends its figures come from its tally, since a summary would read every result."""
-    summary, tally = experiment["summary"] or {}, experiment["tally"]
+@router.get("/fleet")
+def fleet_page(request: Request, store: Store, workspace: Workspace) -> Response:
+    with store.read() as conn:
+        status = read_status(conn, workspace)
+    names = {one["experiment_id"]: one["name"] for one in status["experiments"]}
+    return render(request, "fleet.html", live=True, fleet=status, names=names, wording=fleet)
+
+
+def _row(experiment: Experiment, previous_id: str | None, outlook: fleet.Outlook | None) -> dict[str, Any]:
+    """Return a row of the list. A running experiment's is from its tally, as a summary reads every result."""
+    summary, tally = experiment["summary"], experiment["tally"]
     so_far = {name: {"value": value, "ci95": None} for name, value in tally["scores"].items()}
-    advancing = prospect is not None and not prospect.stalled
+    failed = experiment["progress"]["done"] - tally["outcomes"].get("ok", 0)
+    advancing = outlook is not None and not outlook.stalled
     ended_at = experiment["finished_at"] or (time.time() if advancing else None)
     return {
         **experiment,
         "previous_id": previous_id,
-        "outlook": prospect,
-        "stats": summary.get("stats", so_far),
-        "errors": summary.get("errors", experiment["progress"]["done"] - tally["outcomes"].get("ok", 0)),
-        "cost": _spent(tally, summary.get("usage", {})),
+        "outlook": outlook,
+        "stats": summary["stats"] if summary else so_far,
+        "errors": summary["errors"] if summary else failed,
+        "cost": _spent(tally, summary),
         "duration_s": ended_at and ended_at - experiment["started_at"],
     }
 
 
-def _spent(tally: Tally, usage: dict[str, Any]) -> str | None:
-    """The whole bill, with the scorers' share. None if no model was called."""
+def _spent(tally: Tally, summary: Summary | None) -> str | None:
+    """Write the whole bill, with the scorers' share, if any model was called."""
     known_usd, unpriced = tally.get("cost_usd"), tally.get("unpriced")
     if known_usd or unpriced:
         return cost({"cost_usd": None if unpriced else known_usd, "known_cost_usd": known_usd})
-    return cost(usage) if usage.get("llm_calls") else None
+    return cost(summary["usage"]) if summary and summary["usage"]["llm_calls"] else None

@@ -1,26 +1,30 @@
-"""What every page is made with: its store and workspace, its links, and its template's helpers."""
+"""What every page is made with: its workspace, its links, its template's helpers, and its errors."""
 
 import json
 from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
-from fastapi import Depends, Request
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
+from starlette.exceptions import HTTPException
 
 from evalfleet_core.base import figures
+from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.inert import spelled
 from evalfleet_core.base.version import __version__
-from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS, Store
-from evalfleet_registry.refusals import Invalid
+from evalfleet_registry.http import store_errors
+from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS
+from evalfleet_registry.refusals import Invalid, Refusal
 
-__all__ = ["Store", "Workspace", "link", "render", "templates", "value"]
-
+_UNUSABLE = "A name, id or number in this address is one that the store cannot hold."
 _request: ContextVar[Request] = ContextVar("request")
 
 
@@ -44,8 +48,47 @@ def render(request: Request, template: str, /, *, status_code: int = 200, **cont
     return HTMLResponse(spelled(page, multiline=True), status_code)
 
 
+def error_page(request: Request, status: int, detail: str) -> Response:
+    title = HTTPStatus(status).phrase.capitalize()
+    return render(request, "error.html", status_code=status, title=title, detail=detail)
+
+
+def show_errors(app: FastAPI) -> None:
+    """Answer every error that reaches the app with a page."""
+
+    @app.exception_handler(Refusal)
+    async def refused(request: Request, error: Refusal) -> Response:
+        return error_page(request, 400 if error.status == 422 else error.status, str(error))
+
+    @app.exception_handler(InputError)
+    async def unanswerable(request: Request, error: InputError) -> Response:
+        return error_page(request, 400, str(error))
+
+    @app.exception_handler(HTTPException)
+    async def unroutable(request: Request, error: HTTPException) -> Response:
+        details = {404: "There is no page at this address.", 405: "The viewer only reads."}
+        response = error_page(request, error.status_code, details.get(error.status_code, error.detail))
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return error_page(request, 400, f"The address's `{first['loc'][1]}` is not valid. {first['msg']}.")
+
+    store_errors.install(
+        app,
+        unstorable=lambda request: error_page(request, 400, _UNUSABLE),
+        away=lambda request, cause: error_page(request, 503, f"The store is unavailable: {cause}"),
+    )
+
+    @app.exception_handler(Exception)
+    async def broken(request: Request, _: Exception) -> Response:
+        return error_page(request, 500, "This page could not be made. The server's log has the cause.")
+
+
 def link(request: Request, path: str, /, **query: object) -> str:
-    """The address of a page in the request's workspace. None leaves a parameter out, and a list repeats it."""
+    """Return a page's address in the request's workspace. None leaves a parameter out; a list repeats it."""
     query.setdefault("workspace", request.query_params.get("workspace") or None)
     given = {name: one for name, one in query.items() if one is not None}
     encoded = urlencode(given, doseq=True, errors="surrogatepass")
@@ -57,14 +100,14 @@ def _url(path: str, /, **query: object) -> str:
 
 
 def _here(**changes: object) -> str:
-    """This page's address, with some of its parameters changed."""
+    """Return this page's address, with some of its parameters changed."""
     request = _request.get()
     kept: dict[str, object] = {name: request.query_params.getlist(name) for name in request.query_params}
     return link(request, request.scope["path"], **kept | changes)
 
 
 def value(stored: object, limit: int = 20_000, *, indent: int | None = 2) -> str:
-    """Text as it is and anything else as JSON. Past `limit` characters it is cut, and says so."""
+    """Write text as it is and anything else as JSON. Past `limit` characters it is cut, and says so."""
     text = stored if isinstance(stored, str) else json.dumps(stored, ensure_ascii=False, indent=indent)
     if len(text) <= limit:
         return text
@@ -72,20 +115,17 @@ def value(stored: object, limit: int = 20_000, *, indent: int | None = 2) -> str
 
 
 def _line(stored: object, limit: int = 120) -> str:
-    """A value on one line, for a table's cell."""
-    text = stored if isinstance(stored, str) else json.dumps(stored, ensure_ascii=False)
-    return figures.safe(" ".join(text[: limit * 4].split()), limit)
+    """Write a value on one line, for a table's cell."""
+    return figures.safe(" ".join(figures.as_text(stored)[: limit * 4].split()), limit)
 
 
 def _cost(spent: Mapping[str, Any] | float | None) -> str:
-    """Of a usage, or of an amount in dollars."""
-    if isinstance(spent, Mapping):
-        return figures.cost(spent)
-    return "unknown" if spent is None else figures.usd(spent)
+    """Write the cost of a usage, or an amount in dollars."""
+    return figures.cost(spent) if isinstance(spent, Mapping) else figures.usd_or_unknown(spent)
 
 
 def _when(timestamp_s: float) -> Markup:
-    """In UTC, which the page's script turns into the reader's own time."""
+    """Write a time in UTC, which the page's script turns into the reader's own time."""
     moment = datetime.fromtimestamp(timestamp_s, UTC)
     return Markup('<time datetime="{:%Y-%m-%dT%H:%M:%SZ}">{:%Y-%m-%d %H:%M} UTC</time>').format(
         moment, moment

@@ -11,8 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from evalfleet_registry.http.auth import bearer_key, matches
-from evalfleet_registry.viewer.errors import error_page
-from evalfleet_registry.viewer.pages import render
+from evalfleet_registry.viewer.pages import error_page, render
 
 LIFETIME_S = 14 * 24 * 3600
 LINK_PARAMETER = "key"
@@ -23,8 +22,9 @@ _TOKEN = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
 
 
 class SignIn:
-    """Any page's address shows the form and takes it, so a shared link survives and none names a redirect.
+    """The middleware that lets only signed-in readers through.
 
+    Any page's address shows the form and takes it, so a shared link survives and none names a redirect.
     `by_link` accepts a key in the address too. That is for a key which dies with its process.
     """
 
@@ -41,7 +41,7 @@ class SignIn:
         await (answer or self._app)(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response | None:
-        """None lets the request through."""
+        """Return the response that stands in for the page, or None to let the request through."""
         path = request.scope["path"]
         if path == "/healthz" or path.startswith("/static/"):
             return None
@@ -107,7 +107,7 @@ def token(key: str, expires_at: int) -> str:
 
 
 def _back(request: Request) -> Response:
-    """To the same page, without a key in its address. A second slash at the start would name another host."""
+    """Redirect to the same page, less the key in its address. A second leading slash would name a host."""
     path = "/" + quote(request.scope["path"].lstrip("/"))
     pairs = quote(request.scope["query_string"], safe="%&=+").split("&")
     query = "&".join(pair for pair in pairs if _name(pair) != LINK_PARAMETER)
@@ -119,13 +119,13 @@ def _name(pair: str) -> str | None:
 
 
 def _cookie_name(request: Request) -> str:
-    """A browser shares cookies among a host's ports, so the name tells them apart."""
+    """Name the cookie by its port, since a browser shares cookies among a host's ports."""
     port = re.search(r":([0-9]{1,5})$", request.headers.get("host", ""))
     return f"evalfleet_{port[1]}" if port else "evalfleet"
 
 
 def _is_https(request: Request) -> bool:
-    """Behind a proxy that says nothing, the form's origin still tells."""
+    """Say whether the browser uses HTTPS. Behind a proxy that says nothing, the form's origin still tells."""
     return (
         request.scope["scheme"] == "https"
         or request.headers.get("x-forwarded-proto", "").startswith("https")

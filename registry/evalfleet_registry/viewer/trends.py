@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection
-
+from evalfleet_core.model.summary import ScoreStats
+from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 
@@ -16,8 +16,9 @@ _EVALS_SHOWN = 12
 _SCORES_SHOWN = 12
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
+    """One run's value, and where it and the ends of its interval lie on the chart."""
+
     experiment_id: str
     started_at: float
     value: float
@@ -28,14 +29,14 @@ class Point:
     bottom: float
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
+    """One score of one eval, with its runs oldest first."""
+
     name: str
     score: str
     low: float
     high: float
     points: list[Point]
-    """Oldest first."""
 
     @property
     def curve(self) -> str:
@@ -48,7 +49,7 @@ class Chart:
 
 
 def charts(conn: Connection, workspace_id: str, wanted: listing.Filter) -> list[Chart]:
-    """Each score of the eval that is wanted, or else the first score of the evals that ran last."""
+    """Chart each score of the eval that is wanted, or else the first score of the evals that ran last."""
     if wanted.status not in (None, "completed"):
         return []
     wanted = replace(wanted, status="completed")
@@ -61,17 +62,21 @@ def charts(conn: Connection, workspace_id: str, wanted: listing.Filter) -> list[
     return found
 
 
-def _stats(run: ExperimentRow) -> dict[str, Any]:
-    return dict((run.summary or {}).get("stats", {}))
+def _stats(run: ExperimentRow) -> dict[str, ScoreStats]:
+    return run.summary["stats"] if run.summary else {}
 
 
 def _chart(name: str, score: str, runs: Sequence[ExperimentRow]) -> Chart | None:
-    scored = [(run, own) for run in runs if (own := _stats(run).get(score)) and own["value"] is not None]
+    scored = [
+        (run, value, own["ci95"])
+        for run in runs
+        if (own := _stats(run).get(score)) and (value := own["value"]) is not None
+    ]
     if len(scored) < 2:
         return None
-    spans = [own["ci95"] or [own["value"]] * 2 for _, own in scored]
+    spans = [ci95 or [value, value] for _, value, ci95 in scored]
     low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-    # An outside client's scores may be of any size.
+    # An outside harness's scores may be of any size.
     if not math.isfinite((abs(low) + abs(high)) * 20):
         return None
     low, high = math.floor(low * 20) / 20, math.ceil(high * 20) / 20
@@ -79,17 +84,8 @@ def _chart(name: str, score: str, runs: Sequence[ExperimentRow]) -> Chart | None
     def height(value: float) -> float:
         return round((high - value) / (high - low) * 100, 2) if high > low else 50
 
-    points = [
-        Point(
-            run.id,
-            run.created_at,
-            own["value"],
-            own["ci95"],
-            x=round(index / (len(scored) - 1) * 100, 2),
-            y=height(own["value"]),
-            top=height(span[1]),
-            bottom=height(span[0]),
-        )
-        for index, ((run, own), span) in enumerate(zip(scored, spans, strict=True))
-    ]
+    points = []
+    for index, ((run, value, ci95), (bottom, top)) in enumerate(zip(scored, spans, strict=True)):
+        x = round(index / (len(scored) - 1) * 100, 2)
+        points.append(Point(run.id, run.created_at, value, ci95, x, *map(height, (value, top, bottom))))
     return Chart(name, score, low, high, points)

@@ -1,16 +1,17 @@
-"""`evalfleet.compare`."""
+"""`evalfleet.compare`, which compares two experiments from Python."""
 
 import math
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING
 
 from evalfleet._client.link import Link
 from evalfleet._client.report import Report
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
-from evalfleet_core.client.comparisons import fetch
-from evalfleet_core.gates.thresholds import allowed_errors
+
+if TYPE_CHECKING:
+    from evalfleet_core.model.comparison import Comparison
 
 
 def compare(
@@ -20,8 +21,8 @@ def compare(
     *,
     per_case: bool = False,
     max_errors: int | str = 0,
-) -> dict[str, Any]:
-    """The document that `evalfleet compare --json` prints. Its `verdict` is `pass`, `regression` or `error`.
+) -> "Comparison":
+    """Return what `evalfleet compare --json` prints. Its `verdict` is `pass`, `regression` or `error`.
 
     Args:
         baseline: A report, an experiment's id, a unique prefix of one, `latest`, or `previous`.
@@ -30,12 +31,15 @@ def compare(
         per_case: Also fail if any one case fell by more than the tolerance.
         max_errors: How many of the candidate's trials may have an error: a count, or a share such as "1%".
     """
+    from evalfleet_core.client.comparisons import fetch_comparison
+    from evalfleet_core.gates.thresholds import allowed_errors
+
     references = _reference(baseline), _reference(candidate)
     if isinstance(tolerance, bool) or not isinstance(tolerance, int | float) or not 0 <= tolerance < math.inf:
         raise InputError(f"tolerance must be a number, 0 or more, not {quote(tolerance)}.")
     allowed_errors(str(max_errors), total=0)
     with closing(Link(Settings.from_env(), patience_s=3)) as link:
-        return fetch(link.registry, *references, tolerance, per_case, str(max_errors))
+        return fetch_comparison(link.registry, *references, tolerance, per_case, str(max_errors))
 
 
 def _reference(experiment: object) -> str:

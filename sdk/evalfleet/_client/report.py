@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evalfleet_core.model.experiments import Experiment
+    from evalfleet_core.model.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ class Report:
     """A completed experiment. `summary` is the one that `evalfleet show --json` prints."""
 
     experiment_id: str
-    summary: dict[str, Any]
+    summary: Summary
     results: Results = field(repr=False)
     _experiment: Experiment = field(repr=False, compare=False)
 
     @property
     def passed(self) -> bool:
-        """Every trial was `ok`, no scorer failed, and every score is 1.
+        """Whether every trial was `ok`, no scorer failed, and every score is 1.
 
         An abstention is no score, but a run in which nothing was scored has not passed.
         """

@@ -1,11 +1,11 @@
 import random
+import statistics
 
 import pytest
 from pytest import approx
-from scipy import stats as reference
 
-from evalfleet_core.analysis.breakdown import break_down, histogram
-from evalfleet_core.analysis.slices import labels, labels_in_tail
+from evalfleet_core.analysis.breakdown import FiguresBuilder, histogram
+from evalfleet_core.analysis.slices import labels
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base.values import to_json
 from evalfleet_core.traces.usage import no_usage
@@ -18,7 +18,9 @@ def marks(value=None, error=None, **fields):
 
 def broken_down(cases, case_of=lambda number: {}, by=None):
     rows = [(str(number), trial) for number, trials in enumerate(cases) for trial in trials]
-    summary, breakdown = break_down(rows, {"s": "s"}, lambda case_id: labels(case_of(int(case_id))), by)
+    builder = FiguresBuilder({"s": "s"}, by)
+    builder.add(rows, lambda case_id: labels(case_of(int(case_id))))
+    summary, breakdown = builder.figures()
     assert summary == summarize(rows, {"s": "s"})
     to_json(breakdown)
     return breakdown
@@ -37,7 +39,7 @@ def test_a_slice_has_the_statistics_of_its_own_cases():
     alone = summarize([(str(n), marks(mean)) for n, mean in enumerate(means)], {"s": "s"})["stats"]["s"]
     assert slices["level"][1]["scores"]["s"] == {
         "value": approx(sum(means) / 50),
-        "stderr": approx(reference.sem(means)),
+        "stderr": approx(statistics.stdev(means) / 50**0.5),
         "ci95": approx(alone["ci95"]),
         "cases": 50,
     }
@@ -63,13 +65,9 @@ def test_slices_are_bounded_and_those_kept_are_whole():
     assert "first 100" in found["unsliced"]["tag"]
 
 
-def test_the_tail_of_a_stored_case_never_gives_another_objects_labels():
+def test_a_cases_labels_are_its_own_tags_and_metadata():
     decoy = {"input": 1, "metadata": {"wrong": 1}, "tags": ["wrong"]}
-    for metadata in ({}, {"a": "\ud835\0"}, decoy, {"a": to_json(decoy)}, {"a": [decoy]}):
-        case = {"input": decoy, "expected": to_json(decoy), "metadata": metadata, "tags": ["right"]}
-        text = to_json(case)
-        assert {labels_in_tail(text[start:]) for start in range(len(text))} <= {None, labels(case)}
-    assert labels_in_tail('xx","metadata":{"a":1},"tags":["b"]}') == (("tag", "b"), ("a", "1"))
+    assert labels({"input": decoy, "metadata": {"a": 1}, "tags": ["b"]}) == (("tag", "b"), ("a", "1"))
 
 
 def test_a_case_is_flaky_when_some_counted_trials_pass_and_some_do_not():

@@ -12,7 +12,7 @@ from evalfleet_core.base.errors import InputError, RegistryUnavailable
 from evalfleet_core.base.inert import UNSAFE
 from evalfleet_core.exports import FORMATS, choose
 from evalfleet_core.exports.files import write_whole
-from evalfleet_core.model.public import _EXPERIMENT_FIELDS
+from evalfleet_core.model.experiments import PublicExperiment
 from evalfleet_core.traces.usage import no_usage
 from tests.support.processes import strict_json
 
@@ -21,7 +21,7 @@ ODD = "a\x00\x1b[2J\x7f\x9b\ud835\uffff\r]]><&\"',\n\té\u202e"
 
 def experiment(**changes):
     return {
-        **dict.fromkeys(_EXPERIMENT_FIELDS),
+        **dict.fromkeys(PublicExperiment.__annotations__),
         "experiment_id": "experiment_1",
         "name": ODD,
         "status": "completed",

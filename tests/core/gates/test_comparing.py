@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from evalfleet_cli.render.gates import Table, Theirs
 from evalfleet_cli.render.markdown import markdown_lines
-from evalfleet_core.gates.divergence import divergence
+from evalfleet_core.gates.differences import divergence
 from evalfleet_core.gates.thresholds import check_thresholds
 
 
@@ -36,6 +36,7 @@ def test_where_trajectories_part(candidate, parting):
 )
 def test_the_cost_limit_counts_scorers_and_is_not_passed_by_an_unknown_cost(agent, judge, outcome):
     summary = {
+        "percentiles": {"duration_s": None},
         "usage": {"llm_calls": 1, "cost_usd": agent},
         "scorer_usage": {"llm_calls": 1, "cost_usd": judge},
     }

@@ -19,7 +19,7 @@ from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.outside import experiments as outside
 from evalfleet_registry.store.outside import results
-from evalfleet_registry.store.reports import breakdown, so_far, stretches
+from evalfleet_registry.store.reports import breakdown, stretches
 from evalfleet_registry.store.scheduling import lifecycle
 from evalfleet_registry.viewer.experiment import page as experiment_page
 from evalfleet_registry.viewer.experiment import table
@@ -257,14 +257,14 @@ def test_an_outside_client_needs_no_case_ids_and_has_its_own_scale(site):
                 upload.add(result, {})
     page = site.get(row, sort="score:stars")
     assert cases(page) == ["named", "#0"] and "Late 4.000" in words(page, "rows")
-    assert "Not finished by its client" in words(page)
+    assert "Not finished by its outside harness" in words(page)
     assert [cases(site.get(row, q=text)) for text in ("NAMED", "long long")] == [["named"], ["#0"]]
 
 
 def test_out_of_time_a_page_says_what_it_lacks_and_the_next_goes_on(site, monkeypatch):
     monkeypatch.setattr(experiment_page, "_TABLE_S", -1)
     monkeypatch.setattr(experiment_page, "_FIGURES_S", -1)
-    monkeypatch.setattr(so_far, "TRIALS_READ_AFRESH", 0)
+    monkeypatch.setattr(breakdown, "TRIALS_READ_AFRESH", 0)
     played = start(site.database, "large").play(numbered, 20)
     pages = [site.get(played, failing="right") for _ in range(4)]
     assert [numbers(page) for page in pages] == [[0, 3], [0, 3, 6], [0, 3, 6, 12], [0, 3, 6, 12, 18]]
@@ -278,7 +278,7 @@ def test_out_of_time_a_page_says_what_it_lacks_and_the_next_goes_on(site, monkey
     assert numbers(page) == [0, 3, 6, 12, 18, 20, 21, 22, 23] and 'id="coverage"' not in page
     with site.database.read() as conn:
         row = experiments.get(conn, played.id, DEFAULT_WORKSPACE)
-        stepwise = [so_far.read(conn, row, deadline=0)[0] for _ in range(4)][-1]
+        stepwise = [breakdown.so_far(conn, row, deadline=0)[0] for _ in range(4)][-1]
         assert stepwise == breakdown.derive(conn, row)
 
 

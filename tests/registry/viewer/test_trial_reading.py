@@ -5,16 +5,22 @@ import json
 import pytest
 
 from evalfleet_core.traces import messages as _messages
+from evalfleet_core.traces.attributes import BLOCKED
 from evalfleet_core.traces.tree import depth_first
 from evalfleet_registry.viewer.trial import calls as trial_calls
 from evalfleet_registry.viewer.trial import transcript
 from evalfleet_registry.viewer.trial.excerpts import marked
 
 
+def made(stored, spans=(), outside=False, **fields):
+    result = {"tool_calls": stored, "output": None, "outcome": "ok", "error": None} | fields
+    return trial_calls.made(result, spans, outside=outside)
+
+
 def calls(*written):
     """`a1` is the tool `a` with the argument 1."""
     stored = [{"name": call[0], "args": {"n": call[1:]}} for call in written]
-    return trial_calls.Made(stored, "tool_calls").calls()
+    return made(stored).calls
 
 
 def numbers(pair):
@@ -49,8 +55,22 @@ def test_tool_spans_stand_in_for_calls_that_were_not_recorded():
     traced = span(
         "search", **{"openinference.span.kind": "TOOL", "input.value": '{"q": 1}', "output.value": "hit"}
     )
-    made = trial_calls.made({"tool_calls": [], "output": None}, [span("other"), traced])
-    assert made.calls() == [trial_calls.Call(1, "search", {"q": 1}, "hit")]
+    spans = [span("other"), traced]
+    assert made([], spans, outside=True).calls == [trial_calls.Call(1, "search", {"q": 1}, "hit")]
+    assert made([], spans).calls == []
+
+
+def test_a_blocked_call_is_known_by_its_span_or_else_by_the_outcome():
+    errors = {
+        "pay": "Refused: no stub for pay",
+        "mail": "Refused: no stub for mail",
+        "odd": "SideEffectBlocked: x",
+    }
+    stored = [{"name": name, "error": error} for name, error in errors.items()]
+    spans = [span(name, **{BLOCKED: True}) for name in ("pay", "mail")]
+    ended = {"outcome": "blocked", "error": "no stub for pay"}
+    assert [call.blocked for call in made(stored, spans, **ended).calls] == [True, True, False]
+    assert [call.blocked for call in made(stored, **ended).calls] == [True, False, False]
 
 
 def test_a_difference_is_marked_in_whole_words_however_far_in_it_is():
@@ -108,7 +128,7 @@ def test_messages_read_alike_in_every_form(form):
     if form in FORMS:
         stored = transcript.of_output({"output": {"messages": FORMS[form]}})
     else:
-        stored = transcript.of_span(span("chat", **ATTRIBUTES[form]))
+        stored = transcript.transcript_of({}, span("chat", **ATTRIBUTES[form]), None).stored
     messages = list(map(_messages.message, stored))
     assert [message.role for message in messages[:2]] == ["user", "assistant"]
     assert [message.parts for message in messages] == [

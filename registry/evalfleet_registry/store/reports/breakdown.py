@@ -1,55 +1,45 @@
 """An experiment's breakdown: stored with the summary once it has ended, and derived on request until then."""
 
+import time
+from collections import defaultdict
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 from sqlalchemy import Connection, Select, select
 
-from evalfleet_core.analysis.breakdown import break_down
+from evalfleet_core.analysis.breakdown import Figures, FiguresBuilder
 from evalfleet_core.analysis.slices import Label
+from evalfleet_core.model.breakdown import Breakdown
+from evalfleet_core.model.summary import Summary
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
 from evalfleet_registry.store.experiments import cases, results, spending, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import labels as breakdown_labels
+from evalfleet_registry.store.reports import labels, stretches
 from evalfleet_registry.store.schema.evidence import breakdowns
 
+TRIALS_READ_AFRESH = 5000
+"""Up to this many, a page derives its figures whole, with no regard for its deadline."""
 _TRIALS_READ_UNDER_LOCK = 5000
 
 
-class Figures(NamedTuple):
-    summary: dict[str, Any]
-    breakdown: dict[str, Any]
-
-
 def derive(conn: Connection, experiment: ExperimentRow, by: str | None = None) -> Figures:
-    """Reads every result once."""
-    upcoming = breakdown_labels.in_order(conn, experiment.key)
+    """Derive the figures by reading every result once."""
+    upcoming = labels.in_order(conn, experiment.key)
 
     def labels_of(wanted: str) -> tuple[Label, ...]:
-        for case_id, labels in upcoming:
-            if case_id == wanted:
-                return labels
-        return ()
+        return next((own for case_id, own in upcoming if case_id == wanted), ())
 
-    owners = tally.owners(experiment.tally, experiment.scorers)
-    return completed(
-        conn, experiment, *break_down(results.measurements(conn, experiment.key), owners, labels_of, by)
-    )
+    builder = FiguresBuilder(tally.owners(experiment.tally, experiment.scorers), by)
+    builder.add(results.measurements(conn, experiment.key), labels_of)
+    return _completed(conn, experiment, builder.figures())
 
 
-def completed(
-    conn: Connection, experiment: ExperimentRow, summary: dict[str, Any], document: dict[str, Any]
-) -> Figures:
-    """With what the results' measurements cannot give."""
-    named = [example for group in document["errors"]["groups"] for example in group["examples"]]
-    cases.add_aliases(conn, experiment, named + document["flaky"]["cases"])
-    return Figures(summary | spending.summary(experiment.tally), document)
-
-
-def read(conn: Connection, experiment: ExperimentRow, by: str | None = None) -> dict[str, Any]:
-    """With `by`, only that key's slices, even if the stored breakdown had to leave them out."""
-    stored = kept(conn, experiment)
+def read(conn: Connection, experiment: ExperimentRow, by: str | None = None) -> Breakdown:
+    """Return the breakdown. With `by`, it has only that key's slices, even if the stored one left them out."""
+    stored = _stored(conn, experiment)
     if stored is not None and by is None:
         return stored
     if stored is not None and by in stored["slices"] and by not in stored["unsliced"]:
@@ -58,7 +48,7 @@ def read(conn: Connection, experiment: ExperimentRow, by: str | None = None) -> 
 
 
 def keep(conn: Connection, experiment: ExperimentRow, figures: Figures) -> None:
-    """For an experiment that can get no more results."""
+    """Store the figures of an experiment that can get no more results."""
     row = {"experiment_key": experiment.key, "document": figures.breakdown}
     conn.execute(upsert(conn, breakdowns).on_conflict_do_nothing(), row)
     if experiment.summary is None:
@@ -66,7 +56,7 @@ def keep(conn: Connection, experiment: ExperimentRow, figures: Figures) -> None:
 
 
 def keep_if_small(conn: Connection, experiment: ExperimentRow) -> None:
-    """For one that fails within a writer's transaction. A large one is left to `settle`, which holds no lock."""
+    """Store the figures within a writer's transaction. A large experiment's wait for `settle`, with no lock."""
     if experiment.done <= _TRIALS_READ_UNDER_LOCK:
         keep(conn, experiment, derive(conn, experiment))
 
@@ -82,8 +72,60 @@ def settle(database: Database, workspace_id: str, experiment_id: str) -> None:
         keep(conn, experiment, figures)
 
 
-def kept(conn: Connection, experiment: ExperimentRow) -> dict[str, Any] | None:
-    return cast(dict[str, Any] | None, conn.scalar(_query(experiment)))
+@dataclass
+class _Progress:
+    """The figures of a large experiment as far as they have been read, and the start of each stretch in them."""
+
+    builder: FiguresBuilder | None = None
+    starts: set[int] = field(default_factory=set)
+
+
+_MEMORY = stretches.Memory(16, _Progress)
+
+
+def so_far(conn: Connection, experiment: ExperimentRow, deadline: float) -> tuple[Figures, bool]:
+    """Return the figures by a deadline on the monotonic clock, and whether asking again would read more.
+
+    Those of a large running experiment leave out the stretches that still wait for a result. The summary's
+    outcomes tell how many trials it covers.
+    """
+    if experiment.summary and (breakdown := _stored(conn, experiment)):
+        return Figures(experiment.summary, breakdown), False
+    if experiment.done <= TRIALS_READ_AFRESH:
+        return derive(conn, experiment), False
+    owners = tally.owners(experiment.tally, experiment.scorers)
+    with _MEMORY.of(conn, experiment, tuple(owners.items())) as progress:
+        builder = progress.builder = progress.builder or FiguresBuilder(owners)
+        behind = advanced = False
+        for stretch in stretches.of(conn, experiment):
+            if stretch.numbers.start in progress.starts or not _is_final(conn, experiment, stretch):
+                continue
+            if behind := advanced and time.monotonic() > deadline:
+                break
+            by_case = defaultdict(tuple, labels.in_order(conn, experiment.key, stretch.of_cases))
+            builder.add(results.measurements(conn, experiment.key, stretch.numbers), by_case.__getitem__)
+            progress.starts.add(stretch.numbers.start)
+            advanced = True
+        figures = deepcopy(builder.figures())
+    return _completed(conn, experiment, figures), behind
+
+
+def _is_final(conn: Connection, experiment: ExperimentRow, stretch: stretches.Stretch) -> bool:
+    if experiment.status != "running" or (experiment.plan and experiment.done == experiment.total):
+        return True
+    return stretch.stored(conn) == len(stretch.numbers)
+
+
+def _completed(conn: Connection, experiment: ExperimentRow, figures: Figures) -> Figures:
+    """Add what the results' measurements cannot give: the cases' aliases, and superseded attempts' usage."""
+    summary, breakdown = figures
+    examples = [example for group in breakdown["errors"]["groups"] for example in group["examples"]]
+    cases.add_aliases(conn, experiment, [*examples, *breakdown["flaky"]["cases"]])
+    return Figures(cast(Summary, summary | spending.summary(experiment.tally)), breakdown)
+
+
+def _stored(conn: Connection, experiment: ExperimentRow) -> Breakdown | None:
+    return cast(Breakdown | None, conn.scalar(_query(experiment)))
 
 
 def _query(experiment: ExperimentRow) -> Select[Any]:

@@ -1,33 +1,79 @@
-"""One case in two experiments."""
+"""One case: across its trials, across the runs of its eval, and in two experiments side by side."""
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from evalfleet_core.gates.divergence import divergence
+from evalfleet_core.gates.differences import divergence
 from evalfleet_core.gates.findings import case_mean
-from evalfleet_core.model.results import Result
+from evalfleet_core.model.comparison import CaseComparison, Means
+from evalfleet_core.model.results import CaseName, Measurements, Result
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store.experiments import cases
+from evalfleet_registry.store import schema
+from evalfleet_registry.store.experiments import cases, listing, results, tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports.case_history import CaseRun, Trial
 
 _MAX_PREVIEWED_BYTES = 500_000
 
 
+class Trial(NamedTuple):
+    """A finished trial. `number` is its place in the experiment, and `trial` its place in the case."""
+
+    number: int
+    trial: int
+    measurements: Measurements
+
+
+class CaseRun:
+    """A case's finished trials in one experiment. `reference` is its id, or its alias in a dataset."""
+
+    def __init__(self, conn: Connection, experiment: ExperimentRow, reference: str) -> None:
+        self.experiment = experiment
+        self.case_id = cases.id_of(conn, experiment, reference)
+        self.owners = tally.owners(experiment.tally, experiment.scorers)
+        c = schema.results.c
+        query = select(c.number, c.trial, c.marks)
+        rows = conn.execute(query.where(c.experiment_key == experiment.key, results.of_case(self.case_id)))
+        self.trials = sorted((Trial(*row) for row in rows), key=lambda row: row.trial)
+
+    def mean(self, name: str) -> float | None:
+        return case_mean([row.measurements for row in self.trials], name, self.owners)[0]
+
+    def find(self, trial: int | None) -> Trial:
+        """Return that trial, or without `trial` the first that has a result."""
+        for row in self.trials:
+            if trial in (None, row.trial):
+                return row
+        which = "" if trial is None else f" for trial {trial}"
+        yet = " yet" if self.experiment.status == "running" else ""
+        raise NotFound(f"Case {self.case_id!r} has no result{which} in {self.experiment.id}{yet}.")
+
+    def result(self, conn: Connection, trial: Trial) -> Result:
+        found, _ = results.page(conn, self.experiment.key, trial.number - 1, 1, failed=False, case_id=None)
+        cases.add_aliases(conn, self.experiment, found)
+        return found[0]
+
+
+def earlier_runs(conn: Connection, experiment: ExperimentRow, case_id: str, limit: int) -> list[CaseRun]:
+    """Return the case in the eval's last `limit` earlier runs, newest first, less those that lack it."""
+    same_eval = listing.Filter(name=experiment.title)
+    earlier = listing.cursor_page(conn, experiment.workspace_id, same_eval, experiment.key, limit)
+    return [run for row in earlier if (run := CaseRun(conn, row, case_id)).trials]
+
+
 def compare_case(
     conn: Connection, baseline: ExperimentRow, candidate: ExperimentRow, reference: str, trial: int | None
-) -> dict[str, Any]:
-    """The case's means, a result from each side, and where their tool calls part.
+) -> CaseComparison:
+    """Compare one case in two experiments.
 
     Without `trial`, the results are the two that are furthest apart in the score that fell most, or else in
     the one that rose most. A side that has no such result is None.
     """
     before, after = CaseRun(conn, baseline, reference), CaseRun(conn, candidate, reference)
     scores = {
-        name: {"baseline": before.mean(name), "candidate": after.mean(name)}
+        name: Means(baseline=before.mean(name), candidate=after.mean(name))
         for name in before.owners | after.owners
     }
     changes = sorted(
@@ -41,8 +87,11 @@ def compare_case(
     if not (shown := new_result or old_result):
         which = "" if trial is None else f" for trial {trial}"
         raise NotFound(f"Case {reference!r} has no result{which} in either experiment.")
+    named = CaseName(case_id=shown["case_id"])
+    if "case_alias" in shown:
+        named["case_alias"] = shown["case_alias"]
     return {
-        **{key: value for key, value in shown.items() if key in ("case_id", "case_alias")},
+        **named,
         "scores": scores,
         "baseline": old_result,
         "candidate": new_result,
@@ -53,7 +102,7 @@ def compare_case(
 
 
 def inputs(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]) -> dict[str, Any]:
-    """By case id, for a list of cases. A case that is too large to read for that is left out."""
+    """Return the inputs of listed cases by id, less those that are too large to read for a list."""
     c = cases.resolved.c
     wanted = c.experiment_key == experiment.key, c.case_id.in_(case_ids)
     query = select(c.case_id, c.body).where(*wanted, func.length(c.body) <= _MAX_PREVIEWED_BYTES)
@@ -62,7 +111,7 @@ def inputs(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str])
 
 def _result(conn: Connection, run: CaseRun, trial: int | None, name: str, *, best: bool) -> Result | None:
     def rank(row: Trial) -> tuple[bool, float]:
-        value = case_mean([row.marks], name, run.owners)[0]
+        value = case_mean([row.measurements], name, run.owners)[0]
         return value is None, (value or 0) * (-1 if best else 1)
 
     rows = [row for row in run.trials if trial in (None, row.trial)]

@@ -2,21 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
 from sqlalchemy import Connection
 
+from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates import thresholds
 from evalfleet_core.gates.findings import moved_scores
 from evalfleet_core.gates.regression import decide
+from evalfleet_core.model.comparison import (
+    ROLES,
+    CaseKind,
+    CaseList,
+    ComparedCases,
+    Comparison,
+    Decision,
+    ListedCase,
+    Side,
+)
+from evalfleet_core.model.results import CaseName
 from evalfleet_registry.refusals import Invalid, NotFound
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import cases, listing, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import findings, pairing
+from evalfleet_registry.store.reports import pairing
+from evalfleet_registry.store.reports.findings import Findings, findings, pairs_of
 
 CASES_LISTED = 100
 
@@ -24,7 +37,7 @@ CASES_LISTED = 100
 def resolve(
     conn: Connection, workspace_id: str, baseline: str, candidate: str
 ) -> tuple[ExperimentRow, ExperimentRow]:
-    """The baseline may be `previous`: the last completed run of the candidate's eval that started before it."""
+    """Find both experiments. The baseline may be `previous`: the eval's last completed run before the candidate."""
     after = find(conn, workspace_id, candidate)
     if baseline != PREVIOUS:
         return find(conn, workspace_id, baseline), after
@@ -43,12 +56,11 @@ def compare(
     tolerance: float = 0,
     per_case: bool = False,
     max_errors: str = "0",
-) -> dict[str, Any]:
-    """The document of `evalfleet compare --json`. Its shape is the same when there is no verdict."""
+) -> Comparison:
     with database.read() as conn:
         before, after = resolve(conn, workspace_id, baseline, candidate)
     allowed = allowed_errors(max_errors, after)
-    found = findings.findings(database, before, after)
+    found = findings(database, before, after)
     with database.read() as conn:
         return judge(conn, before, after, found, tolerance=tolerance, per_case=per_case, allowed=allowed)
 
@@ -64,54 +76,57 @@ def judge(
     conn: Connection,
     before: ExperimentRow,
     after: ExperimentRow,
-    found: dict[str, Any],
+    found: Findings,
     *,
     tolerance: float,
     per_case: bool,
     allowed: int,
     limit: int = CASES_LISTED,
-) -> dict[str, Any]:
-    """What `compare` gives, from the pair's `findings`, with at most `limit` cases of each kind."""
+) -> Comparison:
+    """Build the comparison from the pair's findings, with at most `limit` cases of each kind."""
     unfinished = [
         f"The {role}, {side.id}, {'failed' if side.status == 'failed' else 'is not finished'}."
-        for role, side in (("baseline", before), ("candidate", after))
+        for role, side in zip(ROLES, (before, after), strict=True)
         if side.status != "completed"
     ]
-    verdict: dict[str, Any] = {"verdict": "error", "scores": {}, "reasons": unfinished, "warnings": []}
+    decision: Decision = {"verdict": "error", "scores": {}, "reasons": unfinished, "warnings": []}
     if not unfinished:
-        verdict |= decide(
-            findings.pairs_of(found),
+        decision = decide(
+            pairs_of(found),
             tolerance=tolerance,
             per_case=per_case,
             missing_cases=len(found["ranked"]["missing"]),
-            errors=after.summary["errors"],
+            errors=summary_of(experiments.view(after))["errors"],
             allowed_errors=allowed,
         )
-        verdict["warnings"] += _warnings(before, after, found)
+        decision["warnings"] += _warnings(before, after, found)
     differing = {
-        kind: {"count": len(ids), "items": listed(conn, before, after, kind, ids[:limit])}
+        kind: CaseList(count=len(ids), items=listed(conn, before, after, kind, ids[:limit]))
         for kind, ids in found["ranked"].items()
     }
     groups = [group for side in found["errors"].values() for group in side["groups"]]
     _add_aliases(conn, before, after, [item for group in groups for item in group["examples"]])
-    return verdict | {
+    return {
+        **decision,
         "baseline": _side(before),
         "candidate": _side(after),
         "tolerance": tolerance,
         "per_case": per_case,
-        "cases": {"paired": found["paired"], **differing},
-        **{part: found[part] for part in ("slices", "errors", "differences")},
+        "cases": cast(ComparedCases, {"paired": found["paired"], **differing}),
+        "slices": found["slices"],
+        "errors": found["errors"],
+        "differences": found["differences"],
     }
 
 
 def listed(
-    conn: Connection, before: ExperimentRow, after: ExperimentRow, kind: str, case_ids: Sequence[str]
-) -> list[dict[str, Any]]:
-    """Some of the findings' `ranked` cases of one kind, with the scores that moved if they regressed or improved."""
-    items: list[dict[str, Any]] = [{"case_id": case_id} for case_id in case_ids]
+    conn: Connection, before: ExperimentRow, after: ExperimentRow, kind: CaseKind, case_ids: Sequence[str]
+) -> list[ListedCase]:
+    """Describe some of the findings' `ranked` cases of one kind."""
+    items: list[ListedCase] = [{"case_id": case_id} for case_id in case_ids]
     if kind in ("regressed", "improved"):
         old_owners, new_owners = (tally.owners(side.tally, side.scorers) for side in (before, after))
-        olds, news = (pairing.marks_of(conn, side, case_ids) for side in (before, after))
+        olds, news = (pairing.measurements_of(conn, side, case_ids) for side in (before, after))
         for item, old, new in zip(items, olds, news, strict=True):
             item["scores"] = moved_scores(old, old_owners, new, new_owners)
     _add_aliases(conn, before, after, items)
@@ -124,7 +139,7 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     return experiments.find(conn, workspace_id, reference)
 
 
-def _warnings(before: ExperimentRow, after: ExperimentRow, found: dict[str, Any]) -> Iterator[str]:
+def _warnings(before: ExperimentRow, after: ExperimentRow, found: Findings) -> Iterator[str]:
     if before.id == after.id:
         yield "The baseline and the candidate are the same experiment."
     if changed := len(found["ranked"]["changed"]):
@@ -140,18 +155,20 @@ def _warnings(before: ExperimentRow, after: ExperimentRow, found: dict[str, Any]
         yield "Some results have no case id, and were paired in the order of their upload."
 
 
-def _add_aliases(conn: Connection, before: ExperimentRow, after: ExperimentRow, named: list[Any]) -> None:
+def _add_aliases(
+    conn: Connection, before: ExperimentRow, after: ExperimentRow, named: Sequence[CaseName]
+) -> None:
     cases.add_aliases(conn, before if before.dataset_id else after, named)
 
 
-def _side(experiment: ExperimentRow) -> dict[str, Any]:
-    summary = experiment.summary or {}
+def _side(experiment: ExperimentRow) -> Side:
+    summary = summary_of(experiments.view(experiment))
     return {
         "experiment_id": experiment.id,
         "name": experiment.title,
         "status": experiment.status,
         "trials": experiment.done,
-        "errors": summary.get("errors"),
+        "errors": summary["errors"] if experiment.summary else None,
         "cost_usd": thresholds.total_cost_usd(summary),
         "latency_p50_s": thresholds.latency_s(summary, "p50"),
         "latency_p90_s": thresholds.latency_s(summary, "p90"),

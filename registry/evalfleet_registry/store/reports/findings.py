@@ -1,4 +1,4 @@
-"""What takes a pass over two experiments' results. It is kept, since ended experiments never change."""
+"""The findings of a comparison. They take a pass over both sides, and are kept, since neither can change."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +11,9 @@ from sqlalchemy.exc import DBAPIError
 
 from evalfleet_core.base.version import __version__
 from evalfleet_core.gates import differences
-from evalfleet_core.gates.findings import KINDS, Findings
+from evalfleet_core.gates.findings import KINDS, CaseFindings, FindingsBuilder
 from evalfleet_core.gates.regression import Pairs
+from evalfleet_core.model.comparison import Difference
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
 from evalfleet_registry.store.experiments import rows as experiments
@@ -28,15 +29,25 @@ _FORM = f"{__version__} {','.join([*KINDS, *vars(Pairs())])}"
 _FILES_LISTED = 200
 
 
+class Findings(CaseFindings):
+    """What two experiments' results and settings show, whatever the gate."""
+
+    pairs: dict[str, dict[str, float | str]]
+    """Each score's `Pairs`, which `pairs_of` restores."""
+    unnamed: int
+    """Cases that were paired by their place, for want of an id."""
+    differences: list[Difference]
+
+
 def findings(
     database: Database,
     before: ExperimentRow,
     after: ExperimentRow,
     on_case: Callable[[], None] = lambda: None,
-) -> dict[str, Any]:
-    """What the pair's results show, whatever the gate. `on_case` is called for each case that has to be read."""
+) -> Findings:
+    """Return the pair's findings. `on_case` is called for each case that has to be read."""
     with database.read() as conn:
-        if (found := known_findings(conn, before, after)) is not None:
+        if (found := _known(conn, before, after)) is not None:
             return found
         found = _derive(conn, before, after, on_case)
     if before.done + after.done >= KEPT_FROM_TRIALS:
@@ -46,11 +57,19 @@ def findings(
     return found
 
 
-def known_findings(conn: Connection, before: ExperimentRow, after: ExperimentRow) -> dict[str, Any] | None:
-    """`findings`, if that takes no pass over the results. They are empty until both sides are completed."""
+def quick_findings(database: Database, before: ExperimentRow, after: ExperimentRow) -> Findings | None:
+    """Return the findings, unless that would take a pass over a large pair."""
+    if before.done + after.done < KEPT_FROM_TRIALS:
+        return findings(database, before, after)
+    with database.read() as conn:
+        return _known(conn, before, after)
+
+
+def _known(conn: Connection, before: ExperimentRow, after: ExperimentRow) -> Findings | None:
+    """Return the findings if that takes no pass over the results. They are empty until both are completed."""
     if not before.status == after.status == "completed":
-        return Findings({}, {}).document() | {"differences": []}
-    kept: dict[str, Any] | None = conn.scalar(select(comparisons.c.findings).filter_by(**_key(before, after)))
+        return {**FindingsBuilder({}, {}).document(), "pairs": {}, "unnamed": 0, "differences": []}
+    kept: Findings | None = conn.scalar(select(comparisons.c.findings).filter_by(**_key(before, after)))
     return kept
 
 
@@ -60,16 +79,17 @@ def _key(before: ExperimentRow, after: ExperimentRow) -> dict[str, Any]:
 
 def _derive(
     conn: Connection, before: ExperimentRow, after: ExperimentRow, on_case: Callable[[], None]
-) -> dict[str, Any]:
-    gathered = Findings(*(tally.owners(side.tally, side.scorers) for side in (before, after)))
+) -> Findings:
+    builder = FindingsBuilder(*(tally.owners(side.tally, side.scorers) for side in (before, after)))
     unnamed = 0
     for key, old, new in pairing.paired(conn, before, after):
         unnamed += isinstance(key, int)
-        gathered.add(key if isinstance(key, str) else f"#{key}", *old, *new)
+        builder.add(key if isinstance(key, str) else f"#{key}", *old, *new)
         on_case()
-    return gathered.document() | {
-        # As text, because an outside client's scores can add up to more than JSON holds.
-        "pairs": {name: _stored(pairs) for name, pairs in gathered.scores.items()},
+    return {
+        **builder.document(),
+        # As text, because an outside harness's scores can add up to more than JSON holds.
+        "pairs": {name: _stored(pairs) for name, pairs in builder.scores.items()},
         "unnamed": unnamed,
         "differences": [
             *differences.of_settings(experiments.view(before), experiments.view(after)),
@@ -79,7 +99,7 @@ def _derive(
     }
 
 
-def pairs_of(found: dict[str, Any]) -> dict[str, Pairs]:
+def pairs_of(found: Findings) -> dict[str, Pairs]:
     return {name: _restored(state) for name, state in found["pairs"].items()}
 
 
@@ -100,12 +120,9 @@ def _dataset(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
     return {"name": name, "revision": experiment.dataset_revision}
 
 
-def _code_differences(
-    conn: Connection, before: ExperimentRow, after: ExperimentRow
-) -> list[differences.Difference]:
-    """By name only: a key that can only read may not see code."""
-    codes = [(side.plan or {}).get("code") for side in (before, after)]
-    digests = [code["digest"] for code in codes if code]
+def _code_differences(conn: Connection, before: ExperimentRow, after: ExperimentRow) -> list[Difference]:
+    """Return the files that differ, by name only: a key that can only read may not see code."""
+    digests = [code["digest"] for side in (before, after) if side.plan and (code := side.plan["code"])]
     if len(set(digests)) < 2:
         return []
     try:

@@ -1,42 +1,32 @@
-"""Reading which slices an experiment's cases are in, without fetching their inputs."""
+"""Reading which slices an experiment's cases are in."""
 
 import json
 from collections.abc import Iterator
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
-from evalfleet_core.analysis import slices
-from evalfleet_core.analysis.slices import Label
+from evalfleet_core.analysis.slices import Label, labels
+from evalfleet_core.base.batches import batched
 from evalfleet_registry.store.experiments import cases
 
 _CASES_PER_QUERY = 1000
-_BODIES_PER_QUERY = 20
-_TAIL_CHARS = 2000
+_BYTES_PER_QUERY = 4_000_000
 
 
 def in_order(
     conn: Connection, experiment_key: int, *wanted: ColumnElement[bool]
 ) -> Iterator[tuple[str, tuple[Label, ...]]]:
-    """Each wanted case's id and labels, in the order of its results, in flat memory."""
+    """Yield each wanted case's id and labels, in the order of its results, in flat memory."""
     c = cases.resolved.c
-    tail = (
-        func.substr(c.body, -_TAIL_CHARS)
-        if conn.dialect.name == "sqlite"
-        else func.right(c.body, _TAIL_CHARS)
-    )
-    query = select(c.position, c.case_id, tail).order_by(c.position).limit(_CASES_PER_QUERY)
-    query = query.where(c.experiment_key == experiment_key, c.position > bindparam("after"), *wanted)
+    chosen = c.experiment_key == experiment_key, c.position > bindparam("after"), *wanted
+    sizes = select(c.position, func.length(c.body)).where(*chosen).order_by(c.position)
+    bodies = select(c.case_id, c.body).where(*chosen, c.position <= bindparam("last")).order_by(c.position)
     after = -1
-    while rows := conn.execute(query, {"after": after}).all():
-        page = {case_id: slices.labels_in_tail(text or "") for _, case_id, text in rows}
-        longer = [case_id for case_id, labels in page.items() if labels is None]
-        for start in range(0, len(longer), _BODIES_PER_QUERY):
-            bodies = cases.bodies(conn, experiment_key, longer[start : start + _BODIES_PER_QUERY])
-            page.update(
-                (case_id, slices.labels(json.loads(body or "{}"))) for case_id, body in bodies.items()
-            )
-        for case_id, labels in page.items():
-            yield case_id, labels or ()
-        if len(rows) < _CASES_PER_QUERY:
-            return
-        after = rows[-1].position
+    while rows := conn.execute(sizes.limit(_CASES_PER_QUERY), {"after": after}).all():
+        for batch in batched(rows, lambda row: row[1] or 0, _BYTES_PER_QUERY):
+            page = conn.execute(bodies, {"after": after, "last": batch[-1].position}).all()
+            # Decoding a page at once takes half the time of decoding each row.
+            decoded = json.loads(f"[{','.join([body or '{}' for _, body in page])}]")
+            for (case_id, _), body in zip(page, decoded, strict=True):
+                yield case_id, labels(body)
+            after = batch[-1].position

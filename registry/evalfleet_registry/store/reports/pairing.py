@@ -19,36 +19,35 @@ from evalfleet_registry.store.schema import results
 _TRIALS_PER_QUERY = 500
 
 _C = results.c
-_MARKS = select(_C.number, _C.case_id, type_coerce(_C.marks, Text)).where(
+_MEASUREMENTS = select(_C.number, _C.case_id, type_coerce(_C.marks, Text)).where(
     _C.experiment_key == bindparam("key")
 )
-_PAGE = _MARKS.where(_C.number > bindparam("after")).order_by(_C.number).limit(bindparam("limit"))
-_NAMED = _MARKS.where(_C.case_id.in_(bindparam("ids", expanding=True)))
+_PAGE = _MEASUREMENTS.where(_C.number > bindparam("after")).order_by(_C.number).limit(bindparam("limit"))
+_NAMED = _MEASUREMENTS.where(_C.case_id.in_(bindparam("ids", expanding=True)))
 _NUMBERED = _C.number.in_(bindparam("numbers", expanding=True))
-_UNNAMED = _MARKS.where(_NUMBERED)
+_UNNAMED = _MEASUREMENTS.where(_NUMBERED)
 _EVIDENCE = select(_C.number, _C.evidence).where(_C.experiment_key == bindparam("key"), _NUMBERED)
 
-TrialRow = Row[Any, Any, Any]
+_TrialRow = Row[Any, Any, Any]
 """A result's number, case id and measurements, which are JSON text."""
 Key = str | int
-"""A case's id, or the result's number where an outside client gave none."""
-Trials = dict[Key, list[TrialRow]]
+"""A case's id, or the result's number where an outside harness gave none."""
+_Trials = dict[Key, list[_TrialRow]]
 
 
-class Side(NamedTuple):
+class CaseSide(NamedTuple):
+    """One experiment's trials of a case."""
+
     trials: list[Measurements]
     body: str | None
     """The case as JSON text, or None if it was not read."""
 
 
-ABSENT = Side([], None)
-
-
 def paired(
     conn: Connection, baseline: ExperimentRow, candidate: ExperimentRow
-) -> Iterator[tuple[Key, Side, Side]]:
-    """The baseline's cases in order, and then those that only the candidate has."""
-    digests = [(side.plan or {}).get("cases_digest") for side in (baseline, candidate)]
+) -> Iterator[tuple[Key, CaseSide, CaseSide]]:
+    """Yield the baseline's cases in order, and then those that only the candidate has."""
+    digests = [side.plan and side.plan["cases_digest"] for side in (baseline, candidate)]
     same_cases = bool(digests[0]) and digests[0] == digests[1]
     matched = 0
     for page in _pages(conn, baseline):
@@ -58,35 +57,31 @@ def paired(
         for key, rows in page.items():
             others = found.get(key, [])
             matched += len(others)
-            yield key, _side(rows, before.get(key)), _side(others, after.get(key))
+            yield key, CaseSide(_decoded(rows), before.get(key)), CaseSide(_decoded(others), after.get(key))
     if matched < candidate.done:
         for page in _pages(conn, candidate):
             found = _lookup(conn, baseline, list(page))
             for key, rows in page.items():
                 if key not in found:
-                    yield key, ABSENT, _side(rows, None)
+                    yield key, CaseSide([], None), CaseSide(_decoded(rows), None)
 
 
-def marks_of(
+def measurements_of(
     conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]
 ) -> list[list[Measurements]]:
-    """Each case's trials. A result without a case id goes by `#NUMBER`."""
+    """Return each case's trials. A result without a case id goes by `#NUMBER`."""
     numbers = {case_id: int(case_id[1:]) for case_id in case_ids if re.fullmatch("#[0-9]{1,9}", case_id)}
     found = _lookup(conn, experiment, [*case_ids, *numbers.values()])
     return [_decoded(found.get(case_id) or found.get(numbers.get(case_id, -1), [])) for case_id in case_ids]
 
 
-def _side(rows: Sequence[TrialRow], body: str | None) -> Side:
-    return Side(_decoded(rows), body)
-
-
-def _decoded(rows: Sequence[TrialRow]) -> list[Measurements]:
+def _decoded(rows: Sequence[_TrialRow]) -> list[Measurements]:
     trials: list[Measurements] = json.loads(f"[{','.join([row[2] for row in rows])}]")
     return trials
 
 
-def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[Trials]:
-    """Each holds whole cases, since a completed experiment has every trial of every case."""
+def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[_Trials]:
+    """Yield pages of whole cases. A completed experiment has every trial of every case."""
     trials = experiment.plan["trials"] if experiment.plan else 1
     page = {"key": experiment.key, "after": -1, "limit": max(1, _TRIALS_PER_QUERY // trials) * trials}
     while rows := conn.execute(_PAGE, page).all():
@@ -94,8 +89,8 @@ def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[Trials]:
         page["after"] = rows[-1].number
 
 
-def _lookup(conn: Connection, experiment: ExperimentRow, keys: Sequence[Key]) -> Trials:
-    rows: list[TrialRow] = []
+def _lookup(conn: Connection, experiment: ExperimentRow, keys: Sequence[Key]) -> _Trials:
+    rows: list[_TrialRow] = []
     if ids := [key for key in keys if isinstance(key, str)]:
         rows += conn.execute(_NAMED, {"key": experiment.key, "ids": ids}).all()
     if numbers := [key for key in keys if isinstance(key, int)]:
@@ -104,14 +99,14 @@ def _lookup(conn: Connection, experiment: ExperimentRow, keys: Sequence[Key]) ->
     return _by_case(rows)
 
 
-def _by_case(rows: Sequence[TrialRow]) -> Trials:
-    grouped: Trials = defaultdict(list)
+def _by_case(rows: Sequence[_TrialRow]) -> _Trials:
+    grouped: _Trials = defaultdict(list)
     for row in rows:
         grouped[row[0] if row[1] is None else row[1]].append(row)
     return grouped
 
 
-def _bodies(conn: Connection, experiment: ExperimentRow, trials: Trials) -> dict[Any, str]:
+def _bodies(conn: Connection, experiment: ExperimentRow, trials: _Trials) -> dict[Any, str]:
     if experiment.plan:
         return cases.bodies(conn, experiment.key, list(map(str, trials)))
     keys = {rows[0].number: key for key, rows in trials.items()}

@@ -17,7 +17,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import results
 
 TRIALS = 1500
-"""In one stretch, or as near as whole cases allow."""
+"""The trials in one stretch, or as near as whole cases allow."""
 
 IN_STRETCH = and_(
     results.c.experiment_key == bindparam("key"),
@@ -30,10 +30,11 @@ T = TypeVar("T")
 
 
 class Stretch(NamedTuple):
+    """A range of an experiment's trial numbers, and the positions of the cases that they are of."""
+
     experiment_key: int
     numbers: range
     positions: range
-    """Of its cases."""
     known_stored: int | None
 
     @property
@@ -46,14 +47,14 @@ class Stretch(NamedTuple):
         return cases.resolved.c.position.between(self.positions[0], self.positions[-1])
 
     def stored(self, conn: Connection) -> int:
-        """How many of its trials have a result."""
+        """Return how many of its trials have a result."""
         if self.known_stored is not None:
             return self.known_stored
         return conn.execute(_COUNT, self.bounds).scalar_one()
 
 
 def of(conn: Connection, experiment: ExperimentRow) -> Iterator[Stretch]:
-    """In order, up to the last result. Their bounds never change."""
+    """Yield the experiment's stretches in order, up to the last result. Their bounds never change."""
     trials = experiment.plan["trials"] if experiment.plan else 1
     last = select(results.c.number).where(results.c.experiment_key == experiment.key)
     highest = conn.scalar(last.order_by(results.c.number.desc()).limit(1))
@@ -76,7 +77,7 @@ class Memory(Generic[T]):
 
     @contextmanager
     def of(self, conn: Connection, experiment: ExperimentRow, question: Hashable) -> Iterator[T]:
-        """One request at a time has it. If that one fails, nothing half learned is kept."""
+        """Lend what was learned to one request at a time. If that one fails, nothing half learned is kept."""
         lock, learned = self._entry(conn.engine, experiment.id, question)
         with lock:
             try:

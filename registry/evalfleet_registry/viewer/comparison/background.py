@@ -1,14 +1,13 @@
-"""The first comparison of a large pair takes seconds. It runs in the background, so that no page waits for it."""
+"""Reading a large pair's findings in the background. The first time takes seconds, and no page may wait."""
 
 import threading
 import time
 from concurrent.futures import Future, wait
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import findings as comparison_findings
+from evalfleet_registry.store.reports.findings import Findings, findings, quick_findings
 
 _WAIT_S = 0.4
 _FINISHED_KEPT = 8
@@ -20,12 +19,12 @@ class Reading:
 
     def __init__(self) -> None:
         self.cases_read = 0
-        self.future: Future[dict[str, Any]] = Future()
+        self.future: Future[Findings] = Future()
 
     def run(self, database: Database, before: ExperimentRow, after: ExperimentRow) -> None:
         with _one_at_a_time:
             try:
-                self.future.set_result(comparison_findings.findings(database, before, after, self._on_case))
+                self.future.set_result(findings(database, before, after, self._on_case))
             except Exception as error:
                 self.future.set_exception(error)
 
@@ -41,13 +40,12 @@ _lock = threading.Lock()
 _readings: WeakKeyDictionary[Database, dict[tuple[str, str], Reading]] = WeakKeyDictionary()
 
 
-def findings(database: Database, before: ExperimentRow, after: ExperimentRow) -> dict[str, Any] | Reading:
-    """The pair's findings, or the reading that will give them. All who ask share one."""
-    if before.done + after.done < comparison_findings.KEPT_FROM_TRIALS:
-        return comparison_findings.findings(database, before, after)
-    with database.read() as conn:
-        if (found := comparison_findings.known_findings(conn, before, after)) is not None:
-            return found
+def findings_or_reading(
+    database: Database, before: ExperimentRow, after: ExperimentRow
+) -> Findings | Reading:
+    """Return the pair's findings, or the reading that will give them. All who ask share one."""
+    if (found := quick_findings(database, before, after)) is not None:
+        return found
     pair = before.id, after.id
     with _lock:
         readings = _readings.setdefault(database, {})

@@ -7,19 +7,21 @@ from fastapi import APIRouter, Query, Request, Response
 
 from evalfleet_core.base.figures import as_text
 from evalfleet_core.client.comparisons import PREVIOUS
-from evalfleet_core.gates.divergence import divergence
+from evalfleet_core.gates.differences import divergence
+from evalfleet_core.gates.findings import KINDS
+from evalfleet_core.model.comparison import CaseKind
+from evalfleet_core.model.results import Result
 from evalfleet_core.wording import comparison as words
-from evalfleet_registry.store.reports import case as comparison_case
-from evalfleet_registry.store.reports import case_history, comparison
+from evalfleet_registry.http.dependencies import Store
+from evalfleet_registry.store.reports import comparison
+from evalfleet_registry.store.reports.case import CaseRun, compare_case, inputs
 from evalfleet_registry.viewer.comparison import background
-from evalfleet_registry.viewer.pages import Store, Workspace, render
+from evalfleet_registry.viewer.pages import Workspace, render
 from evalfleet_registry.viewer.trial import calls
 from evalfleet_registry.viewer.trial.excerpts import PageNumber, paged
 from evalfleet_registry.viewer.trial.page import TrialNumber, stored_spans
 
 router = APIRouter()
-
-Kind = Literal["regressed", "improved", "missing", "added", "changed"]
 
 _CASES_PER_PAGE = 25
 _LABELS = {"regressed": "Regressed", "improved": "Improved", **words.UNPAIRED}
@@ -35,29 +37,31 @@ def comparison_page(
     tolerance: Annotated[float, Query(ge=0, allow_inf_nan=False)] = 0,
     max_errors: str = "0",
     per_case: bool = False,
-    cases: Kind | None = None,
+    cases: CaseKind | None = None,
     page: PageNumber = 1,
 ) -> Response:
     with store.read() as conn:
         before, after = comparison.resolve(conn, workspace, baseline, candidate)
     allowed = comparison.allowed_errors(max_errors, after)
-    found = background.findings(store, before, after)
+    found = background.findings_or_reading(store, before, after)
     if isinstance(found, background.Reading):
         total = before.done // (before.plan["trials"] if before.plan else 1)
         read = min(found.cases_read, total)
         return render(
             request, "comparison_waiting.html", live=True, before=before, after=after, read=read, total=total
         )
-    kind = cases or next((kind for kind, ids in found["ranked"].items() if ids), "regressed")
+    kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
     with store.read() as conn:
-        verdict = comparison.judge(
+        compared = comparison.judge(
             conn, before, after, found, tolerance=tolerance, per_case=per_case, allowed=allowed, limit=0
         )
         listed = ids._replace(rows=comparison.listed(conn, before, after, kind, ids.rows))
-        inputs = comparison_case.inputs(conn, before if kind == "missing" else after, ids.rows)
+        shown_inputs = inputs(conn, before if kind == "missing" else after, ids.rows)
     statuses = {before.status, after.status}
-    reach = [abs(bound) for row in verdict["scores"].values() for bound in row["ci95"] or [row["delta"] or 0]]
+    reach = [
+        abs(bound) for row in compared["scores"].values() for bound in row["ci95"] or [row["delta"] or 0]
+    ]
     return render(
         request,
         "comparison.html",
@@ -65,14 +69,14 @@ def comparison_page(
         ended=statuses == {"completed"},
         before=before,
         after=after,
-        found=verdict,
+        found=compared,
         max_errors=max_errors,
         flags=list(_flags(tolerance, max_errors, per_case)),
         reach=max(reach, default=0) or 1,
         kind=kind,
         labels=_LABELS,
         listed=listed,
-        inputs=inputs,
+        inputs=shown_inputs,
         words=words,
     )
 
@@ -90,18 +94,16 @@ def case_page(
 ) -> Response:
     with store.read() as conn:
         before, after = comparison.resolve(conn, workspace, baseline, candidate)
-        found = comparison_case.compare_case(conn, before, after, case, trial)
+        found = compare_case(conn, before, after, case, trial)
         old, new = (
-            calls.made(result, [] if side.plan else stored_spans(conn, side, result))
+            calls.made(result, stored_spans(conn, side, result), outside=not side.plan)
             if result
-            else calls.Made([], "tool_calls")
+            else calls.NONE_MADE
             for side, result in ((before, found["baseline"]), (after, found["candidate"]))
         )
-        trials = {
-            row.trial for side in (before, after) for row in case_history.CaseRun(conn, side, case).trials
-        }
+        trials = {row.trial for side in (before, after) for row in CaseRun(conn, side, case).trials}
     parting = divergence(old.stored, new.stored) if found["baseline"] and found["candidate"] else None
-    pairs = calls.side_by_side(old.calls(), new.calls(), parting["index"] if parting else 0)
+    pairs = calls.side_by_side(old.calls, new.calls, parting["index"] if parting else 0)
     first_page = parting["index"] // calls.PER_PAGE + 1 if parting else 1
     return render(
         request,
@@ -122,9 +124,9 @@ def case_page(
 
 
 def _unequal_texts(
-    old: words.Document | None, new: words.Document | None, part: str, indent_up_to: int
+    old: Result | None, new: Result | None, part: Literal["input", "expected", "output"], indent_up_to: int
 ) -> list[tuple[str, str] | None]:
-    """For each side, its value as text and the other's, if there is a difference to mark."""
+    """Return for each side its value as text and the other's, if there is a difference to mark."""
     if not (old and new) or old[part] is None or new[part] is None or old[part] == new[part]:
         return [None, None]
     before, after = as_text(old[part], indent_up_to), as_text(new[part], indent_up_to)
@@ -132,7 +134,7 @@ def _unequal_texts(
 
 
 def _flags(tolerance: float, max_errors: str, per_case: bool) -> Iterator[str]:
-    """Those with which `evalfleet compare` gives the same verdict."""
+    """Yield the flags with which `evalfleet compare` gives the same verdict."""
     if tolerance:
         yield from ("--tolerance", str(tolerance))
     if max_errors != "0":

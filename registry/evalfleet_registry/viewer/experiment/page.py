@@ -2,22 +2,23 @@
 
 import functools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
 
 from evalfleet_core import exports
+from evalfleet_core.base.batches import batched
 from evalfleet_core.model.results import Result
+from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import cases, results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import comparison, so_far
-from evalfleet_registry.viewer.experiment import overview as experiment_overview
-from evalfleet_registry.viewer.experiment import table as experiment_table
-from evalfleet_registry.viewer.pages import Store, Workspace, render, templates
+from evalfleet_registry.store.reports import breakdown, comparison
+from evalfleet_registry.viewer.experiment import overview, table
+from evalfleet_registry.viewer.pages import Workspace, render, templates
 
 router = APIRouter()
 
@@ -35,28 +36,26 @@ def page(
     store: Store,
     workspace: Workspace,
     experiment_id: str,
-    asked: Annotated[experiment_table.Asked, Depends()],
+    asked: Annotated[table.Asked, Depends()],
     by: str | None = None,
 ) -> Response:
     started = time.monotonic()
     _compile_templates()
     with store.read() as conn:
         experiment = comparison.find(conn, workspace, experiment_id)
-        table = experiment_table.read(conn, experiment, asked, started + _TABLE_S)
-        figures, behind = so_far.read(conn, experiment, started + _FIGURES_S)
-        overview = experiment_overview.read(conn, experiment, figures, by)
-    overview["baseline_verdict"] = experiment_overview.baseline_verdict(store, experiment)
+        shown = table.read(conn, experiment, asked, started + _TABLE_S)
+        figures, behind = breakdown.so_far(conn, experiment, started + _FIGURES_S)
     return render(
         request,
         "experiment.html",
-        live=experiment.status == "running" or behind or table.unread > 0,
+        live=experiment.status == "running" or behind or shown.unread > 0,
         behind=behind,
-        table=table,
+        table=shown,
         asked=asked,
-        options=experiment_table.options(experiment, asked, figures.breakdown["slices"]),
-        token=experiment_table.token,
+        options=table.options(experiment, asked, figures.breakdown["slices"]),
+        token=table.token,
         formats=exports.FORMATS,
-        **overview,
+        **overview.read(store, experiment, figures, by),
     )
 
 
@@ -66,7 +65,8 @@ def export(store: Store, workspace: Workspace, experiment_id: str, format: str |
     with store.read() as conn:
         experiment = comparison.find(conn, workspace, experiment_id)
     return StreamingResponse(
-        _in_chunks(_file(store, experiment, chosen)),
+        # Each item of a streamed response costs a hop between threads.
+        map("".join, batched(_file(store, experiment, chosen), len, _CHUNK_CHARS)),
         media_type=chosen.media_type,
         headers={"Content-Disposition": f'attachment; filename="{experiment.id}{chosen.suffix}"'},
     )
@@ -74,7 +74,7 @@ def export(store: Store, workspace: Workspace, experiment_id: str, format: str |
 
 @functools.cache
 def _compile_templates() -> None:
-    """Before reading, so that the first request's deadlines allow for it."""
+    """Compile the page's templates before reading, so that the first request's deadlines allow for it."""
     for name in templates.list_templates(
         filter_func=lambda name: name.startswith(("experiment", "base", "parts"))
     ):
@@ -92,7 +92,7 @@ def _file(store: Database, experiment: ExperimentRow, chosen: exports.Format) ->
 
 
 def _results(store: Database, experiment: ExperimentRow) -> Iterator[Result]:
-    """No transaction stays open while a slow client reads."""
+    """Yield every result. No transaction stays open while a slow client reads."""
     after: int | None = -1
     while after is not None:
         with store.read() as conn:
@@ -101,16 +101,3 @@ def _results(store: Database, experiment: ExperimentRow) -> Iterator[Result]:
             )
             cases.add_aliases(conn, experiment, items)
         yield from items
-
-
-def _in_chunks(pieces: Iterable[str]) -> Iterator[str]:
-    """Each item of a streamed response costs a hop between threads."""
-    held: list[str] = []
-    size = 0
-    for piece in pieces:
-        held.append(piece)
-        size += len(piece)
-        if size >= _CHUNK_CHARS:
-            yield "".join(held)
-            held, size = [], 0
-    yield "".join(held)

@@ -7,15 +7,16 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
 
 from fastapi import Query
-from sqlalchemy import Connection
 
 from evalfleet_core.analysis.slices import MAX_CHARS
 from evalfleet_core.base.figures import preview
 from evalfleet_core.base.inert import UNSAFE
+from evalfleet_core.model.breakdown import Slice
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store.browse import choosing, previews
 from evalfleet_registry.store.browse.choosing import ANY_ERROR, SCORE, SCORER_ERROR, Choice
+from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 
@@ -28,7 +29,7 @@ _LOST_IN_A_FORM = re.compile(f"[%=]|{UNSAFE.pattern}")
 
 @dataclass
 class Asked:
-    """An empty field of the form asks for nothing. Names and values of the user's are written as `token`s."""
+    """The table's form. An empty field asks for nothing, and the user's names and values come as `token`s."""
 
     q: Annotated[str, Query(max_length=MAX_SEARCH_CHARS)] = ""
     outcome: str = ""
@@ -45,6 +46,8 @@ class Asked:
 
 
 class Table(NamedTuple):
+    """One page of the matching results, with the scores that have a column."""
+
     rows: list[dict[str, Any]]
     first: int
     """The place of the first row among the matches, from 1."""
@@ -52,11 +55,10 @@ class Table(NamedTuple):
     pages: int
     unread: int
     scores: list[str]
-    """Those that have a column."""
 
 
 def token(text: str) -> str:
-    """Text as it can be part of a parameter, and come back from a browser's form unchanged."""
+    """Escape text so that it can be part of a parameter, and come back from a browser's form unchanged."""
     return _LOST_IN_A_FORM.sub(lambda match: quote(match[0], errors="surrogatepass"), text)
 
 
@@ -82,9 +84,9 @@ def read(conn: Connection, experiment: ExperimentRow, asked: Asked, deadline: fl
 
 
 def options(
-    experiment: ExperimentRow, asked: Asked, slices: Mapping[str, Any]
+    experiment: ExperimentRow, asked: Asked, slices: Mapping[str, list[Slice]]
 ) -> dict[str, list[tuple[str, str]]]:
-    """The values and labels that each filter offers. What was asked for is always among them."""
+    """Return the values and labels that each filter offers. What was asked for is always among them."""
     seen = {*experiment.tally["outcomes"], asked.outcome, ANY_ERROR}
     if experiment.tally["scorer_errors"]:
         seen.add(SCORER_ERROR)

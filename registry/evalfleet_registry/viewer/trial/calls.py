@@ -1,12 +1,11 @@
 """A trial's tool calls, and which of them answers which expected call."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import islice, zip_longest
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from evalfleet_core.base.errors import SideEffectBlocked
 from evalfleet_core.base.figures import as_json, as_text
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces import attributes as names
@@ -21,47 +20,58 @@ _MAX_MATCHED = 150
 
 
 class Call(NamedTuple):
+    """A tool call that was made or expected. `number` counts from 1."""
+
     number: int
-    """From 1."""
     name: str
     args: Any
     result: Any = None
     error: str | None = None
     stubbed: bool = False
-
-    @property
-    def blocked(self) -> bool:
-        return (self.error or "").startswith(f"{SideEffectBlocked.__name__}:")
+    blocked: bool = False
 
 
 class Made(NamedTuple):
-    stored: Sequence[Any]
-    part: str
-    """Where they were found: `tool_calls`, `output` or `spans`."""
+    """The calls that a trial made, as stored and as shown, and the part of its result that they are from."""
 
-    def calls(self) -> list[Call]:
-        return [_call(number, entry) for number, entry in enumerate(self.stored, 1)]
+    stored: Sequence[Any]
+    part: Literal["tool_calls", "output", "spans"]
+    calls: list[Call]
+
+
+NONE_MADE = Made([], "tool_calls", [])
 
 
 class Row(NamedTuple):
+    """An expected call beside the one that was made for it. Either may be absent."""
+
     left: Call | None
     right: Call | None
-    verdict: str
+    verdict: Literal["as expected", "out of order", "other arguments", "not called", "extra"]
 
 
-def made(result: Result, spans: Sequence[Span]) -> Made:
-    """The recorded calls; else those that the output reports, as for the scorers; else those among `spans`."""
-    if result["tool_calls"]:
-        return Made(result["tool_calls"], "tool_calls")
+def made(result: Result, spans: Sequence[Span], *, outside: bool) -> Made:
+    """Return the recorded calls, or else those that the output reports, as the scorers do.
+
+    Only an outside harness's result can lack a record of the calls in its trace, which then come from there.
+    """
+    stored: Sequence[Any] = result["tool_calls"]
+    part: Literal["tool_calls", "output", "spans"] = "tool_calls"
     match result["output"]:
-        case {"tool_calls": [_, *_] as reported}:
-            return Made(reported, "output")
-    traced = [_traced(span) for span in spans if is_tool(span)]
-    return Made(traced, "spans" if traced else "tool_calls")
+        case {"tool_calls": [_, *_] as reported} if not stored:
+            stored, part = reported, "output"
+    if outside and not stored and (traced := [_traced(span) for span in spans if is_tool(span)]):
+        stored, part = traced, "spans"
+    # A tool is blocked for a whole trial. Once the trace is pruned, only the call that ended the trial is known.
+    blocked = {_tool_name(span) for span in spans if span["attributes"].get(names.BLOCKED)}
+    reason = result["error"] if result["outcome"] == "blocked" else None
+    return Made(
+        stored, part, [_call(number, entry, blocked, reason) for number, entry in enumerate(stored, 1)]
+    )
 
 
 def expected(result: Result) -> list[Call] | None:
-    """None where the case expects nothing of the calls, or says it in a form that the scorers refuse."""
+    """Return the expected calls, or None if the case expects none or gives a form that the scorers refuse."""
     try:
         wanted = expected_calls(result["expected"])
     except ValueError:
@@ -70,7 +80,7 @@ def expected(result: Result) -> list[Call] | None:
 
 
 def aligned(wanted: Sequence[Call], actual: Sequence[Call]) -> list[Row]:
-    """The calls in the order made. An expected call that was not made follows the one expected before it."""
+    """Pair the calls in the order made. An expected call that was not made follows the one before it."""
     partners = _partners(wanted, actual)
     paired = {call.number for call, _ in partners.values()}
     unmade: dict[int, list[Row]] = defaultdict(list)
@@ -86,8 +96,8 @@ def aligned(wanted: Sequence[Call], actual: Sequence[Call]) -> list[Row]:
         if partner is None:
             rows.append(Row(None, call, "extra"))
             continue
-        in_place = "as expected" if partner.number > furthest else "out of order"
-        rows += [Row(partner, call, in_place if same else "other arguments"), *unmade[partner.number]]
+        row = Row(partner, call, "as expected" if partner.number > furthest else "out of order")
+        rows += [row if same else row._replace(verdict="other arguments"), *unmade[partner.number]]
         furthest = max(furthest, partner.number)
     return rows
 
@@ -95,7 +105,7 @@ def aligned(wanted: Sequence[Call], actual: Sequence[Call]) -> list[Row]:
 def side_by_side(
     before: list[Call], after: list[Call], parting: int
 ) -> list[tuple[Call | None, Call | None]]:
-    """By position as far as the index `parting`. From there on, calls of the same tool face each other."""
+    """Pair calls by position as far as the index `parting`, and from there on by their tool."""
     start = parting + 1
     pairs: list[tuple[Call | None, Call | None]] = list(zip_longest(before[:start], after[:start]))
     old, new = before[start:], after[start:]
@@ -110,7 +120,7 @@ def side_by_side(
 
 
 def differing(call: Call, other: Call | None) -> set[Any]:
-    """The arguments in which two calls of one tool differ, as the scorers judge it."""
+    """Return the arguments in which two calls of one tool differ, as the scorers judge it."""
     if other is None or other.name != call.name:
         return set()
     own, others = (one.args if isinstance(one.args, dict) else {None: one.args} for one in (call, other))
@@ -118,7 +128,7 @@ def differing(call: Call, other: Call | None) -> set[Any]:
 
 
 def _same(value: object, other: object) -> bool:
-    """Python takes True for 1 and the scorers do not, but their own way is slow on a large value."""
+    """Compare as the scorers do, to whom True is not 1. Their own way comes last: it is slow on a large value."""
     if value != other:
         return False
     return as_json(value) == as_json(other) or identity(("", [value]), AS_THEY_ARE) == identity(
@@ -127,7 +137,7 @@ def _same(value: object, other: object) -> bool:
 
 
 def _partners(wanted: Sequence[Call], actual: Sequence[Call]) -> dict[int, tuple[Call, bool]]:
-    """By an actual call's number: its expected call, and whether they are equal. Equal ones pair first."""
+    """Map an actual call's number to its expected call, and whether they are equal. Equal ones pair first."""
     wanted_names = {call.name for call in wanted}
     relevant = [call for call in actual if call.name in wanted_names]
     equal: dict[Hashable, deque[Call]] = defaultdict(deque)
@@ -145,32 +155,33 @@ def _partners(wanted: Sequence[Call], actual: Sequence[Call]) -> dict[int, tuple
             spare[call.name][call.number] = call
     for call in unequal:
         if choices := spare[call.name]:
-            _, nearest = min(_distances(call, choices))
-            partners[choices.pop(nearest).number] = call, False
+            nearest = min(islice(choices.values(), _CANDIDATES), key=lambda one: len(differing(call, one)))
+            partners[choices.pop(nearest.number).number] = call, False
     return partners
-
-
-def _distances(call: Call, choices: Mapping[int, Call]) -> Iterator[tuple[int, int]]:
-    for number, choice in islice(choices.items(), _CANDIDATES):
-        yield len(differing(call, choice)), number
 
 
 def _identity(call: Call) -> Hashable:
     return identity((call.name, call.args), AS_THEY_ARE)
 
 
-def _call(number: int, entry: object) -> Call:
+def _call(number: int, entry: object, blocked_tools: Container[str], blocked_reason: str | None) -> Call:
     if not (isinstance(entry, Mapping) and isinstance(entry.get("name"), str)):
         return Call(number, as_text(entry), {})  # Such as the mark of a list that was cut short.
-    error = entry.get("error")
+    error = None if entry.get("error") is None else as_text(entry["error"])
     return Call(
         number,
         entry["name"],
         entry.get("args") or {},
         entry.get("result"),
-        None if error is None else as_text(error),
+        error,
         entry.get("stubbed") is True,
+        error is not None
+        and (entry["name"] in blocked_tools or bool(blocked_reason and blocked_reason in error)),
     )
+
+
+def _tool_name(span: Span) -> str:
+    return as_text(span["attributes"].get(names.TOOL_NAME, span["name"]))
 
 
 def _traced(span: Span) -> dict[str, Any]:
@@ -180,7 +191,7 @@ def _traced(span: Span) -> dict[str, Any]:
         for keys in (names.INPUTS, names.OUTPUTS)
     )
     return {
-        "name": as_text(attributes.get(names.TOOL_NAME, span["name"])),
+        "name": _tool_name(span),
         "args": given,
         "result": returned,
         "error": span.get("status_message", "error") if span["status"] == "error" else None,

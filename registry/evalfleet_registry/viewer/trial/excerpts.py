@@ -13,6 +13,8 @@ _WORD_END = re.compile(r"[\w.]{0,40}")
 
 
 class Paged(NamedTuple):
+    """One page of a list. `start` is the index of its first row, and `last` the last page's number."""
+
     rows: Sequence[Any]
     start: int
     total: int
@@ -21,7 +23,7 @@ class Paged(NamedTuple):
 
 
 def paged(rows: Sequence[Any], number: int, size: int) -> Paged:
-    """A number past the end gives the last page."""
+    """Return one page of the rows. A number past the end gives the last."""
     last = max(1, -(-len(rows) // size))
     number = min(number, last)
     start = (number - 1) * size
@@ -29,13 +31,15 @@ def paged(rows: Sequence[Any], number: int, size: int) -> Paged:
 
 
 class Marked(NamedTuple):
+    """A text, split around the part that differs from another."""
+
     before: str
     differing: str
     after: str
 
 
 def marked(text: str, other: str, limit: int) -> Marked:
-    """About `limit` characters of `text`, around where it first differs from `other`, in whole words."""
+    """Return about `limit` characters of `text`, around where it first differs from `other`, in whole words."""
     start = _shared(text, other)
     start -= _word_length(text[max(0, start - 40) : start][::-1])
     end = len(text) - _shared(text[start:][::-1], other[start:][::-1])

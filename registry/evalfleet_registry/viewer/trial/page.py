@@ -2,26 +2,28 @@
 
 import json
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
-from sqlalchemy import Connection
 
 from evalfleet_core.analysis.summary import counted
 from evalfleet_core.base.figures import as_json, as_text
 from evalfleet_core.base.inert import spelled
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces.messages import has_messages, message
-from evalfleet_core.traces.tree import Node, depth_first
+from evalfleet_core.traces.tree import depth_first
+from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import case_history, comparison
+from evalfleet_registry.store.reports import comparison
+from evalfleet_registry.store.reports.case import CaseRun, earlier_runs
 from evalfleet_registry.store.traces import rows as traces
-from evalfleet_registry.viewer.pages import Store, Workspace, render, templates
+from evalfleet_registry.viewer.pages import Workspace, render, templates
 from evalfleet_registry.viewer.trial import calls, waterfall
-from evalfleet_registry.viewer.trial import transcript as trial_transcript
 from evalfleet_registry.viewer.trial.excerpts import PageNumber, marked, paged
+from evalfleet_registry.viewer.trial.transcript import MESSAGES_PER_PAGE, fullest_span, transcript_of
 
 router = APIRouter()
 
@@ -48,12 +50,6 @@ templates.globals |= {"marked": marked, "differing_arguments": calls.differing}
 templates.filters |= {"as_json": as_json, "as_text": as_text}
 
 
-class _Transcript(NamedTuple):
-    stored: list[Any]
-    part: Part
-    span: Span | None = None
-
-
 @router.get("/experiments/{experiment_id}/trial")
 def trial_page(
     request: Request,
@@ -70,18 +66,17 @@ def trial_page(
 ) -> Response:
     with store.read() as conn:
         experiment = comparison.find(conn, workspace, experiment_id)
-        run = case_history.CaseRun(conn, experiment, case)
+        run = CaseRun(conn, experiment, case)
         shown = run.find(trial)
         result = run.result(conn, shown)
         trace = stored_spans(conn, experiment, result)
-        earlier = case_history.earlier_runs(conn, experiment, run.case_id, _EARLIER_RUNS)
+        earlier = earlier_runs(conn, experiment, run.case_id, _EARLIER_RUNS)
     nodes = list(depth_first(trace))
-    # Only an outside client's result lacks a record of the calls that its trace shows.
-    made = calls.made(result, [] if experiment.plan else trace)
+    made = calls.made(result, trace, outside=not experiment.plan)
     wanted = calls.expected(result)
-    fullest = trial_transcript.fullest_span(nodes)
-    told = _transcript(result, nodes, transcript, fullest)
-    messages = paged(told.stored, messages_page, trial_transcript.PER_PAGE)
+    fullest = fullest_span(nodes)
+    told = transcript_of(result, None if transcript is None else _span(trace, transcript), fullest)
+    messages = paged(told.stored, messages_page, MESSAGES_PER_PAGE)
     first_listed = max(
         0, min(run.trials.index(shown) - _TRIALS_LISTED // 2, len(run.trials) - _TRIALS_LISTED)
     )
@@ -96,7 +91,7 @@ def trial_page(
         counted=counted,
         made=made,
         wanted=wanted,
-        calls=paged(calls.aligned(wanted or [], made.calls()), calls_page, calls.PER_PAGE),
+        calls=paged(calls.aligned(wanted or [], made.calls), calls_page, calls.PER_PAGE),
         told=told,
         fullest=fullest,
         messages=messages._replace(rows=list(map(message, messages.rows))),
@@ -118,10 +113,10 @@ def whole_value(
     call: Annotated[int | None, Query(ge=1)] = None,
     span: str | None = None,
 ) -> Response:
-    """`call` picks one of `tool_calls` by its number, and `span` one of `spans` by its id."""
+    """Give a value as plain text. `call` picks one of `tool_calls` by number, and `span` one of `spans` by id."""
     with store.read() as conn:
         experiment = comparison.find(conn, workspace, experiment_id)
-        run = case_history.CaseRun(conn, experiment, case)
+        run = CaseRun(conn, experiment, case)
         result = run.result(conn, run.find(trial))
         value: Any = stored_spans(conn, experiment, result) if part == "spans" else result.get(part)
     if part == "spans" and span is not None:
@@ -145,13 +140,3 @@ def _span(spans: Sequence[Span], span_id: str) -> Span:
         if span["span_id"] == span_id:
             return span
     raise NotFound(f"This trial's trace has no span {span_id!r}.")
-
-
-def _transcript(
-    result: Result, nodes: Sequence[Node], span_id: str | None, fullest: Span | None
-) -> _Transcript:
-    if span_id is None and (stored := trial_transcript.of_output(result)):
-        return _Transcript(stored, "output")
-    if span := fullest if span_id is None else _span([node.span for node in nodes], span_id):
-        return _Transcript(trial_transcript.of_span(span), "spans", span)
-    return _Transcript(trial_transcript.of_input(result), "input")

@@ -1,17 +1,35 @@
 """A trial's conversation, from its output or from the messages that a model's span recorded."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces.messages import exchange, has_messages, prompt_size, role_of
 from evalfleet_core.traces.tree import Node
 
-PER_PAGE = 60
+MESSAGES_PER_PAGE = 60
+
+
+class Transcript(NamedTuple):
+    """A conversation's stored messages, and the part of the trial that they are from."""
+
+    stored: list[Any]
+    part: Literal["output", "spans", "input"]
+    span: Span | None = None
+
+
+def transcript_of(result: Result, asked_for: Span | None, fullest: Span | None) -> Transcript:
+    """Return the conversation in the span that was asked for, or else the output, the fullest span or the input."""
+    if asked_for is None and (stored := of_output(result)):
+        return Transcript(stored, "output")
+    if span := asked_for or fullest:
+        asked, answered = exchange(span)
+        return Transcript([*asked, *answered], "spans", span)
+    return Transcript(of_input(result), "input")
 
 
 def of_output(result: Result) -> list[Any]:
-    """The stored messages of a `conversation`, or of any output that is or holds a list of them."""
+    """Return the stored messages of a `conversation`, or of any output that is or holds a list of them."""
     output = result["output"]
     held = (
         (output.get(key) for key in ("transcript", "messages")) if isinstance(output, Mapping) else [output]
@@ -20,7 +38,7 @@ def of_output(result: Result) -> list[Any]:
 
 
 def of_input(result: Result) -> list[Any]:
-    """An input that is a list of messages, with the output as their answer."""
+    """Return an input that is a list of messages, with the output as their answer."""
     asked, output = result["input"], result["output"]
     if isinstance(asked, Mapping):
         asked = asked.get("messages")
@@ -30,13 +48,8 @@ def of_input(result: Result) -> list[Any]:
     return [*asked, answer] if output is not None else asked
 
 
-def of_span(span: Span) -> list[Any]:
-    asked, answered = exchange(span)
-    return [*asked, *answered]
-
-
 def fullest_span(nodes: Sequence[Node]) -> Span | None:
-    """The agent's model call that was given the most, which as a rule holds its whole conversation."""
+    """Return the agent's model call that was given the most, which as a rule holds its whole conversation."""
     spans = []
     scorer_depth: int | None = None
     for span, depth, _, _ in nodes:

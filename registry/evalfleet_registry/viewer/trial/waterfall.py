@@ -34,6 +34,8 @@ _KINDS: dict[str, Callable[[Span], bool]] = {
 
 
 class Bar(NamedTuple):
+    """One span's row."""
+
     span: Span
     depth: int
     kind: str
@@ -47,6 +49,8 @@ class Bar(NamedTuple):
 
 
 class Waterfall(NamedTuple):
+    """One page of a trace's rows, and their time scale."""
+
     page: Paged
     counts: dict[str, int]
     """Of each kind of span that the rows can be limited to."""
@@ -86,7 +90,7 @@ def _bar(node: Node, start_ns: int, whole_ns: int) -> Bar:
 
 
 def _details(span: Span) -> Iterator[tuple[str, str]]:
-    """As many attributes as a row has room for, the payloads first."""
+    """Yield as many attributes as a row has room for, the payloads first."""
     attributes = span["attributes"]
     details = {"error": span.get("status_message")} if span.get("status_message") else {}
     details |= {key: attributes[key] for key in (*names.INPUTS, *names.OUTPUTS) if key in attributes}

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from evalfleet_core.base.values import to_json
+from evalfleet_core.client.comparisons import fetch_breakdown
 from evalfleet_registry.store.experiments import results
+from evalfleet_registry.store.reports import labels
 from tests.support.driver import Driver
 
 ODD = "a\0\ud835"
@@ -23,6 +25,8 @@ def values(breakdown, key):
 
 @pytest.mark.parametrize("failure", [None, {"reason": "Cancelled.", "case_ids": []}])
 def test_an_ended_experiment_is_read_without_its_results(registry, monkeypatch, failure):
+    monkeypatch.setattr(labels, "_CASES_PER_QUERY", 3)
+    monkeypatch.setattr(labels, "_BYTES_PER_QUERY", 10_000)
     driver = Driver(registry, cases=0, trials=2, seal=False)
     bodies = [*map(to_json, CASES[:3]), json.dumps(CASES[3])]
     registry.add_cases(driver.id, {"start": 0, "cases": [(f"c{n}", body) for n, body in enumerate(bodies)]})
@@ -30,18 +34,18 @@ def test_an_ended_experiment_is_read_without_its_results(registry, monkeypatch, 
     attempts = [driver.claim(*trial) for trial in driver.dispatch()]
     for attempt in attempts[4:]:
         driver.commit(attempt)
-    assert values(registry.breakdown(driver.id), "kind") == {"inner": 1, "spaced": 1}
+    assert values(fetch_breakdown(registry, driver.id), "kind") == {"inner": 1, "spaced": 1}
 
     for attempt, score in zip(attempts, [1.0, 0.0, 0.0, 0.0], strict=False):
         driver.commit(attempt, score)
-    running = registry.breakdown(driver.id)
+    running = fetch_breakdown(registry, driver.id)
     assert values(running, "kind") == {ODD: 0.5, "long": 0, "inner": 1, "spaced": 1}
     assert [case["case_id"] for case in running["flaky"]["cases"]] == ["c0"]
 
     registry.end(driver.id, failure)
     monkeypatch.delattr(results, "measurements")
-    assert registry.breakdown(driver.id) == running
-    assert values(registry.breakdown(driver.id, "tag"), "tag") == {"a": 0.25, "b": 1}
+    assert fetch_breakdown(registry, driver.id) == running
+    assert values(fetch_breakdown(registry, driver.id, "tag"), "tag") == {"a": 0.25, "b": 1}
     assert driver.show()["summary"]["stats"]["right"]["value"] == 0.625
 
 
@@ -51,4 +55,4 @@ def test_an_early_abort_stores_its_figures_too(registry, monkeypatch):
         driver.commit(driver.claim(*trial), outcome="error")
     monkeypatch.delattr(results, "measurements")
     assert (driver.show()["status"], driver.show()["summary"]["errors"]) == ("failed", 20)
-    assert [group["trials"] for group in registry.breakdown(driver.id)["errors"]["groups"]] == [20]
+    assert [group["trials"] for group in fetch_breakdown(registry, driver.id)["errors"]["groups"]] == [20]
