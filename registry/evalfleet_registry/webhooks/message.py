@@ -49,7 +49,7 @@ def text(experiment: Experiment) -> str:
 
 
 def _value(value: float | None) -> str:
-    """A near miss is never rounded to a perfect 1."""
+    """Format a score, never rounding a near miss to a perfect 1."""
     return "n/a" if value is None else f"{0.999 if 0.999 < value < 1 - 1e-9 else value:.3f}"
 
 

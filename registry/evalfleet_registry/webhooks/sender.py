@@ -41,11 +41,13 @@ def sending(database: Database, settings: Settings) -> Iterator[None]:
 
 
 def _unless_ours(record: logging.LogRecord) -> bool:
-    """httpx logs each request's URL."""
+    """Keep the webhook's URL out of the log, where httpx would put it."""
     return threading.current_thread().name != _THREAD
 
 
 class _Sender(threading.Thread):
+    """The thread that sends each webhook when it falls due."""
+
     def __init__(self, database: Database, url: str, secret: str | None) -> None:
         super().__init__(name=_THREAD, daemon=True)
         self._database, self._url, self._secret = database, url, secret
@@ -69,10 +71,10 @@ class _Sender(threading.Thread):
             elif wait_s is None or time.monotonic() + wait_s >= self._leave_at:
                 return
             else:
-                time.sleep(wait_s)
+                time.sleep(min(wait_s, _POLL_S))  # Another registry may send it meanwhile.
 
     def _step(self) -> float | None:
-        """Make one attempt if any is due. Gives the time until the next, or None if none is known."""
+        """Make one attempt if any is due. Return the time until the next, or None if none is known."""
         try:
             with self._database.read() as conn:
                 due_in_s = webhooks.next_due_in_s(conn)
@@ -106,7 +108,7 @@ class _Sender(threading.Thread):
             log.warning("The webhook for %s was not delivered: %s. %s", experiment_id, trouble, plan)
 
     def _post(self, content: bytes) -> tuple[str | None, bool]:
-        """What went wrong, if anything, and whether another attempt could go better."""
+        """Post once. Return what went wrong, if anything, and whether another attempt could go better."""
         headers = message.headers(content, self._secret)
         try:
             # Streamed, so that the answer's body is never read.
