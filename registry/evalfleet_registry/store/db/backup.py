@@ -1,22 +1,38 @@
 """Copying a whole store to a file, and from a file into an empty store of either kind.
 
-No table of evidence is named here, so a new one is carried without a change.
+No table of evidence is named here, so a new one is carried without a change. Every later release must be able to
+read the file, which is gzipped JSON Lines:
+
+    {"format": "evalfleet-backup", "version": 1, "revision": "0001", "written_by": "0.1.0"}
+    {"table": "cases", "columns": ["experiment_key", ...]}
+    [1, ...]                                  a line for each row, with bytes in Base64
+    {"rows": {"cases": 1, ...}}               the last line
 """
 
 import base64
+import gzip
 import json
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+import os
+import tempfile
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Boolean, Connection, LargeBinary, Table, func, insert, select
 from sqlalchemy.exc import DataError, IntegrityError
 
-from evalfleet_core.base.errors import InputError
-from evalfleet_registry.store.db import backup_file, migrate
+from evalfleet_core.base.batches import batched
+from evalfleet_core.base.errors import EvalfleetError, InputError
+from evalfleet_core.base.version import __version__
+from evalfleet_registry.store.db import migrate
 from evalfleet_registry.store.db.database import Database
 
+_FORMAT = "evalfleet-backup"
+_VERSION = 1
+_MAX_HEADER_BYTES = 4096
 _PRESENCE = {"workers", "uptime"}
 """Who is connected now. That is untrue of a copy, and does not make a store any less empty."""
 _BATCH_BYTES = 1 << 20
@@ -26,7 +42,7 @@ RowCounts = dict[str, int]
 
 
 def back_up(url: str, path: Path, *, overwrite: bool = False) -> tuple[str, RowCounts]:
-    """Write the store as it is at one moment, blocking no writer and migrating nothing. Gives its location."""
+    """Write the store as it is at one moment, blocking no writer and migrating nothing. Return its location."""
     with migrate.opened_as_it_is(url, must_exist=True) as database, database.read() as conn:
         if database.file is None:
             conn.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
@@ -36,7 +52,7 @@ def back_up(url: str, path: Path, *, overwrite: bool = False) -> tuple[str, RowC
         revision = migrate.revision_of(database, conn)
         assert revision is not None
         counts: RowCounts = {}
-        with backup_file.writing(path, revision, overwrite=overwrite) as write:
+        with _writing(path, revision, overwrite=overwrite) as write:
             for table in _kept(migrate.tables_at(conn, revision)):
                 counts[table.name] = _write_table(conn, table, write)
             write({"rows": counts})
@@ -44,9 +60,9 @@ def back_up(url: str, path: Path, *, overwrite: bool = False) -> tuple[str, RowC
 
 
 def restore(url: str, path: Path) -> tuple[str, RowCounts]:
-    """Fill an empty store and migrate it, all in one transaction. Gives its location."""
+    """Fill an empty store and migrate it, all in one transaction. Return its location."""
     with (
-        backup_file.reading(path) as (revision, lines),
+        _reading(path) as (revision, lines),
         migrate.opened_as_it_is(url, must_exist=False) as database,
     ):
         if database.file:
@@ -92,7 +108,7 @@ def _write_table(conn: Connection, table: Table, write: Callable[[object], objec
 
 
 def _rows(conn: Connection, table: Table) -> Generator[Sequence[Any], None, None]:
-    """One row at a time, straight from the driver: a batch of code snapshots or long traces can be huge."""
+    """Yield one row at a time, straight from the driver: a batch of code snapshots or long traces can be huge."""
     query = str(select(table).compile(conn))
     with closing(conn.connection.cursor()) as cursor:
         yield from cursor.execute(query) if conn.dialect.name == "sqlite" else cursor.stream(query)
@@ -124,64 +140,48 @@ def _require_empty(database: Database, conn: Connection, tables: Iterable[Table]
 
 def _load(conn: Connection, tables: dict[str, Table], path: Path, lines: Iterable[bytes]) -> RowCounts:
     counts: RowCounts = {}
-    loader: _TableLoader | None = None
-    expected, number = None, 1
-    try:
+    expected, name, number = None, "", 1
+
+    def rows() -> Iterator[tuple[str, dict[str, Any], int]]:
+        """Yield each row with its table's name and its size, and count it."""
+        nonlocal expected, number
+        table, columns, binary = "", list[str](), list[str]()
         for line in lines:
             number += 1
-            entry = json.loads(line)
-            if isinstance(entry, list) and loader:
-                loader.add(entry, len(line))
-                continue
-            if loader:
-                counts[loader.table.name] = loader.flush()
-            expected = entry.get("rows")
-            loader = None if expected else _TableLoader(conn, tables[entry["table"]], entry["columns"])
+            if isinstance(entry := json.loads(line), list):
+                row = dict(zip(columns, entry, strict=True))
+                row |= {
+                    key: base64.b64decode(row[key], validate=True) for key in binary if row[key] is not None
+                }
+                counts[table] += 1
+                yield table, row, len(line)
+            elif not (expected := entry.get("rows")):
+                table, columns = entry["table"], entry["columns"]
+                if sorted(columns) != sorted(tables[table].columns.keys()):
+                    raise ValueError(columns)
+                binary = [
+                    column.name for column in tables[table].columns if isinstance(column.type, LargeBinary)
+                ]
+                counts[table] = 0
+
+    try:
+        for name, of_table in groupby(rows(), lambda item: item[0]):
+            for batch in batched(of_table, lambda item: item[2], _BATCH_BYTES):
+                conn.execute(insert(tables[name]), [row for _, row, _ in batch])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise backup_file.damaged(path, f"line {number:,} is not what a backup holds there") from None
+        raise _damaged(path, f"line {number:,} is not what a backup holds there") from None
     except (DataError, IntegrityError) as error:
-        assert loader is not None
         raise InputError(
-            f"The database refused a row of table {loader.table.name}, before line {number:,} of {path}: "
+            f"The database refused a row of table {name}, before line {number:,} of {path}: "
             f"{error.orig}\nNothing was restored."
         ) from None
     if expected != counts or counts.keys() != tables.keys():
-        raise backup_file.damaged(path, "some of its rows are missing")
+        raise _damaged(path, "some of its rows are missing")
     return counts
 
 
-class _TableLoader:
-    def __init__(self, conn: Connection, table: Table, columns: list[str]) -> None:
-        if sorted(columns) != sorted(table.columns.keys()):
-            raise ValueError(columns)
-        self.table = table
-        self._conn = conn
-        self._columns = columns
-        self._binary = [column.name for column in table.columns if isinstance(column.type, LargeBinary)]
-        self._batch: list[dict[str, Any]] = []
-        self._batch_bytes = self._stored = 0
-
-    def add(self, values: list[Any], size: int) -> None:
-        row = dict(zip(self._columns, values, strict=True))
-        for name in self._binary:
-            if row[name] is not None:
-                row[name] = base64.b64decode(row[name], validate=True)
-        self._batch.append(row)
-        self._batch_bytes += size
-        if self._batch_bytes > _BATCH_BYTES:
-            self.flush()
-
-    def flush(self) -> int:
-        """How many rows have been stored in all."""
-        if self._batch:
-            self._conn.execute(insert(self.table), self._batch)
-        self._stored += len(self._batch)
-        self._batch, self._batch_bytes = [], 0
-        return self._stored
-
-
 def _settle_in_postgresql(conn: Connection, table: Table) -> None:
-    """Rows that bring their own keys leave the sequence at 1, and the planner takes the table for empty."""
+    """Advance the table's sequence past the restored keys, and tell the planner that it is not empty."""
     name = _quoted(conn, table)
     if (key := table.autoincrement_column) is not None:
         conn.execute(select(func.setval(func.pg_get_serial_sequence(name, key.name), func.max(key))))
@@ -190,3 +190,89 @@ def _settle_in_postgresql(conn: Connection, table: Table) -> None:
 
 def _quoted(conn: Connection, table: Table) -> str:
     return conn.dialect.identifier_preparer.format_table(table)
+
+
+@contextmanager
+def _writing(path: Path, revision: str, *, overwrite: bool) -> Iterator[Callable[[object], object]]:
+    """Yield a function that writes a line. The file appears at `path` only when it is whole and on the disk."""
+    _require_free(path, overwrite)
+    try:
+        descriptor, partial = tempfile.mkstemp(prefix=".evalfleet-", suffix=".partial", dir=path.parent)
+    except OSError as error:
+        raise InputError(f"Cannot write in {path.parent}: {error.strerror}.") from None
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            with gzip.open(file, "wt", compresslevel=3, encoding="ascii") as text:
+                encode = json.JSONEncoder(separators=(",", ":")).encode
+
+                def write(line: object) -> None:
+                    text.write(encode(line) + "\n")
+
+                write(
+                    {"format": _FORMAT, "version": _VERSION, "revision": revision, "written_by": __version__}
+                )
+                yield write
+            file.flush()
+            os.fsync(descriptor)
+        _require_free(path, overwrite)
+        Path(partial).replace(path)
+    except OSError as error:
+        raise EvalfleetError(f"Cannot write {path}: {error.strerror}. No backup was made.") from None
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """Yield the schema's revision and the lines after the first, once the whole file has passed its checksum."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file.")
+    try:
+        file = gzip.GzipFile(path, "rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    with file:
+        try:
+            revision = _revision(path, file)
+            while file.read(_BATCH_BYTES):
+                pass
+        except EOFError:
+            raise _damaged(path, "it is cut short") from None
+        except (OSError, zlib.error) as error:
+            raise _damaged(path, str(error)) from None
+        file.seek(0)
+        file.readline()
+        yield revision, file
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"{path} is damaged: {cause}. Copy it again, or use another backup. Nothing was restored."
+    )
+
+
+def _revision(path: Path, file: gzip.GzipFile) -> str:
+    header: Any
+    try:
+        header = json.loads(file.readline(_MAX_HEADER_BYTES))
+    except (gzip.BadGzipFile, ValueError, RecursionError):
+        header = None
+    if not isinstance(header, dict) or header.get("format") != _FORMAT:
+        raise InputError(
+            f"{path} is not an evalfleet backup. Give the file as `evalfleet backup` wrote it, still gzipped."
+        )
+    if header.get("version") != _VERSION or header.get("revision") not in migrate.revisions():
+        raise InputError(
+            f"{path} was written by a newer evalfleet ({header.get('written_by')}; this is {__version__}). "
+            "Upgrade evalfleet. Nothing was restored."
+        )
+    return str(header["revision"])
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    if not os.path.lexists(path):
+        return
+    if path.is_symlink() or not path.is_file():
+        raise InputError(f"{path} exists, and is not a regular file. Name the file to write.")
+    if not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
