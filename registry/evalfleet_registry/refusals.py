@@ -2,8 +2,9 @@
 
 
 class Refusal(Exception):
-    status = 400
-    code = "invalid_request"
+    """A request is refused, with an HTTP status and a code that programs can test."""
+
+    status, code = 400, "invalid_request"
 
     def __init__(self, detail: str, code: str | None = None) -> None:
         super().__init__(detail)
@@ -11,39 +12,48 @@ class Refusal(Exception):
 
 
 class NotFound(Refusal):
-    status = 404
-    code = "not_found"
+    """The workspace has no such thing."""
+
+    status, code = 404, "not_found"
 
 
 class Conflict(Refusal):
-    status = 409
-    code = "conflict"
+    """The request does not fit the store's present state."""
+
+    status, code = 409, "conflict"
 
 
 class TooLarge(Refusal):
-    status = 413
-    code = "payload_too_large"
+    """The request is over a size limit."""
+
+    status, code = 413, "payload_too_large"
 
 
 class Invalid(Refusal):
-    status = 422
-    code = "validation_failed"
+    """A value in the request breaks a rule."""
+
+    status, code = 422, "validation_failed"
 
 
 class InvalidQuery(Refusal):
-    code = "invalid_query"
+    """A filter, a sort or a page cannot be understood."""
+
+    status, code = 400, "invalid_query"
 
 
 class Forbidden(Refusal):
-    status = 403
-    code = "forbidden"
+    """The caller may not do this."""
+
+    status, code = 403, "forbidden"
 
 
 class Stale(Refusal):
-    status = 412
-    code = "precondition_failed"
+    """The thing has changed since the version that the request names."""
+
+    status, code = 412, "precondition_failed"
 
 
 class Unsupported(Refusal):
-    status = 415
-    code = "unsupported_content_type"
+    """The body's type or encoding is not one that the route takes."""
+
+    status, code = 415, "unsupported_content_type"

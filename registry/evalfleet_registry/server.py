@@ -1,13 +1,10 @@
 """Serving the registry: as a process of its own, or on a thread of the one that needs it."""
 
-import asyncio
 import ipaddress
-import logging
 import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import closing, contextmanager
 
 import uvicorn
@@ -17,8 +14,8 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_registry.api.app import create_app
-from evalfleet_registry.atlan import routes
-from evalfleet_registry.http.auth import LocalCheck
+from evalfleet_registry.http.auth import local_only
+from evalfleet_registry.http.uvicorn_server import EmbeddedServer, config
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.db.migrate import hide_from_git, open_store
 from evalfleet_registry.webhooks.sender import sending
@@ -36,6 +33,8 @@ _LOCAL_VIEW = (
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the address once requests are accepted."""
     with importing():
+        from evalfleet_registry.api import metrics
+        from evalfleet_registry.atlan import routes
         from evalfleet_registry.viewer.app import beside, create_viewer
 
     with _listen(host, port) as listener:
@@ -48,10 +47,11 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
             raise InputError("EVALFLEET_READ_KEY needs an EVALFLEET_API_KEY that differs from it.")
         with _opened(settings) as database:
             app = create_app(database, settings.api_key, settings.read_key)
+            app.include_router(metrics.router)
             routes.mount(app)
             keys = [key for key in (settings.api_key, settings.read_key) if key]
             both = beside(app, create_viewer(database, settings.workspace_id, keys))
-            server = _server(both if keys else LocalCheck(both, _KEYLESS))
+            server = _server(both if keys else local_only(both, _KEYLESS))
             listener.listen(2048)
             on_ready(_url(listener))
             server.run([listener])
@@ -69,7 +69,7 @@ def view(settings: Settings, port: int, on_ready: Callable[[str], None]) -> None
         closing(open_store(settings.store_url, settings.lease_s)) as database,
     ):
         viewer = create_viewer(database, settings.workspace_id, [key], by_link=True)
-        server = _server(LocalCheck(viewer, _LOCAL_VIEW))
+        server = _server(local_only(viewer, _LOCAL_VIEW))
         listener.listen(128)
         on_ready(f"{_url(listener)}/?{LINK_PARAMETER}={key}")
         server.run([listener])
@@ -77,13 +77,15 @@ def view(settings: Settings, port: int, on_ready: Callable[[str], None]) -> None
 
 @contextmanager
 def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[str, str]]:
-    """Serve on a free loopback port. Gives the address and its random key."""
+    """Serve on a free loopback port. Yield the address and its random key. `protocol` adds the Atlan routes."""
     key = secrets.token_urlsafe(32)
     with _listen("127.0.0.1", 0) as listener, _opened(settings) as database:
         app = create_app(database, key)
         if protocol:
+            from evalfleet_registry.atlan import routes
+
             routes.mount(app)
-        server = _EmbeddedServer(_config(app))
+        server = EmbeddedServer(app)
         listener.listen(128)
         url = _url(listener)
         thread = threading.Thread(
@@ -97,23 +99,6 @@ def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[st
             thread.join()
 
 
-class _EmbeddedServer(uvicorn.Server):
-    """Stops at once. Uvicorn's own polls for the signal and then sleeps, which every command would wait for."""
-
-    def __init__(self, config: uvicorn.Config) -> None:
-        super().__init__(config)
-        self.stopped: Future[None] = Future()
-
-    async def main_loop(self) -> None:
-        await asyncio.wrap_future(self.stopped)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for server in self.servers:
-            server.close()
-        for connection in list(self.server_state.connections):
-            connection.shutdown()
-
-
 @contextmanager
 def _opened(settings: Settings) -> Iterator[Database]:
     with closing(open_store(settings.store_url, settings.lease_s)) as database, sending(database, settings):
@@ -121,32 +106,12 @@ def _opened(settings: Settings) -> Iterator[Database]:
         yield database
 
 
-def _unless_cancelled(record: logging.LogRecord) -> bool:
-    """A request that is cut short by our own shutdown is no fault."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
-
-
 def _server(app: ASGIApp) -> uvicorn.Server:
-    return uvicorn.Server(_config(app))
-
-
-def _config(app: ASGIApp) -> uvicorn.Config:
-    logging.getLogger("uvicorn.error").addFilter(_unless_cancelled)
-    return uvicorn.Config(
-        app,
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        # Longer than httpx keeps an idle connection, so that it never reuses one that we are closing.
-        timeout_keep_alive=30,
-        timeout_graceful_shutdown=10,
-    )
+    return uvicorn.Server(config(app))
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """A bound socket that does not accept connections yet."""
+    """Return a bound socket that does not accept connections yet."""
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.socket(family, kind, protocol)

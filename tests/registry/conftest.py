@@ -1,4 +1,4 @@
-"""Every test here runs on SQLite and on PostgreSQL."""
+"""A test of the registry runs on SQLite and on PostgreSQL, unless it parametrizes `database_url` itself."""
 
 import pytest
 

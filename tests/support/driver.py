@@ -38,8 +38,14 @@ class Driver:
         registry.add_cases(self.id, self.batch)
         if seal:
             registry.seal(self.id, cases)
+        self._slots = slots
+        self.beat()
+
+    def beat(self):
         beat = {"worker_id": self.worker_id, "wire_version": WIRE_VERSION, "version": "", "standing": False}
-        registry.heartbeat(beat | {"slots": slots, "idle_slots": 0, "trace_ids": [], "finalizing": []})
+        return self.registry.heartbeat(
+            beat | {"slots": self._slots, "idle_slots": 0, "trace_ids": [], "finalizing": []}
+        )
 
     def dispatch(self):
         return [
@@ -53,16 +59,16 @@ class Driver:
         [grant] = self._sync(claims=[claim])["grants"]
         return grant and claim
 
-    def release(self, attempt):
-        self._sync(releases=[attempt | {"load_error": None}])
+    def release(self, attempt, **why):
+        self._sync(releases=[attempt | {"load_error": None} | why])
 
-    def commit(self, attempt, score=1.0, outcome="ok"):
+    def commit(self, attempt, score=1.0, outcome="ok", spans=None):
         """What became of the result: stored, repeated or discarded."""
         marks = {"outcome": outcome, "scores": {"right": score} if outcome == "ok" else {}}
         marks |= {"scorer_errors": {}, "duration_s": 0.1, "usage": no_usage(), "error": None}
         root = attrs.root(new_span_id(), 1, 2, attempt["trial"], 1, "?", marks)
         result = {"marks": marks, "score_owners": {}, "evidence": '{"output": "!"}'}
-        result["spans"] = [(root["span_id"], json.dumps(root))]
+        result["spans"] = [("span", text) for text in spans or [json.dumps(root)]]
         return self._sync(commits=[attempt | result])["commits"][0]
 
     def show(self):

@@ -10,13 +10,15 @@ SLACK = 0.05
 
 
 class RateLimit(NamedTuple):
+    """A pace of requests that all who use its name share."""
+
     name: str
     requests_per_s: float
     burst: int
 
 
 def schedule(limit: RateLimit, count: int, now: float, booked_until: float) -> tuple[list[float], float]:
-    """The times of the next permits, and how far the limit is then booked: the generic cell rate algorithm."""
+    """Return the next permits' times, and how far the limit is then booked, by the generic cell rate algorithm."""
     spacing_s = (1 + SLACK) / limit.requests_per_s
     start = max(now, booked_until)
     times = [max(now, start + (index + 1 - limit.burst) * spacing_s) for index in range(count)]

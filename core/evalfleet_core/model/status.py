@@ -7,6 +7,8 @@ from evalfleet_core.model.scalars import Driver
 
 
 class WorkerStatus(TypedDict):
+    """A live worker."""
+
     worker_id: str
     version: str
     standing: bool
@@ -17,6 +19,8 @@ class WorkerStatus(TypedDict):
 
 
 class ExperimentStatus(TypedDict):
+    """A running experiment's progress and pace."""
+
     experiment_id: str
     workspace_id: str
     name: str
@@ -37,6 +41,8 @@ class ExperimentStatus(TypedDict):
 
 
 class RunningTrial(TrialRef):
+    """A trial that holds a lease."""
+
     attempt: int
     worker_id: str
     running_s: float

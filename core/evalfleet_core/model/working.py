@@ -1,6 +1,6 @@
 """What a worker and the registry tell each other."""
 
-from typing import Literal, NotRequired
+from typing import Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -22,7 +22,17 @@ ORCHESTRATOR_PREFIX = "orchestrator:"
 """An orchestrator makes itself known by heartbeats without slots, under an id that starts with this."""
 
 
+class SentTrial(NamedTuple):
+    """A trial that a dispatch hands to the broker."""
+
+    case_id: str
+    trial: int
+    urgent: bool
+
+
 class Claim(TrialRef):
+    """A claim asks for the lease on a trial."""
+
     trace_id: Name
     """Chosen by the worker. It names the attempt and its lease, so a claim can be repeated."""
 
@@ -41,6 +51,8 @@ class Earlier(TypedDict):
 
 
 class Grant(TypedDict):
+    """A grant answers a claim that won its lease."""
+
     workspace_id: str
     attempt: int
     case: str
@@ -49,19 +61,23 @@ class Grant(TypedDict):
 
 
 class Commit(Claim):
+    """A commit offers an attempt's result and trace."""
+
     marks: Measurements
     score_owners: dict[str, str]
     """The scorer behind each score that is not named after its scorer."""
     evidence: str
     """The `Evidence` as JSON text."""
     spans: list[tuple[Name, str]]
-    """Each span's id, and the `Span` as JSON text."""
+    """Each span's id, and the `Span` as JSON text. The root is last."""
 
 
 class Release(Claim):
-    """Hands a trial back, at no cost in attempts."""
+    """A release hands a trial back, at no cost in attempts."""
 
     load_error: str | None
+    no_room: NotRequired[bool]
+    """Whether `load_error` came of the worker's own disk being full."""
 
 
 class Sync(TypedDict):
@@ -73,12 +89,19 @@ class Sync(TypedDict):
     claims: list[Claim]
 
 
+Fate = Literal["stored", "repeated", "discarded"]
+
+
 class Synced(TypedDict):
-    commits: list[Literal["stored", "repeated", "discarded"]]
+    """The answer to each commit and each claim of a `Sync`, in its order."""
+
+    commits: list[Fate]
     grants: list[Grant | None]
 
 
 class Heartbeat(TypedDict):
+    """A heartbeat says that a worker is alive, and which leases it wants to keep."""
+
     worker_id: Name
     wire_version: int
     version: Name
@@ -93,6 +116,8 @@ class Heartbeat(TypedDict):
 
 
 class Renewal(TypedDict):
+    """A renewal answers a heartbeat."""
+
     revoked: list[str]
     """Trace ids of attempts that no longer hold a lease."""
     lease_s: float
@@ -111,5 +136,7 @@ class Receipt(TypedDict):
 
 
 class Ending(TypedDict):
+    """A request to end an experiment."""
+
     failure: Failure | None
     """None to complete the experiment."""

@@ -13,17 +13,21 @@ _REMEMBERED_EXPERIMENTS = 1000
 
 @dataclass
 class _Alarm:
+    """The results that one experiment has had since its driver last woke, and how many will wake it."""
+
     rung: asyncio.Event = field(default_factory=asyncio.Event)
     results: int = 0
     enough: int = 1
 
 
 class Activity:
+    """The alarms of the experiments that were active last."""
+
     def __init__(self) -> None:
         self._alarm = lru_cache(_REMEMBERED_EXPERIMENTS)(lambda experiment_id: _Alarm())
 
     def note(self, experiment_id: str, results: int | None = None) -> None:
-        """Of new results, or with None of something that must be seen at once."""
+        """Note new results, or with None something that must be seen at once."""
         alarm = self._alarm(experiment_id)
         alarm.results += alarm.enough if results is None else results
         if alarm.results >= alarm.enough:
@@ -35,7 +39,7 @@ class Activity:
         self.note(experiment_id, 0)
 
     async def wait(self, experiment_id: str, timeout_s: float) -> None:
-        """Return at once if there has been enough activity since the last wait."""
+        """Wait until there has been enough activity since the last wait."""
         alarm = self._alarm(experiment_id)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):

@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import FastAPI, Response
 
 from evalfleet_core.base.version import __version__
+from evalfleet_registry.api import breakdown, comparing, datasets, reading, scheduling
 from evalfleet_registry.api.activity import Activity
-from evalfleet_registry.api.areas import Areas
 from evalfleet_registry.http import problems
-from evalfleet_registry.http.auth import KeyCheck
+from evalfleet_registry.http.auth import keys_only
 from evalfleet_registry.http.body_limits import BodyLimits
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.http.responses import json_response
@@ -16,18 +16,6 @@ from evalfleet_registry.store.db.database import Database, now
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 """Under Eval.run() the registry shares a process with the agent, and must stay out of its telemetry."""
-_AREAS = (
-    "reading",
-    "breakdown",
-    "comparing",
-    "driving",
-    "working",
-    "deriving",
-    "permits",
-    "datasets",
-    "metrics",
-)
-"""The modules of this package that have a `router`. Those that most commands need come first."""
 
 
 def create_app(database: Database, api_key: str | None, read_key: str | None = None) -> FastAPI:
@@ -42,19 +30,19 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
     app.state.database = database
     app.state.activity = Activity()
     problems.install(app)
-    app.state.areas = areas = Areas(app)
-    areas.add(__package__, _AREAS)
+    # FastAPI finishes building a router when a request first gets as far as it, so the most used come first.
+    for area in (reading, scheduling, breakdown, comparing, datasets):
+        app.include_router(area.router)
     app.add_api_route("/healthz", healthz, methods=["GET"])
-    app.add_middleware(areas.middleware)
     # Inside the key's check, so that no stranger's body is read.
     app.add_middleware(BodyLimits)
     if api_key:
-        app.add_middleware(KeyCheck, api_key=api_key, read_key=read_key)
+        app.add_middleware(keys_only, api_key=api_key, read_key=read_key)
     return app
 
 
 def healthz(store: Store) -> Response:
-    """200 while the registry can reach its store."""
+    """Answer 200 while the registry can reach its store."""
     with store.read() as conn:
         now(conn)
     return json_response({"status": "ok"})

@@ -1,4 +1,4 @@
-"""Our own client's routes for datasets. Their pages follow a cursor, so they have no row limit."""
+"""The routes that push, read and run datasets. Their pages follow a cursor, so they have no row limit."""
 
 from fastapi import APIRouter, Response
 

@@ -1,9 +1,11 @@
 """Prometheus metrics. Each is read from the store when scraped, so every registry process gives the same."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, get_args
+from typing import NamedTuple, get_args
 
 from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily as Gauge
 
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
@@ -11,9 +13,6 @@ from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import status
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 router = APIRouter(tags=["fleet"])
 
@@ -29,9 +28,7 @@ _PER_EXPERIMENT: dict[str, tuple[str, Callable[[ExperimentStatus], float | None]
 
 @router.get("/metrics", response_class=Response)
 def metrics(store: Store) -> Response:
-    """The whole fleet, and every running experiment of every workspace."""
-    from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-
+    """Measure the whole fleet, and every running experiment of every workspace."""
     with store.read() as conn:
         fleet = status.read(conn)
         scrape = _Scrape(fleet, _slots_wanted(conn, fleet))
@@ -48,22 +45,21 @@ def _slots_wanted(conn: Connection, fleet: FleetStatus) -> int:
     return wanted
 
 
-class _Scrape:
-    def __init__(self, fleet: FleetStatus, slots_wanted: int) -> None:
-        self._fleet = fleet
-        self._slots_wanted = slots_wanted
+class _Scrape(NamedTuple):
+    """A Prometheus collector of one reading of the fleet."""
 
-    def collect(self) -> Iterator["Metric"]:
-        from prometheus_client.core import GaugeMetricFamily as Gauge
+    fleet: FleetStatus
+    slots_wanted: int
 
-        fleet = self._fleet
+    def collect(self) -> Iterator[Metric]:
+        fleet = self.fleet
         pool = [worker for worker in fleet["workers"] if worker["standing"]]
         for name, meaning, total in (
             ("orchestrators", "Live orchestrators.", fleet["orchestrators"]),
             ("workers", "Live standing workers.", len(pool)),
             ("slots", "Their slots.", sum(max(one["slots"], one["slots_in_use"]) for one in pool)),
             ("slots_in_use", "Their slots that run a trial.", sum(one["slots_in_use"] for one in pool)),
-            ("slots_wanted", "The slots that the fleet's experiments could fill now.", self._slots_wanted),
+            ("slots_wanted", "The slots that the fleet's experiments could fill now.", self.slots_wanted),
             ("trials_waiting", "The fleet's trials yet to start, unless paused.", fleet["waiting"]),
             ("trials_queued", "Trials sent to the broker and not claimed yet.", fleet["queued"]),
             ("trials_per_second", "Recent throughput.", fleet["trials_per_s"]),

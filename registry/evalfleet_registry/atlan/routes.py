@@ -1,32 +1,25 @@
-"""Mounting the protocol, which only `serve` and `evalfleet.Client` do."""
+"""Adding the Atlan protocol's routes, which only `serve` and `evalfleet.Client` do."""
 
 from functools import cache
-from typing import Any
 
 from fastapi import FastAPI
 
-AREAS = (
-    "datasets",
-    "records",
-    "experiments",
-    "results",
-    "scorers",
-    "sessions",
-    "otlp",
-    "traces",
-    "stats",
-    "direct",
+from evalfleet_registry.atlan import (
+    datasets,
+    direct,
+    experiments,
+    openapi,
+    otlp,
+    records,
+    results,
+    scorers,
+    sessions,
+    stats,
+    traces,
 )
-"""The modules of this package that have a `router`."""
 
 
 def mount(app: FastAPI) -> None:
-    @cache
-    def openapi() -> dict[str, Any]:
-        from evalfleet_registry.atlan.openapi import document
-
-        app.state.areas.load_all()
-        return document(app)
-
-    app.state.areas.add(__package__, AREAS)
-    app.openapi = openapi  # type: ignore[method-assign]
+    for area in (datasets, records, experiments, results, scorers, sessions, otlp, traces, stats, direct):
+        app.include_router(area.router)
+    app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]

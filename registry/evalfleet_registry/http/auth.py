@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from collections.abc import Callable
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -14,57 +15,47 @@ _SNAPSHOTS = "/fleet/v1/snapshots/"
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
-class _Check:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+def local_only(app: ASGIApp, detail: str) -> ASGIApp:
+    """Guard a server on loopback, which a page in the user's browser could otherwise reach."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        raise NotImplementedError
-
-
-class LocalCheck(_Check):
-    """For a server on loopback, which a page in the user's browser could otherwise reach."""
-
-    def __init__(self, app: ASGIApp, detail: str) -> None:
-        super().__init__(app)
-        self._detail = detail
-
-    def _refusal(self, scope: Scope) -> Response | None:
+    def refusal(scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin")
         if _LOOPBACK.fullmatch(host) and origin in (None, f"http://{host}"):
             return None
-        return problem(403, "forbidden", self._detail)
+        return problem(403, "forbidden", detail)
+
+    return _guarded(app, refusal)
 
 
-class KeyCheck(_Check):
-    def __init__(self, app: ASGIApp, api_key: str, read_key: str | None) -> None:
-        super().__init__(app)
-        self._api_key = api_key
-        self._read_key = read_key
+def keys_only(app: ASGIApp, api_key: str, read_key: str | None) -> ASGIApp:
+    """Let `api_key` do anything, and `read_key` read anything but code."""
 
-    def _refusal(self, scope: Scope) -> Response | None:
-        if scope["path"] == "/healthz":
+    def refusal(scope: Scope) -> Response | None:
+        method, path, key = scope["method"], scope["path"], bearer_key(Headers(scope=scope))
+        if path == "/healthz" or matches(key, api_key):
             return None
-        if not (key := bearer_key(Headers(scope=scope))):
+        if not key:
             return _unauthorized("token_missing", "The registry needs an API key. Set EVALFLEET_API_KEY.")
-        if matches(key, self._api_key):
-            return None
-        if not matches(key, self._read_key):
+        if not matches(key, read_key):
             return _unauthorized(
                 "invalid_api_key", "The registry refused the API key. Check EVALFLEET_API_KEY."
             )
-        if scope["path"].startswith(_SNAPSHOTS):
+        if path.startswith(_SNAPSHOTS):
             return problem(403, "forbidden", "This API key can only read, and cannot fetch code.")
-        if scope["method"] in ("GET", "HEAD") or (
-            scope["method"] == "POST" and scope["path"].endswith(_READING_POSTS)
-        ):
+        if method in ("GET", "HEAD") or (method == "POST" and path.endswith(_READING_POSTS)):
             return None
         return problem(403, "forbidden", "This API key can only read.")
+
+    return _guarded(app, refusal)
+
+
+def _guarded(app: ASGIApp, refusal: Callable[[Scope], Response | None]) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        refused = refusal(scope) if scope["type"] == "http" else None
+        await (refused or app)(scope, receive, send)
+
+    return guard
 
 
 def bearer_key(headers: Headers) -> str:

@@ -38,6 +38,8 @@ _DOUBTFUL_NUMBERS = (b"N", b"I", b"e000", b"0" * 200)
 
 
 class BodyLimits:
+    """Middleware that reads, decodes and checks each body before a route sees it."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

@@ -29,4 +29,4 @@ async def _workspace(request: Request) -> str:
 Store = Annotated[Database, Depends(_store)]
 Workspace = Annotated[str, Depends(_workspace)]
 WorkspaceHeader = Annotated[str | None, Depends(_workspace_header)]
-"""For a route whose body or query may name the workspace instead."""
+"""The header alone, for a route whose body or query may name the workspace instead."""

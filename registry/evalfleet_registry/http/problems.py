@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from evalfleet_registry.http import store_errors
 from evalfleet_registry.http.responses import problem
-from evalfleet_registry.refusals import Refusal
+from evalfleet_registry.refusals import Invalid, Refusal
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +37,7 @@ def install(app: FastAPI) -> None:
         return problem(422, "validation_failed", detail)
 
     def unstorable(_: Request) -> Response:
-        return problem(
-            422, "validation_failed", "A name, id or number in the request is one that cannot be stored."
-        )
+        return problem(422, Invalid.code, "A name, id or number in the request is one that cannot be stored.")
 
     def away(_: Request, cause: str) -> Response:
         log.warning("The store is unavailable: %s", cause)

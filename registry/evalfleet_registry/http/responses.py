@@ -10,6 +10,8 @@ from evalfleet_core.base.values import to_json
 
 
 class Problem(TypedDict):
+    """The body of a refusal."""
+
     status: int
     code: str
     title: str
@@ -17,7 +19,7 @@ class Problem(TypedDict):
 
 
 def json_response(value: Any, status: int = 200) -> Response:
-    """ASCII JSON, because stored text may hold lone surrogates, which UTF-8 cannot."""
+    """Answer in ASCII JSON, because stored text may hold lone surrogates, which UTF-8 cannot."""
     return Response(to_json(value), status, media_type="application/json")
 
 

@@ -9,7 +9,6 @@ import sys
 
 import httpx
 import pytest
-import trustme
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
@@ -29,7 +28,7 @@ HTTPS_REGISTRY = """
     import uvicorn
 
     from evalfleet_registry.api.app import create_app
-    from evalfleet_registry.store.migrate import open_store
+    from evalfleet_registry.store.db.migrate import open_store
 
     port, pem, key = sys.argv[1:]
     app = create_app(open_store("sqlite:///registry.db"), key)
@@ -164,6 +163,8 @@ def test_the_broker_carries_only_ids_as_json(fleet, project, tmp_path):
 
 
 def test_a_fleet_runs_over_tls_with_a_private_authority(project, tmp_path, redis_server):
+    import trustme
+
     authority, trusted, pem = trustme.CA(), tmp_path / "ca.pem", tmp_path / "server.pem"
     authority.cert_pem.write_to_path(trusted)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)

@@ -20,10 +20,11 @@ def test_every_path_but_healthz_needs_the_key(project, tmp_path):
                 assert statuses == dict.fromkeys(PATHS, 401), (method, headers)
 
         project.env["EVALFLEET_REGISTRY_URL"] = server.url
-        assert project.json("list", env={"EVALFLEET_API_KEY": KEY}) == []
         refused = project.run("list", code=None)
         assert refused.code in (2, 3)
         assert "EVALFLEET_API_KEY" in refused.stderr
+        project.env["EVALFLEET_API_KEY"] = KEY
+        assert project.read_json("list") == []
         assert KEY not in server.stdout + server.stderr
 
 

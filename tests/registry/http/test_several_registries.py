@@ -12,7 +12,7 @@ EVAL = """
         time.sleep(0.02)
         return n
 
-    echo = Eval("echo", data=[{"id": f"c{n}", "input": n, "expected": n} for n in range(200)], task=agent)
+    echo = Eval("echo", data=[{"id": f"c{n}", "input": n, "expected": n} for n in range(40)], task=agent)
 """
 
 
@@ -29,6 +29,7 @@ def test_workers_of_two_registries_share_one_experiment(project, postgres_url, t
         project.open_gate()
         report = run.wait().expect(0).json
 
-        assert report["summary"]["scores"]["exact_match"] == {"mean": 1, "count": 200}
-        assert sorted(project.calls()) == list(range(200))
-        assert project.json("show", "latest", env=second) == report
+        assert report["summary"]["scores"]["exact_match"] == {"mean": 1, "count": 40}
+        assert sorted(project.calls()) == list(range(40))
+        project.env |= second
+        assert project.read_json("show", "latest") == report

@@ -10,7 +10,7 @@ from evalfleet_core.base.settings import Settings
 from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.store.experiments import webhooks
-from evalfleet_registry.store.schema.webhooks import webhooks as table
+from evalfleet_registry.store.schema import webhooks as table
 from evalfleet_registry.webhooks import message as webhook_message
 from evalfleet_registry.webhooks import sender
 from tests.support.driver import Driver

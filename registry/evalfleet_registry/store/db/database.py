@@ -9,9 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from sqlalchemy import URL, Engine, Table, create_engine, event, exc, make_url
+from sqlalchemy import URL, Engine, Select, Table, create_engine, event, exc, make_url
 from sqlalchemy import Connection as Connection  # Outside the store it is only a handle to pass on.
 
+from evalfleet_core.base.batches import batched
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import DEFAULT_LEASE_S
 from evalfleet_registry.refusals import Refusal
@@ -26,6 +27,7 @@ _NOW = {
 }
 _SCHEMA_LOCK = 0x6576616C
 _PREPARED_STATEMENTS = 40
+PAGE_BYTES = 8_000_000
 _NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
 """SQLite's error names, and PostgreSQL's SQLSTATE."""
 STORE_ERRORS = (exc.StatementError, exc.TimeoutError, OverflowError, UnicodeEncodeError)
@@ -33,6 +35,8 @@ STORE_ERRORS = (exc.StatementError, exc.TimeoutError, OverflowError, UnicodeEnco
 
 
 class DiskFull(Refusal):
+    """A write found no room on the store's disk."""
+
     status = 507
     code = "disk_full"
 
@@ -70,7 +74,7 @@ class Database:
 
     @contextmanager
     def alter(self) -> Iterator[Connection]:
-        """A transaction in which to change the schema, which one process at a time may do."""
+        """Open a transaction in which to change the schema, which one process at a time may do."""
         if self.file is None:
             with self.write() as conn:
                 conn.exec_driver_sql("SET LOCAL lock_timeout = 0")
@@ -86,12 +90,19 @@ class Database:
             with self.write() as conn:
                 yield conn
 
+    def maintain(self, statement: str) -> None:
+        """Run a statement that no transaction may hold, such as VACUUM."""
+        with self.engine.connect() as conn:
+            (conn if self.file else conn.execution_options(isolation_level="AUTOCOMMIT")).exec_driver_sql(
+                statement
+            )
+
     def close(self) -> None:
         self.engine.dispose()
 
 
 def now(conn: Connection) -> float:
-    """The database's clock, which every registry process shares."""
+    """Read the database's clock, which every registry process shares."""
     return float(conn.exec_driver_sql(_NOW[conn.dialect.name]).scalar_one())
 
 
@@ -101,8 +112,15 @@ def lease_s(conn: Connection) -> float:
 
 
 def upsert(conn: Connection, table: Table) -> "Insert":
-    """An INSERT with `on_conflict_do_nothing` and `on_conflict_do_update`, which both dialects spell alike."""
+    """Begin an INSERT with `on_conflict_do_nothing` and `on_conflict_do_update`, which both dialects spell alike."""
     return cast("Insert", import_module(f"sqlalchemy.dialects.{conn.dialect.name}").insert(table))
+
+
+def first_page(conn: Connection, sizes: Select[Any, Any], limit: int) -> tuple[list[Any], Any]:
+    """From a query of keys and sizes, return the keys that fit a page, and the last of them if more follow."""
+    rows = conn.execute(sizes.limit(limit + 1)).all()
+    keys = [key for key, _ in next(batched(rows, lambda row: row[1], PAGE_BYTES, limit), [])]
+    return keys, keys[-1] if len(rows) > len(keys) else None
 
 
 def outage_cause(error: Exception) -> str | None:
@@ -155,7 +173,7 @@ def _postgresql(url: URL) -> Engine:
             pool_use_lifo=True,
         )
     except ImportError:
-        raise InputError("PostgreSQL needs psycopg: install evalfleet with its [postgres] extra.") from None
+        raise InputError("PostgreSQL needs psycopg: pip install 'psycopg[binary]'.") from None
 
     @event.listens_for(engine, "connect")
     def configure(connection: "psycopg.Connection", _: object) -> None:

@@ -5,11 +5,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import (
-    Column,
     Connection,
     MetaData,
-    PrimaryKeyConstraint,
-    String,
     Table,
     create_engine,
     inspect,
@@ -19,11 +16,14 @@ from sqlalchemy.exc import DBAPIError
 from evalfleet_core.base.errors import InputError, RegistryUnavailable
 from evalfleet_core.base.settings import DEFAULT_LEASE_S, Settings
 from evalfleet_registry.store.db.database import Database, DiskFull
-from evalfleet_registry.store.schema import metadata
-from evalfleet_registry.store.schema.sampling import limit_samples
+from evalfleet_registry.store.schema import cases, metadata, results, traces
 
 MIGRATIONS = Path(__file__).parents[1] / "migrations"
 VERSION_TABLE = "alembic_version"
+_STATISTICS_TARGETS = {cases: 20, results: 5, traces: 5}
+"""PostgreSQL's ANALYZE holds 300 whole rows in memory for each unit of a table's highest target, by default 100.
+Cases are narrow, and a claim's plan depends on a new experiment's being in the sample. A migration that adds a column
+to these tables must set its target too."""
 
 
 def open_store(url: str, lease_s: float = DEFAULT_LEASE_S) -> Database:
@@ -41,7 +41,7 @@ def open_store(url: str, lease_s: float = DEFAULT_LEASE_S) -> Database:
 
 @contextmanager
 def opened_as_it_is(url: str, *, must_exist: bool) -> Iterator[Database]:
-    """For a command that works on the database itself. Nothing is created or migrated."""
+    """Open a store without creating or migrating anything, for a command that works on the database itself."""
     with closing(Database(url)) as database:
         try:
             if must_exist and not _exists(database):
@@ -57,7 +57,7 @@ def opened_as_it_is(url: str, *, must_exist: bool) -> Iterator[Database]:
 
 
 def hide_from_git(settings: Settings) -> None:
-    """The default home is inside the user's project. It must exist."""
+    """Have Git ignore the default home, which is inside the user's project and must exist."""
     if settings.database_url is None and settings.home.name == ".evalfleet":
         (settings.home / ".gitignore").write_text("*\n")
 
@@ -75,26 +75,24 @@ def bring_up_to_date(database: Database) -> None:
 
 
 def _create(conn: Connection) -> None:
-    """What the migrations would make of an empty store, without the cost of importing Alembic."""
+    """Create what the migrations would make of an empty store, without the cost of importing Alembic."""
     metadata.create_all(conn, checkfirst=False)
-    limit_samples(conn)
-    version = Table(
-        VERSION_TABLE,
-        MetaData(),
-        Column("version_num", String(32)),
-        PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc"),
-    )
-    version.create(conn)
-    conn.execute(version.insert().values(version_num=revisions()[-1]))
+    if conn.dialect.name == "postgresql":
+        for table, target in _STATISTICS_TARGETS.items():
+            changes = ", ".join(f'ALTER "{column.name}" SET STATISTICS {target}' for column in table.columns)
+            conn.exec_driver_sql(f"ALTER TABLE {table.name} {changes}")
+    key = f"CONSTRAINT {VERSION_TABLE}_pkc PRIMARY KEY (version_num)"
+    conn.exec_driver_sql(f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL, {key})")
+    conn.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('{revisions()[-1]}')")
 
 
 def revisions() -> list[str]:
-    """Oldest first. Read from the files' names, so that opening a current store need not import Alembic."""
+    """List the revisions, oldest first, from the files' names, so that a current store opens without Alembic."""
     return sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 
 def revision_of(database: Database, conn: Connection) -> str | None:
-    """None if there are no tables yet. A newer release's store is refused."""
+    """Return the store's revision, or None if it has no tables yet. A newer release's store is refused."""
     if not inspect(conn).has_table(VERSION_TABLE):
         return None
     found: str | None = conn.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
@@ -117,7 +115,7 @@ def upgrade(conn: Connection, revision: str = "head") -> None:
 
 
 def tables_at(conn: Connection, revision: str) -> list[Table]:
-    """The tables of a store that is at `revision`, each after those it refers to, with their values as stored.
+    """Return the tables of a store at `revision`, each after those it refers to, with their values as stored.
 
     Their names come from replaying the migrations in memory, since the database may hold others' tables too.
     """

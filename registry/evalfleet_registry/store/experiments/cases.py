@@ -34,17 +34,17 @@ _BODIES = select(resolved.c.case_id, resolved.c.body).where(
 
 
 def ids(conn: Connection, experiment_key: int, first: int, last: int) -> dict[int, str]:
-    """By position."""
+    """Return the ids of the cases from `first` to `last`, by position."""
     return dict(conn.execute(_IDS, {"key": experiment_key, "first": first, "last": last}).all())
 
 
 def bodies(conn: Connection, experiment_key: int, case_ids: Collection[str]) -> dict[str, str]:
-    """Each case's `CaseBody` as JSON text, by id."""
+    """Return each case's `CaseBody` as JSON text, by id."""
     return dict(conn.execute(_BODIES, {"key": experiment_key, "ids": list(case_ids)}).all())
 
 
 def id_of(conn: Connection, experiment: "ExperimentRow", reference: str) -> str:
-    """A case's id, given that or the id it had in the file that was pushed to the experiment's dataset."""
+    """Return a case's id, given that or the id it had in the file that was pushed to the experiment's dataset."""
     if experiment.dataset_id is None:
         return reference
     dataset_key = select(datasets.c.key).where(datasets.c.id == experiment.dataset_id).scalar_subquery()

@@ -19,7 +19,7 @@ _MAX_CHOICES = 500
 
 @dataclass(frozen=True)
 class Filter:
-    """Everything that is given must match."""
+    """A filter keeps the experiments that match everything that it gives."""
 
     name: str | None = None
     """The eval's name."""
@@ -51,7 +51,7 @@ class Page(NamedTuple):
 
 
 def parse_config(text: str | None) -> dict[str, str]:
-    """From the protocol's `key:value,key:value`."""
+    """Parse the Atlan protocol's `key:value,key:value`."""
     pairs = [pair.partition(":") for pair in text.split(",")] if text else []
     if not all(key.strip() and colon for key, colon, _ in pairs):
         raise InvalidQuery(f"The config filter {text!r} is not of the form key:value,key:value.")
@@ -59,7 +59,7 @@ def parse_config(text: str | None) -> dict[str, str]:
 
 
 def offset_page(conn: Connection, workspace_id: str, wanted: Filter, window: artifacts.Window) -> Page:
-    """Newest first, unless the window sorts."""
+    """Return a page of experiments, newest first unless the window sorts."""
     sorts = artifacts.sortable(experiments) | {
         "display_name": experiments.c.title,
         "experiment_status": experiments.c.status,
@@ -72,7 +72,7 @@ def offset_page(conn: Connection, workspace_id: str, wanted: Filter, window: art
 def cursor_page(
     conn: Connection, workspace_id: str, wanted: Filter, before: int | None, limit: int
 ) -> list[ExperimentRow]:
-    """Newest first, from the experiment before the key `before`."""
+    """Return the experiments before the key `before`, newest first."""
     query = _query(workspace_id, wanted).order_by(experiments.c.key.desc())
     if before is not None:
         query = query.where(experiments.c.key < before)
@@ -83,7 +83,7 @@ def cursor_page(
 
 
 def choices(conn: Connection, workspace_id: str, wanted: Filter) -> Choices:
-    """Those that were used last, and always the ones that are wanted."""
+    """Return the filter values that were used last, and always the ones that are wanted."""
 
     def recent(column: ColumnElement[str], chosen: str | None) -> list[str]:
         query = _distinct(_query(workspace_id, Filter()), column).where(column.is_not(None))
@@ -100,13 +100,13 @@ def choices(conn: Connection, workspace_id: str, wanted: Filter) -> Choices:
 
 
 def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: int) -> list[str]:
-    """The evals that have several such experiments, the one that ran last first. Config and text are ignored."""
+    """Name the evals that have several such experiments, the last to run first. Config and text are ignored."""
     query = _distinct(_query(workspace_id, wanted), experiments.c.title).having(func.count() > 1)
     return list(conn.scalars(query.limit(limit)))
 
 
 def previous_ids(conn: Connection, workspace_id: str, rows: Sequence[ExperimentRow]) -> dict[str, str | None]:
-    """For each completed experiment among `rows`, the last completed run of its eval that started before it."""
+    """Map each completed experiment in `rows` to the last completed run of its eval that started before it."""
     c = experiments.c
     previous = func.lag(c.id).over(partition_by=c.title, order_by=c.key).label("previous_id")
     completed = _query(workspace_id, Filter(status="completed")).with_only_columns(c.id, previous)

@@ -1,10 +1,11 @@
-"""Reading results. They are create-only: `commits` creates the fleet's, and `outside_results` the others."""
+"""Storing and reading results, which never change. `outside.results` stores those of an outside harness."""
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
+from pydantic_core import from_json
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
@@ -14,69 +15,131 @@ from sqlalchemy import (
     and_,
     bindparam,
     func,
+    insert,
     select,
     type_coerce,
 )
 
 from evalfleet_core.model.results import Measurements, Result
 from evalfleet_core.model.working import Receipt
-from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.refusals import Invalid, NotFound
+from evalfleet_registry.store.db.database import first_page
+from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.cases import resolved as cases
-from evalfleet_registry.store.schema import results
+from evalfleet_registry.store.schema import results, traces
+from evalfleet_registry.store.traces import rows as trace_rows
+from evalfleet_registry.store.traces.codec import Encoded
 
-_PAGE_BYTES = 8_000_000
-_MARKS_PER_QUERY = 2000
+_MEASUREMENTS_PER_QUERY = 2000
 
+MEASUREMENTS_TEXT = type_coerce(results.c.marks, Text)
 WITH_CASES = results.outerjoin(
     cases, and_(cases.c.experiment_key == results.c.experiment_key, cases.c.case_id == results.c.case_id)
 )
-_AFTER = and_(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
-_MARKS = (
-    select(results.c.number, results.c.case_id, type_coerce(results.c.marks, Text))
-    .where(_AFTER, results.c.number < bindparam("stop", type_=BigInteger))
+_MEASUREMENTS = (
+    select(results.c.number, results.c.case_id, MEASUREMENTS_TEXT)
+    .where(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
+    .where(results.c.number < bindparam("stop", type_=BigInteger))
     .order_by(results.c.number)
-    .limit(_MARKS_PER_QUERY)
+    .limit(_MEASUREMENTS_PER_QUERY)
 )
+_INSERT, _INSERT_TRACES = insert(results), insert(traces)
+
+
+class ResultRow(NamedTuple):
+    """The result of a trial that evalfleet ran, as the store holds it. `add` fills in the last two fields."""
+
+    number: int
+    case_id: str
+    trial: int
+    attempts: int
+    trace_id: str
+    created_at: float
+    marks: Measurements
+    evidence: str
+    span_count: int = 0
+    trace_bytes: int = 0
+
+
+class NewResult(NamedTuple):
+    """A result to store, with its trace and the scorer behind each score that is not named after one."""
+
+    row: ResultRow
+    trace: Encoded
+    score_owners: Mapping[str, str]
+
+
+def add(conn: Connection, experiment_key: int, sums: tally.Sums, finished: Iterable[NewResult]) -> None:
+    """Store at least one result with its trace, and count each in `sums`, which the caller then stores."""
+    new_results, new_traces = [], []
+    for row, trace, score_owners in finished:
+        outcome, cost_usd = row.marks["outcome"], row.marks["usage"]["cost_usd"] or 0
+        try:
+            root = trace.spans[-1]
+            times_ns = root["start_ns"], root["end_ns"] - root["start_ns"]
+            new_traces.append(trace_rows.row(experiment_key, row.trace_id, trace, *times_ns, cost_usd))
+        except (LookupError, TypeError, OverflowError):
+            raise Invalid("A result's spans must end with its root span, and each needs a status.") from None
+        failed = outcome != "ok" or bool(row.marks["scorer_errors"])
+        derived = {
+            "outcome": outcome,
+            "failed": failed,
+            "span_count": len(trace.spans),
+            "trace_bytes": trace.json_bytes,
+        }
+        new_results.append(row._asdict() | derived | {"experiment_key": experiment_key})
+        tally.add(sums, row.marks, score_owners)
+    conn.execute(_INSERT, new_results)
+    conn.execute(_INSERT_TRACES, new_traces)
+
+
+def read(conn: Connection, experiment_key: int, *where: ColumnElement[bool]) -> list[ResultRow]:
+    query = select(*results.c[ResultRow._fields]).where(results.c.experiment_key == experiment_key, *where)
+    return list(map(ResultRow._make, conn.execute(query)))
 
 
 def measurements(
     conn: Connection, experiment_key: int, numbers: range = range(2**31 - 1)
 ) -> Iterator[tuple[str, Measurements]]:
-    """Each result's case id and measurements, a case's trials together, in flat memory."""
-    after = numbers.start - 1
-    while rows := conn.execute(_MARKS, {"key": experiment_key, "after": after, "stop": numbers.stop}).all():
-        # Decoding a page at once takes half the time of decoding each row.
-        decoded = json.loads(f"[{','.join([row[2] for row in rows])}]")
-        for (number, case_id, _), result_marks in zip(rows, decoded, strict=True):
-            yield case_id_of(case_id, number), result_marks
-        after = rows[-1].number
+    """Yield each result's case id and measurements, a case's trials together, in flat memory."""
+    bounds = {"key": experiment_key, "after": numbers.start - 1, "stop": numbers.stop}
+    while rows := conn.execute(_MEASUREMENTS, bounds).all():
+        for (number, case_id, _), decoded in zip(
+            rows, decode_measurements([row[2] for row in rows]), strict=True
+        ):
+            yield case_id_of(case_id, number), decoded
+        bounds["after"] = rows[-1].number
+
+
+def decode_measurements(texts: Sequence[str]) -> list[Measurements]:
+    """Decode many at once, which is several times as fast as one by one."""
+    array = f"[{','.join(texts)}]"
+    try:
+        return cast(list[Measurements], from_json(array))
+    except ValueError:  # The faster parser refuses a lone surrogate.
+        return cast(list[Measurements], json.loads(array))
 
 
 def page(
     conn: Connection, experiment_key: int, after: int, limit: int, *, failed: bool, case_id: str | None
 ) -> tuple[list[Result], int | None]:
-    """The results past a trial number, and the number to go on from. Large results make a short page."""
-    size = func.length(results.c.evidence) + func.coalesce(func.length(cases.c.body), 0)
-    query = select(results.c.number, size).select_from(WITH_CASES).where(_AFTER).order_by(results.c.number)
+    """Return the results past a trial number, and the number to go on from. Large results make a short page."""
+    c = results.c
+    size = func.length(c.evidence) + func.coalesce(func.length(cases.c.body), 0)
+    own = (
+        select(c.number, size)
+        .select_from(WITH_CASES)
+        .where(c.experiment_key == experiment_key)
+        .order_by(c.number)
+    )
+    query = own.where(c.number > after)
     if failed:
-        query = query.where(results.c.failed)
+        query = query.where(c.failed)
     if case_id is not None:
         query = query.where(of_case(case_id))
-    sizes = conn.execute(query.limit(limit + 1), {"key": experiment_key, "after": after}).all()
-    numbers: list[int] = []
-    room = _PAGE_BYTES
-    for number, length in sizes[:limit]:
-        if room > 0:
-            numbers.append(number)
-            room -= length
-    chosen = (results.c.experiment_key == experiment_key, results.c.number.in_(numbers))
-    rows = conn.execute(
-        select(results, cases.c.body, cases.c.record_id)
-        .select_from(WITH_CASES)
-        .where(*chosen)
-        .order_by(results.c.number)
-    )
-    return [view(row) for row in rows], numbers[-1] if len(sizes) > len(numbers) else None
+    numbers, last = first_page(conn, query, limit)
+    whole = own.with_only_columns(results, cases.c.body, cases.c.record_id).where(c.number.in_(numbers))
+    return [view(row) for row in conn.execute(whole)], last
 
 
 def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) -> str:
@@ -94,23 +157,26 @@ def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) ->
 
 def receipts(conn: Connection, experiment_key: int, start: int, stop: int) -> list[Receipt]:
     c = results.c
-    query = select(c.number, c.case_id, c.trace_id, c.span_count, c.trace_bytes, c.marks).order_by(c.number)
+    query = select(*c["number", "case_id", "trace_id", "span_count", "trace_bytes", "marks"]).order_by(
+        c.number
+    )
     rows = conn.execute(query.where(c.experiment_key == experiment_key, c.number >= start, c.number < stop))
-    return [
-        {
-            "number": number,
-            "case_id": case_id,
-            "trace_id": trace,
-            "span_count": span_count,
-            "trace_bytes": trace_bytes,
-            "scores": [name for name, value in result_marks["scores"].items() if value is not None],
-        }
-        for number, case_id, trace, span_count, trace_bytes, result_marks in rows
-    ]
+    return [receipt(row) for row in rows]
+
+
+def receipt(row: ResultRow | Row[Any]) -> Receipt:
+    return {
+        "number": row.number,
+        "case_id": row.case_id,
+        "trace_id": row.trace_id,
+        "span_count": row.span_count,
+        "trace_bytes": row.trace_bytes,
+        "scores": [name for name, value in row.marks["scores"].items() if value is not None],
+    }
 
 
 def view(row: Row[Any]) -> Result:
-    """Of a row that has its case's `body` and `record_id`. An outside result's evidence includes its case."""
+    """Make the document of a row that has its case's `body` and `record_id`, or whose evidence holds its case."""
     head = {
         "case_id": case_id_of(row.case_id, row.number),
         "trial": row.trial,
@@ -122,7 +188,7 @@ def view(row: Row[Any]) -> Result:
 
 
 def case_id_of(given: str | None, number: int) -> str:
-    """A result that an outside client gave no case id goes by its number."""
+    """Return a result's case id. One that an outside harness gave none goes by its number."""
     return given or f"#{number}"
 
 

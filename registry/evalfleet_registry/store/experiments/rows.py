@@ -6,6 +6,7 @@ from sqlalchemy import Connection, Row, Select, bindparam, select, update
 
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.model.experiments import Experiment, Failure, PinnedScorer, Plan
+from evalfleet_core.model.pause import PauseKind
 from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store.experiments import results, spending, tally
@@ -14,7 +15,7 @@ from evalfleet_registry.store.schema import experiments
 
 
 class ExperimentRow(NamedTuple):
-    """An experiment as the store holds it. `schema.experiments` says what each column is."""
+    """An experiment as the store holds it: the columns of `schema.experiments`, in their order."""
 
     key: int
     id: str
@@ -50,11 +51,12 @@ class ExperimentRow(NamedTuple):
     tally: Sums
     next_number: int
     finalizer_expires_at: float
+    pause_kind: PauseKind | None
 
     @classmethod
     def of(cls, row: Row[Any]) -> "ExperimentRow":
         """Give its type to a row of all the table's columns."""
-        return cls(**row._asdict())
+        return cls._make(row)
 
     @property
     def required_plan(self) -> Plan:
@@ -79,7 +81,7 @@ _ON_THE_FLEET = (
 def get(
     conn: Connection, experiment_id: str, workspace_id: str | None = None, *, lock: bool = False
 ) -> ExperimentRow:
-    """`lock` holds the row until the transaction ends. Whoever changes its leases or results takes it first."""
+    """Return an experiment. Whoever changes its leases or results first takes `lock`, for the whole transaction."""
     row = conn.execute(_LOCKED if lock else _BY_ID, {"id": experiment_id}).first()
     if row is None or workspace_id not in (None, row.workspace_id):
         raise NotFound(f"There is no experiment {experiment_id!r}.")
@@ -87,7 +89,7 @@ def get(
 
 
 def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
-    """By id, by a unique prefix of one (with or without `experiment_`), or `latest`."""
+    """Find an experiment by id, by a unique prefix of one (with or without `experiment_`), or `latest`."""
     if reference == "latest":
         rows = conn.execute(_newest_first(workspace_id).limit(1)).all()
     else:
@@ -101,9 +103,9 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     return ExperimentRow.of(rows[0])
 
 
-def on_the_fleet(conn: Connection) -> list[Row[Any]]:
-    """The experiments, of every workspace, that the standing fleet should be running."""
-    return list(conn.execute(_ON_THE_FLEET))
+def on_the_fleet(conn: Connection) -> dict[int, tuple[str, str]]:
+    """Return, by key, the workspace and id of each experiment that the standing fleet should be running."""
+    return {row.key: (row.workspace_id, row.id) for row in conn.execute(_ON_THE_FLEET)}
 
 
 def change(conn: Connection, experiment: ExperimentRow, **values: Any) -> None:

@@ -5,15 +5,16 @@ import hashlib
 from sqlalchemy import Connection, select
 
 from evalfleet_registry.refusals import Invalid, NotFound
-from evalfleet_registry.store.db.database import upsert
+from evalfleet_registry.store.db.database import Database, upsert
 from evalfleet_registry.store.schema import snapshots
 
 
-def put(conn: Connection, digest: str, archive: bytes) -> None:
+def put(database: Database, digest: str, archive: bytes) -> None:
     if hashlib.sha256(archive).hexdigest() != digest:
         raise Invalid(f"The snapshot's SHA-256 is not {digest}.")
-    insert = upsert(conn, snapshots).values(digest=digest, size=len(archive), archive=archive)
-    conn.execute(insert.on_conflict_do_nothing())
+    with database.write() as conn:
+        insert = upsert(conn, snapshots).values(digest=digest, size=len(archive), archive=archive)
+        conn.execute(insert.on_conflict_do_nothing())
 
 
 def get(conn: Connection, digest: str) -> bytes:

@@ -1,4 +1,4 @@
-"""An experiment's running bill, kept in its tally, and the cap on it."""
+"""An experiment's running bill, kept in its tally."""
 
 from collections.abc import Iterable
 from typing import Any, TypedDict
@@ -8,12 +8,11 @@ from evalfleet_core.model.results import Measurements, Usage
 from evalfleet_core.model.working import Commit
 from evalfleet_core.traces.usage import known_cost_usd
 
-_PAUSE_OPENING = "The cost has reached"
 _REMEMBERED_ATTEMPTS = 200
 
 
 class Spending(TypedDict, total=False):
-    """Empty until a model is called."""
+    """What an experiment has spent. It is empty until a model is called."""
 
     cost_usd: float
     unpriced: list[str]
@@ -30,7 +29,7 @@ def add(sums: Spending, measurements: Measurements) -> None:
 
 
 def add_superseded(sums: Spending, commits: Iterable[Commit]) -> bool:
-    """Count attempts whose results were discarded, once though a worker repeats them. True if any was new."""
+    """Count attempts whose results were discarded, once though a worker repeats them. Say if any was new."""
     counted = sums.get("superseded_attempts", [])
     new = [commit for commit in commits if _usages(commit["marks"]) and commit["trace_id"] not in counted]
     for commit in new:
@@ -48,19 +47,8 @@ def add_superseded(sums: Spending, commits: Iterable[Commit]) -> bool:
 
 
 def summary(sums: Spending) -> dict[str, Any]:
-    """The part of a summary that the results cannot give."""
+    """Return the part of a summary that the results cannot give."""
     return {"superseded_usage": sums["superseded"]} if "superseded" in sums else {}
-
-
-def reason_to_pause(sums: Spending, max_cost_usd: float | None, trials_left: int) -> str | None:
-    cost_usd = sums.get("cost_usd", 0)
-    if max_cost_usd is None or cost_usd < max_cost_usd or not trials_left:
-        return None
-    return f"{_PAUSE_OPENING} --max-cost {max_cost_usd:g}."
-
-
-def is_reason(paused: str | None) -> bool:
-    return paused is not None and paused.startswith(_PAUSE_OPENING)
 
 
 def _usages(measurements: Measurements) -> list[Usage]:

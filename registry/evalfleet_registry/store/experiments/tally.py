@@ -8,6 +8,8 @@ from evalfleet_registry.store.experiments import spending
 
 
 class Sums(spending.Spending):
+    """The stored totals from which a `Tally` is made."""
+
     outcomes: dict[str, int]
     scorer_errors: int
     owners: dict[str, str]
@@ -34,7 +36,7 @@ def add(sums: Sums, measurements: Measurements, score_owners: Mapping[str, str])
 
 
 def owners(sums: Sums, scorers: Iterable[PinnedScorer]) -> dict[str, str]:
-    """Every score's scorer, in the eval's order. A scorer that has given no score stands for itself."""
+    """Return every score's scorer, in the eval's order. A scorer that has given no score stands for itself."""
     ordered: dict[str, str] = {}
     for scorer in (pinned["name"] for pinned in scorers):
         names = sorted(name for name, owner in sums["owners"].items() if owner == scorer)

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, delete, func, select, update
 
 from evalfleet_registry.store.db.database import Database, now, upsert
-from evalfleet_registry.store.schema.webhooks import webhooks
+from evalfleet_registry.store.schema import webhooks
 
 CLAIM_S = 60.0
 """How long other senders leave a claimed webhook alone, before they take its sender for dead."""
@@ -29,7 +29,7 @@ def next_due_in_s(conn: Connection) -> float | None:
 
 
 def claim(conn: Connection) -> tuple[str, int, float] | None:
-    """Take the longest overdue. Gives its experiment's id, this attempt's number and its age in seconds."""
+    """Take the longest overdue. Return its experiment's id, this attempt's number and its age in seconds."""
     moment = now(conn)
     due = select(webhooks).where(webhooks.c.due_at <= moment).order_by(webhooks.c.due_at)
     row = conn.execute(due.limit(1).with_for_update(skip_locked=True)).first()

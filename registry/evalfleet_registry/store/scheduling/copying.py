@@ -1,41 +1,42 @@
-"""Filling a retry or a rescore from its source, a batch in each transaction.
+"""What a retry or a rescore takes from its source, which is only read.
 
-Each trial is either carried over, with its result and its trace, or put in the backlog. Until the experiment is
-sealed, its `next_number` says how far the copy has got.
+It is filled a batch in each transaction. Each trial is either carried over, with its result and its trace, or put in
+the backlog. Until the experiment is sealed, its `next_number` says how far the copy has got.
 """
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection
 
-from sqlalchemy import Connection, Row, func, insert, literal, select
+from sqlalchemy import Connection, func, insert, literal, select
 
+from evalfleet_core.base.batches import batched
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.experiments import Source
-from evalfleet_core.model.working import Commit, Receipt
+from evalfleet_core.model.results import Span
+from evalfleet_core.model.working import Earlier
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.verify import find_fault, score_spans
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import upsert
-from evalfleet_registry.store.experiments import cases, tally
+from evalfleet_registry.store.experiments import cases, results
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.scheduling import derived, lifecycle
-from evalfleet_registry.store.schema import results
-from evalfleet_registry.store.schema.fleet import backlog
+from evalfleet_registry.store.scheduling import lifecycle
+from evalfleet_registry.store.traces import codec
 from evalfleet_registry.store.traces import rows as traces
 
 _BATCH_TRIALS = 1000
 _BATCH_BYTES = 8_000_000
+_RESULT = schema.results.c
 
 
 def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
-    """The last batch seals the experiment, which is locked."""
+    """Copy the next trials. The last batch seals the experiment, which is locked."""
     experiments.require_running(experiment)
     source = _source(conn, experiment)
-    per_case = source.plan["trials"]
+    per_case = source.required_plan["trials"]
     numbers = _next_batch(conn, source, experiment.next_number)
     positions = numbers[0] // per_case, numbers[-1] // per_case
     _copy_cases(conn, source, experiment, *positions)
@@ -45,7 +46,7 @@ def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
         rows = [
             {"experiment_key": experiment.key, "number": n, "case_id": ids[n // per_case]} for n in to_run
         ]
-        conn.execute(insert(backlog), rows)
+        conn.execute(insert(schema.backlog), rows)
     experiments.change(
         conn,
         experiment,
@@ -60,31 +61,46 @@ def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
         lifecycle.seal(conn, experiment, source.total // per_case)
 
 
+def earlier(conn: Connection, experiment: ExperimentRow, numbers: Collection[int]) -> dict[int, Earlier]:
+    """Return, by trial number, the source's result for each of these trials that needs no agent."""
+    if (how := experiment.required_plan.get("source")) is None:
+        return {}
+    source = experiments.get(conn, how["experiment_id"])
+    only_scorers_failed = (_RESULT.outcome == "ok", _RESULT.failed) if how["calls_agent"] else ()
+    rows = results.read(conn, source.key, _RESULT.number.in_(numbers), *only_scorers_failed)
+    found = traces.read(conn, source.key, [row.trace_id for row in rows])
+    sound = {row.number: _sound_spans(row, found.get(row.trace_id, ""), source) for row in rows}
+    return {
+        row.number: {
+            "marks": row.marks,
+            "evidence": row.evidence,
+            "spans": to_json(_restamped(spans, experiment)) if (spans := sound[row.number]) else None,
+            "settled": _settled(row, source) if how["command"] == "retry" else [],
+            "as_stored": how["as_stored"],
+        }
+        for row in rows
+    }
+
+
 def _source(conn: Connection, experiment: ExperimentRow) -> ExperimentRow:
-    if "source" not in (experiment.plan or {}):
+    if (plan := experiment.plan) is None or "source" not in plan:
         raise Conflict(f"{experiment.id} has no source to copy.")
-    source = experiments.get(conn, experiment.plan["source"]["experiment_id"], experiment.workspace_id)
+    source = experiments.get(conn, plan["source"]["experiment_id"], experiment.workspace_id)
     if source.status == "running" or source.plan is None or not source.sealed:
         raise Conflict(f"{source.id} cannot be a source: it must have pinned its cases, and have ended.")
-    if source.plan["trials"] != experiment.plan["trials"]:
+    if source.plan["trials"] != plan["trials"]:
         raise Conflict(f"{experiment.id} must have as many trials of each case as {source.id} has.")
-    if source.done < source.total and not experiment.plan["source"]["calls_agent"]:
+    if source.done < source.total and not plan["source"]["calls_agent"]:
         raise Conflict(f"{source.id} has trials without a result, which cannot be scored.")
     return source
 
 
-def _of(source: ExperimentRow, numbers: range) -> tuple[Any, ...]:
-    return results.c.experiment_key == source.key, results.c.number.between(numbers[0], numbers[-1])
-
-
 def _next_batch(conn: Connection, source: ExperimentRow, start: int) -> range:
     numbers = range(start, min(start + _BATCH_TRIALS, source.total))
-    sizes = select(results.c.number, results.c.trace_bytes + func.length(results.c.evidence))
-    room = _BATCH_BYTES
-    for number, size in conn.execute(sizes.where(*_of(source, numbers)).order_by(results.c.number)).all():
-        if (room := room - size) <= 0:
-            return range(start, number + 1)
-    return numbers
+    query = select(_RESULT.number, _RESULT.trace_bytes + func.length(_RESULT.evidence))
+    query = query.where(_RESULT.experiment_key == source.key, _RESULT.number.between(start, numbers[-1]))
+    sizes: dict[int, int] = dict(conn.execute(query).all())
+    return numbers[: len(next(batched(numbers, lambda number: sizes.get(number, 0), _BATCH_BYTES)))]
 
 
 def _copy_cases(
@@ -99,95 +115,75 @@ def _copy_cases(
 
 
 def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, numbers: range) -> set[int]:
-    """Copy the results that stand as they are, and give their numbers."""
-    how: Source = experiment.plan["source"]
-    query = select(results).where(*_of(source, numbers))
+    """Copy the results that stand as they are, and return their numbers."""
+    how, standing = experiment.required_plan["source"], [_RESULT.number.between(numbers[0], numbers[-1])]
     if how["command"] == "rescore":
-        query = query.where(results.c.outcome == "lost")
+        standing.append(_RESULT.outcome.in_(["lost"]))
     elif how["calls_agent"]:
-        query = query.where(~results.c.failed)
-    rows = [row for row in conn.execute(query) if not row.marks["scorer_errors"]]
-    own = (
-        schema.traces.c.experiment_key == source.key,
-        schema.traces.c.trace_id.in_([r.trace_id for r in rows]),
-    )
-    found = {trace.trace_id: trace for trace in conn.execute(select(schema.traces).where(*own))}
+        standing.append(_RESULT.failed.is_(False))
+    rows = [row for row in results.read(conn, source.key, *standing) if not row.marks["scorer_errors"]]
+    found = traces.read(conn, source.key, [row.trace_id for row in rows])
     # Read after the traces, since pruning marks an experiment before it drops any.
     pruned = experiments.get(conn, source.id).pruned_at is not None
-    result_rows, trace_rows, wanting = [], [], []
+    bodies = cases.bodies(
+        conn, source.key, {r.case_id for r in rows if pruned or r.marks["outcome"] == "lost"}
+    )
+    carried = []
     for row in rows:
-        trace = found.get(row.trace_id)
-        if trace is not None and _is_sound(row, trace.spans, source):
-            spans = derived.restamped(trace.spans, source, experiment)
-            trace_rows.append(trace._asdict() | {"experiment_key": experiment.key, "spans": spans})
-            result_rows.append(row._asdict() | {"experiment_key": experiment.key})
-        elif pruned or row.outcome == "lost":
-            wanting.append(row)
-    for row, commit in zip(wanting, _outlines(conn, experiment, wanting), strict=True):
-        trace_rows.append(traces.row_of(experiment.key, commit))
-        sizes = {"span_count": len(commit["spans"]), "trace_bytes": len(trace_rows[-1]["spans"])}
-        result_rows.append(row._asdict() | sizes | {"experiment_key": experiment.key})
-    owners = source.tally["owners"]
-    for result in result_rows:
-        tally.add(
-            experiment.tally, result["marks"], {name: owners[name] for name in result["marks"]["scores"]}
-        )
-    if result_rows:
-        conn.execute(insert(results), result_rows)
-        conn.execute(insert(schema.traces), trace_rows)
-    return {result["number"] for result in result_rows}
+        if spans := _sound_spans(row, found.get(row.trace_id, ""), source):
+            spans = _restamped(spans, experiment)
+        elif pruned or row.marks["outcome"] == "lost":
+            spans = _outline(experiment, row, bodies[row.case_id])
+        else:
+            continue
+        owners = {name: source.tally["owners"][name] for name in row.marks["scores"]}
+        carried.append(NewResult(row, codec.encode(spans), owners))
+    if carried:
+        results.add(conn, experiment.key, experiment.tally, carried)
+    return {new.row.number for new in carried}
 
 
-def _is_sound(result: Row[Any], spans: str, source: ExperimentRow) -> bool:
-    """A completed source's traces were read back by its finalizer, so they are not decoded again."""
-    if len(spans) != result.trace_bytes:
-        return False
-    if source.status == "completed":
-        return True
-    receipt: Receipt = {
-        "number": result.number,
-        "case_id": result.case_id,
-        "trace_id": result.trace_id,
-        "span_count": result.span_count,
-        "trace_bytes": result.trace_bytes,
-        "scores": [name for name, value in result.marks["scores"].items() if value is not None],
-    }
-    versions = {scorer["scorer_id"]: scorer["version"] for scorer in source.scorers}
+def _sound_spans(result: ResultRow, text: str, source: ExperimentRow) -> list[Span] | None:
+    """Return the spans of a result's trace, unless it is missing or is not what the result declares."""
     try:
-        return find_fault(receipt, json.loads(spans), versions) is None
+        spans: list[Span] = json.loads(text)
     except ValueError:
-        return False
+        return None
+    versions = {scorer["scorer_id"]: scorer["version"] for scorer in source.scorers}
+    return (
+        None
+        if len(text) != result.trace_bytes or find_fault(results.receipt(result), spans, versions)
+        else spans
+    )
 
 
-def _outlines(conn: Connection, experiment: ExperimentRow, rows: Sequence[Row[Any]]) -> list[Commit]:
-    """For results whose traces are gone, what the result itself can give: a root, marked incomplete, and scores."""
-    bodies = cases.bodies(conn, experiment.key, {row.case_id for row in rows})
+def _restamped(spans: list[Span], experiment: ExperimentRow) -> list[Span]:
+    for span in spans:
+        if attrs.EXPERIMENT_ID in span["attributes"]:
+            span["attributes"][attrs.EXPERIMENT_ID] = experiment.id
+    return spans
+
+
+def _outline(experiment: ExperimentRow, row: ResultRow, case: str) -> list[Span]:
+    """Make what a result itself can give of a trace that is gone: its scores, and a root marked incomplete."""
+    measurements, evidence, end_ns = row.marks, json.loads(row.evidence), int(row.created_at * 1e9)
+    times_ns = end_ns - int(measurements["duration_s"] * 1e9), end_ns
+    root = attrs.root(
+        new_span_id(), *times_ns, row.trial, row.attempts, json.loads(case)["input"], measurements
+    )
+    root["attributes"] |= {attrs.COMPLETE: False, attrs.OUTPUT: attrs.payload(evidence["output"])}
     pinned = {scorer["name"]: scorer for scorer in experiment.scorers}
-    commits: list[Commit] = []
-    for row in rows:
-        measurements, evidence, end_ns = row.marks, json.loads(row.evidence), int(row.created_at * 1e9)
-        start_ns, case_input = (
-            end_ns - int(measurements["duration_s"] * 1e9),
-            json.loads(bodies[row.case_id])["input"],
+    spans = [
+        *score_spans(measurements["scores"], evidence["score_details"], pinned, root["span_id"], end_ns),
+        root,
+    ]
+    for span in spans:
+        span["attributes"] |= attrs.stamps(
+            experiment.id, row.case_id, experiment.config, experiment.required_plan
         )
-        root = attrs.root(new_span_id(), start_ns, end_ns, row.trial, row.attempts, case_input, measurements)
-        root["attributes"] |= {attrs.COMPLETE: False, attrs.OUTPUT: attrs.payload(evidence["output"])}
-        spans = [
-            *score_spans(measurements["scores"], evidence["score_details"], pinned, root["span_id"], end_ns),
-            root,
-        ]
-        for span in spans:
-            span["attributes"] |= attrs.stamps(experiment.id, row.case_id, experiment.config, experiment.plan)
-        commits.append(
-            {
-                "experiment_id": experiment.id,
-                "case_id": row.case_id,
-                "trial": row.trial,
-                "trace_id": row.trace_id,
-                "marks": measurements,
-                "score_owners": {},
-                "evidence": row.evidence,
-                "spans": [(span["span_id"], to_json(span)) for span in spans],
-            }
-        )
-    return commits
+    return spans
+
+
+def _settled(result: ResultRow, source: ExperimentRow) -> list[str]:
+    failed = {source.tally["owners"].get(name, name) for name in result.marks["scorer_errors"]}
+    return [scorer["name"] for scorer in source.scorers if scorer["name"] not in failed]

@@ -1,24 +1,50 @@
-"""Deciding, atomically, what is due. Starting, resuming and recovering are all this one step."""
+"""Dispatch finds, atomically, the trials that are due. Starting, resuming and recovering are all this one step."""
 
+import json
+import shutil
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
 
-from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy.exc import DBAPIError
 
+from evalfleet_core.base.ids import new_span_id
+from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import Dispatch
+from evalfleet_core.model.pause import Pause
+from evalfleet_core.model.results import Evidence, Measurements
+from evalfleet_core.model.working import SentTrial
+from evalfleet_core.traces import attributes as attrs
+from evalfleet_core.traces.usage import no_usage
 from evalfleet_registry.refusals import Conflict
-from evalfleet_registry.store.db.database import lease_s
+from evalfleet_registry.store import schema
+from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments.results import NewResult
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.scheduling import derived, disk, recovery, window, workers
-from evalfleet_registry.store.scheduling.uptime import Clock
-from evalfleet_registry.store.schema import leases
+from evalfleet_registry.store.scheduling import lifecycle, policy, sync, uptime, workers
+from evalfleet_registry.store.scheduling.policy import Clock, Lease, Worker
+from evalfleet_registry.store.schema import backlog, leases, load_failures
+from evalfleet_registry.store.traces import codec
 
-_MAX_TRIALS_PER_DISPATCH = 2000
+_ANALYZE_FROM_TRIALS = 1000
+_VACUUM_EVERY_TRIALS = 4000
 
 _OWN = leases.c.experiment_key == bindparam("key")
+_MAKE_DUE = update(leases).where(_OWN).values(state="due")
+_EXPIRE = _MAKE_DUE.where(leases.c.state == "leased", leases.c.expires_at < bindparam("moment"))
+_EXPIRED = _EXPIRE.returning(*sync.LEASE_COLUMNS)
+_RECALL = _MAKE_DUE.where(leases.c.state == "sent", leases.c.sent_at < bindparam("moment"))
+_DUE = select(*sync.LEASE_COLUMNS).where(_OWN, leases.c.state == "due")
+_LOAD_FAILURES = select(load_failures).where(load_failures.c.experiment_key == bindparam("key"))
+_LAST_CLAIMED = (
+    select(func.max(leases.c.sent_at))
+    .join_from(leases, schema.workers, leases.c.worker_id == schema.workers.c.id)
+    .where(leases.c.state == "leased", schema.workers.c.standing)
+)
 _COUNTS = (
     select(leases.c.experiment_key, leases.c.state, func.count())
     .where(leases.c.experiment_key.in_(bindparam("keys", expanding=True)))
@@ -26,30 +52,46 @@ _COUNTS = (
 )
 _INSERT = insert(leases)
 
-Sent = list[tuple[str, int, bool]]
+
+def take_due(database: Database, workspace_id: str, experiment_id: str, driver_id: str) -> Dispatch:
+    """Dispatch in one transaction, and then do what PostgreSQL's autovacuum would do too late."""
+    clock = uptime.tick(database)
+    with database.write() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace_id, lock=True)
+        due = dispatch(conn, experiment, driver_id, clock)
+    if database.file is None and (sent := len(due["trials"])):
+        with suppress(DBAPIError):  # A failure costs only speed.
+            if experiment.next_number == 0 and experiment.total >= _ANALYZE_FROM_TRIALS:
+                # A planner that has not seen the new cases expects one, and would scan them all for each claim.
+                database.maintain("ANALYZE (SKIP_LOCKED) cases (experiment_key, position, case_id)")
+            if experiment.next_number % _VACUUM_EVERY_TRIALS + sent >= _VACUUM_EVERY_TRIALS:
+                # Each trial leaves dead rows, which every later dispatch and heartbeat would step over.
+                database.maintain("VACUUM (SKIP_LOCKED, TRUNCATE false) leases")
+    return due
 
 
 def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock: Clock) -> Dispatch:
-    """The experiment is locked."""
+    """Recover what was lost, and mark as sent what is due. The experiment is locked."""
     serving = workers.serving(conn, experiment, clock.now)
-    trials: Sent = []
+    trials: list[SentTrial] = []
     shards: list[tuple[int, int]] = []
     running = spare = 0
     if experiment.status == "running":
         if experiment.driver_id != driver_id:
             raise Conflict(f"Another process has taken over {experiment.id}.", "taken_over")
-        disk.pause_if_nearly_full(conn, experiment)
-        if clock.settled:
-            recovery.expire_leases(conn, experiment, clock.now)
-        if clock.settled or experiment.driver != "fleet":
-            recovery.stop_if_unloadable(conn, experiment, serving)
-        recovery.recall_undelivered(conn, experiment, serving)
+        _recover(conn, experiment, serving, clock)
         experiment = experiments.get(conn, experiment.id)
-    if experiment.status == "running" and experiment.sealed:
+    # On a full disk the running trials cannot store their results, so nobody should wait for them.
+    if experiment.status == "running" and experiment.sealed and experiment.pause_kind != "disk_full":
         trials, running, spare = _send(conn, experiment, serving, clock.now)
-        shards = _launch_finalizer(conn, experiment, serving, clock.now)
+        if experiment.paused is None:
+            shards = policy.finalizer_shards(
+                experiment.total, experiment.done, len(serving), experiment.finalizer_expires_at, clock.now
+            )
+    if shards:
+        experiments.change(conn, experiment, finalizer_expires_at=clock.now + clock.lease_s)
     return {
-        "trials": trials,
+        "trials": [*trials],
         "shards": shards,
         "experiment": experiments.view(experiment),
         "running": running,
@@ -58,12 +100,41 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
     }
 
 
+def _recover(conn: Connection, experiment: ExperimentRow, serving: Sequence[Worker], clock: Clock) -> None:
+    """Make due again what a worker or the broker has lost, and stop an experiment that cannot go on."""
+    key, on_fleet = {"key": experiment.key}, experiment.driver == "fleet"
+    if (
+        conn.dialect.name == "sqlite" and experiment.paused is None
+    ):  # PostgreSQL's disk cannot be seen from here.
+        folder = str(Path(conn.engine.url.database or "").absolute().parent)
+        if pause := policy.disk_pause(
+            folder, shutil.disk_usage(folder).free, experiment.total - experiment.done
+        ):
+            lifecycle.pause(conn, experiment, *pause)
+    if clock.settled:
+        expired = map(Lease._make, conn.execute(_EXPIRED, key | {"moment": clock.now}).all())
+        lost = [_lost(conn, experiment, lease, clock.now) for lease in expired if policy.is_lost(lease)]
+        sync.store_results(conn, experiment, lost)
+    if experiment.paused is None and (clock.settled or not on_fleet):
+        failures = conn.execute(_LOAD_FAILURES, key).all()
+        errors = {row.worker_id: row.error for row in failures}
+        stop = policy.if_unloadable(serving, errors, {row.worker_id for row in failures if row.no_room})
+        if isinstance(stop, Pause):
+            lifecycle.pause(conn, experiment, *stop)
+        elif stop:
+            lifecycle.fail(conn, experiment, stop)
+    last_claimed = conn.scalar(_LAST_CLAIMED) if on_fleet else None
+    if (moment := policy.undelivered_before(serving, last_claimed or 0, clock.lease_s)) > 0:
+        conn.execute(_RECALL, key | {"moment": moment})
+
+
 def _send(
-    conn: Connection, experiment: ExperimentRow, serving: Sequence[Row[Any]], moment: float
-) -> tuple[Sent, int, int]:
-    """The trials to send, how many are running, and how many are spare."""
-    rivals = {row.key for row in experiments.on_the_fleet(conn)} if experiment.driver == "fleet" else set()
-    rivals.discard(experiment.key)
+    conn: Connection, experiment: ExperimentRow, serving: Sequence[Worker], moment: float
+) -> tuple[list[SentTrial], int, int]:
+    """Return the trials to send, how many are running, and how many more are out than there are slots."""
+    rivals = (
+        experiments.on_the_fleet(conn).keys() - {experiment.key} if experiment.driver == "fleet" else set()
+    )
     own: Counter[str] = Counter()
     rivals_out = 0
     for key, state, count in conn.execute(_COUNTS, {"keys": [experiment.key, *rivals]}):
@@ -71,72 +142,68 @@ def _send(
             own[state] = count
         elif state != "due":
             rivals_out += count
-    slots, out = sum(worker.slots for worker in serving), own["sent"] + own["leased"]
-    room = window.room(
-        slots=slots,
-        concurrency=experiment.concurrency,
-        own=out,
-        rivals=len(rivals),
-        rivals_out=rivals_out,
-    )
-    if experiment.paused == disk.FULL:
-        return [], 0, 0  # Their results cannot be stored, so nobody should wait for them.
     if experiment.paused is not None or not serving:
         return [], own["leased"], 0
-    wanted = min(room.trials, _MAX_TRIALS_PER_DISPATCH)
-    trials = _send_again(conn, experiment, wanted, moment) if own["due"] else []
-    trials += _send_new(conn, experiment, wanted - len(trials), moment)
-    sent = [
-        (case_id, trial, tried or index < room.urgent) for index, (case_id, trial, tried) in enumerate(trials)
-    ]
-    return sent, own["leased"], max(0, out + len(sent) - slots)
-
-
-def _send_again(conn: Connection, experiment: ExperimentRow, count: int, moment: float) -> Sent:
-    """Those whose worker died go first, and even when the window has shrunk by that worker's slots."""
-    due = (
-        select(leases).where(_OWN, leases.c.state == "due").order_by(leases.c.attempt.desc(), leases.c.number)
+    slots, out = sum(worker.slots for worker in serving), own["sent"] + own["leased"]
+    room = policy.room(
+        slots=slots, concurrency=experiment.concurrency, own=out, rivals=len(rivals), rivals_out=rivals_out
     )
-    rows = conn.execute(due.limit(_MAX_TRIALS_PER_DISPATCH), {"key": experiment.key}).all()
-    rows = [
-        row for index, row in enumerate(rows) if index < count or (row.attempt and not experiment.concurrency)
-    ]
-    chosen = update(leases).where(_OWN, leases.c.number.in_([row.number for row in rows]))
-    conn.execute(chosen.values(state="sent", sent_at=moment), {"key": experiment.key})
-    return [(row.case_id, row.trial, row.attempt > 0) for row in rows]
+    sent, again = {"state": "sent", "sent_at": moment}, []
+    if own["due"]:
+        due = list(map(Lease._make, conn.execute(_DUE, {"key": experiment.key})))
+        again = policy.to_send_again(due, room, experiment.concurrency)
+        chosen = update(leases).where(_OWN, leases.c.number.in_([lease.number for lease in again]))
+        conn.execute(chosen.values(sent), {"key": experiment.key})
+    if new := _take_new(conn, experiment, room.trials - len(again)):
+        conn.execute(_INSERT, [lease._asdict() | sent | {"experiment_key": experiment.key} for lease in new])
+        experiments.change(conn, experiment, next_number=new[-1].number + 1)
+    trials = policy.as_sent(again + new, room)
+    return trials, own["leased"], max(0, out + len(trials) - slots)
 
 
-def _send_new(conn: Connection, experiment: ExperimentRow, count: int, moment: float) -> Sent:
-    case_ids = (derived.take_backlog if "source" in experiment.plan else _next_in_order)(
-        conn, experiment, count
-    )
-    if not case_ids:
-        return []
-    per_case = experiment.plan["trials"]
-    common = {"experiment_key": experiment.key, "state": "sent", "sent_at": moment, "attempt": 0}
-    rows = [
-        {"number": n, "case_id": case_id, "trial": n % per_case, **common} for n, case_id in case_ids.items()
-    ]
-    conn.execute(_INSERT, rows)
-    experiments.change(conn, experiment, next_number=max(case_ids) + 1)
-    return [(row["case_id"], row["trial"], False) for row in rows]
-
-
-def _next_in_order(conn: Connection, experiment: ExperimentRow, count: int) -> dict[int, str]:
-    numbers = range(experiment.next_number, min(experiment.next_number + count, experiment.total))
+def _take_new(conn: Connection, experiment: ExperimentRow, count: int) -> list[Lease]:
+    """Return the next trials that were never sent. A retry or a rescore takes them from its backlog."""
+    plan, start = experiment.required_plan, experiment.next_number
+    per_case, numbers = plan["trials"], range(start, min(start + count, experiment.total))
     if not numbers:
-        return {}
-    per_case = experiment.plan["trials"]
-    ids = cases.ids(conn, experiment.key, numbers[0] // per_case, numbers[-1] // per_case)
-    return {number: ids[number // per_case] for number in numbers}
-
-
-def _launch_finalizer(
-    conn: Connection, experiment: ExperimentRow, serving: Sequence[Row[Any]], moment: float
-) -> list[tuple[int, int]]:
-    """The launch is a lease that workers renew while they finalize, so a lost chord is launched again."""
-    finished = experiment.done == experiment.total and experiment.paused is None
-    if not (finished and serving and experiment.finalizer_expires_at < moment):
         return []
-    experiments.change(conn, experiment, finalizer_expires_at=moment + lease_s(conn))
-    return window.shards(experiment.total, len(serving))
+    if "source" not in plan:
+        ids = cases.ids(conn, experiment.key, start // per_case, numbers[-1] // per_case)
+        return [Lease(number, ids[number // per_case], number % per_case) for number in numbers]
+    # Starting from `next_number` spares PostgreSQL the index entries of rows that are deleted.
+    waiting = (backlog.c.experiment_key == experiment.key, backlog.c.number >= start)
+    query = select(backlog.c.number, backlog.c.case_id).where(*waiting).order_by(backlog.c.number)
+    taken = [
+        Lease(number, case_id, number % per_case) for number, case_id in conn.execute(query.limit(count))
+    ]
+    if taken:
+        conn.execute(delete(backlog).where(*waiting, backlog.c.number <= taken[-1].number))
+    return taken
+
+
+def _lost(conn: Connection, experiment: ExperimentRow, lease: Lease, moment: float) -> NewResult:
+    """Make the result and the trace of a trial whose last attempt has died with its worker."""
+    measurements: Measurements = {
+        "outcome": "lost",
+        "scores": {},
+        "scorer_errors": {},
+        "duration_s": 0,
+        "usage": no_usage(),
+        "error": f"Its worker stopped answering on each of {lease.attempt} attempts.",
+    }
+    case = json.loads(cases.bodies(conn, experiment.key, [lease.case_id])[lease.case_id])
+    times_ns = int((lease.claimed_at or moment) * 1e9), int(moment * 1e9)
+    root = attrs.root(new_span_id(), *times_ns, lease.trial, lease.attempt, case["input"], measurements)
+    root["attributes"] |= attrs.stamps(
+        experiment.id, lease.case_id, experiment.config, experiment.required_plan
+    )
+    evidence: Evidence = {
+        "output": None,
+        "tool_calls": [],
+        "traceback": None,
+        "score_details": {},
+        "truncated": [],
+        "printed": "",
+        "dropped_spans": 0,
+    }
+    return NewResult(sync.result_of(lease, measurements, to_json(evidence), moment), codec.encode([root]), {})

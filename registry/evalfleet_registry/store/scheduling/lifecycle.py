@@ -1,21 +1,22 @@
 """An experiment's changes of state: created, sealed, paused, resumed, and ended for good."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 
 from sqlalchemy import Connection, delete, func, select, update
 
-from evalfleet_core.model.experiments import CaseBatch, Experiment, Failure, NewExperiment, Takeover
-from evalfleet_core.model.scalars import Status
-from evalfleet_registry.refusals import Conflict, Invalid
+from evalfleet_core.model.experiments import CaseBatch, Experiment, Failure, NewExperiment, Plan, Takeover
+from evalfleet_core.model.pause import PauseKind
+from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import schema
-from evalfleet_registry.store.db.database import Database, now, upsert
+from evalfleet_registry.store.db.database import Database, DiskFull, now, upsert
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.experiments import scorers, spending, tally, webhooks
+from evalfleet_registry.store.experiments import scorers, tally, webhooks
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import breakdown
-from evalfleet_registry.store.scheduling import workers
-from evalfleet_registry.store.schema import cases, leases, load_failures
-from evalfleet_registry.store.schema.fleet import backlog
+from evalfleet_registry.store.scheduling import policy, workers
+from evalfleet_registry.store.schema import backlog, cases, leases, load_failures
 
 MAX_TRIALS = 2**31 - 1
 
@@ -48,7 +49,7 @@ def create(conn: Connection, workspace_id: str, new: NewExperiment) -> None:
 
 
 def add_cases(conn: Connection, experiment: ExperimentRow, batch: CaseBatch) -> None:
-    _require_plan(experiment)
+    _running_plan(experiment)
     if experiment.sealed:
         raise Conflict(f"The cases of {experiment.id} are pinned.")
     rows = [
@@ -61,34 +62,53 @@ def add_cases(conn: Connection, experiment: ExperimentRow, batch: CaseBatch) -> 
 
 def seal(conn: Connection, experiment: ExperimentRow, case_count: int) -> None:
     """Let the experiment be dispatched, if all its cases have arrived."""
-    _require_plan(experiment)
+    plan = _running_plan(experiment)
     stored, last = conn.execute(
         select(func.count(), func.max(cases.c.position)).where(cases.c.experiment_key == experiment.key)
     ).one()
     if (stored, last) != (case_count, case_count - 1):
         raise Conflict(f"{experiment.id} should have {case_count} cases with distinct ids, and has {stored}.")
-    total = case_count * experiment.plan["trials"]
+    total = case_count * plan["trials"]
     if total > MAX_TRIALS:
         raise Invalid(f"An experiment has at most {MAX_TRIALS:,} trials, and this one would have {total:,}.")
     experiments.change(conn, experiment, sealed=True, total=total)
 
 
-def pause(conn: Connection, experiment: ExperimentRow, reason: str) -> None:
-    """Start no more trials. Those that are running may still commit."""
-    _require_plan(experiment)
-    experiments.change(conn, experiment, paused=reason)
-    _recall(conn, experiment)
+def pause(conn: Connection, experiment: ExperimentRow, message: str, kind: PauseKind = "asked") -> None:
+    """Start no more trials: tasks that wait in the broker will do nothing. Running trials may still commit."""
+    _running_plan(experiment)
+    experiments.change(conn, experiment, paused=message, pause_kind=kind)
+    waiting = (leases.c.experiment_key == experiment.key, leases.c.state == "sent")
+    conn.execute(update(leases).where(*waiting).values(state="due"))
+
+
+def hold_to_max_cost(conn: Connection, experiment: ExperimentRow) -> None:
+    """Pause at the cost cap, or lift that pause if the trials in flight were the last."""
+    cost_usd = experiment.tally.get("cost_usd", 0)
+    capped = policy.cost_pause(cost_usd, experiment.max_cost_usd, experiment.total - experiment.done)
+    if capped and experiment.paused is None:
+        pause(conn, experiment, *capped)
+    elif not capped and experiment.pause_kind == "cost_cap":
+        experiments.change(conn, experiment, paused=None, pause_kind=None)
+
+
+def pause_as_full(database: Database, experiment_ids: Iterable[str]) -> None:
+    """Pause experiments whose results found no room. A pause rewrites one row, which often still fits."""
+    for experiment_id in experiment_ids:
+        with suppress(DiskFull, NotFound), database.write() as conn:
+            experiment = experiments.get(conn, experiment_id, lock=True)
+            if experiment.status == "running" and experiment.pause_kind != "disk_full":
+                pause(conn, experiment, *policy.DISK_FULL)
 
 
 def resume(conn: Connection, experiment: ExperimentRow, takeover: Takeover) -> None:
-    """Clear a pause, and hand the experiment to a new driver if its last one is dead."""
-    _require_plan(experiment)
+    """Clear any pause but that of a cost cap which still holds, and replace a driver that is dead."""
+    _running_plan(experiment)
     if not experiment.sealed:
         raise Conflict(f"{experiment.id} was interrupted before its cases were stored. Run the eval again.")
     if takeover["driver_id"] != experiment.driver_id:
-        if takeover["dead_driver_id"] != experiment.driver_id and workers.serving(
-            conn, experiment, now(conn)
-        ):
+        known_dead = takeover["dead_driver_id"] == experiment.driver_id
+        if not known_dead and workers.serving(conn, experiment, now(conn)):
             driver = (
                 "the standing fleet" if experiment.driver == "fleet" else f"process {experiment.driver_id}"
             )
@@ -96,20 +116,21 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: Takeover) -> N
         conn.execute(update(leases).where(leases.c.experiment_key == experiment.key).values(state="due"))
         experiments.change(conn, experiment, finalizer_expires_at=0)
     conn.execute(delete(load_failures).where(load_failures.c.experiment_key == experiment.key))
-    max_cost_usd = takeover.get("max_cost_usd") or experiment.max_cost_usd
     experiments.change(
         conn,
         experiment,
-        paused=spending.reason_to_pause(experiment.tally, max_cost_usd, experiment.total - experiment.done),
-        max_cost_usd=max_cost_usd,
+        paused=None,
+        pause_kind=None,
+        max_cost_usd=takeover.get("max_cost_usd") or experiment.max_cost_usd,
         driver=takeover["driver"],
         driver_id=takeover["driver_id"],
         concurrency=takeover["concurrency"] or experiment.concurrency,
     )
+    hold_to_max_cost(conn, experiments.get(conn, experiment.id))
 
 
 def fail(conn: Connection, experiment: ExperimentRow, failure: Failure) -> None:
-    _freeze(conn, experiment, "failed", failure=failure)
+    _freeze(conn, experiment, failure)
     breakdown.keep_if_small(conn, experiments.get(conn, experiment.id))
 
 
@@ -129,7 +150,7 @@ def end(database: Database, workspace_id: str, experiment_id: str, failure: Fail
     with database.write() as conn:
         experiment = experiments.get(conn, experiment_id, lock=True)
         if experiment.status == "running":
-            _freeze(conn, experiment, "failed" if failure else "completed", failure=failure)
+            _freeze(conn, experiment, failure)
             if figures:
                 breakdown.keep(conn, experiment, figures)
     breakdown.settle(database, workspace_id, experiment_id)
@@ -137,23 +158,16 @@ def end(database: Database, workspace_id: str, experiment_id: str, failure: Fail
         return experiments.view_with_summary(conn, experiments.get(conn, experiment_id))
 
 
-def _freeze(conn: Connection, experiment: ExperimentRow, status: Status, **values: object) -> None:
+def _freeze(conn: Connection, experiment: ExperimentRow, failure: Failure | None) -> None:
     moment = now(conn)
-    experiments.change(
-        conn, experiment, status=status, paused=None, finished_at=moment, updated_at=moment, **values
-    )
+    ending = {"status": "failed" if failure else "completed", "failure": failure, "finished_at": moment}
+    experiments.change(conn, experiment, paused=None, pause_kind=None, updated_at=moment, **ending)
     webhooks.owe(conn, experiment.id)
     for table in (leases, load_failures, backlog):
         conn.execute(delete(table).where(table.c.experiment_key == experiment.key))
 
 
-def _recall(conn: Connection, experiment: ExperimentRow) -> None:
-    """Make the tasks that are waiting in the broker no-ops."""
-    waiting = (leases.c.experiment_key == experiment.key, leases.c.state == "sent")
-    conn.execute(update(leases).where(*waiting).values(state="due"))
-
-
-def _require_plan(experiment: ExperimentRow) -> None:
+def _running_plan(experiment: ExperimentRow) -> Plan:
+    """Return the plan, or refuse an experiment that has ended or that an outside harness runs."""
     experiments.require_running(experiment)
-    if experiment.plan is None:
-        raise Conflict(f"{experiment.id} is run by an outside client, and only that client can drive it.")
+    return experiment.required_plan

@@ -50,7 +50,7 @@ def start(
     with database.write() as conn:
         lifecycle.create(conn, workspace_id, {**new, "plan": plan})
         experiment = experiments.get(conn, experiment_id, workspace_id, lock=True)
-        if (experiment.plan or {}).get("cases_digest") != plan["cases_digest"]:
+        if experiment.plan is None or experiment.plan["cases_digest"] != plan["cases_digest"]:
             raise Conflict(f"{experiment_id} exists, and has other cases.")
         if not experiment.sealed:
             experiments.require_running(experiment)

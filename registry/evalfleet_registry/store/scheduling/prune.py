@@ -9,18 +9,20 @@ from typing import NamedTuple
 from sqlalchemy import delete, func, select, update
 
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store.db.database import Database, now
+from evalfleet_registry.store.db.database import PAGE_BYTES, Database, first_page, now
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import experiments, traces
+from evalfleet_registry.store.traces.codec import STORED_BYTES
 
 _DAY_S = 86_400
 _BATCH_TRACES = 1000
-_BATCH_BYTES = 8_000_000
 _BATCH_PAGES = 1000
 _MAX_REST_S = 0.5
 
 
 class Prunable(NamedTuple):
+    """An ended experiment that still has traces."""
+
     key: int
     id: str
     workspace_id: str
@@ -31,7 +33,7 @@ class Prunable(NamedTuple):
 
 
 def plan(database: Database, older_than_days: float) -> list[Prunable]:
-    """The experiments, of every workspace, that ended before then and still have traces. Oldest first."""
+    """List the experiments, of every workspace, that ended before then and still have traces, oldest first."""
     c = experiments.c
     with database.read() as conn:
         ended = (c.status != "running", c.finished_at <= now(conn) - older_than_days * _DAY_S)
@@ -40,7 +42,7 @@ def plan(database: Database, older_than_days: float) -> list[Prunable]:
     found = []
     for key, experiment_id, workspace_id, name, finished_at in candidates:
         with database.read() as conn:
-            totals = select(func.count(), func.sum(func.length(traces.c.spans)))
+            totals = select(func.count(), func.sum(STORED_BYTES))
             count, size = conn.execute(totals.where(traces.c.experiment_key == key)).one()
         if count:
             found.append(Prunable(key, experiment_id, workspace_id, name, finished_at, count, size))
@@ -48,37 +50,30 @@ def plan(database: Database, older_than_days: float) -> list[Prunable]:
 
 
 def drop(database: Database, experiment: Prunable) -> int:
-    """Gives how many traces went. It is marked first, so an interruption leaves no trace missing unexplained."""
+    """Drop an experiment's traces, and count them. It is marked first, so none is ever missing unexplained."""
     with database.write() as conn:
-        conn.execute(
-            update(experiments).where(experiments.c.key == experiment.key).values(pruned_at=now(conn))
-        )
-    own = traces.c.experiment_key == experiment.key
-    limit = max(1, min(_BATCH_TRACES, _BATCH_BYTES * experiment.traces // experiment.size_bytes))
+        conn.execute(update(experiments).filter_by(key=experiment.key).values(pruned_at=now(conn)))
+    own, trace_id = traces.c.experiment_key == experiment.key, traces.c.trace_id
+    # Measuring a trace reads it, so little more than a batch of average traces is measured.
+    limit = max(1, min(_BATCH_TRACES, PAGE_BYTES * experiment.traces // experiment.size_bytes))
     dropped, after = 0, ""
-    while True:
+    while after is not None:
         with _then_rest(database), database.write() as conn:
-            rest = (
-                select(traces.c.trace_id).where(own, traces.c.trace_id >= after).order_by(traces.c.trace_id)
-            )
-            batch = conn.scalars(rest.limit(limit)).all()
-            if not batch:
-                return dropped
-            dropped += conn.execute(delete(traces).where(own, traces.c.trace_id.in_(batch))).rowcount
-            after = batch[-1]
+            rest = select(trace_id, STORED_BYTES).where(own, trace_id >= after).order_by(trace_id)
+            batch, after = first_page(conn, rest, limit)
+            dropped += conn.execute(delete(traces).where(own, trace_id.in_(batch))).rowcount
+    return dropped
 
 
 def reclaim(database: Database) -> int:
-    """Give free space back to the disk, without the long lock of a full rewrite. Gives the bytes freed."""
+    """Give free space back to the disk, without the long lock of a full rewrite. Return the bytes freed."""
     before = _size_bytes(database)
     if database.file is None:
-        with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
-            conn.exec_driver_sql(f"VACUUM (ANALYZE, SKIP_LOCKED) {traces.name}")
+        database.maintain(f"VACUUM (ANALYZE, SKIP_LOCKED) {traces.name}")
     else:
         while _release_pages(database):
             pass
-        with database.engine.connect() as conn:
-            conn.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+        database.maintain("PRAGMA wal_checkpoint(PASSIVE)")
     return max(0, before - _size_bytes(database))
 
 
@@ -95,7 +90,7 @@ def explain_missing_trace(experiment: ExperimentRow) -> None:
 
 @contextmanager
 def _then_rest(database: Database) -> Iterator[None]:
-    """For as long as the work took, because SQLite's other writers poll for their turn and could starve."""
+    """Sleep afterwards for as long as the work took, since SQLite's other writers poll and could starve."""
     started = time.monotonic()
     yield
     if database.file:

@@ -16,11 +16,10 @@ _PACE_RESULTS = 1000
 
 
 def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
-    """`workspace_id` narrows `experiments` and `slowest`. The rest is always the whole fleet's."""
+    """Return the whole fleet's status. `workspace_id` narrows only `experiments` and `slowest`."""
     moment = now(conn)
-    heard = conn.execute(
-        select(workers).where(workers.c.seen_at > moment - lease_s(conn)).order_by(workers.c.id)
-    ).all()
+    recent = select(workers).where(workers.c.seen_at > moment - lease_s(conn))
+    heard = conn.execute(recent.order_by(workers.c.id)).all()
     running: Counter[int] = Counter()
     queued: Counter[int] = Counter()
     busy: Counter[str] = Counter()
@@ -46,7 +45,7 @@ def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
         if row.slots or busy[row.id]  # A worker that is draining offers no slots.
     ]
     unended = select(experiments).where(experiments.c.status == "running", experiments.c.sealed)
-    rows = conn.execute(unended.order_by(experiments.c.key)).all()
+    rows = map(ExperimentRow.of, conn.execute(unended.order_by(experiments.c.key)).all())
     found = [_experiment(conn, row, live, running[row.key], queued[row.key], moment) for row in rows]
     return {
         "orchestrators": sum(row.id.startswith(ORCHESTRATOR_PREFIX) for row in heard),
@@ -62,12 +61,7 @@ def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
 
 
 def _experiment(
-    conn: Connection,
-    row: ExperimentRow,
-    live: list[WorkerStatus],
-    running: int,
-    queued: int,
-    moment: float,
+    conn: Connection, row: ExperimentRow, live: list[WorkerStatus], running: int, queued: int, moment: float
 ) -> ExperimentStatus:
     serving = sum(
         worker["standing"] if row.driver == "fleet" else worker["worker_id"] == row.driver_id
@@ -93,7 +87,7 @@ def _experiment(
 
 
 def _trials_per_s(conn: Connection, row: ExperimentRow, running: int, moment: float) -> float:
-    """Trials start in order, so the end of the primary key holds the recent results.
+    """Measure the recent pace. Trials start in order, so the end of the primary key holds the recent results.
 
     The sample is many times the trials in flight, because those of them that finished late fall outside it.
     """

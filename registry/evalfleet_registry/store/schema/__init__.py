@@ -14,10 +14,18 @@ from evalfleet_registry.store.schema.evidence import (
     snapshots,
     traces,
 )
-from evalfleet_registry.store.schema.fleet import leases, load_failures, rate_limits, uptime, workers
-from evalfleet_registry.store.schema.webhooks import webhooks
+from evalfleet_registry.store.schema.fleet import (
+    backlog,
+    leases,
+    load_failures,
+    rate_limits,
+    uptime,
+    webhooks,
+    workers,
+)
 
 __all__ = [
+    "backlog",
     "cases",
     "comparisons",
     "experiments",

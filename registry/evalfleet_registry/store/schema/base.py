@@ -28,7 +28,7 @@ metadata = MetaData(
 
 
 class Json(TypeDecorator[Any]):
-    """JSON as ASCII text. PostgreSQL's own types would refuse NUL and lone surrogates, and reorder keys."""
+    """A column of JSON as ASCII text. PostgreSQL's types would refuse NUL and lone surrogates, and reorder keys."""
 
     impl = Text
     cache_ok = True
@@ -41,7 +41,7 @@ class Json(TypeDecorator[Any]):
 
 
 def artifact() -> list[Any]:
-    """What every named thing in a workspace has. `envelope` holds an outside client's descriptive fields."""
+    """Return the columns of every named thing in a workspace. `envelope` holds an outside harness's labels."""
     return [
         Column("key", Integer, primary_key=True),
         Column("id", Text, nullable=False, unique=True),

@@ -23,7 +23,7 @@ experiments = Table(
     Column("status", Text, nullable=False, index=True),
     Column("config", Json, nullable=False),
     Column("summary", Json),
-    Column("reported_summary", Json),  # an outside client's own
+    Column("reported_summary", Json),  # an outside harness's own
     Column("finished_at", Double),
     Column("pruned_at", Double),  # when its traces were dropped
     Column("subject_kind", Text),
@@ -46,6 +46,7 @@ experiments = Table(
     Column("tally", Json, nullable=False),
     Column("next_number", Integer, nullable=False, default=0),  # every trial below it has a lease or a result
     Column("finalizer_expires_at", Double, nullable=False, default=0),
+    Column("pause_kind", Text),  # set whenever `paused`, the message, is
 )
 
 # Apart from the summary, which every list and every dispatch reads.
@@ -56,7 +57,7 @@ results = Table(
     metadata,
     experiment_key(),
     Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("case_id", Text),  # an outside client may give none
+    Column("case_id", Text),  # an outside harness may give none
     Column("trial", Integer, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("failed", Boolean, nullable=False),  # by its outcome, or by a scorer's error
@@ -70,7 +71,7 @@ results = Table(
     UniqueConstraint("experiment_key", "case_id", "trial"),
 )
 
-# What only an outside client's result has. A table of its own costs the fleet's trials nothing.
+# What only an outside harness's result has. A table of its own costs the fleet's trials nothing.
 outside_results = Table(
     "outside_results",
     metadata,
@@ -105,7 +106,7 @@ traces = Table(
     Column("duration_s", Double, nullable=False),
     Column("cost_usd", Double, nullable=False),
     Column("error_count", Integer, nullable=False),
-    Column("spans", Text, nullable=False),  # a list of Spans
+    Column("spans", Text, nullable=False),  # see `traces.codec`
 )
 
 scorers = Table("scorers", metadata, *artifact(), Column("version", Integer, nullable=False))

@@ -1,6 +1,6 @@
 """What the fleet is doing now. None of it is needed to read an experiment."""
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
+from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text, false
 
 from evalfleet_registry.store.schema.base import Json, experiment_key, metadata
 
@@ -49,6 +49,7 @@ load_failures = Table(
     experiment_key(),
     Column("worker_id", Text, primary_key=True),
     Column("error", Json, nullable=False),
+    Column("no_room", Boolean, nullable=False, server_default=false()),
 )
 
 rate_limits = Table(
@@ -66,4 +67,14 @@ uptime = Table(
     Column("key", Integer, primary_key=True, autoincrement=False),
     Column("since", Double, nullable=False),
     Column("seen_at", Double, nullable=False),
+)
+
+# The webhooks that are still owed. Their address is a secret, so it is not stored.
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("experiment_id", Text, primary_key=True),
+    Column("attempts", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("due_at", Double, nullable=False),
 )

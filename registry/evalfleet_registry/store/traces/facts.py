@@ -14,10 +14,12 @@ from evalfleet_core.traces.model_calls import (
 )
 
 _MAX_NUMBER = 1e100
-"""So that no sum overflows."""
+"""Larger numbers are ignored, so that no sum overflows."""
 
 
 class TraceFacts:
+    """The figures of one trace, which has at least one span."""
+
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans = spans
         roots = [span for span in spans if span["parent_span_id"] is None]
@@ -28,19 +30,19 @@ class TraceFacts:
 
     @property
     def duration_ns(self) -> int:
-        """The root's, and until it has arrived, that of the spans so far."""
+        """The root's duration, or until the root has arrived, that of the spans so far."""
         return duration_ns(self.root) if self.root else max(0, self.end_ns - self.start_ns)
 
     @property
     def status(self) -> str:
-        """The root decides, since an agent may recover from a call that failed."""
+        """The root's status, since an agent may recover from a call that failed."""
         if self.root:
             return self.root["status"]
         return "error" if self.error_count else "unset"
 
     @cached_property
     def calls(self) -> dict[str, ModelCall]:
-        """By span id, each counted once."""
+        """The model calls by span id, each counted once."""
         return {call.span_id: call for call in model_calls(self.spans)}
 
     @property

@@ -1,17 +1,18 @@
-"""Merging an outside client's spans into their traces, which may arrive in any order and any number of times."""
+"""Merging an outside harness's spans into their traces, which may arrive in any order and any number of times."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_registry.store import schema
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import experiments
+from evalfleet_registry.store.traces import codec
 from evalfleet_registry.store.traces import rows as traces
 from evalfleet_registry.store.traces.facts import TraceFacts, text
 
@@ -23,7 +24,7 @@ Rejections = Counter[str]
 
 
 def store(conn: Connection, workspace_id: str, by_trace: Mapping[str, Sequence[Span]]) -> Rejections:
-    """A span that names no experiment follows the others of its trace. One that is already stored is no fault."""
+    """Store the spans that are new. One that names no experiment follows the others of its trace."""
     rejected = Rejections()
     named = {
         trace_id: [text(span, attrs.EXPERIMENT_ID) for span in spans] for trace_id, spans in by_trace.items()
@@ -48,7 +49,7 @@ def store(conn: Connection, workspace_id: str, by_trace: Mapping[str, Sequence[S
 
 
 def _holders(conn: Connection, workspace_id: str, trace_ids: list[str]) -> dict[str, str]:
-    """The running outside experiment that has each trace, where one does."""
+    """Return the running outside experiment that has each trace, where one does."""
     if not trace_ids:
         return {}
     c, t = experiments.c, schema.traces.c
@@ -57,38 +58,41 @@ def _holders(conn: Connection, workspace_id: str, trace_ids: list[str]) -> dict[
     return dict(conn.execute(query.order_by(c.key)).all())
 
 
-def _lock(conn: Connection, workspace_id: str, experiment_id: str) -> Row[Any] | None:
-    """The experiment's lock keeps two merges apart, and either from its finalizing."""
+def _lock(conn: Connection, workspace_id: str, experiment_id: str) -> ExperimentRow | None:
+    """Lock the experiment, which keeps two merges apart, and either from its finalizing."""
     if not experiment_id.isprintable():
         return None
     c = experiments.c
     query = select(experiments).where(c.id == experiment_id, c.workspace_id == workspace_id)
-    return conn.execute(query.with_for_update()).first()
+    return next(map(ExperimentRow.of, conn.execute(query.with_for_update()).all()), None)
 
 
 def _add(
-    conn: Connection, experiment: Row[Any], arrived: Mapping[str, Sequence[Span]], rejected: Rejections
+    conn: Connection, experiment: ExperimentRow, arrived: Mapping[str, Sequence[Span]], rejected: Rejections
 ) -> None:
-    """Stored traces may be large, so each is read and rewritten by itself. New ones go in together."""
+    """Add the spans. Stored traces may be large, so each is rewritten by itself, while new ones go in together."""
     t, closed = schema.traces.c, _why_closed(experiment)
     own = t.experiment_key == experiment.key
     known = set(conn.scalars(select(t.trace_id).where(own, t.trace_id.in_(arrived))))
     new = []
     for trace_id, spans in arrived.items():
         stored = traces.read(conn, experiment.key, [trace_id]) if trace_id in known else {}
-        trace = _merged(stored.get(trace_id, "[]"), spans, closed, rejected)
-        if trace and stored:
-            conn.execute(update(schema.traces).where(own, t.trace_id == trace_id), _columns(trace))
-        elif trace:
-            new.append({"experiment_key": experiment.key, "trace_id": trace_id, **_columns(trace)})
+        if not (merged := _merged(stored.get(trace_id, "[]"), spans, closed, rejected)):
+            continue
+        facts = TraceFacts(merged)
+        row = traces.row(
+            experiment.key, trace_id, codec.encode(merged), facts.start_ns, facts.duration_ns, facts.cost_usd
+        )
+        if stored:
+            conn.execute(update(schema.traces).where(own, t.trace_id == trace_id).values(row))
+        else:
+            new.append(row)
     if new:
         conn.execute(insert(schema.traces), new)
 
 
-def _merged(
-    stored_text: str, spans: Sequence[Span], closed: str | None, rejected: Rejections
-) -> TraceFacts | None:
-    """None if nothing is added."""
+def _merged(stored_text: str, spans: Sequence[Span], closed: str | None, rejected: Rejections) -> list[Span]:
+    """Return the stored spans with those that may join them, or no spans if none may."""
     merged: dict[str, Span] = {span["span_id"]: span for span in json.loads(stored_text)}
     stored, size = len(merged), len(stored_text)
     for span in spans:
@@ -102,23 +106,13 @@ def _merged(
             rejected[f"A trace holds at most {MAX_TRACE_BYTES // 10**6} MB."] += 1
         else:
             merged[span["span_id"]], size = span, grown
-    return TraceFacts(list(merged.values())) if len(merged) > stored else None
+    return list(merged.values()) if len(merged) > stored else []
 
 
-def _why_closed(experiment: Row[Any]) -> str | None:
+def _why_closed(experiment: ExperimentRow) -> str | None:
     if experiment.driver != "outside":
         return f"{experiment.id} is run by evalfleet, which stores each trace with its result."
     if experiment.status != "running" or experiment.archived:
         state = "archived" if experiment.archived else experiment.status
         return f"{experiment.id} is {state}, and can no longer change."
     return None
-
-
-def _columns(trace: TraceFacts) -> dict[str, Any]:
-    return {
-        "started_at": trace.start_ns / 1e9,
-        "duration_s": trace.duration_ns / 1e9,
-        "cost_usd": trace.cost_usd,
-        "error_count": trace.error_count,
-        "spans": to_json(trace.spans),
-    }

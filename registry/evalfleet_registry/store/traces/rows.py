@@ -1,24 +1,21 @@
-"""Traces. A trace belongs to the experiment under which it is stored."""
+"""Writing and reading traces. A trace belongs to the experiment under which it is stored."""
 
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, or_, select
 
 from evalfleet_core.model.results import Span, Trace
-from evalfleet_core.model.working import Commit
-from evalfleet_registry.refusals import Invalid
+from evalfleet_registry.store.db.database import first_page
 from evalfleet_registry.store.schema import traces
+from evalfleet_registry.store.traces import codec
 
 _SPANS = select(traces.c.trace_id, traces.c.spans).where(
     traces.c.experiment_key == bindparam("key"),
     traces.c.trace_id.in_(bindparam("trace_ids", expanding=True)),
 )
-_FAILED_SPAN = '"status":"error","attributes":'
-"""Quotes within a JSON string are escaped, so no text of a user's can pass for this."""
 _TRACES_PER_FETCH = 20
-_PAGE_BYTES = 8_000_000
 
 Sort = Literal["started_at_desc", "started_at_asc", "duration_desc", "cost_desc", "errors_desc"]
 _RANKS: dict[Sort, ColumnElement[Any]] = {
@@ -30,28 +27,25 @@ _RANKS: dict[Sort, ColumnElement[Any]] = {
 }
 
 
-def row_of(experiment_key: int, commit: Commit) -> dict[str, Any]:
-    """Only the root, which a worker sends last, is decoded."""
-    spans = f"[{','.join(body for _, body in commit['spans'])}]"
-    try:
-        root = json.loads(commit["spans"][-1][1])
-        started_at, duration_s = root["start_ns"] / 1e9, (root["end_ns"] - root["start_ns"]) / 1e9
-    except (LookupError, ValueError, TypeError, OverflowError):
-        raise Invalid("A result's spans must end with its root span.") from None
+def row(
+    experiment_key: int, trace_id: str, trace: codec.Encoded, start_ns: int, duration_ns: int, cost_usd: float
+) -> dict[str, object]:
+    """Return the values that store a trace."""
     return {
         "experiment_key": experiment_key,
-        "trace_id": commit["trace_id"],
-        "started_at": started_at,
-        "duration_s": duration_s,
-        "cost_usd": commit["marks"]["usage"]["cost_usd"] or 0,
-        "error_count": spans.count(_FAILED_SPAN),
-        "spans": spans,
+        "trace_id": trace_id,
+        "started_at": start_ns / 1e9,
+        "duration_s": duration_ns / 1e9,
+        "cost_usd": cost_usd,
+        "error_count": sum(span["status"] == "error" for span in trace.spans),
+        "spans": trace.stored,
     }
 
 
 def read(conn: Connection, experiment_key: int, trace_ids: Sequence[str]) -> dict[str, str]:
-    """Each trace's list of spans, as the JSON text that it was stored as."""
-    return dict(conn.execute(_SPANS, {"key": experiment_key, "trace_ids": trace_ids}).all())
+    """Return each trace's spans as the text of a JSON array, by trace id."""
+    found = conn.execute(_SPANS, {"key": experiment_key, "trace_ids": trace_ids})
+    return {trace_id: codec.as_json(stored) for trace_id, stored in found}
 
 
 def started_within(start_s: float | None, stop_s: float | None) -> list[ColumnElement[bool]]:
@@ -67,7 +61,7 @@ def ranked(
     after: tuple[float, str] | None,
     limit: int,
 ) -> list[Row[Any]]:
-    """The `rank` and `trace_id` of the traces that follow the pair `after`."""
+    """Return the `rank` and `trace_id` of the traces that follow the pair `after`."""
     rank, trace_id = _RANKS[sort], traces.c.trace_id
     query = select(rank.label("rank"), trace_id).where(traces.c.experiment_key == experiment_key, *where)
     if after:
@@ -76,33 +70,28 @@ def ranked(
 
 
 def stream(conn: Connection, experiment_key: int, *where: ColumnElement[bool]) -> Iterator[Trace]:
-    """In no particular order, and in flat memory."""
+    """Yield the traces in no particular order, and in flat memory."""
     query = select(traces.c.trace_id, traces.c.spans).where(traces.c.experiment_key == experiment_key, *where)
     with conn.execute(query.execution_options(yield_per=_TRACES_PER_FETCH)) as rows:
         for trace_id, spans in rows:
-            yield {"trace_id": trace_id, "spans": json.loads(spans)}
+            yield {"trace_id": trace_id, "spans": codec.decode(spans)}
 
 
 def page(conn: Connection, experiment_key: int, after: str, limit: int) -> tuple[list[Trace], str | None]:
-    """The traces past an id, and the id to go on from. Large traces make a short page."""
+    """Return the traces past an id, and the id to go on from. Large traces make a short page."""
     c = traces.c
-    query = select(c.trace_id, func.length(c.spans)).where(c.experiment_key == experiment_key)
-    sizes = conn.execute(query.where(c.trace_id > after).order_by(c.trace_id).limit(limit + 1)).all()
-    chosen: list[str] = []
-    room = _PAGE_BYTES
-    for trace_id, size in sizes[:limit]:
-        if room > 0:
-            chosen.append(trace_id)
-            room -= size
+    query = select(c.trace_id, codec.JSON_BYTES).where(c.experiment_key == experiment_key)
+    chosen, last = first_page(conn, query.where(c.trace_id > after).order_by(c.trace_id), limit)
     spans = read(conn, experiment_key, chosen)
     found: list[Trace] = [
         {"trace_id": trace_id, "spans": in_order(spans[trace_id])} for trace_id in chosen if trace_id in spans
     ]
-    return found, chosen[-1] if len(sizes) > len(chosen) else None
+    return found, last
 
 
-def in_order(stored: str) -> list[Span]:
-    return sorted(json.loads(stored), key=place)
+def in_order(spans: str) -> list[Span]:
+    """Parse what `read` gave, and sort it by start."""
+    return sorted(json.loads(spans), key=place)
 
 
 def place(span: Span) -> tuple[int, str]:

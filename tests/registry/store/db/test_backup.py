@@ -2,6 +2,7 @@ import gzip
 import shutil
 import tracemalloc
 from contextlib import closing
+from importlib import import_module
 
 import pytest
 from sqlalchemy import insert, inspect, select
@@ -166,12 +167,14 @@ def test_a_backup_never_leaves_half_a_file_or_overwrites_unasked(saved, tmp_path
     assert gzip.decompress(target.read_bytes()) == gzip.decompress(saved.read_bytes())
 
 
-def test_bytes_survive_and_memory_stays_flat(database_url, tmp_path):
-    archive = bytes(range(256)) * 1000
+def test_bytes_survive_and_memory_stays_flat(database_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "_BATCH_BYTES", 1 << 17)
+    archive = bytes(range(256)) * 600
     with closing(migrate.open_store(database_url)) as database, database.write() as conn:
         for number in range(100):
             conn.execute(insert(schema.snapshots).values(digest=str(number), size=1, archive=archive))
     copy = Settings(tmp_path / "copy").store_url
+    import_module("alembic.command")  # Loading it is no part of the peak.
 
     tracemalloc.start()
     try:

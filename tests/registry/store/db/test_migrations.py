@@ -1,14 +1,16 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import inspect
+from sqlalchemy import MetaData, insert, inspect
 
 from evalfleet import InputError
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.db.migrate import open_store, upgrade
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import metadata
 
 TARGETS = """
@@ -66,3 +68,46 @@ def test_a_newer_store_is_refused_untouched(database_url):
         with database.read() as conn:
             assert inspect(conn).get_table_names() == ["alembic_version"]
             assert conn.exec_driver_sql("SELECT * FROM alembic_version").all() == [("9999",)]
+
+
+def test_an_experiments_row_has_its_tables_columns_in_order():
+    assert list(ExperimentRow._fields) == metadata.tables["experiments"].columns.keys()
+
+
+def test_0002_gives_released_pauses_and_load_failures_their_kinds(database_url):
+    kinds = {
+        None: None,
+        "Interrupted with Ctrl-C.": "asked",
+        "Asked, as The cost has reached \0 \ud800": "asked",
+        "The cost has reached --max-cost 2.5.": "cost_cap",
+        "The store's disk is full: /data has under 16 MB left. Make room on it.": "disk_nearly_full",
+        "The store's disk is full, so results cannot be stored. Make room on it.": "disk_full",
+        "The disk of worker w is full. OSError: [Errno 28] No space left on device": "worker_disk_full",
+    }
+    errors = {
+        "OSError: [Errno 28] No space left": True,
+        "[Errno 122] Quota": True,
+        "[Errno 2] No such file": False,
+    }
+    with closing(Database(database_url)) as database, database.alter() as conn:
+        upgrade(conn, "0001")
+        (released := MetaData()).reflect(conn)
+        experiments, load_failures = released.tables["experiments"], released.tables["load_failures"]
+        blank = {
+            column.name: column.type.python_type(0) for column in experiments.columns if not column.nullable
+        }
+        for key, paused in enumerate(kinds):
+            names = {"key": key, "id": str(key), "name": str(key), "paused": paused and json.dumps(paused)}
+            conn.execute(insert(experiments), blank | names)
+        for key, error in enumerate(errors):
+            conn.execute(
+                insert(load_failures), {"experiment_key": key, "worker_id": "w", "error": json.dumps(error)}
+            )
+
+    with closing(open_store(database_url)) as database, database.read() as conn:
+        assert {
+            row.paused: row.pause_kind for row in conn.execute(metadata.tables["experiments"].select())
+        } == kinds
+        assert {
+            row.error: row.no_room for row in conn.execute(metadata.tables["load_failures"].select())
+        } == errors

@@ -1,6 +1,10 @@
 """The cost cap, and what superseded attempts spent."""
 
+import pytest
+
 from tests.support.driver import Driver
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 DOLLAR = {"input_tokens": 10, "output_tokens": 0, "llm_calls": 1, "tool_calls": 0, "cost_usd": 1.0}
 
@@ -56,3 +60,11 @@ def test_a_superseded_attempt_counts_once_apart_from_the_results_and_toward_the_
         2,
     ]
     assert "--max-cost 4" in shown["paused"]
+
+
+def test_a_pause_that_was_asked_for_is_not_lifted_whatever_it_says(registry):
+    driver = Spender(registry, cases=1, max_cost_usd=100)
+    attempt = driver.claim("c0")
+    registry.pause(driver.id, "The cost has reached --max-cost 100.")
+    driver.commit(attempt)
+    assert driver.show()["paused"]

@@ -2,11 +2,12 @@
 
 from contextlib import ExitStack
 
-import psycopg
 import pytest
 
 from tests.support import ServiceMissing
 from tests.support.disks import SmallDisk
+
+pytestmark = pytest.mark.drill
 
 EVAL = """
     import probe
@@ -94,6 +95,8 @@ def test_a_worker_with_no_room_for_the_snapshot_pauses_the_run(project, mount):
 
 @pytest.mark.parametrize("fleet", ["postgres"], indirect=True)
 def test_workers_hold_their_results_while_postgresql_reports_a_full_disk(project, fleet, postgres_url):
+    import psycopg
+
     project.write("wordy.py", EVAL)
     fleet.add_worker(concurrency=2)
     run = project.start("run", "wordy.py")

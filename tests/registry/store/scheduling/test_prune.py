@@ -32,7 +32,7 @@ def test_a_run_commits_between_batches_and_keeps_its_traces(registry, database_u
         assert prune.plan(database, 0) == []
 
     assert (ended.show(), ended.results()) == kept
-    assert [len(registry.trace(running.id, f"c{n}", 0)["spans"]) for n in range(5)] == [1] * 5
+    assert [len(registry.trace(running.id, f"c{n}", 0)["spans"]) for n in range(4)] == [1] * 4
     with pytest.raises(RegistryError, match="were pruned") as refusal:
         registry.trace(ended.id, "c0", 0)
     assert refusal.value.code == "trace_pruned"

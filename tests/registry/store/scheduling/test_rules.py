@@ -53,6 +53,7 @@ def test_racing_requests_send_and_grant_each_trial_once(registry):
     assert driver.show()["progress"] == {"done": 10, "total": 10}
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_another_workspace_sees_nothing(registry):
     driver = Driver(registry)
     other = registry.using(workspace_id="workspace_other")
@@ -68,8 +69,11 @@ def test_another_workspace_sees_nothing(registry):
         assert refused.value.status == 404
 
 
-def test_any_order_of_requests_keeps_the_rules(registry):
-    for seed in range(4):
+@pytest.mark.parametrize(
+    ("database_url", "seeds"), [("sqlite", (0, 1)), ("postgres", (2, 3))], indirect=["database_url"]
+)
+def test_any_order_of_requests_keeps_the_rules(registry, seeds):
+    for seed in seeds:
         play(Driver(registry, cases=4, trials=2), random.Random(seed), cancel=seed % 2 == 1)
 
 

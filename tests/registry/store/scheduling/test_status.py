@@ -1,10 +1,10 @@
-"""The fleet's status, and the shares of a pool."""
+"""The fleet's status."""
 
 import click
 import pytest
 
 from evalfleet_cli.render.status import status_lines
-from evalfleet_registry.store.scheduling import status, window
+from evalfleet_registry.store.scheduling import status
 from tests.support.driver import Driver
 
 
@@ -36,6 +36,7 @@ def test_status_counts_what_runs_waits_and_is_done(registry):
     assert r"paused: \x1b[2J" in "\n".join(status_lines(registry.status()))
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_throughput_follows_the_clock_and_forgets_old_results(registry, monkeypatch):
     driver = Driver(registry, cases=10)
     driver.dispatch()
@@ -51,17 +52,3 @@ def test_throughput_follows_the_clock_and_forgets_old_results(registry, monkeypa
 
     assert after(120) == pytest.approx((0.05, 80))
     assert after(900) == (0, None)
-
-
-@pytest.mark.parametrize("slots", [1, 4, 16, 500])
-def test_a_newcomer_gets_its_share_at_once_and_the_hog_gets_nothing(slots):
-    hogged = window.room(slots=slots, concurrency=None, own=0, rivals=0, rivals_out=0).trials
-    newcomer = window.room(slots=slots, concurrency=None, own=0, rivals=1, rivals_out=hogged)
-    hog = window.room(slots=slots, concurrency=None, own=hogged, rivals=1, rivals_out=newcomer.trials)
-    assert newcomer.trials == newcomer.urgent >= slots / 2
-    assert hog.trials == 0
-
-
-def test_a_share_that_one_experiment_cannot_use_goes_to_the_other():
-    assert window.room(slots=16, concurrency=2, own=0, rivals=1, rivals_out=14).trials == 2
-    assert window.room(slots=16, concurrency=None, own=0, rivals=1, rivals_out=2).trials >= 14

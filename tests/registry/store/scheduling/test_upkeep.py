@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-import psycopg
 import pytest
 from sqlalchemy import select
 
@@ -13,6 +12,8 @@ from tests.support.driver import Driver
 
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 def test_new_cases_are_analyzed_and_leases_are_vacuumed_as_trials_go_out(registry, database_url):
+    import psycopg
+
     def upkeep():
         query = "SELECT relname, analyze_count, vacuum_count FROM pg_stat_user_tables"
         with psycopg.connect(database_url) as conn:
@@ -37,6 +38,8 @@ def test_new_cases_are_analyzed_and_leases_are_vacuumed_as_trials_go_out(registr
     ],
 )
 def test_analyzing_a_large_table_holds_few_of_its_rows(postgres_url, table, values, sampled):
+    import psycopg
+
     open_store(postgres_url).close()
     said = []
     with psycopg.connect(postgres_url) as conn:

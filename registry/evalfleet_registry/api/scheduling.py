@@ -1,0 +1,176 @@
+"""The routes that run an experiment: its driver starts, dispatches and ends it, and workers claim and commit."""
+
+from collections import Counter
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from evalfleet_core.base.checks import MAX_NAME_CHARS
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.experiments import CaseBatch, NewExperiment, Takeover
+from evalfleet_core.model.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, RateLimit
+from evalfleet_core.model.scalars import Count, Name, Positive
+from evalfleet_core.model.working import Ending, Heartbeat, Sync, Synced
+from evalfleet_registry.http.dependencies import Store, Workspace
+from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.db.database import DiskFull
+from evalfleet_registry.store.experiments import results, snapshots
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling import copying, dispatch, lifecycle, sync, uptime, workers
+from evalfleet_registry.store.traces import rows as traces
+
+router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+_MAX_PAGE = 1000
+
+
+@router.put("/snapshots/{digest}")
+async def put_snapshot(store: Store, digest: str, request: Request) -> Response:
+    await run_in_threadpool(snapshots.put, store, digest, await request.body())
+    return json_response({})
+
+
+@router.get("/snapshots/{digest}")
+def get_snapshot(store: Store, digest: str) -> Response:
+    with store.read() as conn:
+        return Response(snapshots.get(conn, digest), media_type="application/zip")
+
+
+@router.post("/experiments")
+def create_experiment(store: Store, workspace: Workspace, new: NewExperiment) -> Response:
+    with store.write() as conn:
+        lifecycle.create(conn, workspace, new)
+    return json_response({})
+
+
+@router.post("/experiments/{experiment_id}/cases")
+def add_cases(store: Store, workspace: Workspace, experiment_id: str, batch: CaseBatch) -> Response:
+    with store.write() as conn:
+        lifecycle.add_cases(conn, experiments.get(conn, experiment_id, workspace, lock=True), batch)
+    return json_response({})
+
+
+@router.post("/experiments/{experiment_id}/seal")
+def seal(store: Store, workspace: Workspace, experiment_id: str, case_count: Positive) -> Response:
+    with store.write() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace, lock=True)
+        if not experiment.sealed:
+            lifecycle.seal(conn, experiment, case_count)
+        return json_response(experiments.view_with_summary(conn, experiments.get(conn, experiment_id)))
+
+
+@router.post("/experiments/{experiment_id}/copy")
+def copy_from_source(store: Store, workspace: Workspace, experiment_id: str) -> Response:
+    """Copy the next batch of a retry or a rescore. Call it until the experiment that it gives is sealed."""
+    with store.write() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace, lock=True)
+        if not experiment.sealed:
+            copying.copy_batch(conn, experiment)
+        return json_response(experiments.view(experiments.get(conn, experiment_id)))
+
+
+@router.post("/experiments/{experiment_id}/dispatch")
+async def take_due(
+    store: Store,
+    workspace: Workspace,
+    request: Request,
+    experiment_id: str,
+    driver_id: str,
+    wait_s: Annotated[float, Query(ge=0, le=1)] = 0,
+) -> Response:
+    await request.app.state.activity.wait(experiment_id, wait_s)
+    due = await run_in_threadpool(dispatch.take_due, store, workspace, experiment_id, driver_id)
+    request.app.state.activity.expect(experiment_id, due["spare"] // 2)
+    return json_response(due)
+
+
+@router.post("/sync")
+async def apply_sync(store: Store, request: Request, body: Sync) -> Response:
+    committing = Counter(commit["experiment_id"] for commit in body["commits"])
+
+    def apply() -> Synced:
+        try:
+            with store.write() as conn:
+                return sync.apply(conn, body)
+        except DiskFull:
+            lifecycle.pause_as_full(store, committing)
+            raise
+
+    synced = await run_in_threadpool(apply)
+    for experiment_id, count in committing.items():
+        request.app.state.activity.note(experiment_id, count)
+    return json_response(synced)
+
+
+@router.post("/heartbeat")
+def heartbeat(store: Store, beat: Heartbeat) -> Response:
+    uptime.tick(store)
+    with store.write() as conn:
+        return json_response(workers.heartbeat(conn, beat))
+
+
+@router.post("/permits")
+def reserve_permits(
+    store: Store,
+    workspace: Workspace,
+    name: Annotated[str, Body(max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]+$")],
+    requests_per_s: Annotated[float, Body(ge=MIN_RATE, le=MAX_RATE)],
+    burst: Annotated[int, Body(ge=1, le=MAX_BURST)],
+    count: Annotated[int, Body(ge=0, le=MAX_COUNT)],
+) -> Response:
+    """Hand out a rate limit's next permits. Repeating the request only wastes some."""
+    with store.write() as conn:
+        moment, times = workers.reserve_permits(
+            conn, workspace, RateLimit(name, requests_per_s, burst), count
+        )
+    return json_response({"now": moment, "times": times})
+
+
+@router.get("/experiments/{experiment_id}/receipts")
+def receipts(store: Store, workspace: Workspace, experiment_id: str, start: Count, stop: Count) -> Response:
+    with store.read() as conn:
+        key = experiments.get(conn, experiment_id, workspace).key
+        return json_response(results.receipts(conn, key, start, min(stop, start + _MAX_PAGE)))
+
+
+@router.post("/experiments/{experiment_id}/traces/read")
+def read_traces(
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    trace_ids: Annotated[list[str], Body(max_length=_MAX_PAGE)],
+) -> Response:
+    with store.read() as conn:
+        found = traces.read(conn, experiments.get(conn, experiment_id, workspace).key, trace_ids)
+    members = (f"{to_json(trace_id)}:{spans}" for trace_id, spans in found.items())
+    return Response(f"{{{','.join(members)}}}", media_type="application/json")
+
+
+@router.post("/experiments/{experiment_id}/pause")
+def pause(store: Store, workspace: Workspace, experiment_id: str, reason: Name) -> Response:
+    with store.write() as conn:
+        lifecycle.pause(conn, experiments.get(conn, experiment_id, workspace, lock=True), reason)
+        return json_response(experiments.view(experiments.get(conn, experiment_id)))
+
+
+@router.post("/experiments/{experiment_id}/resume")
+def resume(store: Store, workspace: Workspace, experiment_id: str, takeover: Takeover) -> Response:
+    with store.write() as conn:
+        lifecycle.resume(conn, experiments.get(conn, experiment_id, workspace, lock=True), takeover)
+        return json_response(experiments.view(experiments.get(conn, experiment_id)))
+
+
+@router.post("/experiments/{experiment_id}/end")
+async def end(
+    store: Store, workspace: Workspace, request: Request, experiment_id: str, ending: Ending
+) -> Response:
+    ended = await run_in_threadpool(lifecycle.end, store, workspace, experiment_id, ending["failure"])
+    request.app.state.activity.note(experiment_id)
+    return json_response(ended)
+
+
+@router.get("/running")
+def fleet_experiments(store: Store) -> Response:
+    with store.read() as conn:
+        return json_response(list(experiments.on_the_fleet(conn).values()))

@@ -1,0 +1,54 @@
+"""Dispatch acts on leases and load failures, on the clock of the store."""
+
+import pytest
+
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.model.working import MAX_ATTEMPTS
+from evalfleet_orchestrator.drive.connection import connect
+from evalfleet_registry.store.scheduling import sync, uptime, workers
+from tests.support.driver import Driver
+
+
+def test_a_lease_lasts_as_long_as_the_setting_says_and_the_last_attempt_is_lost(
+    database_url, tmp_path, monkeypatch
+):
+    clock = [1000.0]
+    for module in (sync, uptime, workers):
+        monkeypatch.setattr(module, "now", lambda conn: clock[0])
+
+    def after(driver, *pauses_s):
+        """What is sent while the worker beats, without renewing any lease."""
+        sent = []
+        for pause_s in pauses_s:
+            clock[0] += pause_s
+            assert driver.beat()["lease_s"] == 2
+            sent += driver.dispatch()
+        return sent
+
+    with connect(Settings(tmp_path, database_url=database_url, lease_s=2)) as registry:
+        driver = Driver(registry, cases=1)
+        driver.dispatch()
+        driver.claim("c0")
+        assert after(driver, 60, 1, 0.9) == [], "An outage expires no lease."
+        assert after(driver, 0.2) == [("c0", 0)]
+        for attempt in range(2, MAX_ATTEMPTS + 1):
+            driver.claim("c0")
+            assert after(driver, 1, 0.9) == []
+            assert after(driver, 0.2) == ([("c0", 0)] if attempt < MAX_ATTEMPTS else [])
+
+        assert [(result["outcome"], result["attempts"]) for result in driver.results()] == [
+            ("lost", MAX_ATTEMPTS)
+        ]
+        assert [span["status"] for span in registry.trace(driver.id, "c0")["spans"]] == ["error"]
+
+
+@pytest.mark.parametrize(("no_room", "status"), [({"no_room": True}, "running"), ({}, "failed")])
+def test_only_a_release_that_says_so_is_a_lack_of_room(registry, no_room, status):
+    driver = Driver(registry)
+    driver.dispatch()
+    driver.release(driver.claim("c0"), load_error="OSError: [Errno 28] No space left on device", **no_room)
+
+    assert driver.dispatch() == []
+    shown = driver.show()
+    assert shown["status"] == status
+    assert "No space left" in (shown["paused"] or shown["failure"]["reason"])
