@@ -1,21 +1,20 @@
 """Filtering, searching and sorting an experiment's results, down to the trial numbers of one page."""
 
 import math
-import re
 import time
 from array import array
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Text, null, select, type_coerce
+from sqlalchemy import Connection, null, select
 
 from evalfleet_core.analysis.slices import Label
 from evalfleet_core.analysis.summary import counted
-from evalfleet_core.base.values import to_json
+from evalfleet_core.model.results import Measurements
 from evalfleet_registry.store.browse.search import Search, may_hold
 from evalfleet_registry.store.experiments import cases
+from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT, decode_measurements
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import labels as breakdown_labels
 from evalfleet_registry.store.reports import stretches
@@ -25,15 +24,10 @@ ANY_ERROR = "any_error"
 SCORER_ERROR = "scorer_error"
 SCORE = "score:"
 
-# Decoding a result's measurements takes several times as long as picking one figure out of their text. Quotes within a
-# string are escaped, so no text of a user's can pass for these keys.
-_BEFORE_FIGURE = {"duration": r'\},"duration_s":', "cost": r'"usage":\{[^{]*"cost_usd":'}
-_BEFORE_SCORE = r'"scores":\{(?:"[^"\\]*+(?:\\.[^"\\]*+)*+":[^,}]++,)*?'
-
 
 @dataclass(frozen=True)
 class Choice:
-    """Everything that is given must match."""
+    """A choice keeps the results that match everything that it gives."""
 
     outcome: str | None = None
     """An outcome, `SCORER_ERROR`, or `ANY_ERROR` for every trial that counts as an error."""
@@ -46,6 +40,8 @@ class Choice:
 
 
 class Chosen(NamedTuple):
+    """The trial numbers of one page, and how many results match in all."""
+
     numbers: list[int]
     matches: int
     unread: int
@@ -53,6 +49,8 @@ class Chosen(NamedTuple):
 
 
 class _Found(NamedTuple):
+    """The matches among the `stored` results of one stretch."""
+
     stored: int
     numbers: "array[int]"
     figures: "array[float]"
@@ -71,7 +69,7 @@ def choose(
     descending: bool,
     deadline: float,
 ) -> Chosen:
-    """`deadline` is on the monotonic clock."""
+    """Choose a page from as many results as can be read by `deadline`, on the monotonic clock."""
     if choice == Choice() and experiment.done == experiment.total:
         return Chosen(list(range(experiment.done)[:: -1 if descending else 1][page]), experiment.done, 0)
     if choice == Choice():
@@ -102,26 +100,25 @@ def choose(
 
 
 class _Scan:
+    """A scan applies one choice to a stretch at a time."""
+
     def __init__(self, conn: Connection, experiment: ExperimentRow, choice: Choice) -> None:
         self._conn, self._choice, self._outside = conn, choice, experiment.plan is None
         self._search = None
         if choice.text:
             self._search = Search(conn, choice.text, on_dataset="dataset" in (experiment.plan or {}))
-        c, measurements = results.c, type_coerce(results.c.marks, Text)
-        reads_marks = choice.sort is not None or choice.failing is not None
-        self._query = select(
+        c = results.c
+        self._decodes = (
+            choice.sort is not None or choice.failing is not None or choice.outcome == SCORER_ERROR
+        )
+        columns = (
             c.number,
             c.case_id if choice.label else null(),
-            c.outcome,
-            measurements if reads_marks else null(),
+            MEASUREMENTS_TEXT if self._decodes else null(),
         )
-        self._query = self._query.where(stretches.IN_STRETCH).order_by(c.number)
-        if choice.outcome == ANY_ERROR:
+        self._query = select(*columns).where(stretches.IN_STRETCH).order_by(c.number)
+        if choice.outcome in (ANY_ERROR, SCORER_ERROR):
             self._query = self._query.where(c.failed)
-        elif choice.outcome == SCORER_ERROR:
-            self._query = self._query.where(
-                c.failed, measurements.not_like('%,"scorer|_errors":{},%', escape="|")
-            )
         elif choice.outcome:
             self._query = self._query.where(c.outcome == choice.outcome)
 
@@ -134,11 +131,16 @@ class _Scan:
         if rows and choice.label:
             labelled = self._labelled(stretch, choice.label)
             rows = [row for row in rows if row[1] in labelled]
-        if choice.failing is not None:
-            scores = _figures(SCORE + choice.failing, rows)
-            rows = [row for row, score in zip(rows, scores, strict=True) if score < 1]
-        figures = array("d", () if choice.sort is None else _figures(choice.sort, rows))
-        return _Found(stored, array("i", [row[0] for row in rows]), figures)
+        if not self._decodes:
+            return _Found(stored, array("i", [row[0] for row in rows]), array("d"))
+        found = _Found(stored, array("i"), array("d"))
+        for row, measurements in zip(rows, decode_measurements([row[2] for row in rows]), strict=True):
+            fails = choice.failing is None or _figure(SCORE + choice.failing, measurements) < 1
+            if fails and (choice.outcome != SCORER_ERROR or measurements["scorer_errors"]):
+                found.numbers.append(row[0])
+                if choice.sort is not None:
+                    found.figures.append(_figure(choice.sort, measurements))
+        return found
 
     def _labelled(self, stretch: stretches.Stretch, label: Label) -> set[str]:
         likely = may_hold(self._conn, cases.resolved.c.body, label[1] or "")
@@ -146,16 +148,13 @@ class _Scan:
         return {case_id for case_id, labels in found if label in labels}
 
 
-def _figures(sort: str, rows: Iterable[Any]) -> list[float]:
-    """Of each row, from its outcome and the text of its measurements. NaN stands for none."""
-    name = sort.removeprefix(SCORE)
-    before = _BEFORE_FIGURE.get(sort) or f"{_BEFORE_SCORE}{re.escape(to_json(name))}:"
-    find = re.compile(before + "([-0-9][^,}]*)?").search
-    figures = []
-    for _, _, outcome, measurements in rows:
-        figure = float(match[1]) if (match := find(measurements)) and match[1] else None
-        if outcome != "ok" and sort not in _BEFORE_FIGURE:
-            part: Any = {"outcome": outcome, "scores": {name: figure}}
-            figure = counted(part, name)
-        figures.append(math.nan if figure is None else figure)
-    return figures
+def _figure(sort: str, measurements: Measurements) -> float:
+    """Return what a result is sorted by, or NaN if it has none."""
+    if sort == "duration":
+        return measurements["duration_s"]
+    figure = (
+        measurements["usage"]["cost_usd"]
+        if sort == "cost"
+        else counted(measurements, sort.removeprefix(SCORE))
+    )
+    return math.nan if figure is None else figure

@@ -11,23 +11,22 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, func, or_, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from evalfleet_core.base.values import to_json
 from evalfleet_registry.store.experiments import cases
+from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT
 from evalfleet_registry.store.reports.stretches import IN_STRETCH, Stretch
 from evalfleet_registry.store.schema import results
 from evalfleet_registry.store.schema.data import records
 
 _LAST_CASED = 0x1E943
 _ROWS_PER_FETCH = 200
-_OUTPUT = '{"output":'
-_decode_at = json.JSONDecoder().raw_decode
 _shown = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Search:
-    """Looks in a trial's case id, input, expected value, output, tool calls and errors."""
+    """A search looks in a trial's case id, input, expected value, output, tool calls and errors."""
 
     def __init__(self, conn: Connection, text: str, *, on_dataset: bool) -> None:
         self._conn = conn
@@ -43,18 +42,14 @@ class Search:
         self._cases = select(c.position, c.case_id, name, c.body).where(
             or_(_may_name(conn, name, text), may_hold(conn, c.body, text), c.case_id == self._record_id)
         )
-        measurements = type_coerce(results.c.marks, Text)
-        found = may_hold(conn, results.c.evidence, text) | (
-            results.c.failed & may_hold(conn, measurements, text)
-        )
-        columns = results.c.number, results.c.case_id, results.c.failed, measurements, results.c.evidence
-        self._results = select(*columns).where(IN_STRETCH, found)
-        self._outside_results = select(*columns).where(
-            IN_STRETCH, found | _may_name(conn, results.c.case_id, text)
-        )
+        r = results.c
+        found = may_hold(conn, r.evidence, text) | (r.failed & may_hold(conn, MEASUREMENTS_TEXT, text))
+        stretch = select(r.number, r.case_id, r.failed, MEASUREMENTS_TEXT, r.evidence).where(IN_STRETCH)
+        self._results = stretch.where(found)
+        self._outside_results = stretch.where(found | _may_name(conn, r.case_id, text))
 
     def numbers(self, stretch: Stretch, *, outside: bool) -> set[int]:
-        """Of the trials that match, some of which may have no result yet."""
+        """Return the numbers of the trials that match, some of which may have no result yet."""
         trials = len(stretch.numbers) // len(stretch.positions)
         found: set[int] = set()
         own = self._cases.where(cases.resolved.c.experiment_key == stretch.experiment_key, stretch.of_cases)
@@ -66,7 +61,7 @@ class Search:
         query = self._outside_results if outside else self._results
         for number, case_id, failed, measurements, evidence in self._rows(query, stretch.bounds):
             if number not in found and (
-                self._in_evidence(evidence)
+                self._in_evidence(json.loads(evidence))
                 or (failed and self._in_errors(json.loads(measurements)))
                 or (outside and self._holds(case_id))
             ):
@@ -74,30 +69,24 @@ class Search:
         return found
 
     def _rows(self, query: Any, parameters: dict[str, int]) -> Iterator[Any]:
-        """A few at a time, since each may be megabytes."""
+        """Yield rows that are fetched a few at a time, since each may be megabytes."""
         with self._conn.execute(query, parameters, execution_options={"yield_per": _ROWS_PER_FETCH}) as rows:
             yield from rows
 
     def _in_case(self, case: dict[str, Any]) -> bool:
         return self._holds(case.get("input")) or self._holds(case.get("expected"))
 
-    def _in_evidence(self, stored: str) -> bool:
-        """An outside result's evidence includes its case. Any other begins with the output, where most matches are."""
-        if stored.startswith(_OUTPUT) and self._holds(_decode_at(stored, len(_OUTPUT))[0]):
-            return True
-        evidence = json.loads(stored)
-        parts = [
-            call.get(part)
-            for call in evidence.get("tool_calls", ())
-            for part in ("name", "args", "result", "error")
-        ]
-        return any(map(self._holds, [*parts, evidence.get("output")])) or self._in_case(evidence)
+    def _in_evidence(self, evidence: dict[str, Any]) -> bool:
+        """Look in the output, the tool calls, and the case, which only an outside harness's result holds."""
+        calls = evidence.get("tool_calls", ())
+        parts = (call.get(part) for call in calls for part in ("name", "args", "result", "error"))
+        return self._holds(evidence.get("output")) or any(map(self._holds, parts)) or self._in_case(evidence)
 
     def _in_errors(self, measurements: dict[str, Any]) -> bool:
         return any(map(self._holds, (measurements["error"], *measurements["scorer_errors"].values())))
 
     def _holds(self, value: object) -> bool:
-        """A structure holds what its JSON shows, and what its strings say."""
+        """Say whether a value holds the text. A structure holds what its JSON shows, and what its strings say."""
         if value is None:
             return False
         if isinstance(value, str):
@@ -109,18 +98,18 @@ class Search:
 
 
 def may_hold(conn: Connection, stored_json: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    """True of all ASCII JSON that holds the text, and of little else."""
+    """Make a condition that is true of all ASCII JSON that holds the text, and of little else."""
     return _like(conn, stored_json, "".join(map(_as_stored, text)))
 
 
 def _may_name(conn: Connection, name: ColumnElement[Any], text: str) -> ColumnElement[bool]:
-    """The same, of plain text."""
+    """Make the same condition for a column of plain text."""
     parts = (_literal(one) if "!" <= one <= "~" else "%" if one.isspace() else "_" for one in text)
     return _like(conn, name, "".join(parts))
 
 
 def _like(conn: Connection, column: ColumnElement[Any], pattern: str) -> ColumnElement[bool]:
-    """Ignores the case of ASCII letters, as SQLite always does."""
+    """Make a LIKE that ignores the case of ASCII letters, as SQLite always does."""
     if conn.dialect.name != "sqlite":
         column = func.lower(column.collate("C"))
     return column.like(f"%{pattern.lower()}%", escape="|")
@@ -143,7 +132,7 @@ def _literal(text: str) -> str:
 
 @functools.cache
 def _forms() -> dict[str, list[str]]:
-    """Every character that has several cases, by their folded form."""
+    """List every character that has several cases, by their folded form."""
     forms = defaultdict(list)
     for character in map(chr, range(_LAST_CASED + 1)):
         if (folded := character.casefold()) != character:
