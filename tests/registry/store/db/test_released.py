@@ -1,0 +1,81 @@
+"""A store and a backup of the released version still read the same, and its unfinished runs resume."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def unpacked(name):
+    return gzip.decompress((RELEASED / name).read_bytes())
+
+
+@pytest.fixture(scope="module")
+def outputs():
+    return json.loads(unpacked("outputs.json.gz"))
+
+
+def install(request, project, source):
+    if source == "store":
+        project.database.parent.mkdir()
+        project.database.write_bytes(unpacked("registry.db.gz"))
+        return
+    if source == "backup in postgres":
+        project.env["EVALFLEET_DATABASE_URL"] = request.getfixturevalue("postgres_url")
+    project.read("restore", RELEASED / "backup.gz")
+
+
+def without_additions(now, released):
+    """A later release may add keys to a document, and nothing else."""
+    if isinstance(now, dict) and isinstance(released, dict):
+        return {key: without_additions(value, released[key]) for key, value in now.items() if key in released}
+    if isinstance(now, list) and isinstance(released, list) and len(now) == len(released):
+        return list(map(without_additions, now, released))
+    return now
+
+
+@pytest.mark.parametrize("source", ["store", "backup in sqlite", "backup in postgres"])
+def test_the_commands_print_what_the_release_printed(request, project, outputs, source):
+    install(request, project, source)
+    assert len(outputs) == 6
+    for experiment_id, released in outputs.items():
+        now = {
+            "show": project.read_json("show", experiment_id),
+            "export": project.export(experiment_id),
+            "trace": {case: project.read_json("trace", experiment_id, case) for case in released["trace"]},
+        }
+        assert without_additions(now, released) == released
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "done", "flags"),
+    [
+        ("store", "killed", 3, []),
+        ("store", "capped", 2, ["--max-cost", 6]),
+        ("backup in postgres", "killed", 3, []),
+    ],
+)
+def test_an_unfinished_run_resumes_where_it_stopped(
+    request, project, outputs, tmp_path, source, name, done, flags
+):
+    install(request, project, source)
+    [(experiment_id, released)] = [item for item in outputs.items() if item[1]["show"]["name"] == name]
+
+    resumed = project.json("resume", experiment_id, *flags, env={"CALLS": tmp_path / "calls"})
+
+    assert (resumed["status"], resumed["scorers"]) == ("completed", released["show"]["scorers"])
+    assert resumed["summary"]["scores"]["exact_match"] == {"mean": 1, "count": 6}
+    assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(done, 6))
+    assert without_additions(project.export(experiment_id)[:done], released["export"]) == released["export"]
+
+
+def test_the_files_are_small_and_name_no_machine():
+    assert sum(path.stat().st_size for path in RELEASED.glob("*.gz")) < 300_000
+    for path in RELEASED.glob("*.gz"):
+        content = unpacked(path.name)
+        assert not re.search(rb"/(tmp|home|root|usr|Users)/|site-packages", content)
+        assert {host.strip(b"x") for host in re.findall(rb"([a-z]{2}):[0-9]+:[0-9a-f]{6}", content)} <= {b""}
