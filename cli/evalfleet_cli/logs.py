@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import click
 
-from evalfleet_cli.render.text import safe
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.figures import safe
 
 _OUR_PACKAGES = (
     "evalfleet",
@@ -26,8 +26,8 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
     return {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
 
 
-class _Text(logging.Formatter):
-    """Messages quote case ids and agents' errors, which must not pass for log lines of their own."""
+class _TextFormatter(logging.Formatter):
+    """The plain format. Case ids and agents' errors in a message cannot pass for log lines of their own."""
 
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
@@ -40,7 +40,9 @@ class _Text(logging.Formatter):
         return safe(super().format(record), multiline=True).replace("\n", "\n    ")
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
+    """The format of one JSON object a line."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -54,7 +56,7 @@ class _Json(logging.Formatter):
         return json.dumps(entry)
 
 
-_FORMATTERS = {"text": _Text, "json": _Json}
+_FORMATTERS = {"text": _TextFormatter, "json": _JsonFormatter}
 
 log_format = click.option(
     "--log-format",
@@ -68,7 +70,7 @@ log_format = click.option(
 
 
 def log_to_stderr(log_format: str = "text") -> None:
-    """Show our own news, and only the warnings of libraries, which report every request and task."""
+    """Log our own messages, and only the warnings of libraries, which report every request and task."""
     name = os.environ.get("EVALFLEET_LOG_LEVEL", "").strip().lower() or "info"
     if name not in _LEVELS:
         raise InputError(f"EVALFLEET_LOG_LEVEL must be one of {', '.join(_LEVELS)}, not {name!r}.")

@@ -1,30 +1,27 @@
 """The `evalfleet` command, and the one place where an error becomes an exit code."""
 
 import sys
+import traceback
 from typing import Any
 
 import click
 
-from evalfleet_cli.commands import (
-    comparing,
-    datasets,
-    deriving,
-    fleet,
-    keeping,
-    operating,
-    reading,
-    running,
-    starting,
-    viewing,
-)
-from evalfleet_cli.exits import Exit, exit_for_error
-from evalfleet_cli.output import tell
-from evalfleet_cli.render.text import paint, safe
-from evalfleet_core.base.errors import EvalfleetError
+from evalfleet_cli.commands import compare, datasets, experiments, fleet, init, run, store
+from evalfleet_cli.output import Exit, tell
+from evalfleet_cli.render.text import paint
+from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError
+from evalfleet_core.base.figures import safe
 from evalfleet_core.base.startup import own_process
 
 
+def exit_for_error(error: EvalfleetError) -> Exit:
+    refused = isinstance(error, RegistryError) and error.status in (400, 404, 409, 413, 422)
+    return Exit.BAD_INPUT if refused or isinstance(error, InputError) else Exit.NO_VERDICT
+
+
 class _Commands(click.Group):
+    """The group of commands, which lists them in their given order and catches their errors."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         own_process()
         return super().__call__(*args, **kwargs)
@@ -46,8 +43,6 @@ class _Commands(click.Group):
         except SystemExit as error:
             tell(safe(f"Stopped by sys.exit({error.code!r})."))
         except BaseException:
-            import traceback
-
             tell(safe(traceback.format_exc().rstrip(), multiline=True))
         sys.exit(Exit.NO_VERDICT)
 
@@ -55,16 +50,10 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *starting.COMMANDS,
-        *running.COMMANDS,
-        *deriving.COMMANDS,
-        *reading.COMMANDS,
-        *comparing.COMMANDS,
-        *viewing.COMMANDS,
-        *datasets.COMMANDS,
-        *operating.COMMANDS,
-        *fleet.COMMANDS,
-        *keeping.COMMANDS,
+        *(init.init, run.run, run.resume, run.retry, run.rescore),
+        *(experiments.list_experiments, experiments.show, experiments.trace, experiments.export),
+        *(compare.compare, fleet.view, datasets.dataset, fleet.status, experiments.pause, experiments.cancel),
+        *(fleet.serve, fleet.worker, fleet.orchestrator, store.backup, store.restore, store.prune),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -1,19 +1,36 @@
-"""Standard output carries a command's answer; everything else goes to standard error."""
+"""What a command gives back: its answer on standard output, all else on standard error, and an exit code."""
 
 import contextlib
 import io
 import os
 import sys
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import TextIO
 
 import click
 
 from evalfleet_core.base.errors import EvalfleetError
+from evalfleet_core.base.inert import document
+from evalfleet_core.gates.verdict import Verdict
+
+
+class Exit(IntEnum):
+    """The command's exit codes."""
+
+    PASSED = 0
+    GATE_FAILED = 1
+    BAD_INPUT = 2
+    NO_VERDICT = 3
+
+
+def exit_for_verdict(verdict: Verdict) -> Exit:
+    codes = {True: Exit.PASSED, False: Exit.GATE_FAILED, None: Exit.NO_VERDICT}
+    return Exit.BAD_INPUT if verdict.misconfigured else codes[verdict.passed]
 
 
 def reserve_stdout() -> TextIO:
-    """Give the only way to standard output. Whatever else prints, now or at exit, reaches standard error."""
+    """Return the only way to standard output. Whatever else prints, now or at exit, reaches standard error."""
     sys.stdout.flush()
     reserved = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
     os.dup2(2, 1)
@@ -21,17 +38,20 @@ def reserve_stdout() -> TextIO:
     return reserved
 
 
-def answer(lines: Iterable[str], stream: TextIO | None = None, *, is_json: bool = False) -> None:
+def answer(lines: Iterable[str], stream: TextIO | None = None) -> None:
     """Write lines, and stop quietly if their reader has left, as `head` does."""
     stream = stream or sys.stdout
-    plain = not (is_json or _has_colour(stream))
-    chunks = (f"{click.unstyle(line) if plain else line}\n" for line in lines)
-    _write(chunks, stream, "utf-8" if is_json else None)
+    plain = not is_terminal(stream) or os.environ.get("NO_COLOR")
+    _write((f"{click.unstyle(line) if plain else line}\n" for line in lines), stream, None)
 
 
-def answer_with_file(chunks: Iterable[str]) -> None:
+def answer_json(value: object, stream: TextIO | None = None) -> None:
+    answer_with_file([f"{document(value)}\n"], stream)
+
+
+def answer_with_file(chunks: Iterable[str], stream: TextIO | None = None) -> None:
     """Write a file's text as it is, in UTF-8 whatever the locale."""
-    _write(chunks, sys.stdout, "utf-8")
+    _write(chunks, stream or sys.stdout, "utf-8")
 
 
 def _write(chunks: Iterable[str], stream: TextIO, encoding: str | None) -> None:
@@ -42,7 +62,9 @@ def _write(chunks: Iterable[str], stream: TextIO, encoding: str | None) -> None:
             stream.write(chunk)
         stream.flush()
     except OSError as error:
-        _discard(stream)
+        # Python flushes once more at exit, and would report that failure and change the exit code.
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())
         if not isinstance(error, BrokenPipeError):
             raise EvalfleetError(f"Cannot write the output: {error.strerror}.") from None
 
@@ -55,13 +77,3 @@ def tell(line: str) -> None:
 
 def is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
-
-
-def _has_colour(stream: TextIO) -> bool:
-    return is_terminal(stream) and not os.environ.get("NO_COLOR")
-
-
-def _discard(stream: TextIO) -> None:
-    """Python flushes once more at exit, and would report that failure and change the exit code."""
-    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), stream.fileno())

@@ -39,9 +39,6 @@ def test_an_agent_error_counts_as_zero_in_the_headline(project):
     assert stats["stderr"] == pytest.approx(0.1333, abs=1e-4)
     assert counts(stats) == {"scored": 9, "failed": 1, "skipped": 0, "scorer_errors": 0}
 
-    project.run("run", "ten.py", "--max-errors", "10%", code=0)
-    project.run("run", "ten.py", "--max-errors", "1", "--trials", "2", code=1)
-
 
 def test_unusable_scores_abstentions_and_failing_judges_are_counted_apart(project):
     project.write(

@@ -25,13 +25,13 @@ def test_error_groups_flaky_cases_and_slices(project):
     assert "2 flaky cases" in ran and "c1  exact_match 1 of 2" in ran
     assert "By tag" not in ran
 
-    shown = project.run("show", "latest", "--breakdown").stdout
+    shown = project.read("show", "latest", "--breakdown").stdout
     assert "16  0.500 (0.280 to 0.720)" in shown and "By vip" in shown
     assert "nearly every case" in shown and "\x1b" not in shown
 
-    slices = project.json("show", "latest", "--by", "ticket")["breakdown"]["slices"]
+    slices = project.read_json("show", "latest", "--by", "ticket")["breakdown"]["slices"]
     assert list(slices) == ["ticket"]
     assert [own["scores"]["exact_match"]["value"] for own in slices["ticket"]] == [0.5] * 2 + [1] * 30 + [
         0
     ] * 8
-    assert "'vip'" in project.run("show", "latest", "--by", "vpi", code=2).output
+    assert "'vip'" in project.read("show", "latest", "--by", "vpi", code=2).output

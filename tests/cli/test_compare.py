@@ -2,6 +2,7 @@
 
 import socket
 
+from evalfleet_core.client import registry
 from tests.support.processes import strict_json
 
 EVAL = """
@@ -59,15 +60,15 @@ def test_two_nights(project):
     pinned = project.json("resume", "latest", code=1)
     assert pinned["comparison"]["baseline"]["experiment_id"] == first.json["experiment_id"]
     assert (pinned["comparison"]["tolerance"], pinned["gates"][0]["passed"]) == (0.1, False)
-    markdown = project.run("show", "latest", "--markdown").stdout
+    markdown = project.read("show", "latest", "--markdown").stdout
     assert markdown.startswith("## Gate failed: `shop`\n")
     assert '`"<b>@all\\u001b[2J"`' in markdown
 
     lenient = ("compare", "previous", "latest", "--tolerance", "0.25")
-    assert project.run(*lenient, "--markdown").stdout.startswith("## Passed: `shop`\n")
-    assert "Total cost is unknown" in project.run(*lenient, "--max-total-cost", "5", code=1).stdout
-    project.run(*lenient, "--min-score", "exact_mach=0", code=2)
-    case = project.run("compare", "previous", "latest", "--case", "c3").stdout
+    assert project.read(*lenient, "--markdown").stdout.startswith("## Passed: `shop`\n")
+    assert "Total cost is unknown" in project.read(*lenient, "--max-total-cost", "5", code=1).stdout
+    project.read(*lenient, "--min-score", "exact_mach=0", code=2)
+    case = project.read("compare", "previous", "latest", "--case", "c3").stdout
     assert 'look_up {"order": "A"}' in case and 'look_up {"order": "B"}' in case
 
 
@@ -77,7 +78,7 @@ def test_an_unfinished_run_has_no_verdict_and_a_misspelt_score_never_passes(proj
     run = project.start("run", "shop.py", "--min-score", "kind=1", "--min-score", "knid=1", "--json")
     run.wait_until(project.calls, "a trial started")
 
-    assert project.json("compare", "latest", "latest", code=3)["verdict"] == "error"
+    assert project.read_json("compare", "latest", "latest", code=3)["verdict"] == "error"
 
     project.open_gate()
     run.wait().expect(2)
@@ -86,9 +87,11 @@ def test_an_unfinished_run_has_no_verdict_and_a_misspelt_score_never_passes(proj
     assert "must be" not in run.stderr
 
 
-def test_a_registry_that_is_down_is_no_verdict(project):
+def test_a_registry_that_is_down_is_no_verdict(project, monkeypatch):
+    patience = registry.patience
+    monkeypatch.setattr(registry, "patience", lambda seconds: patience(0))
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         project.env["EVALFLEET_REGISTRY_URL"] = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        down = project.run("compare", "previous", "latest", "--json", code=3)
+        down = project.read("compare", "previous", "latest", "--json", code=3)
     assert (down.stdout, "Cannot reach the registry" in down.stderr) == ("", True)

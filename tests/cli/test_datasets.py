@@ -41,7 +41,7 @@ def exported(project, *args):
 def test_a_pushed_file_runs_as_the_file_does_and_is_exported_back(project):
     project.write("echo.py", ECHO)
     project.write_jsonl("cases.jsonl", ODD)
-    assert "revision 1: 6 added, 0 changed, 0 left alone" in project.run(*PUSH).stdout
+    assert "revision 1: 6 added, 0 changed, 0 left alone" in project.read(*PUSH).stdout
 
     project.run("run", "echo.py:from_file", code=1)
     plain = project.export()
@@ -60,7 +60,7 @@ def test_a_pushed_file_runs_as_the_file_does_and_is_exported_back(project):
 
     first = exported(project, "suite/one")
     (project.root / "cases.jsonl").write_text(first, encoding="utf-8")
-    again = project.json(*PUSH)
+    again = project.read_json(*PUSH)
     assert (again["revision"], again["unchanged"], again["missing"]) == (1, 6, 0)
 
     project.write("edits.csv", "key,Ask,answer\ntext,Changed?,yes\nnew,New?,no\n")
@@ -75,36 +75,36 @@ def test_a_pushed_file_runs_as_the_file_does_and_is_exported_back(project):
         "--field",
         "input=Ask",
     )
-    told = project.run(*edit).stdout
+    told = project.read(*edit).stdout
     assert "revision 2: 1 added, 1 changed, 0 left alone" in told
     assert "Kept 5 records that the file does not have: object, a/b ?, 7," in told
-    assert project.json(*edit, "--archive-missing")["archived"] == 5
+    assert project.read_json(*edit, "--archive-missing")["archived"] == 5
 
-    [listed] = project.json("dataset", "list")
+    [listed] = project.read_json("dataset", "list")
     assert (listed["record_count"], listed["revision"]) == (2, 3)
     assert exported(project, listed["dataset_id"], "--revision", 1) == first
     assert project.export() == results
     history = project.read("dataset", "show", "suite/one", "text").stdout
     assert history.index('"Changed?"') < history.index("in revision 1") < history.index('"007"')
-    shown = project.run("dataset", "show", "suite/one").stdout
+    shown = project.read("dataset", "show", "suite/one").stdout
     assert all(part in shown for part in ("2 records at revision 3", '"New?"', "from_dataset"))
 
 
 def test_refusals_exit_2_and_store_nothing(project):
     project.write("echo.py", ECHO)
     project.write_jsonl("cases.jsonl", [{"id": "a", "input": 1}, {"id": "a", "input": 2}])
-    refused = project.run(*PUSH, code=2).stderr
+    refused = project.read(*PUSH, code=2).stderr
     assert "cases.jsonl, line 2" in refused
     assert "--field KEY= in place of None" in refused
-    assert project.json(*PUSH[:-1], "other", "--field", "id=")["added"] == 2
-    assert "KEY=COLUMN" in project.run(*PUSH, "--field", "question", code=2).stderr
+    assert project.read_json(*PUSH[:-1], "other", "--field", "id=")["added"] == 2
+    assert "KEY=COLUMN" in project.read(*PUSH, "--field", "question", code=2).stderr
     assert "no dataset 'suite/one'" in project.run("run", "echo.py:from_dataset", code=2).stderr
 
     project.write("echo.py", ECHO.replace("suite/one", "other"))
     assert (
         "No case has the tag 'x'" in project.run("run", "echo.py:from_dataset", "--tag", "x", code=2).stderr
     )
-    assert "needs --sample" in project.run("run", "echo.py:from_dataset", "--seed", 1, code=2).stderr
+    assert "needs --sample" in project.read("run", "echo.py:from_dataset", "--seed", 1, code=2).stderr
     assert (project.read_json("list"), project.calls()) == ([], [])
 
 
@@ -112,8 +112,8 @@ def test_a_file_and_its_dataset_give_the_same_sample(project):
     rows = [{"id": f"c{n}", "input": n, "tags": ["odd"] * (n % 2)} for n in range(10_600)]
     project.write("echo.py", ECHO)
     project.write_jsonl("cases.jsonl", rows)
-    project.run(*PUSH)
-    lines = project.run("dataset", "export", "suite/one").stdout.splitlines()
+    project.read(*PUSH)
+    lines = project.read("dataset", "export", "suite/one").stdout.splitlines()
     assert [strict_json(line)["input"] for line in lines] == list(range(10_600))
 
     for name in ("from_file", "from_dataset"):
@@ -129,7 +129,7 @@ def test_select_2_of_10_interrupt_add_a_row_and_resume(project, postgres_url):
     rows = [{"id": f"c{n}", "input": n, "tags": ["smoke"] * (n in (3, 8)), "wait": True} for n in range(10)]
     project.write("echo.py", ECHO)
     project.write_jsonl("cases.jsonl", rows)
-    project.run(*PUSH)
+    project.read(*PUSH)
     run = project.start("run", "echo.py:from_dataset", "--tag", "smoke", "--concurrency", 1)
     run.wait_until(project.calls, "the first trial started")
     run.interrupt()
@@ -137,7 +137,7 @@ def test_select_2_of_10_interrupt_add_a_row_and_resume(project, postgres_url):
 
     rows[8]["input"] = "edited"
     project.write_jsonl("cases.jsonl", [*rows, {"id": "new", "input": 10, "tags": ["smoke"]}])
-    project.run(*PUSH)
+    project.read(*PUSH)
     project.open_gate()
 
     assert project.json("resume", "latest")["progress"] == {"done": 2, "total": 2}
@@ -147,7 +147,7 @@ def test_select_2_of_10_interrupt_add_a_row_and_resume(project, postgres_url):
 def test_eval_run_resumes_on_the_records_that_it_pinned(project, monkeypatch):
     monkeypatch.setenv("EVALFLEET_HOME", str(project.root / ".evalfleet"))
     project.write_jsonl("cases.jsonl", [{"id": f"c{n}", "input": n} for n in range(3)])
-    dataset_id = project.json(*PUSH)["dataset_id"]
+    dataset_id = project.read_json(*PUSH)["dataset_id"]
 
     def interrupted(number):
         if number == 1:
@@ -157,7 +157,7 @@ def test_eval_run_resumes_on_the_records_that_it_pinned(project, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         Eval("numbers", dataset="suite/one", task=interrupted).run(concurrency=1)
     project.write_jsonl("cases.jsonl", [{"id": "c2", "input": 20}, {"id": "c3", "input": 30}])
-    project.run(*PUSH, "--archive-missing")
+    project.read(*PUSH, "--archive-missing")
 
     with pytest.raises(InputError, match="cases changed"):
         Eval("numbers", dataset="another", task=int).run(resume="latest")

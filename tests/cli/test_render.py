@@ -7,19 +7,19 @@ import click
 import pytest
 
 from evalfleet_cli.commands.options import parse_overrides
-from evalfleet_cli.exits import exit_for_error, exit_for_experiment
+from evalfleet_cli.main import exit_for_error
+from evalfleet_cli.output import exit_for_verdict
+from evalfleet_cli.progress import Pace, ProgressWatcher, cost_warnings
 from evalfleet_cli.render import text
-from evalfleet_cli.render.listing import listing_lines
-from evalfleet_cli.render.progress import Pace
-from evalfleet_cli.render.report import report_lines
+from evalfleet_cli.render.report import listing_lines, report_lines
 from evalfleet_cli.render.trace import trace_lines
-from evalfleet_cli.render.usage import cost_warnings
-from evalfleet_cli.watching import ProgressWatcher
+from evalfleet_cli.render.verdict import Table, Untrusted, markdown_lines
 from evalfleet_core.analysis.summary import summarize
+from evalfleet_core.base import figures
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
 from evalfleet_core.base.inert import UNSAFE
 from evalfleet_core.exports.json_text import result_line
-from evalfleet_core.gates.thresholds import allowed_errors
+from evalfleet_core.gates.verdict import Verdict, judge_experiment
 from evalfleet_core.model.public import public
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.model_calls import COST_USD
@@ -87,6 +87,10 @@ def span(name, parent=None, start=0, **fields):
     }
 
 
+def exit_for_experiment(ended):
+    return exit_for_verdict(judge_experiment(ended, None))
+
+
 def plain(lines):
     return click.unstyle("\n".join(lines))
 
@@ -147,14 +151,6 @@ def test_low_scores_pass_and_the_lowest_is_the_one_to_look_at():
     assert """experiment_1 --trial 2 -- '-it'"'"'s'""" in plain(report_lines(experiment(results), results))
 
 
-def test_error_limits():
-    limits = ["0", "7", "29%", "0.5%", ".5%", "100%"]
-    assert [allowed_errors(limit, 100) for limit in limits] == [0, 7, 29, 0, 0, 100]
-    for limit in ("", "-1", "1.5", "101%", "nan%", "%", "1e3", "²"):
-        with pytest.raises(InputError, match="--max-errors"):
-            allowed_errors(limit, 100)
-
-
 def test_errors_map_to_exit_codes():
     bad_input = [InputError(), *(RegistryError("", status) for status in (400, 404, 409, 413, 422))]
     no_verdict = [RegistryError("", 401), RegistryUnavailable(""), ExperimentFailed("")]
@@ -182,7 +178,7 @@ def test_users_text_is_inert_in_every_view():
         trace_lines({"trace_id": ODD, "spans": spans}, odd, 200),
     )
 
-    assert text.safe(ODD) == SPELLED
+    assert figures.safe(ODD) == SPELLED
     for view in map(plain, views):
         assert SPELLED[:30] in view
         assert not UNSAFE.search(view.replace("\n", ""))
@@ -206,9 +202,9 @@ def test_json_keeps_every_value_and_no_internals():
 
 def test_figures():
     scores = [None, 0, 0.0001, 0.42, 0.9999, 1]
-    assert list(map(text.score, scores)) == ["n/a", "0.000", "0.001", "0.420", "0.999", "1.000"]
+    assert list(map(figures.score, scores)) == ["n/a", "0.000", "0.001", "0.420", "0.999", "1.000"]
     durations = [0.0004, 0.25, 3.21, 42, 59.9, 3725]
-    assert list(map(text.duration, durations)) == ["0.4ms", "250ms", "3.2s", "42s", "1m 00s", "1h 02m"]
+    assert list(map(figures.duration, durations)) == ["0.4ms", "250ms", "3.2s", "42s", "1m 00s", "1h 02m"]
     assert list(text.table([["注文", "a"], ["x", "b"]])) == ["注文  a", "x     b"]
 
 
@@ -324,7 +320,8 @@ def test_the_live_bar_shows_markup_as_text(capsys, monkeypatch):
 
 def test_a_cap_that_sees_no_cost_is_warned_of():
     capped = experiment(max_cost_usd=5)
-    assert "--max-cost limits nothing" in cost_warnings(capped)[0]
+    [warning] = cost_warnings(capped)
+    assert "--max-cost limits nothing" in warning and "evalfleet[" not in warning
     capped["tally"]["cost_usd"] = 0.01
     assert cost_warnings(capped) == cost_warnings(experiment()) == []
 
@@ -339,3 +336,32 @@ def test_an_unknown_price_names_only_the_limits_that_are_set():
         assert warning.startswith("The cost of mine is unknown")
         named.append([word for word in warning.split() if word.startswith("--")])
     assert named == [[], ["--max-cost"], ["--max-total-cost"]]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "<img src=x>",
+        "[a](http://b.test) @all #1",
+        "`",
+        "a`` *b* `",
+        "a|b\\|c",
+        "x\n\n# y",
+        "end\\",
+        "\x1b[2J",
+    ],
+)
+def test_users_text_stays_in_one_code_span(given):
+    from markdown_it import MarkdownIt
+
+    lines = markdown_lines(
+        given, Verdict(False, [], [given], [given]), [Table("T", ("A", "B"), [[Untrusted(given), "ours"]])]
+    )
+    tokens = MarkdownIt("commonmark").enable("table").parse("\n".join(lines))
+    parts = [child for token in tokens for child in token.children or () if child.content or child.tag]
+
+    assert [part.type for part in parts if part.type != "text"] == ["code_inline"] * 4
+    assert [part.content.strip() for part in parts if part.type == "text"] == [
+        *("Gate failed:", "Warning:", "T", "A", "B", "ours")
+    ]
+    assert all(part.content.isprintable() for part in parts)

@@ -7,6 +7,8 @@ import sqlite3
 from contextlib import closing
 from xml.etree import ElementTree
 
+import pytest
+
 from evalfleet_core.client.registry import Registry
 from tests.support.driver import Driver
 from tests.support.processes import strict_json
@@ -51,13 +53,13 @@ def test_an_embedded_run_announces_itself_and_exports(project):
     assert TOKEN not in run.stdout + run.stderr
     assert not any(TOKEN.encode() in file.read_bytes() for file in project.database.parent.glob("registry.*"))
 
-    exported = strict_json(project.run("export", "latest", "--format", "json").stdout)
+    exported = strict_json(project.read("export", "latest", "--format", "json").stdout)
     assert [result["output"] for result in exported.pop("results")] == ["@SUM(A1) é", None, []]
     assert exported == shown
-    project.run("export", "latest", "--output", "out/junit.xml")
+    project.read("export", "latest", "--output", "out/junit.xml")
     suite = ElementTree.parse(project.root / "out/junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
-    assert ".csv" in project.run("export", "latest", "--output", "out.txt", code=2).stderr
+    assert ".csv" in project.read("export", "latest", "--output", "out.txt", code=2).stderr
 
 
 def test_a_report_saves_itself_and_its_run_is_announced(project):
@@ -71,6 +73,7 @@ def test_a_report_saves_itself_and_its_run_is_announced(project):
     assert rows == [("'=1+1", "'@SUM(A1) é", "0.0"), ("raises", "", ""), ("environment", "[]", "1.0")]
 
 
+@pytest.mark.drill
 def test_a_registry_that_is_killed_while_sending_sends_again(tmp_path):
     store = tmp_path / "store.db"
     with Receiver(None) as receiver:

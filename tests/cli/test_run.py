@@ -133,15 +133,15 @@ def test_only_scorers_that_ask_for_the_error_score_a_failed_trial(results):
 
 def test_list_and_show_find_the_experiment(project, run):
     experiment_id = run.json["experiment_id"]
-    [listed] = project.json("list")
+    [listed] = project.read_json("list")
     assert (listed["experiment_id"], listed["summary"]) == (experiment_id, run.json["summary"])
-    shown = project.run("show", experiment_id[:-3]).stdout
+    shown = project.read("show", experiment_id[:-3]).stdout
     assert all(words in shown for words in ("answer_contains", "timeout", "no such order"))
-    assert "experiment_nowhere" in project.run("show", "experiment_nowhere", code=2).stderr
+    assert "experiment_nowhere" in project.read("show", "experiment_nowhere", code=2).stderr
 
 
 def test_a_trace_holds_the_agent_its_tools_and_every_score_and_links_to_its_task(project, results):
-    trace = project.json("trace", "latest", "found", "--trial", 1)
+    trace = project.read_json("trace", "latest", "found", "--trial", 1)
     assert trace["trace_id"] == results["found", 1]["trace_id"]
     assert len({result["trace_id"] for result in results.values()}) == 6
     spans = trace["spans"]
@@ -163,5 +163,5 @@ def test_a_trace_holds_the_agent_its_tools_and_every_score_and_links_to_its_task
     assert task["trace_id"] != trace["trace_id"]
     assert int(task["trace_id"], 16) and int(task["span_id"], 16)
 
-    tree = project.run("trace", "latest", "found").stdout
+    tree = project.read("trace", "latest", "found").stdout
     assert all(words in tree for words in ("lookup_order", "issue_refund", "stub", "brief"))

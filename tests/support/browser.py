@@ -3,8 +3,6 @@
 import threading
 from contextlib import closing, contextmanager
 
-from playwright.sync_api import sync_playwright
-
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
 from evalfleet_registry import server
 from evalfleet_registry.store.db.migrate import open_store
@@ -21,6 +19,8 @@ _OFFLINE = [
 
 @contextmanager
 def chromium():
+    from playwright.sync_api import sync_playwright  # Heavy, and `viewing` has no need of it.
+
     program = _program("chromium")
     with (
         sync_playwright() as playwright,

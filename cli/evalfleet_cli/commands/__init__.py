@@ -1,1 +1,1 @@
-"""One module per group of commands. Each imports what is heavy only once a command runs."""
+"""The commands, a module for each group. Each imports what is heavy only once a command runs."""

@@ -1,30 +1,25 @@
 """`evalfleet dataset push`, `list`, `show` and `export`."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from evalfleet._eval import CASE_KEYS
-from evalfleet_cli.commands import options, reading
-from evalfleet_cli.output import answer
+from evalfleet_cli.commands import options
+from evalfleet_cli.commands.experiments import connect, has_store
+from evalfleet_cli.output import answer, answer_json, answer_with_file
 from evalfleet_cli.render import datasets as render
 from evalfleet_core.base.checks import name_fault, quote
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.inert import document
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
-
-if TYPE_CHECKING:
-    from evalfleet_core.client.datasets import Datasets
-    from evalfleet_core.model.datasets import Dataset
+from evalfleet_core.client.datasets import Datasets
+from evalfleet_core.model.datasets import Dataset, naming_fault
 
 _SHOWN = 5
 _FLAGS = {
@@ -71,10 +66,8 @@ def push(
     Cases are matched by id. The whole file enters as one revision, or none of it does.
     """
     with importing():
-        from evalfleet_core.client.datasets import Datasets
-        from evalfleet_core.model.datasets import naming_fault
         from evalfleet_orchestrator.cases import read_file, spool
-        from evalfleet_orchestrator.drive.connection import connect
+        from evalfleet_orchestrator.drive import connection
 
     if fault := naming_fault(name, input_key):
         raise InputError(fault)
@@ -83,24 +76,22 @@ def push(
             spool.write(Path(folder), read_file(file, _fields(pairs), encoding), {})
         except InputError as error:
             raise _in_flags(error) from None
-        with connect(Settings.from_env()) as registry:
+        with connection.connect(Settings.from_env()) as registry:
             pushed = Datasets(registry).push(
                 name, spool.batches(Path(folder)), input_key=input_key, archive_missing=archive_missing
             )
-    answer([document(pushed)] if as_json else render.pushed_lines(pushed), is_json=as_json)
+    return answer_json(pushed) if as_json else answer(render.pushed_lines(pushed))
 
 
 @dataset.command("list")
 @options.as_json
 def list_datasets(as_json: bool) -> None:
     """List datasets, newest first."""
-    from evalfleet_core.client.datasets import Datasets
-
     found = []
-    if reading.has_store():
-        with reading.connect() as registry:
+    if has_store():
+        with connect() as registry:
             found = list(Datasets(registry).all())
-    answer([document(found)] if as_json else render.listing_lines(found), is_json=as_json)
+    return answer_json(found) if as_json else answer(render.listing_lines(found))
 
 
 @dataset.command()
@@ -116,18 +107,14 @@ def show(reference: str, record: str | None, as_json: bool) -> None:
     with _opened(reference) as (datasets, found):
         dataset_id = found["dataset_id"]
         if record is not None:
-            _check_record(record)
+            if fault := name_fault(record):
+                raise InputError(f"The record's id {quote(record)} {fault}.")
             versions = list(datasets.history(dataset_id, record))
-            answer(
-                [document(versions)] if as_json else render.history_lines(versions, width), is_json=as_json
-            )
-        elif as_json:
-            answer([document({**found, "experiments": list(datasets.uses(dataset_id))})], is_json=True)
-        else:
-            records = list(islice(datasets.records(dataset_id, found["revision"], _SHOWN), _SHOWN))
-            answer(
-                render.dataset_lines(found, records, list(islice(datasets.uses(dataset_id), _SHOWN)), width)
-            )
+            return answer_json(versions) if as_json else answer(render.history_lines(versions, width))
+        if as_json:
+            return answer_json({**found, "experiments": list(datasets.uses(dataset_id))})
+        records = list(islice(datasets.records(dataset_id, found["revision"], _SHOWN), _SHOWN))
+        answer(render.dataset_lines(found, records, list(islice(datasets.uses(dataset_id), _SHOWN)), width))
 
 
 @dataset.command()
@@ -141,25 +128,18 @@ def export(reference: str, revision: int | None) -> None:
         if found["archived"] and revision is None:
             revision = found["revision"] - 1  # Archiving emptied it, and was its last revision.
         records = datasets.records(found["dataset_id"], found["revision"] if revision is None else revision)
-        answer((render.case_line(record, found) for record in records), is_json=True)
+        answer_with_file(f"{render.case_line(record, found)}\n" for record in records)
 
 
 @contextmanager
 def _opened(reference: str) -> Iterator[tuple[Datasets, Dataset]]:
-    from evalfleet_core.client.datasets import Datasets
-
-    if not reading.has_store():
+    if not has_store():
         raise InputError(
             "There are no datasets here. Make one with `evalfleet dataset push FILE --name NAME`."
         )
-    with reading.connect() as registry:
+    with connect() as registry:
         datasets = Datasets(registry)
         yield datasets, datasets.find(reference)
-
-
-def _check_record(record: str) -> None:
-    if fault := name_fault(record):
-        raise InputError(f"The record's id {quote(record)} {fault}.")
 
 
 def _fields(pairs: tuple[str, ...]) -> dict[str, str | None]:
@@ -176,9 +156,6 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, str | None]:
 
 
 def _in_flags(error: InputError) -> InputError:
-    """The reader's advice names `Eval`'s arguments."""
+    """Add this command's flags to the reader's advice, which names `Eval`'s arguments."""
     hints = [hint for argument, hint in _FLAGS.items() if argument in str(error)]
     return InputError("\n".join([str(error), *hints]))
-
-
-COMMANDS = [dataset]

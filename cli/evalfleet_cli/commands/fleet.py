@@ -1,15 +1,20 @@
-"""`serve`, `worker` and `orchestrator`, the standing fleet's processes."""
+"""The processes that keep running (`serve`, `view`, `worker`, `orchestrator`), and their `status`."""
 
 import contextlib
+from urllib.parse import urlsplit
 
 import click
 
 from evalfleet_cli import logs
 from evalfleet_cli.commands import options
-from evalfleet_cli.output import answer
-from evalfleet_cli.render.text import safe
+from evalfleet_cli.commands.experiments import connect, has_store
+from evalfleet_cli.output import answer, answer_json, tell
+from evalfleet_cli.render.status import status_lines
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.figures import safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
+from evalfleet_core.model.status import FleetStatus
 
 
 @click.command()
@@ -32,6 +37,37 @@ def serve(host: str, port: int, log_format: str) -> None:
         server.serve(
             Settings.from_env(), host, port, lambda url: answer([f"Registry listening on {safe(url)}"])
         )
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="P", help="Default: a free one.")
+def view(port: int) -> None:
+    """Browse the local store's experiments in a web viewer.
+
+    It listens on loopback until Ctrl-C, and prints an address that signs you in. It only reads.
+    """
+    from evalfleet_orchestrator.drive.connection import require_local_store
+
+    settings = Settings.from_env()
+    if settings.registry_url:
+        parts = urlsplit(settings.registry_url)
+        address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        raise InputError(
+            f"EVALFLEET_REGISTRY_URL is set, and that registry serves the viewer itself: open {address} "
+            "in a browser. To view the local store instead, unset the variable."
+        )
+    require_local_store(settings)
+    with importing():
+        from evalfleet_registry import server
+
+    logs.log_to_stderr("text")
+    with contextlib.suppress(KeyboardInterrupt):
+        server.view(settings, port, _announce)
+
+
+def _announce(address: str) -> None:
+    tell("Open this address in a browser. Ctrl-C stops the viewer.")
+    answer([address])
 
 
 @click.command()
@@ -93,4 +129,25 @@ def orchestrator(log_format: str) -> None:
         service.orchestrate(Settings.from_env())
 
 
-COMMANDS = [serve, worker, orchestrator]
+@click.command()
+@options.as_json
+def status(as_json: bool) -> None:
+    """Show what the fleet is doing.
+
+    Gives its workers and queue, each running experiment's pace and time left, and the slowest running trials.
+    """
+    found: FleetStatus = {
+        "orchestrators": 0,
+        "workers": [],
+        "slots": 0,
+        "slots_in_use": 0,
+        "queued": 0,
+        "waiting": 0,
+        "trials_per_s": 0.0,
+        "experiments": [],
+        "slowest": [],
+    }
+    if has_store():
+        with connect() as registry:
+            found = registry.status()
+    return answer_json(found) if as_json else answer(status_lines(found))

@@ -1,11 +1,17 @@
 """Arguments and options that several commands share, and the parsing of their values."""
 
+import functools
 import json
+import math
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.gates.thresholds import allowed_errors
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _MAX_COUNT = 2**31 - 1
 
@@ -22,7 +28,7 @@ def seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
     return value
 
 
-def dollars(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+def _dollars(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
     if value is not None and not 0 < value <= 1e9:
         raise InputError(f"{param.opts[0]} must be US dollars above 0 and up to a billion, not {value:g}.")
     return value
@@ -34,6 +40,54 @@ def valid_text(ctx: click.Context, param: click.Parameter, value: str | None) ->
     except UnicodeEncodeError:
         raise click.BadParameter(f"{value!r} is not valid UTF-8.") from None
     return value
+
+
+def valid_max_errors(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    if value is not None:
+        allowed_errors(value, total=0)
+    return value
+
+
+def _amount(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1e15:
+        raise InputError(f"{param.opts[0]} must be a number from 0 to 1e15, not {value:g}.")
+    return value
+
+
+def _min_scores(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+    floors: dict[str, float] = {}
+    for pair in pairs:
+        valid_text(ctx, param, pair)
+        name, _, text = pair.rpartition("=")
+        try:
+            floor = float(text)
+        except ValueError:
+            floor = math.nan
+        if not (name and math.isfinite(floor)):
+            raise InputError(f"--min-score takes NAME=VALUE, such as exact_match=0.9, not {pair!r}.")
+        floors[name] = max(floor, floors.get(name, floor))
+    return floors
+
+
+def gathered(name: str, **flags: Decorator) -> Decorator:
+    """Return a decorator that adds the flags, and passes those that were given as the one argument `name`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> None:
+            given = {key: value for key in flags if (value := arguments.pop(key)) not in (None, (), {})}
+            command(**arguments, **{name: given})
+
+        decorated: Callable[..., None] = gather
+        for flag in reversed(flags.values()):
+            decorated = flag(decorated)
+        return decorated
+
+    return decorate
+
+
+def _threshold(flag: str, key: str, metavar: str, help: str) -> Decorator:
+    return click.option(flag, key, type=float, callback=_amount, metavar=metavar, help=help)
 
 
 def parse_overrides(pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -65,8 +119,32 @@ max_errors = click.option(
     "--max-errors",
     default="0",
     show_default=True,
+    callback=valid_max_errors,
     metavar="N|P%",
     help="Exit 1 if more trials than this have a failed outcome or a scorer error.",
+)
+gates = gathered(
+    "gates",
+    tolerance=_threshold(
+        "--tolerance", "tolerance", "X", "Accept a drop in a score of up to X.  [default: 0]"
+    ),
+    per_case=click.option(
+        "--per-case", is_flag=True, default=None, help="Also fail if any one case fell by more than that."
+    ),
+    min_scores=click.option(
+        "--min-score",
+        "min_scores",
+        multiple=True,
+        callback=_min_scores,
+        metavar="NAME=VALUE",
+        help="Exit 1 if this score's value is lower. Repeatable.",
+    ),
+    max_total_cost_usd=_threshold(
+        "--max-total-cost", "max_total_cost_usd", "USD", "Exit 1 if the total cost is higher, or unknown."
+    ),
+    max_p90_latency_s=_threshold(
+        "--max-p90-latency", "max_p90_latency_s", "SECONDS", "Exit 1 if the trials' p90 latency is higher."
+    ),
 )
 detach = click.option(
     "--detach",
@@ -79,7 +157,7 @@ concurrency = click.option(
 max_cost = click.option(
     "--max-cost",
     type=float,
-    callback=dollars,
+    callback=_dollars,
     metavar="USD",
     help="Pause once the agent and the scorers have spent this many US dollars in all.",
 )

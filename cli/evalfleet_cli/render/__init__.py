@@ -1,1 +1,1 @@
-"""Turns plain data into lines of text. Whatever a user or an agent wrote passes through `text.safe`."""
+"""Plain data as lines of text. Whatever a user or an agent wrote passes through `safe`."""

@@ -9,15 +9,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from evalfleet_cli.render.progress import Moment, counts, running_scores
-from evalfleet_cli.render.text import duration, paint
+from evalfleet_cli.render.text import paint
+from evalfleet_core.base.figures import duration
+from evalfleet_core.model.experiments import Progress
 
 
 class Bar:
-    """Draws `moment` a few times a second, however often it is set, and leaves nothing behind."""
+    """A bar over rows of figures. It draws `shown` a few times a second, and leaves nothing behind."""
 
-    def __init__(self, moment: Moment) -> None:
-        self.moment = moment
+    def __init__(self, progress: Progress, rows: list[list[str]]) -> None:
+        self.shown = progress, rows
         self._since = time.monotonic()
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._live = Live(console=self._console, get_renderable=self._draw, transient=True)
@@ -32,10 +33,8 @@ class Bar:
             self._live.stop()
 
     def _draw(self) -> Group:
-        moment = self.moment
-        progress = moment.experiment["progress"]
+        progress, rows = self.shown
         bar = ProgressBar(progress["total"], progress["done"], width=40, complete_style="cyan")
         top = Table.grid(padding=(0, 2))
         top.add_row(bar, Text.from_ansi(paint(duration(max(time.monotonic() - self._since, 1)), "quiet")))
-        rows = counts(moment), running_scores(moment.experiment["tally"])
         return Group(top, *(Text.from_ansi(" · ".join(row)) for row in rows if row))

@@ -1,55 +1,63 @@
 """What `compare` shows."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from evalfleet_cli.render.gates import Table, Theirs, table_lines
-from evalfleet_cli.render.text import command, count, paint, safe, score
+from evalfleet_cli.render.text import command, paint
+from evalfleet_cli.render.verdict import Table, Untrusted, table_lines
+from evalfleet_core.base.figures import as_json, count, safe, score
+from evalfleet_core.model.breakdown import Errors
+from evalfleet_core.model.comparison import (
+    ROLES,
+    CaseComparison,
+    CaseList,
+    Comparison,
+    Difference,
+    Means,
+    Role,
+    Side,
+)
+from evalfleet_core.model.results import CaseName
 from evalfleet_core.wording import comparison as words
 from evalfleet_core.wording.comparison import signed
-
-Document = Mapping[str, Any]
+from evalfleet_core.wording.experiment import case_name
 
 _CASES_SHOWN = 5
 _ROWS_SHOWN = 20
 
 
-def comparison_lines(comparison: Document, closer: Sequence[Document]) -> Iterator[str]:
-    """`closer` holds the first regressed cases in detail."""
+def comparison_lines(comparison: Comparison, closer: Sequence[CaseComparison]) -> Iterator[str]:
+    """Yield a comparison for the terminal. `closer` holds the first regressed cases in detail."""
     yield from table_lines(comparison_tables(comparison, closer))
     if closer:
-        name = _name(closer[0])
-        pair = [comparison[side]["experiment_id"] for side in ("baseline", "candidate")]
-        yield ""
-        yield paint("Look closer", "quiet")
-        yield f"  {command('compare', *pair, '--case', name)}"
+        pair = [comparison[side]["experiment_id"] for side in ROLES]
+        yield from (
+            "",
+            paint("Look closer", "quiet"),
+            f"  {command('compare', *pair, '--case', _name(closer[0]))}",
+        )
 
 
-def comparison_tables(comparison: Document, closer: Sequence[Document]) -> Iterator[Table]:
+def comparison_tables(comparison: Comparison, closer: Sequence[CaseComparison]) -> Iterator[Table]:
     yield _sides(comparison["baseline"], comparison["candidate"])
     if not comparison["scores"]:
         return
     cases = comparison["cases"]
     yield _scores(comparison)
-    yield _rules(comparison["scores"])
+    yield _rules(comparison)
     yield _moved("Regressed", cases["regressed"])
     for case in closer:
         yield Table("A regressed case", (), [["Case", _name(case)], *_brief(case)])
     yield _moved("Improved", cases["improved"])
-    yield _unpaired(cases)
-    yield _slices(comparison["slices"])
+    yield _unpaired(comparison)
+    yield _slices(comparison)
     yield _errors(comparison["errors"])
     yield _differences(comparison["differences"])
 
 
-def case_lines(case: Document) -> Iterator[str]:
-    """Values are shortened to what a screen holds. `--json` gives them whole."""
+def case_lines(case: CaseComparison) -> Iterator[str]:
+    """Yield one case, with its values shortened to what a screen holds. `--json` gives them whole."""
     yield paint(f"Case {safe(_name(case))}", "strong")
-    rows = [
-        [Theirs(name), *map(score, (means["baseline"], means["candidate"]))]
-        for name, means in case["scores"].items()
-    ]
+    rows = [_means(*item) for item in case["scores"].items()]
     yield from table_lines([Table("Scores", ("Score", "Baseline", "Candidate"), rows)])
     before, after = case["baseline"], case["candidate"]
     for side, result in (("Baseline", before), ("Candidate", after)):
@@ -60,38 +68,28 @@ def case_lines(case: Document) -> Iterator[str]:
         yield f"{paint(side, 'strong')}: trial {result['trial']}, {safe(result['outcome'])}"
         for key in ("input", "expected", "output", "error"):
             repeated = (
-                key in ("input", "expected") and result is after and before and before[key] == after[key]
+                key in ("input", "expected") and result is after and before and before[key] == result[key]
             )
             if not repeated and (key == "output" or result.get(key) is not None):
                 yield f"  {paint(f'{key:<8}', 'quiet')}  {safe(_json(result.get(key)), 2000)}"
-    yield from table_lines([Table("Tool calls", (), _parting(case))])
+    yield from table_lines([Table("Tool calls", (), _divergence(case))])
 
 
-def _sides(before: Document, after: Document) -> Table:
+def _sides(before: Side, after: Side) -> Table:
     rows: list[list[str]] = [
-        ["Eval", Theirs(before["name"]), Theirs(after["name"]), ""],
-        ["Experiment", Theirs(before["experiment_id"]), Theirs(after["experiment_id"]), ""],
+        ["Eval", Untrusted(before["name"]), Untrusted(after["name"]), ""],
+        ["Experiment", Untrusted(before["experiment_id"]), Untrusted(after["experiment_id"]), ""],
         ["Trials", f"{before['trials']:,}", f"{after['trials']:,}", ""],
     ]
     rows += words.costs(before, after)
     return Table("Comparison", ("", "Baseline", "Candidate", "Change"), rows)
 
 
-def _scores(comparison: Document) -> Table:
-    header = (
-        "Score",
-        "Baseline",
-        "Candidate",
-        "Change",
-        "95% interval",
-        "Adjusted p",
-        "Up",
-        "Down",
-        "Verdict",
-    )
+def _scores(comparison: Comparison) -> Table:
+    header = "Score", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p", "Up", "Down", "Verdict"
     rows = [
         [
-            Theirs(name),
+            Untrusted(name),
             score(row["baseline"]),
             score(row["candidate"]),
             signed(row["delta"]),
@@ -109,15 +107,10 @@ def _scores(comparison: Document) -> Table:
     return Table(title + (", gated per case" if comparison["per_case"] else ""), header, rows)
 
 
-def _rules(scores: Mapping[str, Document]) -> Table:
+def _rules(comparison: Comparison) -> Table:
     rows = [
-        [
-            Theirs(name),
-            f"{row['pairs']:,}",
-            words.rule(row),
-            words.detectable_drop(row),
-        ]
-        for name, row in scores.items()
+        [Untrusted(name), f"{row['pairs']:,}", words.rule(row), words.detectable_drop(row)]
+        for name, row in comparison["scores"].items()
         if row["rule"]
     ]
     return Table(
@@ -125,16 +118,12 @@ def _rules(scores: Mapping[str, Document]) -> Table:
     )
 
 
-def _moved(title: str, listed: Document) -> Table:
+def _moved(title: str, listed: CaseList) -> Table:
     shown = listed["items"][:_CASES_SHOWN]
     rows = [
-        [
-            "" if index else _name(case),
-            Theirs(name),
-            *map(score, (means["baseline"], means["candidate"])),
-        ]
+        ["" if index else _name(case), *_means(*item)]
         for case in shown
-        for index, (name, means) in enumerate(case["scores"].items())
+        for index, item in enumerate(case["scores"].items())
     ]
     title += f": {count(listed['count'], 'case')}"
     if listed["count"] > len(shown):
@@ -142,26 +131,30 @@ def _moved(title: str, listed: Document) -> Table:
     return Table(title, ("Case", "Score", "Baseline", "Candidate"), rows)
 
 
-def _brief(case: Document) -> list[list[str]]:
+def _means(name: str, means: Means) -> list[str]:
+    return [Untrusted(name), score(means["baseline"]), score(means["candidate"])]
+
+
+def _brief(case: CaseComparison) -> list[list[str]]:
     rows: list[list[str]] = []
-    for side in ("baseline", "candidate"):
+    for side in ROLES:
         if result := case[side]:
             failed = result["outcome"] != "ok"
-            said = Theirs(result["error"] or result["outcome"]) if failed else _json(result.get("output"))
+            said = Untrusted(result["error"] or result["outcome"]) if failed else _json(result.get("output"))
             rows.append([f"{side.capitalize()} {'error' if failed else 'output'}", said])
-    return rows + _parting(case)
+    return rows + _divergence(case)
 
 
-def _parting(case: Document) -> list[list[str]]:
-    results = case["baseline"], case["candidate"]
-    if not (all(results) and any(result.get("tool_calls") for result in results)):
+def _divergence(case: CaseComparison) -> list[list[str]]:
+    results = [result for side in ROLES if (result := case[side])]
+    if not (len(results) == 2 and any(result.get("tool_calls") for result in results)):
         return []
     cut = any("tool_calls" in result.get("truncated", ()) for result in results)
     note = [["Note", words.CALLS_CUT]] if cut else []
     if not (parting := case["divergence"]):
         return [["Trajectories", "the same calls, with the same results"], *note]
     rows = [["Trajectories", f"part at tool call {parting['index'] + 1}: {words.PARTINGS[parting['kind']]}"]]
-    for side in ("baseline", "candidate"):
+    for side in ROLES:
         rows.append([f"{side.capitalize()} call", _call(parting[side], parting["kind"] == "result")])
     if parting["kind"] != "result" and (earlier := parting["first_changed_result"]) is not None:
         rows.append(["Before that", f"tool call {earlier + 1} was answered differently"])
@@ -172,66 +165,70 @@ def _call(call: object, answered: bool) -> str:
     if not isinstance(call, Mapping):
         return "none" if call is None else _json(call)
     if answered:
-        return Theirs(f"{call.get('name')} gave {call.get('error') or _json(call.get('result'))}")
-    return Theirs(f"{call.get('name')} {_json(call.get('args'))}")
+        return Untrusted(f"{call.get('name')} gave {call.get('error') or _json(call.get('result'))}")
+    return Untrusted(f"{call.get('name')} {_json(call.get('args'))}")
 
 
-def _unpaired(cases: Document) -> Table:
+def _unpaired(comparison: Comparison) -> Table:
     rows = [
-        [label, f"{cases[key]['count']:,}", _names(cases[key]["items"][:_CASES_SHOWN], cases[key]["count"])]
-        for key, label in words.UNPAIRED.items()
-        if cases[key]["count"]
+        [
+            words.UNPAIRED[kind],
+            f"{listed['count']:,}",
+            _names(listed["items"][:_CASES_SHOWN], listed["count"]),
+        ]
+        for kind in ("missing", "added", "changed")
+        if (listed := comparison["cases"][kind])["count"]
     ]
     return Table("Cases that differ", ("Kind", "Cases", "Ids"), rows)
 
 
-def _slices(slices: Sequence[Document]) -> Table:
+def _slices(comparison: Comparison) -> Table:
     rows = [
         [
-            Theirs(f"{row['key']}={row['value']}"),
-            Theirs(row["score"]),
+            Untrusted(f"{row['key']}={row['value']}"),
+            Untrusted(row["score"]),
             f"{row['pairs']:,}",
             score(row["baseline"]),
             score(row["candidate"]),
             signed(row["delta"]),
         ]
-        for row in slices[:_CASES_SHOWN]
+        for row in comparison["slices"][:_CASES_SHOWN]
     ]
     return Table(
         "Slices that moved most", ("Slice", "Score", "Pairs", "Baseline", "Candidate", "Change"), rows
     )
 
 
-def _errors(errors: Document) -> Table:
+def _errors(errors: dict[Role, Errors]) -> Table:
     rows = []
     for old, new, group in list(words.causes(errors))[:_CASES_SHOWN]:
-        cause = Theirs(f"{group['scorer'] or group['kind']}: {group['error']}")
+        cause = Untrusted(f"{group['scorer'] or group['kind']}: {group['error']}")
         rows.append([f"{old:,}", f"{new:,}", cause, _names(group["examples"][:3], 0)])
     return Table("Errors by cause", ("Baseline", "Candidate", "Such as", "In"), rows)
 
 
-def _differences(differences: Sequence[Document]) -> Table:
-    rows = [[row["kind"], Theirs(row["name"]), _change(row)] for row in differences[:_ROWS_SHOWN]]
+def _differences(differences: Sequence[Difference]) -> Table:
+    rows = [[row["kind"], Untrusted(row["name"]), _change(row)] for row in differences[:_ROWS_SHOWN]]
     if more := len(differences) - len(rows):
         rows.append(["", f"and {more:,} more", ""])
     return Table("What differs", ("Kind", "Name", "Change"), rows)
 
 
-def _change(row: Document) -> str:
+def _change(row: Difference) -> str:
     if row["kind"] == "code":
-        return str(row["change"])
-    before, after = (safe(_json(row[side]), 70) for side in ("baseline", "candidate"))
+        return row["change"]
+    before, after = (safe(_json(row[side]), 70) for side in ROLES)
     said = {"added": f"added: {after}", "removed": f"removed: {before}", "changed": f"{before} -> {after}"}
-    return Theirs(said[row["change"]])
+    return Untrusted(said[row["change"]])
 
 
-def _name(case: Document) -> Theirs:
-    return Theirs(case.get("case_alias") or case["case_id"])
+def _name(case: CaseName) -> Untrusted:
+    return Untrusted(case_name(case))
 
 
-def _names(cases: Sequence[Document], total: int) -> Theirs:
-    return Theirs(", ".join(map(_name, cases)) + (", …" if total > len(cases) else ""))
+def _names(cases: Sequence[CaseName], total: int) -> Untrusted:
+    return Untrusted(", ".join(map(_name, cases)) + (", …" if total > len(cases) else ""))
 
 
-def _json(value: object) -> Theirs:
-    return Theirs(json.dumps(value, ensure_ascii=False))
+def _json(value: object) -> Untrusted:
+    return Untrusted(as_json(value))

@@ -1,19 +1,12 @@
-"""What `evalfleet dataset` prints, and how a report names a case."""
+"""What `evalfleet dataset` prints."""
 
-from __future__ import annotations
-
-import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from evalfleet_cli.render.text import command, count, paint, preview, safe, table
+from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled, when
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.figures import revisions
+from evalfleet_core.base.figures import count, preview, revisions, safe
 from evalfleet_core.base.inert import document
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.datasets import Dataset, Pushed, Record, Use
-    from evalfleet_core.model.results import Result
+from evalfleet_core.model.datasets import Dataset, Pushed, Record, Use, lacks_input
 
 _NO_INPUT = "(its input lacks the input key)"
 
@@ -40,11 +33,11 @@ def listing_lines(datasets: Sequence[Dataset]) -> list[str]:
             paint(safe(dataset["name"]), "strong"),
             f"{dataset['record_count']:,}",
             str(dataset["revision"]),
-            _when(dataset["updated_at"]),
+            when(dataset["updated_at"]),
         ]
         for dataset in datasets
     ]
-    return list(table([_titles("Dataset", "Name", "Records", "Revision", "Changed"), *rows], right={2, 3}))
+    return titled(("Dataset", "Name", "Records", "Revision", "Changed"), rows, right={2, 3})
 
 
 def dataset_lines(
@@ -54,19 +47,14 @@ def dataset_lines(
     yield f"{paint(safe(dataset['name']), 'strong')}  {safe(dataset['dataset_id'])}{archived}"
     yield (
         f"{count(dataset['record_count'], 'record')} at revision {dataset['revision']}, "
-        f"changed {_when(dataset['updated_at'])}. Input key: {safe(dataset['input_key'])}"
+        f"changed {when(dataset['updated_at'])}. Input key: {safe(dataset['input_key'])}"
     )
-    if records:
-        room = max(20, (width - 50) // 2)
-        yield ""
-        titles = _titles("Record", "Version", "Input", "Expected")
-        yield from table([titles, *(_record_row(record, room) for record in records)], right={1})
-        if more := dataset["record_count"] - len(records):
-            yield paint(f"and {more:,} more", "quiet")
-    if uses:
-        yield ""
-        titles = _titles("Latest experiments", "Name", "Started", "Status", "Revision")
-        yield from table([titles, *map(_use_row, uses)], right={4})
+    rows = [_record_row(record, max(20, (width - 50) // 2)) for record in records]
+    shown = titled(("Record", "Version", "Input", "Expected"), rows, right={1})
+    if records and (more := dataset["record_count"] - len(records)):
+        shown.append(paint(f"and {more:,} more", "quiet"))
+    titles = "Latest experiments", "Name", "Started", "Status", "Revision"
+    yield from paragraphs(shown, titled(titles, map(_use_row, uses), right={4}))
 
 
 def history_lines(versions: Sequence[Record], width: int) -> Iterator[str]:
@@ -78,29 +66,22 @@ def history_lines(versions: Sequence[Record], width: int) -> Iterator[str]:
     for version in versions:
         yield ""
         live = revisions(version["live_from"], version["live_until"])
-        yield f"Version {version['version']}, {_when(version['created_at'])}, {live}"
+        yield f"Version {version['version']}, {when(version['created_at'])}, {live}"
         if version["case"] is None:
             yield f"  {_NO_INPUT}"
             continue
-        fields = [
-            [paint(key, "quiet"), preview(value, max(40, width - 12))]
+        fields = {
+            key: preview(value, max(40, width - 12))
             for key, value in version["case"].items()
             if key == "input" or value not in (None, {}, [])
-        ]
-        yield from table(fields, indent="  ")
+        }
+        yield from facts(fields, indent="  ")
 
 
 def case_line(record: Record, dataset: Dataset) -> str:
     if record["case"] is None:
-        from evalfleet_core.model.datasets import lacks_input
-
         raise InputError(lacks_input(record["alias"], dataset["input_key"]))
     return document({"id": record["alias"], **record["case"]}, indent=None)
-
-
-def case_name(result: Result) -> str:
-    """The id by which people know a case: for a dataset's record, the one it had in the pushed file."""
-    return result.get("case_alias") or result["case_id"]
 
 
 def _record_row(record: Record, room: int) -> list[str]:
@@ -110,19 +91,5 @@ def _record_row(record: Record, room: int) -> list[str]:
 
 
 def _use_row(use: Use) -> list[str]:
-    started = _when(use["started_at"])
-    return [
-        safe(use["experiment_id"]),
-        safe(use["name"], 40),
-        started,
-        safe(use["status"]),
-        str(use["revision"]),
-    ]
-
-
-def _titles(*titles: str) -> list[str]:
-    return [paint(title, "quiet") for title in titles]
-
-
-def _when(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+    names = safe(use["experiment_id"]), safe(use["name"], 40)
+    return [*names, when(use["started_at"]), safe(use["status"]), str(use["revision"])]

@@ -1,61 +1,80 @@
-"""The report that `run`, `resume` and `show` print."""
+"""An experiment in the terminal: the report of `run`, `resume` and `show`, and its row in `list`."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-from evalfleet_cli.render.breakdown import error_lines, flaky_lines, slice_sections
-from evalfleet_cli.render.datasets import case_name
-from evalfleet_cli.render.text import command, count, duration, paint, preview, safe, score, table
-from evalfleet_cli.render.usage import model_lines, percentile_lines
+from evalfleet_cli.render.text import command, facts, paint, paragraphs, table, titled, when
+from evalfleet_core.analysis.summary import summary_of
+from evalfleet_core.base.figures import cost, count, duration, preview, safe, score, usd
 from evalfleet_core.gates.thresholds import error_gate
-from evalfleet_core.wording.experiment import basis, cases_fact, resume_arguments, usage_facts
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment, Failure
-    from evalfleet_core.model.results import Result
+from evalfleet_core.model.breakdown import Breakdown, Errors, Flaky, Slice
+from evalfleet_core.model.experiments import Experiment, Failure
+from evalfleet_core.model.results import Result
+from evalfleet_core.model.summary import Estimate, Percentiles, ScoreStats, Summary
+from evalfleet_core.wording.experiment import basis, case_name, cases_fact, resume_arguments, usage_facts
 
 _CASES_NAMED = 20
+_ROWS_SHOWN = 5
+_EXAMPLES_SHOWN = 3
+_SCORES_LISTED = 3
 
 
 def report_lines(
     experiment: Experiment,
     sample: Sequence[Result],
-    breakdown: Mapping[str, Any] | None = None,
+    breakdown: Breakdown | None = None,
     *,
     slices: bool = False,
-) -> Iterator[str]:
-    """`sample` is the first few failures, or the first few results if there are none."""
-    summary = experiment["summary"] or {}
+) -> list[str]:
+    """Return the report. `sample` is the first few failures, or the first few results if there are none."""
+    summary = summary_of(experiment)
     trials = experiment["plan"]["trials"] if experiment["plan"] else 1
-    errors = summary.get("errors", 0)
-    failures = (
-        error_lines(breakdown) if breakdown and errors > len(sample) else _failures(sample, errors, trials)
-    )
-    sections = [
+    errors = summary["errors"]
+    failures = _failures(sample, errors, trials)
+    if breakdown and errors > len(sample):
+        failures = _error_groups(breakdown["errors"])
+    return paragraphs(
         heading(experiment),
-        _scores(summary.get("stats", {}), trials),
-        *(slice_sections(breakdown) if breakdown and slices else []),
+        _scores(summary["stats"], trials),
+        *(_slices(breakdown) if breakdown and slices else []),
         _facts(summary, experiment["config"], cases_fact(experiment["plan"])),
-        model_lines(summary),
-        percentile_lines(summary),
+        _models(summary),
+        _percentiles(summary),
         [] if _told_by_verdict(experiment, sample) else failures,
-        flaky_lines(breakdown) if breakdown else [],
+        _flaky(breakdown["flaky"]) if breakdown else [],
         _look_closer(experiment["experiment_id"], sample),
         verdict_lines(experiment),
+    )
+
+
+def listing_lines(experiments: Sequence[Experiment]) -> list[str]:
+    titles = "Experiment", "Name", "Started", "Status", "Trials", "Errors", "Scores"
+    lines = titled(titles, map(_listing_row, experiments), right={4, 5})
+    return lines or [f"No experiments yet. Start one with {command('run', 'FILE')}"]
+
+
+def _listing_row(experiment: Experiment) -> list[str]:
+    summary, progress = summary_of(experiment), experiment["progress"]
+    scores = [f"{safe(name, 30)} {score(stats['value'])}" for name, stats in summary["stats"].items()]
+    if len(scores) > _SCORES_LISTED:
+        scores[_SCORES_LISTED:] = [f"+{len(scores) - _SCORES_LISTED} more"]
+    return [
+        safe(experiment["experiment_id"]),
+        paint(safe(experiment["name"], 40), "strong"),
+        when(experiment["started_at"]),
+        _status(experiment),
+        f"{progress['done']:,}/{progress['total']:,}",
+        paint(f"{summary['errors']:,}", "bad") if summary["errors"] else "0",
+        ", ".join(scores),
     ]
-    for section in filter(None, sections):
-        yield ""
-        yield from section
 
 
 def verdict_lines(experiment: Experiment) -> list[str]:
-    """Why the command exits as it does, and what to do about it."""
+    """Say why the command exits as it does, and what to do about it."""
     if failure := experiment["failure"]:
         return _no_verdict(failure)
     if experiment["status"] != "completed" and experiment["driver"] == "outside":
-        return [f"{paint('Not finished', 'warning')} by its client, so these figures may change."]
+        return [f"{paint('Not finished', 'warning')} by its outside harness, so these figures may change."]
     if experiment["status"] != "completed":
         resume = f"  {command(*resume_arguments(experiment))}"
         if reason := experiment["paused"]:
@@ -71,14 +90,14 @@ def verdict_lines(experiment: Experiment) -> list[str]:
     return [f"{opening} with {gate.describe()}."]
 
 
-def status_word(experiment: Experiment) -> str:
+def _status(experiment: Experiment) -> str:
     if experiment["status"] == "running":
         return paint("paused" if experiment["paused"] else "running", "warning")
     return paint(safe(experiment["status"]), "good" if experiment["status"] == "completed" else "bad")
 
 
 def incomplete_note(experiment: Experiment) -> str:
-    return f"This experiment has no verdict: {status_word(experiment)}, {_extent(experiment)}."
+    return f"This experiment has no verdict: {_status(experiment)}, {_extent(experiment)}."
 
 
 def _extent(experiment: Experiment) -> str:
@@ -93,35 +112,49 @@ def heading(experiment: Experiment) -> list[str]:
     if experiment["plan"] and (source := experiment["plan"].get("source")):
         extent += f", a {source['command']} of {safe(source['experiment_id'])}"
     return [
-        f"{paint(safe(experiment['name']), 'strong')}: {status_word(experiment)}, {extent}",
+        f"{paint(safe(experiment['name']), 'strong')}: {_status(experiment)}, {extent}",
         paint(safe(experiment["experiment_id"]), "quiet"),
     ]
 
 
-def _scores(stats: Mapping[str, Mapping[str, Any]], trials: int) -> list[str]:
-    repeats = {f"pass@{trials}": "pass_at_k", f"pass^{trials}": "pass_hat_k"} if trials > 1 else {}
-    rows = [[paint(title, "quiet") for title in ("Score", "Value", "95% interval", *repeats, "Trials")]]
-    for name, figures in stats.items():
-        rows.append(
-            [
-                safe(name, 60),
-                paint(score(figures["value"]), "strong"),
-                " to ".join(map(score, figures["ci95"] or ())),
-                *(score((figures[key] or {}).get(str(trials))) for key in repeats.values()),
-                _basis(figures),
-            ]
-        )
-    return list(table(rows)) if stats else []
+def _scores(stats: Mapping[str, ScoreStats], trials: int) -> list[str]:
+    repeats = [f"pass@{trials}", f"pass^{trials}"] if trials > 1 else []
+    rows = []
+    for name, own in stats.items():
+        rates = [score(by_k.get(str(trials))) for by_k in (own["pass_at_k"], own["pass_hat_k"]) if repeats]
+        *parts, last = basis(own)
+        counted = ", ".join([*parts, paint(last, "bad") if own["scorer_errors"] else last])
+        rows.append([safe(name, 60), paint(score(own["value"]), "strong"), _interval(own), *rates, counted])
+    return titled(("Score", "Value", "95% interval", *repeats, "Trials"), rows)
 
 
-def _basis(figures: Mapping[str, Any]) -> str:
-    *parts, last = basis(figures)
-    return ", ".join([*parts, paint(last, "bad") if figures["scorer_errors"] else last])
+def _interval(estimate: Estimate) -> str:
+    return " to ".join(map(score, estimate["ci95"] or ()))
 
 
-def _facts(summary: Mapping[str, Any], config: Mapping[str, Any], cases: str) -> list[str]:
-    outcomes = sorted(summary.get("outcomes", {}).items(), key=lambda item: (item[0] != "ok", -item[1]))
-    facts = {
+def _slices(breakdown: Breakdown) -> list[list[str]]:
+    notes = [f"Left out of {safe(key, 60)}: {reason}." for key, reason in breakdown["unsliced"].items()]
+    return [*(_slice_table(key, slices) for key, slices in breakdown["slices"].items()), notes]
+
+
+def _slice_table(key: str, slices: Sequence[Slice]) -> list[str]:
+    names = list(slices[0]["scores"])
+    rows = [
+        [safe(own["value"], 60), f"{own['cases']:,}", *(_estimate(own["scores"][name]) for name in names)]
+        for own in slices
+    ]
+    return titled([f"By {safe(key, 60)}", "Cases", *(safe(name, 60) for name in names)], rows, right=[1])
+
+
+def _estimate(estimate: Estimate) -> str:
+    return paint(score(estimate["value"]), "strong") + (
+        f" ({_interval(estimate)})" if estimate["ci95"] else ""
+    )
+
+
+def _facts(summary: Summary, config: Mapping[str, Any], cases: str) -> list[str]:
+    outcomes = sorted(summary["outcomes"].items(), key=lambda item: (item[0] != "ok", -item[1]))
+    parts = {
         "Cases": [cases] if cases else [],
         "Outcomes": [
             paint(f"{number:,} {safe(outcome)}", "good" if outcome == "ok" else "bad")
@@ -131,11 +164,64 @@ def _facts(summary: Mapping[str, Any], config: Mapping[str, Any], cases: str) ->
         **usage_facts(summary),
         "Config": [f"{safe(key, 40)}={preview(value, 60)}" for key, value in config.items()],
     }
-    return list(table([[paint(label, "quiet"), ", ".join(parts)] for label, parts in facts.items() if parts]))
+    return facts({label: ", ".join(own) for label, own in parts.items()})
+
+
+def _models(summary: Summary) -> list[str]:
+    rows = []
+    for caller, usage in (("agent", summary["usage"]), ("scorers", summary.get("scorer_usage"))):
+        for name, own in usage.get("models", {}).items() if usage else ():
+            counts = own["llm_calls"], own["input_tokens"], own["cached_tokens"], own["output_tokens"]
+            rows.append([safe(name, 60), caller, *map("{:,}".format, counts), cost(own)])
+    return titled(
+        ("Model", "Called by", "Calls", "Input", "Cached", "Output", "Cost"), rows, right=range(2, 7)
+    )
+
+
+def _percentiles(summary: Summary) -> list[str]:
+    spreads = summary["percentiles"]
+    forms: list[tuple[str, Percentiles | None, Callable[[float], str]]] = [
+        ("Latency", spreads["duration_s"], duration),
+        ("Tokens", spreads["tokens"], "{:,}".format),
+        ("Cost", spreads["cost_usd"], usd),
+    ]
+    rows = [[label, *map(show, (own["p50"], own["p90"], own["p99"]))] for label, own, show in forms if own]
+    return titled(("Per trial", "p50", "p90", "p99"), rows, right=range(1, 4))
+
+
+def _error_groups(errors: Errors) -> list[str]:
+    groups, others = errors["groups"], errors["others"]
+    rows = []
+    for group in groups[:_ROWS_SHOWN]:
+        error = group["error"] if group["scorer"] is None else f"{group['scorer']}: {group['error']}"
+        kind = "scorer error" if group["scorer"] is not None else safe(group["kind"])
+        examples = ", ".join(safe(case_name(case), 60) for case in group["examples"][:_EXAMPLES_SHOWN])
+        more = ", …" if len(group["examples"]) > _EXAMPLES_SHOWN else ""
+        rows.append([f"{group['trials']:,}", paint(kind, "bad"), safe(error, 400)])
+        rows.append(["", "", paint(f"in {examples}{more}", "quiet")])
+    lines = [paint("Errors by cause", "quiet"), *table(rows, right=[0], indent="  ")]
+    if others := others + sum(group["trials"] for group in groups[_ROWS_SHOWN:]):
+        lines.append(f"  and {others:,} more, of other causes")
+    return lines
+
+
+def _flaky(flaky: Flaky) -> list[str]:
+    rows = []
+    for case in flaky["cases"][:_ROWS_SHOWN]:
+        passes = (
+            f"{safe(name, 60)} {own['passed']} of {own['trials']}" for name, own in case["scores"].items()
+        )
+        rows.append([safe(case_name(case), 60), ", ".join(passes)])
+    title = count(flaky["count"], "flaky case")
+    if flaky["count"] > len(rows):
+        title = f"First {len(rows)} of {title}"
+    return (
+        [paint(f"{title}, with the trials that passed", "quiet"), *table(rows, indent="  ")] if rows else []
+    )
 
 
 def _told_by_verdict(experiment: Experiment, sample: Sequence[Result]) -> bool:
-    """An early abort's reason gives the error that the first trials share."""
+    """Say whether the failure's reason already quotes the sample's error, as an early abort's does."""
     failure = experiment["failure"]
     if not (failure and sample and (error := sample[0]["error"])):
         return False

@@ -1,41 +1,27 @@
-"""The view of `evalfleet status`."""
+"""What `evalfleet status` prints."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
-
-from evalfleet_cli.render.text import command, count, duration, paint, safe, table
+from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled
+from evalfleet_core.base.figures import count, duration, safe
+from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 from evalfleet_core.wording.fleet import is_awaited, lacks, outlook, rate
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 
 _WORKERS_SHOWN = 20
 
 
-def status_lines(status: FleetStatus) -> Iterator[str]:
-    yield from _totals(status)
-    awaited = is_awaited(status)
-    sections = [_experiments(status), _workers(status), _slowest(status), missing(status) if awaited else []]
-    for section in filter(None, sections):
-        yield ""
-        yield from section
-
-
-def missing(status: FleetStatus) -> list[str]:
-    return [f"{paint(one.warning, 'warning')}{one.advice} {command(one.command)}" for one in lacks(status)]
-
-
-def _totals(status: FleetStatus) -> Iterator[str]:
-    facts = {
+def status_lines(status: FleetStatus) -> list[str]:
+    totals = {
         "Orchestrators": f"{status['orchestrators']:,}",
         "Workers": f"{len(status['workers']):,}",
         "Slots in use": f"{status['slots_in_use']:,} of {status['slots']:,}",
         "Queued": count(status["queued"], "trial"),
         "Throughput": rate(status["trials_per_s"]),
     }
-    return table([[paint(label, "quiet"), fact] for label, fact in facts.items()])
+    lacking = missing(status) if is_awaited(status) else []
+    return facts(totals) + paragraphs(_experiments(status), _workers(status), _slowest(status), lacking)
+
+
+def missing(status: FleetStatus) -> list[str]:
+    return [f"{paint(one.warning, 'warning')}{one.advice} {command(one.command)}" for one in lacks(status)]
 
 
 def _experiments(status: FleetStatus) -> list[str]:
@@ -53,7 +39,7 @@ def _experiments(status: FleetStatus) -> list[str]:
         for one in status["experiments"]
     ]
     titles = "Experiment", "Name", "Trials", "Errors", "Running", "Queued", "Throughput", "Time left"
-    return _titled(titles, rows, right={2, 3, 4, 5, 6}) or ["No experiment is running."]
+    return titled(titles, rows, right={2, 3, 4, 5, 6}) or ["No experiment is running."]
 
 
 def _outlook(one: ExperimentStatus) -> str:
@@ -71,7 +57,7 @@ def _workers(status: FleetStatus) -> list[str]:
         ]
         for worker in status["workers"]
     ]
-    lines = _titled(("Worker", "Version", "Slots in use", "Heard"), rows[:_WORKERS_SHOWN], right={2, 3})
+    lines = titled(("Worker", "Version", "Slots in use", "Heard"), rows[:_WORKERS_SHOWN], right={2, 3})
     more = len(rows) - _WORKERS_SHOWN
     return [*lines, f"and {more:,} more, which --json lists"] if more > 0 else lines
 
@@ -89,8 +75,4 @@ def _slowest(status: FleetStatus) -> list[str]:
         ]
         for trial in status["slowest"]
     ]
-    return _titled(("Slowest running", "Name", "Trial", "Attempt", "For", "Worker"), rows, right={2, 3, 4})
-
-
-def _titled(titles: Sequence[str], rows: list[list[str]], right: set[int]) -> list[str]:
-    return list(table([[paint(title, "quiet") for title in titles], *rows], right)) if rows else []
+    return titled(("Slowest running", "Name", "Trial", "Attempt", "For", "Worker"), rows, right={2, 3, 4})

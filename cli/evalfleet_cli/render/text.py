@@ -1,13 +1,12 @@
 """The small pieces that every report is made of."""
 
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import click
 
-from evalfleet_core.base.figures import command_line, count, duration, preview, safe, score
-
-__all__ = ["Tone", "command", "count", "duration", "paint", "preview", "safe", "score", "table"]
+from evalfleet_core.base.figures import command_line
 
 Tone = Literal["good", "bad", "warning", "strong", "quiet", "command"]
 _STYLES: dict[Tone, dict[str, Any]] = {
@@ -38,6 +37,28 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: st
             if width:
                 cells.append(padding + cell if index in right else cell + padding)
         yield (indent + "  ".join(cells)).rstrip()
+
+
+def titled(titles: Iterable[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:
+    """Return a table under a row of titles, or no lines if it has no rows."""
+    body = list(rows)
+    return list(table([[paint(title, "quiet") for title in titles], *body], right)) if body else []
+
+
+def facts(by_label: Mapping[str, str], indent: str = "") -> list[str]:
+    """Return a line for each fact that is not empty, after its label."""
+    return list(
+        table([[paint(label, "quiet"), fact] for label, fact in by_label.items() if fact], indent=indent)
+    )
+
+
+def paragraphs(*sections: Sequence[str]) -> list[str]:
+    """Join the sections that have lines, each after a blank one."""
+    return [line for section in sections if section for line in ("", *section)]
+
+
+def when(timestamp_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp_s))
 
 
 def _width(cell: str) -> int:

@@ -1,20 +1,15 @@
-"""One trial: its case and result, its spans as a tree, and what went wrong."""
+"""What `evalfleet trace` prints of one trial: its case and result, its spans as a tree, and what went wrong."""
 
-from __future__ import annotations
+from collections.abc import Iterator, Sequence
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-from evalfleet_cli.render.datasets import case_name
-from evalfleet_cli.render.text import count, duration, paint, preview, safe, score, table
-from evalfleet_core.base.figures import as_text, usd
+from evalfleet_cli.render.text import facts, paint
+from evalfleet_core.base.figures import as_text, count, duration, preview, safe, score, usd
+from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.messages import Part, exchange, has_messages, message
 from evalfleet_core.traces.model_calls import model_call
 from evalfleet_core.traces.tree import depth_first
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Result, Span, Trace
+from evalfleet_core.wording.experiment import case_name
 
 _MAX_INDENT = 60
 
@@ -41,7 +36,7 @@ def _heading(result: Result) -> Iterator[str]:
     yield f"{case_id}, trial {result['trial']}: {outcome} in {duration(result['duration_s'])}{attempts}"
 
 
-def _values(result: Result, limit: int) -> Iterator[str]:
+def _values(result: Result, limit: int) -> list[str]:
     values = {"Input": result["input"], "Expected": result["expected"], "Output": result["output"]}
     shown = {
         label: preview(value, limit)
@@ -52,7 +47,7 @@ def _values(result: Result, limit: int) -> Iterator[str]:
         f"{safe(name)} {'skipped' if value is None else paint(score(value), 'strong')}"
         for name, value in result["scores"].items()
     )
-    return table([[paint(label, "quiet"), text] for label, text in shown.items() if text])
+    return facts(shown)
 
 
 def _tree(spans: Sequence[Span], width: int) -> Iterator[str]:
@@ -63,7 +58,7 @@ def _tree(spans: Sequence[Span], width: int) -> Iterator[str]:
 
 
 def _drawn(spans: Sequence[Span]) -> Iterator[tuple[Span, str, str]]:
-    """Each span, with the drawing before its own line and before its details."""
+    """Yield each span, with the drawing before its own line and before its details."""
     trunks: list[str] = []
     for span, depth, is_last, has_children in depth_first(spans):
         branch = trunk = ""
@@ -100,7 +95,7 @@ def _usage(span: Span) -> str:
 
 
 def _details(span: Span, limit: int) -> Iterator[tuple[str, str]]:
-    attributes: Mapping[str, Any] = span["attributes"]
+    attributes = span["attributes"]
     # These spans only repeat the values above the tree.
     repeats = _is_root(span) or span["name"] == names.AGENT or span["name"].startswith(("scorer.", "score."))
     for mark, text in () if repeats else _in_and_out(span):
@@ -112,7 +107,7 @@ def _details(span: Span, limit: int) -> Iterator[tuple[str, str]]:
 
 
 def _in_and_out(span: Span) -> Iterator[tuple[str, str]]:
-    """Of a model's prompt only the last message is shown, since every call repeats those before it."""
+    """Yield a span's input and output. Of a prompt, only the last message: every call repeats the others."""
     asked, answered = exchange(span) if has_messages(span) else ([], [])
     for mark, messages, keys in (("in", asked[-1:], names.INPUTS), ("out", answered, names.OUTPUTS)):
         if parts := [part for stored in messages for part in message(stored).parts]:
@@ -128,7 +123,7 @@ def _part_text(part: Part) -> str:
 
 
 def _is_root(span: Span) -> bool:
-    """`atlanai` adds the case's position to the name."""
+    """Say whether it is a trial's root span, to whose name `atlanai` adds the case's position."""
     return span["name"] == names.ROOT or span["name"].startswith(f"{names.ROOT}.")
 
 

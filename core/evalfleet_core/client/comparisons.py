@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.comparison import CaseComparison, Comparison
+from evalfleet_core.model.experiments import Gates
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -21,17 +22,16 @@ def fetch_breakdown(registry: "Registry", experiment_id: str, by: str | None = N
 
 
 def fetch_comparison(
-    registry: "Registry", baseline: str, candidate: str, tolerance: float, per_case: bool, max_errors: str
+    registry: "Registry", baseline: str, candidate: str, gates: Gates, max_errors: str
 ) -> Comparison:
-    terms = {"tolerance": tolerance, "per_case": per_case, "max_errors": max_errors}
-    found = registry.call("GET", "compare", None, _TIMEOUT_S, baseline=baseline, candidate=candidate, **terms)
-    return cast(Comparison, found)
+    """Compare under the `tolerance` and `per_case` of `gates`."""
+    terms = {"tolerance": gates.get("tolerance", 0), "per_case": gates.get("per_case", False)}
+    query = {"baseline": baseline, "candidate": candidate, "max_errors": max_errors, **terms}
+    return cast(Comparison, registry.call("GET", "compare", None, _TIMEOUT_S, **query))
 
 
 def fetch_case(
     registry: "Registry", baseline: str, candidate: str, case_id: str, trial: int | None = None
 ) -> CaseComparison:
-    found = registry.call(
-        "GET", "compare/case", baseline=baseline, candidate=candidate, case_id=case_id, trial=trial
-    )
-    return cast(CaseComparison, found)
+    query = {"baseline": baseline, "candidate": candidate, "case_id": case_id, "trial": trial}
+    return cast(CaseComparison, registry.call("GET", "compare/case", None, _TIMEOUT_S, **query))

@@ -80,10 +80,9 @@ def _problem(result: Result) -> _Problem | None:
 
 
 def _without_verdict(experiment: Experiment, result_count: int) -> _Problem | None:
-    if failure := experiment["failure"]:
-        return _Problem("error", "failed", f"The experiment failed. {failure['reason']}", "")
     if experiment["status"] == "failed":
-        return _Problem("error", "failed", "The experiment failed.", "")
+        reason = failure["reason"] if (failure := experiment["failure"]) else ""
+        return _Problem("error", "failed", f"The experiment failed. {reason}".rstrip(), "")
     if experiment["status"] != "completed":
         extent = f"{result_count:,} of {max(result_count, experiment['progress']['total']):,} trials"
         return _Problem("error", "unfinished", f"The experiment is unfinished, at {extent}.", "")

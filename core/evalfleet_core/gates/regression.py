@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from statistics import NormalDist
 
 from evalfleet_core.base.figures import count
 from evalfleet_core.gates.significance import holm, sign_test, t_critical, t_test
@@ -12,7 +11,8 @@ ALPHA = 0.05
 MIN_PAIRS = 30
 """With fewer paired cases a test can show little, and the mean alone decides."""
 
-_POWER_Z = NormalDist().inv_cdf(0.8)
+_POWER_Z = 0.8416212335729144
+"""The normal quantile of 80% power."""
 _NOISE = 1e-12
 
 
@@ -60,6 +60,16 @@ class Pairs:
         self._squares += deviation * (change - self.delta)
         self._movement += abs(change)
         return change
+
+    def state(self) -> dict[str, float | str]:
+        """Return every field for JSON. An outside harness's scores can add up to infinity, which is text."""
+        return {name: value if math.isfinite(value) else str(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, float | str]) -> "Pairs":
+        pairs = cls()
+        vars(pairs).update({name: float(v) if isinstance(v, str) else v for name, v in state.items()})
+        return pairs
 
     @property
     def stderr(self) -> float | None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from evalfleet_core.analysis.summary import summary_of
@@ -18,9 +17,10 @@ def allowed_errors(max_errors: str, total: int) -> int:
     """Return how many of `total` trials may fail under a `--max-errors` of `N` or `P%`."""
     if re.fullmatch(r"[0-9]{1,18}", max_errors):
         return int(max_errors)
-    # A fraction, since in floats 29% of 100 is under 29.
-    if (share := re.fullmatch(r"([0-9]{0,3}\.?[0-9]{1,9})%", max_errors)) and Fraction(share[1]) <= 100:
-        return Fraction(share[1]) * total // 100
+    if share := re.fullmatch(r"([0-9]{0,3}\.?[0-9]{1,9})%", max_errors):
+        whole, _, decimals = share[1].partition(".")  # In floats, 29% of 100 is under 29.
+        if (parts := int(whole + decimals)) <= (out_of := 100 * int(10 ** len(decimals))):
+            return parts * total // out_of
     raise InputError(
         f"--max-errors takes a count such as 3, or a share up to 100% such as 0.5%, not {max_errors!r}."
     )
@@ -43,7 +43,9 @@ class ErrorGate(NamedTuple):
 
     def describe(self) -> str:
         """Return a phrase such as `3 errors, over --max-errors 1% (2 trials)`."""
-        flag = f"--max-errors {self.max_errors}" + (f" ({count(self.allowed, 'trial')})" * self.is_share)
+        flag = f"--max-errors {self.max_errors}"
+        if self.is_share:
+            flag += f" ({count(self.allowed, 'trial')})"
         return f"{count(self.errors, 'error')}, {'within' if self.passed else 'over'} {flag}"
 
 

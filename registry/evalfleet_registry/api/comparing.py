@@ -4,9 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.scalars import Count
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.store.reports import case, comparison
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -21,19 +23,8 @@ def compare(
     per_case: bool = False,
     max_errors: str = "0",
 ) -> Response:
-    from evalfleet_registry.store.reports import comparison
-
-    return json_response(
-        comparison.compare(
-            store,
-            workspace,
-            baseline,
-            candidate,
-            tolerance=tolerance,
-            per_case=per_case,
-            max_errors=max_errors,
-        )
-    )
+    gates: Gates = {"tolerance": tolerance, "per_case": per_case}
+    return json_response(comparison.compare(store, workspace, baseline, candidate, gates, max_errors))
 
 
 @router.get("/compare/case")
@@ -45,8 +36,6 @@ def compare_case(
     case_id: str,
     trial: Count | None = None,
 ) -> Response:
-    from evalfleet_registry.store.reports import case, comparison
-
     with store.read() as conn:
         pair = comparison.resolve(conn, workspace, baseline, candidate)
         return json_response(case.compare_case(conn, *pair, case_id, trial))

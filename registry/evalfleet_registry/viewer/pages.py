@@ -1,15 +1,17 @@
-"""What every page is made with: its workspace, its links, its template's helpers, and its errors."""
+"""What every page is made with: its workspace, errors and links, and the helpers of its template."""
 
 import json
-from collections.abc import Mapping
+import re
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -25,6 +27,7 @@ from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS
 from evalfleet_registry.refusals import Invalid, Refusal
 
 _UNUSABLE = "A name, id or number in this address is one that the store cannot hold."
+_WORD_END = re.compile(r"[\w.]{0,40}")
 _request: ContextVar[Request] = ContextVar("request")
 
 
@@ -36,6 +39,7 @@ async def _workspace(request: Request) -> str:
 
 
 Workspace = Annotated[str, Depends(_workspace)]
+PageNumber = Annotated[int, Query(ge=1, le=2**31 - 1)]
 
 
 def render(request: Request, template: str, /, *, status_code: int = 200, **context: Any) -> HTMLResponse:
@@ -106,9 +110,59 @@ def _here(**changes: object) -> str:
     return link(request, request.scope["path"], **kept | changes)
 
 
-def value(stored: object, limit: int = 20_000, *, indent: int | None = 2) -> str:
+class Paged(NamedTuple):
+    """One page of a list. `start` is the index of its first row, and `last` the last page's number."""
+
+    rows: Sequence[Any]
+    start: int
+    total: int
+    number: int
+    last: int
+
+
+def paged(rows: Sequence[Any], number: int, size: int) -> Paged:
+    """Return one page of the rows. A number past the end gives the last."""
+    last = max(1, -(-len(rows) // size))
+    number = min(number, last)
+    start = (number - 1) * size
+    return Paged(rows[start : start + size], start, len(rows), number, last)
+
+
+class Marked(NamedTuple):
+    """A text, split around the part that differs from another."""
+
+    before: str
+    differing: str
+    after: str
+
+
+def marked(text: str, other: str, limit: int) -> Marked:
+    """Return about `limit` characters of `text`, around where it first differs from `other`, in whole words."""
+    start = _shared(text, other)
+    start -= _word_length(text[max(0, start - 40) : start][::-1])
+    end = len(text) - _shared(text[start:][::-1], other[start:][::-1])
+    end += _word_length(text[end : end + 40])
+    first = 0 if len(text) <= limit or start < limit // 2 else start - limit // 4
+    stop = first + limit
+    return Marked(
+        ("…" if first else "") + text[first:start],
+        text[start : min(end, stop)],
+        text[end:stop] + ("…" if stop < len(text) else ""),
+    )
+
+
+def _shared(text: str, other: str) -> int:
+    lengths = range(1, min(len(text), len(other)) + 1)
+    return bisect_left(lengths, True, key=lambda length: not other.startswith(text[:length]))
+
+
+def _word_length(text: str) -> int:
+    return match.end() if (match := _WORD_END.match(text)) else 0
+
+
+def _value(stored: object, limit: int = 20_000) -> str:
     """Write text as it is and anything else as JSON. Past `limit` characters it is cut, and says so."""
-    text = stored if isinstance(stored, str) else json.dumps(stored, ensure_ascii=False, indent=indent)
+    text = stored if isinstance(stored, str) else json.dumps(stored, ensure_ascii=False, indent=2)
     if len(text) <= limit:
         return text
     return f"{text[:limit]}… ({figures.count(len(text) - limit, 'more character')})"
@@ -149,9 +203,12 @@ templates.globals |= {
     "here": _here,
     "named_workspace": lambda: _request.get().query_params.get("workspace"),
     "command_line": figures.command_line,
+    "marked": marked,
     "version": __version__,
 }
 templates.filters |= {
+    "as_json": figures.as_json,
+    "as_text": figures.as_text,
     "cost": _cost,
     "count": _count,
     "duration": figures.duration,
@@ -159,6 +216,6 @@ templates.filters |= {
     "score": figures.score,
     "short": lambda identifier: identifier.partition("_")[2][:8] or identifier,
     "text": figures.safe,
-    "value": value,
+    "value": _value,
     "when": _when,
 }

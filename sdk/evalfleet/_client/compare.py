@@ -12,6 +12,7 @@ from evalfleet_core.base.settings import Settings
 
 if TYPE_CHECKING:
     from evalfleet_core.model.comparison import Comparison
+    from evalfleet_core.model.experiments import Gates
 
 
 def compare(
@@ -38,8 +39,9 @@ def compare(
     if isinstance(tolerance, bool) or not isinstance(tolerance, int | float) or not 0 <= tolerance < math.inf:
         raise InputError(f"tolerance must be a number, 0 or more, not {quote(tolerance)}.")
     allowed_errors(str(max_errors), total=0)
+    gates: Gates = {"tolerance": tolerance, "per_case": per_case}
     with closing(Link(Settings.from_env(), patience_s=3)) as link:
-        return fetch_comparison(link.registry, *references, tolerance, per_case, str(max_errors))
+        return fetch_comparison(link.registry, *references, gates, str(max_errors))
 
 
 def _reference(experiment: object) -> str:

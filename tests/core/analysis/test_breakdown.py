@@ -11,7 +11,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.traces.usage import no_usage
 
 
-def marks(value=None, error=None, **fields):
+def measured(value=None, error=None, **fields):
     outcome = {"outcome": "error", "scores": {}} if error else {"outcome": "ok", "scores": {"s": value}}
     return outcome | {"scorer_errors": {}, "usage": no_usage(), "duration_s": 1, "error": error} | fields
 
@@ -30,13 +30,13 @@ def test_a_slice_has_the_statistics_of_its_own_cases():
     rng = random.Random(1)
     values = [[float(rng.random() < 0.7) for _ in range(3)] for _ in range(200)]
     slices = broken_down(
-        [map(marks, trials) for trials in values],
+        [map(measured, trials) for trials in values],
         lambda n: {"tags": ["all", "all", *["odd"] * (n % 2)], "metadata": {"level": n % 4 * 5}},
     )["slices"]
     assert [(own["value"], own["cases"]) for own in slices["tag"]] == [("all", 200), ("odd", 100)]
     assert [own["value"] for own in slices["level"]] == ["0", "5", "10", "15"]
     means = [sum(trials) / 3 for trials in values[1::4]]
-    alone = summarize([(str(n), marks(mean)) for n, mean in enumerate(means)], {"s": "s"})["stats"]["s"]
+    alone = summarize([(str(n), measured(mean)) for n, mean in enumerate(means)], {"s": "s"})["stats"]["s"]
     assert slices["level"][1]["scores"]["s"] == {
         "value": approx(sum(means) / 50),
         "stderr": approx(statistics.stdev(means) / 50**0.5),
@@ -50,16 +50,18 @@ def test_keys_that_would_not_group_cases_are_left_out_unless_asked_for(cases):
     def case_of(n):
         return {"metadata": {"ticket": n, "note": "x" * 500, "raw": {"a": 1}, "vip": n < 5, "gap": None}}
 
-    found = broken_down([[marks(1.0)]] * cases, case_of)
+    found = broken_down([[measured(1.0)]] * cases, case_of)
     assert {key: [own["value"] for own in slices] for key, slices in found["slices"].items()} == {
         "vip": ["false", "true"]
     }
     assert found["unsliced"].keys() == {"ticket", "note", "raw"}
-    assert len(broken_down([[marks(1.0)]] * cases, case_of, by="ticket")["slices"]["ticket"]) == cases
+    assert len(broken_down([[measured(1.0)]] * cases, case_of, by="ticket")["slices"]["ticket"]) == cases
 
 
 def test_slices_are_bounded_and_those_kept_are_whole():
-    found = broken_down([[marks(1.0)]] * 500, lambda n: {"tags": ["all", f"t{n}"], "metadata": {f"k{n}": 1}})
+    found = broken_down(
+        [[measured(1.0)]] * 500, lambda n: {"tags": ["all", f"t{n}"], "metadata": {f"k{n}": 1}}
+    )
     assert (len(found["slices"]), len(found["slices"]["tag"])) == (51, 100)
     assert found["slices"]["tag"][0]["cases"] == 500
     assert "first 100" in found["unsliced"]["tag"]
@@ -71,18 +73,18 @@ def test_a_cases_labels_are_its_own_tags_and_metadata():
 
 
 def test_a_case_is_flaky_when_some_counted_trials_pass_and_some_do_not():
-    steady = [[marks(1.0)] * 2, [marks(0.0), marks(0.5)], [marks(1.0), marks(None)]]
-    steady.append([marks(1.0), marks(error="gone", outcome="lost")])
-    flaky = broken_down([*steady, *[[marks(1.0), marks(error="E: x")]] * 150])["flaky"]
+    steady = [[measured(1.0)] * 2, [measured(0.0), measured(0.5)], [measured(1.0), measured(None)]]
+    steady.append([measured(1.0), measured(error="gone", outcome="lost")])
+    flaky = broken_down([*steady, *[[measured(1.0), measured(error="E: x")]] * 150])["flaky"]
     assert (flaky["count"], flaky["by_score"], len(flaky["cases"])) == (150, {"s": 150}, 100)
     assert flaky["cases"][0] == {"case_id": "4", "scores": {"s": {"passed": 1, "trials": 2}}}
 
 
 def test_a_common_cause_is_found_after_thousands_of_rare_ones():
     words = ("".join(chr(97 + int(digit)) for digit in str(n)) for n in range(5000))
-    rare = [[marks(error=f"KeyError: {word}")] for word in words]
-    common = [[marks(error=f"ValueError: no order A-{n}")] * 2 for n in range(30)]
-    judged = [[marks(scorer_errors={"s": f"Timeout: after {n} s"})] for n in range(7)]
+    rare = [[measured(error=f"KeyError: {word}")] for word in words]
+    common = [[measured(error=f"ValueError: no order A-{n}")] * 2 for n in range(30)]
+    judged = [[measured(scorer_errors={"s": f"Timeout: after {n} s"})] for n in range(7)]
     errors = broken_down(rare + common + judged)["errors"]
     first, second = errors["groups"][:2]
     assert (first["cause"], first["trials"]) == ("error: ValueError: no order …", 60)
@@ -102,8 +104,10 @@ def test_a_histogram_holds_every_value_in_its_bin(spread):
 
 
 def test_cost_has_no_histogram_when_some_of_it_is_unknown():
-    priced, unpriced = (marks(1.0, usage=no_usage() | {"llm_calls": 1, "cost_usd": c}) for c in (0.02, None))
+    priced, unpriced = (
+        measured(1.0, usage=no_usage() | {"llm_calls": 1, "cost_usd": c}) for c in (0.02, None)
+    )
     assert [
-        own["count"] for own in broken_down([[priced, priced, marks(1.0)]])["histograms"]["cost_usd"]
+        own["count"] for own in broken_down([[priced, priced, measured(1.0)]])["histograms"]["cost_usd"]
     ] == [1, 2]
     assert broken_down([[priced, unpriced]])["histograms"]["cost_usd"] == []

@@ -3,13 +3,12 @@ import random
 
 import pytest
 from pytest import approx
-from scipy import stats as reference
 
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base.values import to_json
 
 
-def marks(scores=None, outcome="ok", errors=(), **usage):
+def measured(scores=None, outcome="ok", errors=(), **usage):
     zero = {"input_tokens": 0, "output_tokens": 0, "llm_calls": 0, "tool_calls": 0, "cost_usd": None}
     errors = dict.fromkeys(errors, "boom")
     return {
@@ -26,12 +25,12 @@ def summary(*trials, owners=None):
 
 
 def stats(cases):
-    rows = ((str(n), marks({"s": value})) for n, values in enumerate(cases) for value in values)
+    rows = ((str(n), measured({"s": value})) for n, values in enumerate(cases) for value in values)
     return summarize(rows, {"s": "s"})["stats"]["s"]
 
 
 def test_a_trial_that_raised_counts_zero_in_the_headline():
-    result = summary(*[marks({"s": 1.0})] * 8, marks({"s": 0.0}), marks(outcome="error"))
+    result = summary(*[measured({"s": 1.0})] * 8, measured({"s": 0.0}), measured(outcome="error"))
     assert (result["outcomes"], result["errors"]) == ({"ok": 9, "error": 1}, 1)
     assert result["scores"] == {"s": {"mean": 8 / 9, "count": 9}}
     assert result["stats"]["s"] == {
@@ -50,11 +49,11 @@ def test_a_trial_that_raised_counts_zero_in_the_headline():
 
 def test_each_kind_of_failure_has_its_own_count():
     result = summary(
-        marks({"a": 0.0, "b": None}),
-        marks({"a": 1.0}, outcome="timeout"),
-        marks(outcome="lost"),
-        marks(errors=["judge"]),
-        marks({"a": 1.0}, errors=["b"]),
+        measured({"a": 0.0, "b": None}),
+        measured({"a": 1.0}, outcome="timeout"),
+        measured(outcome="lost"),
+        measured(errors=["judge"]),
+        measured({"a": 1.0}, errors=["b"]),
         owners={"a": "judge", "b": "judge"},
     )
     keys = ("value", "scored", "failed", "skipped", "scorer_errors", "lost")
@@ -75,6 +74,8 @@ def test_nothing_scored_gives_no_value():
 
 @pytest.mark.parametrize(("passes", "cases"), [(0, 1), (1, 1), (0, 20), (20, 20), (742, 1319)])
 def test_pass_or_fail_cases_get_wilsons_interval(passes, cases):
+    from scipy import stats as reference
+
     wilson = reference.binomtest(passes, cases).proportion_ci(method="wilson")
     assert stats([[float(n < passes)] for n in range(cases)])["ci95"] == approx(list(wilson))
 
@@ -93,6 +94,8 @@ def test_the_interval_covers_clustered_and_continuous_means_without_being_loose(
 
 
 def test_trials_are_averaged_within_a_case_first():
+    from scipy import stats as reference
+
     result = stats([[1, 1, 0], [0], [0.5, None]])
     assert (result["value"], result["stderr"]) == approx((7 / 18, reference.sem([2 / 3, 0, 0.5])))
     assert result["pass_at_k"] == approx({"1": 2 / 9, "2": 1, "3": 1})
@@ -113,7 +116,7 @@ def test_scores_on_another_scale_stay_strict_json():
 
 
 def test_cost_is_known_only_if_all_spending_is():
-    priced, unpriced = marks(llm_calls=1, cost_usd=0.25), marks(llm_calls=1, input_tokens=5)
-    assert summary(priced, priced, marks())["usage"]["cost_usd"] == 0.5
-    assert summary(marks())["usage"]["cost_usd"] is None
-    assert summary(priced, unpriced)["usage"] == marks(llm_calls=2, input_tokens=5)["usage"]
+    priced, unpriced = measured(llm_calls=1, cost_usd=0.25), measured(llm_calls=1, input_tokens=5)
+    assert summary(priced, priced, measured())["usage"]["cost_usd"] == 0.5
+    assert summary(measured())["usage"]["cost_usd"] is None
+    assert summary(priced, unpriced)["usage"] == measured(llm_calls=2, input_tokens=5)["usage"]

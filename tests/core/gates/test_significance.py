@@ -3,10 +3,8 @@
 import json
 import random
 
-import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats as reference
 
 from evalfleet_core.gates.regression import Pairs, decide
 from evalfleet_core.gates.significance import holm, sign_test, t_critical, t_test
@@ -31,6 +29,8 @@ def gate(pairs, **options):
 
 
 def test_the_sign_test_is_the_exact_binomial_test_at_any_size():
+    from scipy import stats as reference
+
     rng = random.Random(1)
     splits = [(a, b) for a in range(12) for b in range(1, 12)]
     splits += [(n, n + rng.randrange(int(8 * n**0.5))) for n in (50, 1000, 500_000) for _ in range(15)]
@@ -41,6 +41,8 @@ def test_the_sign_test_is_the_exact_binomial_test_at_any_size():
 
 @pytest.mark.parametrize("degrees", [1, 2, 5, 29, 1999, 10**6])
 def test_students_t(degrees):
+    from scipy import stats as reference
+
     for t in (0, 1e-9, 0.3, -1, 1.7, 1.96, 4, -12, 30):
         assert t_test(t, degrees) == approx(2 * reference.t.sf(abs(t), degrees), rel=1e-7, abs=0)
     for alpha in (0.05, 0.05 / 3, 0.05 / 1000):
@@ -54,6 +56,9 @@ def test_holm_steps_down_and_keeps_the_order():
 
 @pytest.mark.parametrize("cases", [3, 30, 2000])
 def test_averaged_cases_get_the_paired_t_test(cases):
+    import numpy as np
+    from scipy import stats as reference
+
     baseline, candidate = np.random.default_rng(cases).uniform(0.3, 0.6, (2, cases)).tolist()
     row, expected = (
         gate(paired(zip(baseline, candidate, strict=True))),
@@ -108,6 +113,8 @@ def test_rounding_is_no_change():
 
 
 def test_without_variance_the_signs_decide_and_the_interval_has_width():
+    from scipy import stats as reference
+
     row = gate(paired([(0.8, 0.7), (0.3, 0.2)] * 20))
     assert (row["test"], row["stderr"], row["p_value"]) == ("sign", 0, approx(2**-39, rel=1e-9, abs=0))
     same = gate(flips(0, 0, 100))
@@ -124,6 +131,8 @@ def test_per_case_fails_on_one_case_though_the_mean_rose():
 
 
 def test_a_million_pairs():
+    from scipy import stats as reference
+
     pairs = flips(50_700, 50_000, 899_300)
     row = gate(pairs)
     assert (row["delta"], row["verdict"]) == (-0.0007, "regression")
@@ -149,6 +158,8 @@ def test_missing_cases_errors_and_no_scores_fail_the_gate():
 
 @pytest.mark.parametrize(("trials", "tolerance"), [(1, 0), (3, 0), (3, 0.08)])
 def test_the_stated_detectable_drop_is_caught_about_four_times_in_five(trials, tolerance):
+    import numpy as np
+
     rng = np.random.default_rng(trials)
 
     def night(drop):

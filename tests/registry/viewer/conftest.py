@@ -1,4 +1,4 @@
-"""Chromium, and pages of it that fail their test on a script error, a blocked resource or a foreign request."""
+"""Chromium, and pages of it that fail their test on a script error, a blocked resource or a request elsewhere."""
 
 from urllib.parse import urlsplit
 
@@ -35,3 +35,11 @@ def page(browser):
         page.on("dialog", lambda dialog: (faults.append(f"A dialog: {dialog.message}"), dialog.dismiss()))
         yield page
     assert not faults
+
+
+@pytest.fixture
+def expect():
+    """Playwright's, which a run without the browser tests then never imports."""
+    from playwright.sync_api import expect
+
+    return expect

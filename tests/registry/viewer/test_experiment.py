@@ -243,7 +243,7 @@ def test_a_dataset_case_goes_by_its_alias(site):
     assert f"/datasets/{dataset[0]}" in page
 
 
-def test_an_outside_client_needs_no_case_ids_and_has_its_own_scale(site):
+def test_an_outside_harness_needs_no_case_ids_and_has_its_own_scale(site):
     uploads = [
         {"name": "one", "input": "long " * 2000, "output": "Late", "scores": {"stars": 4}},
         {"name": "two", "case_id": "named", "input": "Hi", "output": "Early", "scores": {"stars": -1.5e-7}},

@@ -1,6 +1,6 @@
 """Watching a real run in Chromium."""
 
-from playwright.sync_api import expect
+import pytest
 
 from tests.support.browser import viewing
 
@@ -19,7 +19,8 @@ EVAL = """
 PATIENCE_MS = 30_000
 
 
-def test_a_running_experiment_advances_without_a_reload(project, page):
+@pytest.mark.browser
+def test_a_running_experiment_advances_without_a_reload(project, page, expect):
     project.write("watched.py", EVAL)
     run = project.start("run", "watched.py")
     run.wait_until(lambda: len(project.calls()) == 2, "both trials had started")

@@ -5,7 +5,6 @@ import time
 
 import httpx
 import pytest
-from playwright.sync_api import expect
 
 from evalfleet_core.base.settings import Settings
 from evalfleet_orchestrator.drive.connection import connect
@@ -49,9 +48,9 @@ def client(url):
 
 
 def test_view_says_what_to_do_without_a_local_store(project, served):
-    assert "evalfleet run FILE" in project.run("view", code=2).stderr
-    remote = {"EVALFLEET_REGISTRY_URL": served.url.replace("//", "//user:secret@")}
-    assert f"open {served.url} in a browser" in project.run("view", code=2, env=remote).stderr
+    assert "evalfleet run FILE" in project.read("view", code=2).stderr
+    project.env = {"EVALFLEET_REGISTRY_URL": served.url.replace("//", "//user:secret@")}
+    assert f"open {served.url} in a browser" in project.read("view", code=2).stderr
     assert not project.database.exists()
 
 
@@ -137,7 +136,10 @@ def test_every_page_has_the_strict_headers_and_none_is_in_the_apis_document(serv
     assert {path for path in paths if "/v1/" not in path} == {"/healthz", "/metrics"}
 
 
-def test_a_shared_link_survives_signing_in_and_two_viewers_keep_their_own_cookies(page, served, address):
+@pytest.mark.browser
+def test_a_shared_link_survives_signing_in_and_two_viewers_keep_their_own_cookies(
+    page, served, address, expect
+):
     page.goto(address)
     assert "key" not in page.url
     shared = f"{served.url}/?name=a%26b&status=failed#main"
@@ -158,7 +160,8 @@ def test_a_shared_link_survives_signing_in_and_two_viewers_keep_their_own_cookie
     assert page.goto(address.partition("?")[0]).status == 200
 
 
-def test_the_list_follows_a_run_and_keeps_what_the_reader_picked(page, registry, address):
+@pytest.mark.browser
+def test_the_list_follows_a_run_and_keeps_what_the_reader_picked(page, registry, address, expect):
     first = played(registry, [1, 1])
     page.clock.install()
     page.goto(address)

@@ -11,7 +11,6 @@ from urllib.parse import urlencode
 import httpx
 import pytest
 from opentelemetry import trace
-from playwright.sync_api import expect
 from sqlalchemy import select, update
 
 import evalfleet
@@ -173,7 +172,8 @@ def test_the_pages_on_postgresql(postgres_url, tmp_path):
         site.get(f"/experiments/{site.bad}/trial", 400, case="\0")
 
 
-def test_three_clicks_from_the_list_to_the_differing_tool_call(site, page):
+@pytest.mark.browser
+def test_three_clicks_from_the_list_to_the_differing_tool_call(site, page, expect):
     page.goto(site.address)
     page.get_by_role("link", name="Compare with previous").first.click()
     expect(page.locator("#verdict")).to_contain_text("Regression")
@@ -195,7 +195,8 @@ def test_three_clicks_from_the_list_to_the_differing_tool_call(site, page):
     expect(page.locator("[data-part=output]")).to_contain_text("We refunded 20 dollars.")
 
 
-def test_the_tolerance_and_the_sides_are_in_the_address(site, page):
+@pytest.mark.browser
+def test_the_tolerance_and_the_sides_are_in_the_address(site, page, expect):
     page.goto(f"{site.address}/compare?baseline={site.good}&candidate={site.bad}")
     page.get_by_label("Tolerance").fill("0.5")
     page.get_by_role("button", name="Apply").click()
@@ -206,7 +207,8 @@ def test_the_tolerance_and_the_sides_are_in_the_address(site, page):
     assert f"baseline={site.bad}" in page.url and "tolerance=0.5" in page.url
 
 
-def test_markup_is_text_on_every_page_that_shows_it(site, page):
+@pytest.mark.browser
+def test_markup_is_text_on_every_page_that_shows_it(site, page, expect):
     def shows(*places):
         shown = page.locator("main").text_content()
         for place in places:
@@ -240,7 +242,8 @@ def test_markup_is_text_on_every_page_that_shows_it(site, page):
     shows("case")
 
 
-def test_a_slow_comparison_runs_once_in_the_background_and_the_page_follows(site, page, monkeypatch):
+@pytest.mark.browser
+def test_a_slow_comparison_runs_once_in_the_background_and_the_page_follows(site, page, monkeypatch, expect):
     go_on, passes, paired = threading.Event(), [], pairing.paired
 
     def held(*arguments):
@@ -329,7 +332,7 @@ def test_cycles_orphans_and_great_depth_render(site):
     assert json.loads(site.get(f"{path}/value", case="knot", part="spans", span="b")) == spans[1]
 
 
-def test_an_outside_clients_results_and_the_calls_that_its_output_reports(site):
+def test_the_results_of_an_outside_harness_and_the_calls_that_its_output_reports(site):
     pair = {"baseline": site.theirs, "candidate": site.theirs_worse}
     assert "only right 1.000 → 0.000" in words(site.get("/compare", **pair))
     assert "tool call 1: the arguments differ" in site.get("/compare/case", **pair, case="only")

@@ -7,9 +7,9 @@ import pytest
 from evalfleet_core.traces import messages as _messages
 from evalfleet_core.traces.attributes import BLOCKED
 from evalfleet_core.traces.tree import depth_first
+from evalfleet_registry.viewer.pages import marked
 from evalfleet_registry.viewer.trial import calls as trial_calls
 from evalfleet_registry.viewer.trial import transcript
-from evalfleet_registry.viewer.trial.excerpts import marked
 
 
 def made(stored, spans=(), outside=False, **fields):

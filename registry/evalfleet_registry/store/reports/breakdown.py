@@ -5,9 +5,9 @@ from collections import defaultdict
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import cast
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, select
 
 from evalfleet_core.analysis.breakdown import Figures, FiguresBuilder
 from evalfleet_core.analysis.slices import Label
@@ -65,7 +65,7 @@ def settle(database: Database, workspace_id: str, experiment_id: str) -> None:
     """Store the figures of an experiment that has ended without them. They can always be derived instead."""
     with database.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace_id)
-        if experiment.status == "running" or conn.scalar(select(_query(experiment).exists())):
+        if experiment.status == "running" or _stored(conn, experiment):
             return
         figures = derive(conn, experiment)
     with suppress(DiskFull), database.write() as conn:
@@ -125,8 +125,5 @@ def _completed(conn: Connection, experiment: ExperimentRow, figures: Figures) ->
 
 
 def _stored(conn: Connection, experiment: ExperimentRow) -> Breakdown | None:
-    return cast(Breakdown | None, conn.scalar(_query(experiment)))
-
-
-def _query(experiment: ExperimentRow) -> Select[Any]:
-    return select(breakdowns.c.document).where(breakdowns.c.experiment_key == experiment.key)
+    query = select(breakdowns.c.document).where(breakdowns.c.experiment_key == experiment.key)
+    return cast(Breakdown | None, conn.scalar(query))

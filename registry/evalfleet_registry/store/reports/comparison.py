@@ -11,17 +11,9 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates import thresholds
 from evalfleet_core.gates.findings import moved_scores
-from evalfleet_core.gates.regression import decide
-from evalfleet_core.model.comparison import (
-    ROLES,
-    CaseKind,
-    CaseList,
-    ComparedCases,
-    Comparison,
-    Decision,
-    ListedCase,
-    Side,
-)
+from evalfleet_core.gates.regression import Pairs, decide
+from evalfleet_core.model.comparison import CaseKind, ComparedCases, Comparison, Decision, ListedCase, Side
+from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.results import CaseName
 from evalfleet_registry.refusals import Invalid, NotFound
 from evalfleet_registry.store.db.database import Database
@@ -29,9 +21,9 @@ from evalfleet_registry.store.experiments import cases, listing, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import pairing
-from evalfleet_registry.store.reports.findings import Findings, findings, pairs_of
+from evalfleet_registry.store.reports.findings import Findings, findings
 
-CASES_LISTED = 100
+_CASES_LISTED = 100
 
 
 def resolve(
@@ -48,21 +40,14 @@ def resolve(
 
 
 def compare(
-    database: Database,
-    workspace_id: str,
-    baseline: str,
-    candidate: str,
-    *,
-    tolerance: float = 0,
-    per_case: bool = False,
-    max_errors: str = "0",
+    database: Database, workspace_id: str, baseline: str, candidate: str, gates: Gates, max_errors: str
 ) -> Comparison:
     with database.read() as conn:
         before, after = resolve(conn, workspace_id, baseline, candidate)
     allowed = allowed_errors(max_errors, after)
     found = findings(database, before, after)
     with database.read() as conn:
-        return judge(conn, before, after, found, tolerance=tolerance, per_case=per_case, allowed=allowed)
+        return judge(conn, before, after, found, gates, allowed, _CASES_LISTED)
 
 
 def allowed_errors(max_errors: str, candidate: ExperimentRow) -> int:
@@ -77,22 +62,21 @@ def judge(
     before: ExperimentRow,
     after: ExperimentRow,
     found: Findings,
-    *,
-    tolerance: float,
-    per_case: bool,
+    gates: Gates,
     allowed: int,
-    limit: int = CASES_LISTED,
+    limit: int = 0,
 ) -> Comparison:
-    """Build the comparison from the pair's findings, with at most `limit` cases of each kind."""
+    """Build the comparison from the findings, with `allowed` errors, listing `limit` cases of each kind."""
+    tolerance, per_case = gates.get("tolerance", 0), gates.get("per_case", False)
     unfinished = [
         f"The {role}, {side.id}, {'failed' if side.status == 'failed' else 'is not finished'}."
-        for role, side in zip(ROLES, (before, after), strict=True)
+        for role, side in (("baseline", before), ("candidate", after))
         if side.status != "completed"
     ]
     decision: Decision = {"verdict": "error", "scores": {}, "reasons": unfinished, "warnings": []}
     if not unfinished:
         decision = decide(
-            pairs_of(found),
+            {name: Pairs.restored(state) for name, state in found["pairs"].items()},
             tolerance=tolerance,
             per_case=per_case,
             missing_cases=len(found["ranked"]["missing"]),
@@ -101,7 +85,7 @@ def judge(
         )
         decision["warnings"] += _warnings(before, after, found)
     differing = {
-        kind: CaseList(count=len(ids), items=listed(conn, before, after, kind, ids[:limit]))
+        kind: {"count": len(ids), "items": listed(conn, before, after, kind, ids[:limit])}
         for kind, ids in found["ranked"].items()
     }
     groups = [group for side in found["errors"].values() for group in side["groups"]]

@@ -1,6 +1,5 @@
 """The findings of a comparison. They take a pass over both sides, and are kept, since neither can change."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -33,7 +32,7 @@ class Findings(CaseFindings):
     """What two experiments' results and settings show, whatever the gate."""
 
     pairs: dict[str, dict[str, float | str]]
-    """Each score's `Pairs`, which `pairs_of` restores."""
+    """Each score's `Pairs`, as its `state`."""
     unnamed: int
     """Cases that were paired by their place, for want of an id."""
     differences: list[Difference]
@@ -88,8 +87,7 @@ def _derive(
         on_case()
     return {
         **builder.document(),
-        # As text, because an outside harness's scores can add up to more than JSON holds.
-        "pairs": {name: _stored(pairs) for name, pairs in builder.scores.items()},
+        "pairs": {name: pairs.state() for name, pairs in builder.scores.items()},
         "unnamed": unnamed,
         "differences": [
             *differences.of_settings(experiments.view(before), experiments.view(after)),
@@ -97,20 +95,6 @@ def _derive(
             *_code_differences(conn, before, after),
         ],
     }
-
-
-def pairs_of(found: Findings) -> dict[str, Pairs]:
-    return {name: _restored(state) for name, state in found["pairs"].items()}
-
-
-def _stored(pairs: Pairs) -> dict[str, Any]:
-    return {name: value if math.isfinite(value) else str(value) for name, value in vars(pairs).items()}
-
-
-def _restored(state: dict[str, Any]) -> Pairs:
-    pairs = Pairs()
-    vars(pairs).update({name: float(v) if isinstance(v, str) else v for name, v in state.items()})
-    return pairs
 
 
 def _dataset(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:

@@ -10,15 +10,15 @@ from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates.differences import divergence
 from evalfleet_core.gates.findings import KINDS
 from evalfleet_core.model.comparison import CaseKind
+from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.results import Result
 from evalfleet_core.wording import comparison as words
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.reports import comparison
 from evalfleet_registry.store.reports.case import CaseRun, compare_case, inputs
 from evalfleet_registry.viewer.comparison import background
-from evalfleet_registry.viewer.pages import Workspace, render
+from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render
 from evalfleet_registry.viewer.trial import calls
-from evalfleet_registry.viewer.trial.excerpts import PageNumber, paged
 from evalfleet_registry.viewer.trial.page import TrialNumber, stored_spans
 
 router = APIRouter()
@@ -42,6 +42,7 @@ def comparison_page(
 ) -> Response:
     with store.read() as conn:
         before, after = comparison.resolve(conn, workspace, baseline, candidate)
+    gates = Gates(tolerance=tolerance, per_case=per_case)
     allowed = comparison.allowed_errors(max_errors, after)
     found = background.findings_or_reading(store, before, after)
     if isinstance(found, background.Reading):
@@ -53,9 +54,7 @@ def comparison_page(
     kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
     with store.read() as conn:
-        compared = comparison.judge(
-            conn, before, after, found, tolerance=tolerance, per_case=per_case, allowed=allowed, limit=0
-        )
+        compared = comparison.judge(conn, before, after, found, gates, allowed)
         listed = ids._replace(rows=comparison.listed(conn, before, after, kind, ids.rows))
         shown_inputs = inputs(conn, before if kind == "missing" else after, ids.rows)
     statuses = {before.status, after.status}

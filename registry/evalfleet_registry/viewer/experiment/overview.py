@@ -10,9 +10,8 @@ from evalfleet_core.gates.differences import split_manifest
 from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, total_cost_usd
 from evalfleet_core.gates.verdict import judge_experiment, pinned_gates
 from evalfleet_core.model.breakdown import Bin
-from evalfleet_core.model.comparison import Decision
 from evalfleet_core.model.context import DIGEST_KEY
-from evalfleet_core.model.experiments import Experiment, Gates
+from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.status import ExperimentStatus
 from evalfleet_core.model.summary import Summary
 from evalfleet_core.wording.experiment import basis, cases_fact, resume_arguments, usage_facts
@@ -49,7 +48,11 @@ def read(store: Database, row: ExperimentRow, figures: Figures, by: str | None) 
     with store.read() as conn:
         baseline, pace, ended_at = _baseline(conn, row), _pace(conn, row), row.finished_at or now(conn)
         failed_trials = previews.failed_trials(conn, row, examples)
-    decision = _against_baseline(store, baseline, row, gates) if baseline else None
+    decision = None
+    pinned = baseline if row.status == "completed" and gates.get("baseline") else None
+    if pinned and (found := quick_findings(store, pinned, row)):
+        with store.read() as conn:  # Errors are judged by a gate of their own.
+            decision = comparison.judge(conn, pinned, row, found, gates, allowed=row.total)
     return {
         "experiment": experiment,
         "row": row,
@@ -82,21 +85,6 @@ def read(store: Database, row: ExperimentRow, figures: Figures, by: str | None) 
         "manifest_digest": row.config.get(DIGEST_KEY),
         **_errors(row, summary),
     }
-
-
-def _against_baseline(
-    store: Database, baseline: ExperimentRow, row: ExperimentRow, gates: Gates
-) -> Decision | None:
-    """Compare with a pinned baseline, unless that has yet to be worked out and would take long."""
-    if row.status != "completed" or not gates.get("baseline"):
-        return None
-    if (found := quick_findings(store, baseline, row)) is None:
-        return None
-    tolerance, per_case = gates.get("tolerance", 0), gates.get("per_case", False)
-    with store.read() as conn:  # Errors are judged by a gate of their own.
-        return comparison.judge(
-            conn, baseline, row, found, tolerance=tolerance, per_case=per_case, allowed=row.total, limit=0
-        )
 
 
 def _errors(row: ExperimentRow, summary: Summary) -> dict[str, Any]:

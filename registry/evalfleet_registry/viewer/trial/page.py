@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from evalfleet_core.analysis.summary import counted
-from evalfleet_core.base.figures import as_json, as_text
+from evalfleet_core.base.figures import as_text
 from evalfleet_core.base.inert import spelled
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces.messages import has_messages, message
@@ -20,9 +20,8 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import comparison
 from evalfleet_registry.store.reports.case import CaseRun, earlier_runs
 from evalfleet_registry.store.traces import rows as traces
-from evalfleet_registry.viewer.pages import Workspace, render, templates
+from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render, templates
 from evalfleet_registry.viewer.trial import calls, waterfall
-from evalfleet_registry.viewer.trial.excerpts import PageNumber, marked, paged
 from evalfleet_registry.viewer.trial.transcript import MESSAGES_PER_PAGE, fullest_span, transcript_of
 
 router = APIRouter()
@@ -46,8 +45,7 @@ _EARLIER_RUNS = 10
 _TRIALS_LISTED = 20
 _INDENTED_CHARS = 500_000
 
-templates.globals |= {"marked": marked, "differing_arguments": calls.differing}
-templates.filters |= {"as_json": as_json, "as_text": as_text}
+templates.globals |= {"differing_arguments": calls.differing}
 
 
 @router.get("/experiments/{experiment_id}/trial")

@@ -8,7 +8,7 @@ from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.model_calls import OPENINFERENCE_KIND, OPERATION, ModelCall, model_call
 from evalfleet_core.traces.tree import Node
-from evalfleet_registry.viewer.trial.excerpts import Paged, paged
+from evalfleet_registry.viewer.pages import Paged, paged
 
 PER_PAGE = 150
 _CHARS_PER_VALUE = 600

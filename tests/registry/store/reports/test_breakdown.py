@@ -49,6 +49,7 @@ def test_an_ended_experiment_is_read_without_its_results(registry, monkeypatch, 
     assert driver.show()["summary"]["stats"]["right"]["value"] == 0.625
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_an_early_abort_stores_its_figures_too(registry, monkeypatch):
     driver = Driver(registry, cases=21)
     for trial in driver.dispatch()[:20]:

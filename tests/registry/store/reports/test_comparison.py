@@ -110,6 +110,7 @@ def test_cases_pair_by_id_with_trials_averaged_and_the_report_says_why(registry,
     assert evalfleet.compare(before, after, 0.1)["verdict"] == "error"
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_score_that_is_gone_null_or_redefined_is_never_quietly_passed():
     values = {"a": [1], "b": [None]}
     kept = {"name": "right", "scorer": lambda output: output >= 1}

@@ -1,6 +1,4 @@
-"""`list`, `show`, `trace` and `export`, which only read and exit 0 whatever the verdict."""
-
-from __future__ import annotations
+"""The commands for stored experiments. `list`, `show`, `trace` and `export` exit 0 whatever the verdict."""
 
 import shutil
 from contextlib import AbstractContextManager
@@ -10,19 +8,21 @@ from typing import TYPE_CHECKING
 import click
 
 from evalfleet._declare.manifest import SUBJECT_KINDS
-from evalfleet_cli.commands import gating, options
-from evalfleet_cli.output import answer, answer_with_file, tell
-from evalfleet_cli.render import report
+from evalfleet_cli.commands import options
+from evalfleet_cli.output import answer, answer_json, answer_with_file, tell
+from evalfleet_cli.render.report import heading, incomplete_note, listing_lines, verdict_lines
+from evalfleet_cli.render.trace import trace_lines
+from evalfleet_cli.report import print_report
 from evalfleet_core import exports
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.inert import document
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
+from evalfleet_core.exports.files import write_whole
+from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.public import public
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
-    from evalfleet_core.model.experiments import Experiment
 
 _TRIALS_PER_PAGE = 20
 
@@ -43,14 +43,15 @@ _TRIALS_PER_PAGE = 20
 @options.as_json
 def list_experiments(as_json: bool, config: tuple[str, ...], **filters: str | None) -> None:
     """List experiments, newest first."""
-    from evalfleet_cli.render.listing import listing_lines
-
     for pair in config:
         if "=" not in pair[1:]:
             raise InputError(f"--config takes KEY=VALUE, such as model=candidate, not {pair!r}.")
-    experiments = _all_experiments(config=list(config), **filters)
+    experiments = []
+    if has_store():
+        with connect() as registry:
+            experiments = list(registry.experiments(config=list(config), **filters))
     if as_json:
-        answer([document([public(found) for found in experiments])], is_json=True)
+        answer_json([public(found) for found in experiments])
     elif not experiments and (config or any(filters.values())):
         answer(["No experiment matches."])
     else:
@@ -69,8 +70,8 @@ def show(reference: str, by: str | None, slices: bool, as_json: bool, markdown: 
     """Show an experiment's scores, outcomes and failures, and how it met its gates."""
     options.one_format(as_json, markdown)
     with connect() as registry:
-        judgement = gating.Judgement(registry, registry.experiment(reference))
-        judgement.print(as_json, markdown, by=by, slices=slices or by is not None)
+        experiment = registry.experiment(reference)
+        print_report(registry, experiment, as_json, markdown, by=by, slices=slices or by is not None)
 
 
 @click.command()
@@ -85,14 +86,11 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
 
     Long values are shortened; --json and `evalfleet export` give them whole.
     """
-    from evalfleet_cli.render.trace import trace_lines
-
     with connect() as registry:
         experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
         found = registry.trace(experiment_id, case_id, trial)
         if as_json:
-            answer([document(found)], is_json=True)
-            return
+            return answer_json(found)
         results = registry.results(experiment_id, case_id=case_id, page_size=_TRIALS_PER_PAGE)
         result = next((result for result in results if result["trial"] == trial), None)
         answer(trace_lines(found, result, shutil.get_terminal_size((160, 24)).columns))
@@ -114,14 +112,12 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
 )
 def export(reference: str, format: str | None, output: str | None) -> None:
     """Write an experiment's results as JSON Lines, JSON, CSV or JUnit XML."""
-    from evalfleet_core.exports.files import write_whole
-
     path = None if output is None or output == "-" else Path(output)
     chosen = exports.choose(format, path)
     with connect() as registry:
         experiment = registry.experiment(reference, summary=chosen.needs_summary)
         if experiment["status"] != "completed":
-            tell(report.incomplete_note(experiment))
+            tell(incomplete_note(experiment))
         chunks = chosen.write(experiment, registry.results(experiment["experiment_id"]))
         if path:
             write_whole(path, chunks)
@@ -129,7 +125,50 @@ def export(reference: str, format: str | None, output: str | None) -> None:
             answer_with_file(chunks)
 
 
-def connect() -> AbstractContextManager[Registry]:
+@click.command()
+@options.experiment
+@options.as_json
+def pause(reference: str, as_json: bool) -> None:
+    """Start no more of an experiment's trials.
+
+    Trials that are running finish, and their results are kept. `evalfleet resume` goes on with the rest.
+    """
+    with connect() as registry:
+        experiment = registry.experiment(reference, summary=False)
+        experiment_id = experiment["experiment_id"]
+        if experiment["paused"] is None:  # An earlier reason, such as a full disk, says more than ours.
+            experiment = registry.pause(experiment_id, "Stopped with `evalfleet pause`.")
+        _print(registry.experiment(experiment_id) if as_json else experiment, as_json)
+
+
+@click.command()
+@options.experiment
+@options.as_json
+def cancel(reference: str, as_json: bool) -> None:
+    """End an experiment for good, as failed.
+
+    Trials that are running are stopped. The results so far are kept, but it cannot be resumed.
+    """
+    with connect() as registry:
+        experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
+        experiment = registry.end(
+            experiment_id, {"reason": "Cancelled with `evalfleet cancel`.", "case_ids": []}
+        )
+    if experiment["status"] == "completed":
+        raise InputError(f"{experiment_id} has already completed, so there is nothing to cancel.")
+    _print(experiment, as_json)
+
+
+def _print(experiment: Experiment, as_json: bool) -> None:
+    return (
+        answer_json(public(experiment))
+        if as_json
+        else answer([*heading(experiment), *verdict_lines(experiment)])
+    )
+
+
+def connect() -> AbstractContextManager["Registry"]:
+    """Connect to the registry, without creating a local store if there is none."""
     with importing():
         from evalfleet_orchestrator.drive import connection
 
@@ -139,13 +178,3 @@ def connect() -> AbstractContextManager[Registry]:
 def has_store() -> bool:
     settings = Settings.from_env()
     return bool(settings.registry_url or settings.database_url or any(settings.home.glob("*.db")))
-
-
-def _all_experiments(**filters: object) -> list[Experiment]:
-    if not has_store():
-        return []
-    with connect() as registry:
-        return list(registry.experiments(**filters))
-
-
-COMMANDS = [list_experiments, show, trace, export]

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from evalfleet_cli.output import answer
-from evalfleet_cli.render.text import safe
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.figures import safe
 
 _TEMPLATES = Path(__file__).parents[1] / "starter"
 _EVAL, _CASES = "starter_eval.py", "starter_cases.jsonl"
@@ -41,6 +41,3 @@ def init(folder: Path) -> None:
         f"Then replace `agent` in {_EVAL} with your own, and add your cases to {_CASES}.",
     ]
     answer(map(safe, lines))
-
-
-COMMANDS = [init]

@@ -44,9 +44,11 @@ def source(tmp_path_factory):
         project.write("odd_eval.py", EVAL)
         project.write_jsonl("questions.jsonl", [{"id": "q", "input": ODD}, {"input": "?"}])
         project.run("run", "odd_eval.py:odd", code=1)
-        project.run("dataset", "push", "questions.jsonl", "--name", "questions", env=OTHER)
-        project.run("run", "odd_eval.py:pinned", env=OTHER)
-        said = project.run("backup", "store.gz").stdout
+        project.env = dict(OTHER)
+        project.read("dataset", "push", project.root / "questions.jsonl", "--name", "questions")
+        project.run("run", "odd_eval.py:pinned")
+        project.env = {}
+        said = project.read("backup", project.root / "store.gz").stdout
         assert "Backed up 1 dataset, 2 experiments, 14 results, 14 traces" in said
         yield project
 
@@ -67,29 +69,30 @@ def evidence(project, database_url=None):
 
 
 def test_to_postgresql_and_back_nothing_changes(source, project, postgres_url):
-    on_postgres = {"EVALFLEET_DATABASE_URL": postgres_url}
-    project.run("restore", source.root / "store.gz", env=on_postgres)
-    project.run("backup", "again.gz", env=on_postgres)
-    project.run("restore", "again.gz")
+    project.env = {"EVALFLEET_DATABASE_URL": postgres_url}
+    project.read("restore", source.root / "store.gz")
+    project.read("backup", "again.gz")
+    project.env = {}
+    project.read("restore", "again.gz")
 
     original = evidence(source)
     assert [len(results) for _, results, _ in original] == [12, 2]
     assert original[0][1][0]["output"] == original[1][1][0]["input"] == ODD
     assert all(len(trace["spans"]) > 1 for _, _, traces in original for trace in traces)
     assert evidence(project, postgres_url) == evidence(project) == original
-    assert project.run("export", "latest").stdout == source.run("export", "latest").stdout
+    assert project.read("export", "latest").stdout == source.read("export", "latest").stdout
     assert (project.database.parent / ".gitignore").exists()
 
 
 def test_a_run_backed_up_midway_is_resumed_from_the_restored_store(project, postgres_url):
     run = start_and_reach_the_gate(project)
-    project.run("backup", "midway.gz")
+    project.read("backup", "midway.gz")
     project.open_gate()
     run.wait().expect(0)
     unbroken = project.export()
 
     project.env["EVALFLEET_DATABASE_URL"] = postgres_url
-    assert "1 experiment, 12 results, 12 traces" in project.run("restore", "midway.gz").stdout
+    assert "1 experiment, 12 results, 12 traces" in project.read("restore", "midway.gz").stdout
     (project.root / "doubling.py").unlink()
     assert project.json("resume", "latest")["status"] == "completed"
 
@@ -100,12 +103,12 @@ def test_a_run_backed_up_midway_is_resumed_from_the_restored_store(project, post
 
 
 def test_prune_asks_first_and_keeps_results(source, project):
-    project.run("restore", source.root / "store.gz")
+    project.read("restore", source.root / "store.gz")
     with closing(sqlite3.connect(project.database)) as store, store:
         store.execute("UPDATE experiments SET finished_at = finished_at - 31 * 86400 WHERE title = 'odd'")
     before, size = evidence(project), project.database.stat().st_size
 
-    unanswered = project.run("prune", "--older-than", 30, code=2)
+    unanswered = project.read("prune", "--older-than", 30, code=2)
     assert before[0][0]["experiment_id"] in unanswered.stdout
     assert "This drops 12 traces" in unanswered.stdout
     assert "Nothing was dropped" in unanswered.stderr
@@ -114,11 +117,12 @@ def test_prune_asks_first_and_keeps_results(source, project):
     agreed = project.run("-c", "echo y | evalfleet prune --older-than 30", program="sh").stdout
     assert "Dropped 12 traces.\nGave " in agreed
     assert project.database.stat().st_size < size - 200_000
-    assert "were pruned on" in project.run("trace", "latest", "text", code=2).stderr
+    assert "were pruned on" in project.read("trace", "latest", "text", code=2).stderr
     with connect(Settings(project.database.parent)) as registry:
         [experiment] = registry.experiments()
         assert (experiment, list(registry.results(experiment["experiment_id"]))) == before[0][:2]
-    assert project.json("trace", "latest", "q", env=OTHER) == before[1][2][0]
+    project.env |= OTHER
+    assert project.read_json("trace", "latest", "q") == before[1][2][0]
 
 
 @pytest.mark.parametrize(
@@ -131,5 +135,6 @@ def test_prune_asks_first_and_keeps_results(source, project):
     ],
 )
 def test_a_refusal_names_its_cause_and_creates_nothing(project, command, env, cause):
-    assert cause in project.run(*command.split(), env=env, code=2).stderr
+    project.env |= env
+    assert cause in project.read(*command.split(), code=2).stderr
     assert [path.name for path in project.root.iterdir()] == ["probe.py"]

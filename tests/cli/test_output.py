@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from evalfleet_cli.commands import reading
+from evalfleet_cli.commands import experiments
 from evalfleet_cli.main import main
-from evalfleet_cli.output import answer
+from evalfleet_cli.output import answer, answer_json
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.errors import EvalfleetError, InputError
 
@@ -30,7 +30,7 @@ def test_a_full_disk_is_not_mistaken_for_a_whole_export():
 def test_a_file_gets_no_colour_and_json_is_always_utf8(tmp_path):
     with (tmp_path / "out").open("w", encoding="ascii") as stream:
         answer([paint("é", "bad")], stream)
-        answer(['"é"'], stream, is_json=True)
+        answer_json("é", stream)
     assert (tmp_path / "out").read_bytes() == '\\xe9\n"é"\n'.encode()
 
 
@@ -50,7 +50,7 @@ def test_no_error_passes_for_a_verdict(monkeypatch, error, code, said):
     def fail():
         raise error
 
-    monkeypatch.setattr(reading, "connect", fail)
+    monkeypatch.setattr(experiments, "connect", fail)
     ended = CliRunner().invoke(main, ["show", "latest", "--json"])
     assert (ended.exit_code, ended.stdout) == (code, "")
     assert said in ended.stderr

@@ -1,7 +1,5 @@
 """`backup`, `restore` and `prune`, which open the database itself and cover every workspace."""
 
-from __future__ import annotations
-
 import math
 import signal
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 from evalfleet_cli.output import answer, tell
-from evalfleet_cli.render.text import command, count, paint, safe, table
+from evalfleet_cli.render.text import command, titled
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.figures import count, safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 
@@ -120,7 +119,7 @@ def _settings(name: str) -> Settings:
     return settings
 
 
-def _plan_lines(found: Sequence[Prunable], which: str) -> Iterator[str]:
+def _plan_lines(found: Sequence["Prunable"], which: str) -> Iterator[str]:
     heading = ["Experiment", "Name", "Workspace", "Ended", "Traces", "Size"]
     rows = [
         [
@@ -133,7 +132,7 @@ def _plan_lines(found: Sequence[Prunable], which: str) -> Iterator[str]:
         ]
         for old in found
     ]
-    yield from table([[paint(label, "quiet") for label in heading], *rows], right={4, 5})
+    yield from titled(heading, rows, right={4, 5})
     traces, size = sum(old.traces for old in found), sum(old.size_bytes for old in found)
     yield ""
     yield f"This drops {count(traces, 'trace')} ({_size(size)}) of {count(len(found), 'experiment')} {which}."
@@ -157,6 +156,3 @@ def _size(size_bytes: int) -> str:
     from rich.filesize import decimal
 
     return decimal(size_bytes)
-
-
-COMMANDS = [backup, restore, prune]

@@ -1,0 +1,227 @@
+"""`run`, `resume`, `retry` and `rescore`: the commands that run trials."""
+
+import sys
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from evalfleet_cli.commands import options
+from evalfleet_cli.output import answer, answer_json, is_terminal, reserve_stdout, tell
+from evalfleet_cli.progress import ProgressWatcher
+from evalfleet_cli.render.status import missing
+from evalfleet_cli.render.text import command
+from evalfleet_cli.report import print_report
+from evalfleet_core.base.errors import InputError, RegistryError
+from evalfleet_core.base.figures import safe
+from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.startup import importing
+from evalfleet_core.model.experiments import Experiment, Gates, Selection
+from evalfleet_core.model.public import public
+
+if TYPE_CHECKING:
+    from evalfleet_core.client.registry import Registry
+    from evalfleet_orchestrator.runs import Request
+
+_selection = options.gathered(
+    "selection",
+    tags=click.option(
+        "--tag", "tags", multiple=True, metavar="TAG", help="Run the cases that have this tag. Repeatable."
+    ),
+    case_ids=click.option(
+        "--case", "case_ids", multiple=True, metavar="ID", help="Run this case. Repeatable."
+    ),
+    sample=click.option(
+        "--sample", type=int, callback=options.whole_number, metavar="N", help="Run N cases drawn at random."
+    ),
+    seed=click.option(
+        "--seed", type=click.IntRange(0, 2**53), metavar="S", help="Which sample to draw. The default is 0."
+    ),
+    limit=click.option(
+        "--limit", type=int, callback=options.whole_number, metavar="N", help="Run the first N cases."
+    ),
+)
+_max_errors = click.option(
+    "--max-errors",
+    callback=options.valid_max_errors,
+    metavar="N|P%",
+    help="Exit 1 if more trials than this have a failed outcome or a scorer error.  [default: as for EXP]",
+)
+_as_stored = click.option(
+    "--as-stored",
+    is_flag=True,
+    help="Score values that were converted to JSON or redacted when stored, instead of giving a scorer error.",
+)
+
+
+@click.command()
+@click.argument("target", metavar="FILE[:NAME]")
+@options.concurrency
+@options.max_cost
+@_selection
+@click.option("--trials", type=int, callback=options.whole_number, metavar="K", help="Run each case K times.")
+@click.option(
+    "--set",
+    "pairs",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a config key. VALUE is read as JSON, or else as text. Repeatable.",
+)
+@options.max_errors
+@click.option(
+    "--baseline",
+    metavar="EXP|previous",
+    callback=options.valid_text,
+    help="Exit 1 on a regression from this experiment. `previous` is this eval's last completed run.",
+)
+@options.gates
+@click.option(
+    "--no-early-abort", is_flag=True, help="Go on even if the first 20 trials all fail with the same error."
+)
+@options.detach
+@options.markdown
+@options.as_json
+def run(
+    target: str,
+    trials: int | None,
+    selection: Selection,
+    pairs: tuple[str, ...],
+    max_errors: str,
+    baseline: str | None,
+    gates: Gates,
+    no_early_abort: bool,
+    **flags: Any,
+) -> None:
+    """Run an eval and report its scores.
+
+    FILE is a Python file that declares an Eval. If it declares several, NAME picks one, by its name or its
+    variable. Ctrl-C pauses the experiment, and `evalfleet resume` goes on with it.
+    """
+    with importing():
+        from evalfleet_orchestrator import runs
+
+    for key in ("tags", "case_ids"):
+        if key in selection:
+            selection[key] = sorted(set(selection[key]))
+    if "sample" in selection:
+        selection.setdefault("seed", 0)
+    elif "seed" in selection:
+        raise InputError("--seed chooses a sample, so it needs --sample N.")
+    if baseline is not None:
+        gates["baseline"] = baseline
+    elif gates.keys() & {"tolerance", "per_case"}:
+        raise InputError(
+            "--tolerance and --per-case need --baseline, which takes an experiment or `previous`."
+        )
+    request = runs.RunRequest(
+        target,
+        trials=trials,
+        selection=selection,
+        overrides=options.parse_overrides(pairs),
+        max_errors=max_errors,
+        early_abort=not no_early_abort,
+        gates=gates,
+    )
+    _run_and_report(request, **flags)
+
+
+@click.command()
+@options.experiment
+@options.concurrency
+@options.max_cost
+@options.detach
+@options.markdown
+@options.as_json
+def resume(reference: str, **flags: Any) -> None:
+    """Go on with a paused or interrupted experiment.
+
+    Only trials without a result are run, with the code, cases, config and gates that the experiment
+    started with. One that has ended is reported again.
+    """
+    with importing():
+        from evalfleet_orchestrator import runs
+
+    _run_and_report(runs.ResumeRequest(reference), **flags)
+
+
+@click.command()
+@options.experiment
+@options.concurrency
+@options.max_cost
+@_max_errors
+@_as_stored
+@options.detach
+@options.markdown
+@options.as_json
+def retry(**arguments: Any) -> None:
+    """Run an experiment's failed trials again, as a new experiment.
+
+    Trials that failed or have no result run on the pinned code, and the others are carried over with their
+    traces. Where only a scorer failed, only that scorer runs. EXP stays as it is.
+    """
+    _derive(**arguments)
+
+
+@click.command()
+@options.experiment
+@click.argument("target", metavar="FILE[:NAME]")
+@options.concurrency
+@options.max_cost
+@_max_errors
+@_as_stored
+@options.detach
+@options.markdown
+@options.as_json
+def rescore(**arguments: Any) -> None:
+    """Score an experiment's stored outputs again, as a new experiment.
+
+    The scorers are those of the eval in FILE. Its agent is not called and its data is not read. EXP stays as it is.
+    """
+    _derive(**arguments)
+
+
+def _derive(
+    reference: str, max_errors: str | None, as_stored: bool, target: str | None = None, **flags: Any
+) -> None:
+    with importing():
+        from evalfleet_orchestrator.start.deriving import DeriveRequest
+
+    _run_and_report(DeriveRequest(reference, target, max_errors=max_errors, as_stored=as_stored), **flags)
+
+
+def _run_and_report(
+    request: "Request",
+    concurrency: int | None,
+    max_cost: float | None,
+    detach: bool,
+    as_json: bool,
+    markdown: bool,
+) -> None:
+    """Start and drive an experiment, report it against the gates in its plan, and exit with the verdict."""
+    from evalfleet_orchestrator import runs
+
+    options.one_format(as_json, markdown)
+    stdout, driving = reserve_stdout(), runs.Driving(concurrency, max_cost, detach)
+    watcher = ProgressWatcher(isinstance(request, runs.ResumeRequest), is_terminal(sys.stderr) and not detach)
+    with closing(watcher), runs.run(Settings.from_env(), request, driving, watcher) as (registry, experiment):
+        watcher.close()
+        if detach and experiment["status"] == "running" and experiment["paused"] is None:
+            _print_submitted(registry, experiment, as_json, stdout)
+            return
+        code = print_report(registry, experiment, as_json, markdown, stdout, explain=True)
+    click.get_current_context().exit(code)
+
+
+def _print_submitted(registry: "Registry", experiment: Experiment, as_json: bool, stdout: TextIO) -> None:
+    """Print a detached experiment's bare id, for a script to keep, and tell a person what comes next."""
+    experiment_id = experiment["experiment_id"]
+    if as_json:
+        answer_json(public(experiment), stdout)
+    else:
+        answer([safe(experiment_id)], stdout)
+    tell(
+        f"Watch it with {command('status')}, or wait for its verdict with {command('resume', experiment_id)}"
+    )
+    with suppress(RegistryError):  # It is submitted, and a failure here would have a script submit it again.
+        for line in missing(registry.status()):
+            tell(line)

@@ -1,0 +1,103 @@
+"""Printing an experiment against the gates that it pinned, as `run`, `resume` and `show` do."""
+
+from itertools import islice
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+from evalfleet_cli.output import Exit, answer, answer_json, exit_for_verdict, tell
+from evalfleet_cli.render.comparison import comparison_lines, comparison_tables
+from evalfleet_cli.render.report import report_lines, verdict_lines
+from evalfleet_cli.render.verdict import (
+    closing_lines,
+    experiment_table,
+    markdown_lines,
+    threshold_table,
+    verdict_ending,
+)
+from evalfleet_core.analysis.summary import summary_of
+from evalfleet_core.base.checks import quote
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.client.comparisons import fetch_breakdown, fetch_case, fetch_comparison
+from evalfleet_core.gates.thresholds import error_gate
+from evalfleet_core.gates.verdict import judge_experiment, pinned_gates
+from evalfleet_core.model.breakdown import Breakdown
+from evalfleet_core.model.comparison import ROLES, CaseComparison, Comparison
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.public import public
+
+if TYPE_CHECKING:
+    from evalfleet_core.client.registry import Registry
+
+_CASES_IN_DETAIL = 2
+_FAILURES_SHOWN = 5
+_RESULTS_SAMPLED = 20
+
+
+def print_report(
+    registry: "Registry",
+    experiment: Experiment,
+    as_json: bool,
+    markdown: bool,
+    stdout: TextIO | None = None,
+    *,
+    by: str | None = None,
+    slices: bool = False,
+    explain: bool = False,
+) -> Exit:
+    """Print the report, and return the exit code of its verdict.
+
+    With `explain`, JSON and Markdown are followed on standard error by why the verdict is not a plain pass.
+    """
+    experiment_id, comparison = experiment["experiment_id"], None
+    gates = pinned_gates(experiment) if experiment["status"] == "completed" else {}
+    if baseline := gates.get("baseline"):
+        comparison = fetch_comparison(
+            registry, baseline, experiment_id, gates, error_gate(experiment).max_errors
+        )
+    verdict = judge_experiment(experiment, comparison)
+    closing = closing_lines(verdict) if gates else verdict_lines(experiment)
+    closer = regressed_in_detail(registry, comparison) if comparison and not as_json else []
+    if as_json:
+        fields: dict[str, object] = {**public(experiment)}
+        if gates:
+            fields |= {"comparison": comparison, "gates": verdict.thresholds, "passed": verdict.passed}
+        if slices:
+            fields["breakdown"] = _breakdown(registry, experiment, by)
+        answer_json(fields, stdout)
+    elif markdown:
+        if verdict.passed is None:
+            verdict = verdict._replace(reasons=[" ".join(click.unstyle(" ".join(closing)).split())])
+        tables = [experiment_table(experiment), threshold_table(verdict)]
+        tables += comparison_tables(comparison, closer) if comparison else ()
+        answer(markdown_lines(experiment["name"], verdict, tables), stdout)
+    else:
+        failed = bool(summary_of(experiment)["errors"])
+        count = _FAILURES_SHOWN if failed else _RESULTS_SAMPLED
+        sample = list(islice(registry.results(experiment_id, failed=failed, page_size=count), count))
+        answer(report_lines(experiment, sample, _breakdown(registry, experiment, by), slices=slices), stdout)
+        if gates:
+            compared = comparison_lines(comparison, closer) if comparison else ()
+            answer([*compared, *verdict_ending(verdict)], stdout)
+    if explain and (as_json or markdown) and (not verdict.passed or verdict.warnings):
+        tell("\n".join(closing))
+    return exit_for_verdict(verdict)
+
+
+def regressed_in_detail(registry: "Registry", comparison: Comparison) -> list[CaseComparison]:
+    baseline, candidate = (comparison[side]["experiment_id"] for side in ROLES)
+    worst = comparison["cases"]["regressed"]["items"][:_CASES_IN_DETAIL]
+    return [fetch_case(registry, baseline, candidate, case["case_id"]) for case in worst]
+
+
+def _breakdown(registry: "Registry", experiment: Experiment, by: str | None) -> Breakdown:
+    """Fetch the breakdown. A key that gives no slice is refused, since it is most likely misspelt."""
+    found = fetch_breakdown(registry, experiment["experiment_id"], by)
+    if by is None or found["slices"] or not experiment["progress"]["done"]:
+        return found
+    if found["unsliced"]:
+        raise InputError(f"--by cannot slice by {quote(by)}, whose values are objects or long text.")
+    whole = fetch_breakdown(registry, experiment["experiment_id"])
+    keys = ", ".join(map(quote, whole["slices"] | whole["unsliced"]))
+    choices = f"The keys are {keys}." if keys else "Give the cases `tags` or `metadata` to slice by."
+    raise InputError(f"No case with a result has {quote(by)}, so --by has nothing to show. {choices}")
