@@ -1,7 +1,7 @@
 """What a trial's execution is given and what it gives back. All of it is JSON, so it can cross processes."""
 
 import json
-from typing import Any, NotRequired, Protocol, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from evalfleet_core.model.results import Measurements, ScoreDetail, ToolCall, Usage
 from evalfleet_core.model.scalars import Outcome
@@ -13,7 +13,7 @@ EncodedSpans = list[tuple[str, str]]
 """Each span's id and JSON text. A span is encoded once, where it ends, and stored as that text."""
 
 MAX_VALUE_BYTES = 8_000_000
-"""For an output, and for a trial's tool calls together."""
+"""The limit for an output, and for a trial's tool calls together."""
 MAX_PRINTED_CHARS = 64_000
 
 
@@ -34,6 +34,8 @@ class AgentRun(TypedDict):
     """The output and tool calls, pickled, where their stored forms differ from them."""
     retries: NotRequired[int]
     converted: NotRequired[list[str]]
+    secrets: NotRequired[list[str]]
+    """What the agent's runner knew to redact, for another runner that scores the trial."""
 
 
 class Rescoring(TypedDict):
@@ -45,51 +47,38 @@ class Rescoring(TypedDict):
     score_details: dict[str, ScoreDetail]
     scorer_usage: Usage | None
     unusable: dict[str, str]
-    """By a scorer's argument, why its stored value cannot be scored."""
+    """The reason why a stored value cannot be scored, by the scorers' argument that would take it."""
     times_ns: tuple[int, int]
-    """The root's, so that the trace keeps its latency."""
+    """The earlier root's start and end, so that the trace keeps its latency."""
     complete: bool
     """Whether the agent's spans were still there."""
 
 
 class Job(Claim):
+    """One attempt at a trial, with what its earlier tries have settled."""
+
     attempt: int
     case: str
     root_span_id: str
     started_ns: int
     link: dict[str, str] | None
-    """To the span of the Celery task."""
+    """The root's link to the span of the Celery task."""
     alone: bool
-    """Only a failure when run alone is charged, so only then is evidence passed up as it arises."""
+    """Whether it has its runner to itself. Only then is a failure charged, and evidence sent as it arises."""
     agent_run: AgentRun | None
-    """If given, the trial is only scored."""
+    """How the agent ended, if it has. The trial is then only scored."""
     scorer_errors: dict[str, str]
     """Scorers that have already failed, by killing or stalling a runner."""
     rescoring: Rescoring | None
 
 
 class Finished(TypedDict):
+    """A trial's result and spans, in the form in which they are committed."""
+
     marks: Measurements
     score_owners: dict[str, str]
     evidence: str
     spans: EncodedSpans
-
-
-class Witness(Protocol):
-    """Hears of a trial's progress, so that a crash does not take the evidence with it."""
-
-    def step(self, trace_id: str, scorer: str | None, timeout_s: float) -> None:
-        """The agent, or the named scorer, is starting."""
-
-    def span(self, trace_id: str, span_id: str, body: str) -> None: ...
-
-    def call(self, trace_id: str, index: int, call: ToolCall) -> None: ...
-
-    async def agent_ended(self, trace_id: str, run: AgentRun | None, spans: EncodedSpans) -> None:
-        """Returns once that has left the process. `run` is None if the output cannot be carried to another."""
-
-    def stalled_s(self) -> float:
-        """How long the event loop has been blocked, in all."""
 
 
 class Suspect(Exception):

@@ -14,7 +14,7 @@ Agent = Callable[..., Any]
 
 
 def per_trial(factory: Callable[..., Any]) -> Agent:
-    """A task that calls `factory()` for a fresh agent in each trial, and then calls that agent as a task.
+    """Return a task that calls `factory()` for a fresh agent in each trial, and then calls that agent.
 
     The factory gets `session_id`, a new UUID as text, and `case`, where it declares them. Either function may
     be async.
@@ -24,7 +24,7 @@ def per_trial(factory: Callable[..., Any]) -> Agent:
 
 
 def conversation(agent: Agent) -> Agent:
-    """A task that replays a case's input, a list of user turns or a single one, to the agent.
+    """Return a task that replays a case's input, a list of user turns or a single one, to the agent.
 
     The agent is called as `agent(messages)`, with role/content messages that end in the new turn, or as
     `agent(text, history=messages)` if it declares `history`. It gets `case` if it declares that. It may come
@@ -51,6 +51,8 @@ def conversation(agent: Agent) -> Agent:
 
 
 class _PerTrial:
+    """A task that builds its agent anew at each call. `adapt` makes a task of what the factory returns."""
+
     def __init__(
         self,
         factory: Callable[..., Any],
@@ -73,7 +75,7 @@ class _PerTrial:
         return self.factory(**_given(self.taken, session_id=str(uuid4()), case=case))
 
     def _bind(self, built: Any, input: Any, case: Case | None) -> tuple[Callable[[], Any], bool]:
-        """The call of the agent, and whether it is async."""
+        """Return the call of the agent, and whether it is async."""
         if not callable(built):
             raise InputError(
                 f"per_trial's factory must return a function, not {quote(built)}. "
@@ -89,6 +91,8 @@ class _PerTrial:
 
 
 class _AsyncPerTrial(_PerTrial):
+    """A `_PerTrial` whose factory is async."""
+
     async def __call__(self, input: Any, case: Case | None = None) -> Any:
         return await self._run_async(self._build(case), input, case)
 
@@ -123,7 +127,7 @@ async def _settled(value: Any) -> Any:
 
 
 async def _on_a_thread(call: Callable[[], Any]) -> Any:
-    """`asyncio.to_thread` would let only a few trials run at once, and make the process wait for a hung one."""
+    """Call it on a new daemon thread. `asyncio.to_thread` has only a few, and the process waits for a hung one."""
     import asyncio
     from concurrent.futures import Future
 

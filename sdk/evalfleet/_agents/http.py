@@ -22,7 +22,7 @@ def http_agent(
     body: Callable[[Any, str], Any] | None = None,
     output: Callable[[Any], Any] | None = None,
 ) -> Agent:
-    """A task that posts JSON to a remote agent, with the trial's W3C trace context, and returns its answer.
+    """Return a task that posts JSON to a remote agent, with the trial's W3C trace context, and gives its answer.
 
     The request is `{"input": ..., "session_id": ...}`, or else `body(input, session_id)`. The answer is the
     response's JSON or text, or else `output` of that. Any status but 2xx raises `httpx.HTTPStatusError`.
@@ -62,14 +62,14 @@ async def _post(url: str, headers: Mapping[str, str], request: Any) -> Any:
 
 
 def _failure(response: "httpx.Response") -> str:
-    """httpx's own message would give the URL's password and query, and not what the agent said."""
+    """Describe a failed request. httpx's own message has the URL's password and query, and not the reply."""
     where = response.url.copy_with(userinfo=b"", query=None)
     return f"{where} answered {response.status_code} {response.reason_phrase}: {clip(redact(response.text), 500)}"
 
 
 @functools.cache
 def _certificates() -> "ssl.SSLContext":
-    """Loading them is most of a new client's cost."""
+    """Load the certificates once, since that is most of a new client's cost."""
     import httpx
 
     return httpx.create_ssl_context()

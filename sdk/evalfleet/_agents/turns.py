@@ -18,7 +18,7 @@ _Pending = tuple[trace.Span, Awaitable[Any]]
 
 
 class Turns:
-    """`ask(history, turn)` gives the agent's reply, or an awaitable of it."""
+    """One conversation as it is replayed. `ask(history, turn)` gives the agent's reply, or an awaitable of it."""
 
     def __init__(self, input: Any, ask: Callable[[list[Message], Message], Any]) -> None:
         self._script = iter(_script(input))
@@ -30,7 +30,7 @@ class Turns:
         self._tracer = trial.tracer if trial else trace.NoOpTracer()
 
     def play(self) -> Any:
-        """The output, or a coroutine that gives it if the agent turns out to be async."""
+        """Return the output, or a coroutine that gives it if the agent turns out to be async."""
         pending = self._advance()
         return self._play_async(pending) if pending else self._output()
 

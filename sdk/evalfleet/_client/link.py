@@ -1,4 +1,4 @@
-"""A client's way to the registry."""
+"""A client's connection to the registry."""
 
 import os
 import threading
@@ -6,6 +6,7 @@ import weakref
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
+from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Link:
-    """Connects on first use, and again after `close()`, so that a report outlives its client."""
+    """A connection that is made on first use, and again after `close()`, so that a report outlives its client."""
 
     def __init__(self, settings: Settings, patience_s: float) -> None:
         self._settings = settings
@@ -28,6 +29,8 @@ class Link:
     def registry(self) -> "Registry":
         with self._lock:
             if self._registry is None:
+                if not (self._settings.registry_url or hasattr(os, "fork")):
+                    raise InputError("Windows has no local store. Set EVALFLEET_REGISTRY_URL, or use WSL.")
                 from evalfleet_orchestrator.drive.connection import connect
 
                 connected = self._stack.enter_context(connect(self._settings, protocol=True))
@@ -40,7 +43,7 @@ class Link:
             self._stack.close()
 
     def leave_to_parent(self) -> None:
-        """In a forked child: go on with the parent's registry, a local one too, but not on its connections."""
+        """Go on in a forked child with the parent's registry, a local one too, but not on its connections."""
         self._finalizer.detach()
         _inherited.append(self._stack)
         self._lock, self._stack = threading.Lock(), ExitStack()
@@ -51,7 +54,7 @@ class Link:
 
 _links: weakref.WeakSet[Link] = weakref.WeakSet()
 _inherited: list[ExitStack] = []
-"""Never closed, since closing a SQLite connection in a child can harm the parent's."""
+"""The parent's connections, which stay open: closing a SQLite connection in a child can harm the parent's."""
 
 
 def _after_fork() -> None:
@@ -59,4 +62,5 @@ def _after_fork() -> None:
         link.leave_to_parent()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_after_fork)

@@ -3,24 +3,25 @@
 It is process-wide because threads and child processes do not inherit context variables.
 """
 
-import functools
 import os
 import subprocess
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import Trial, current_trial
+from evalfleet_core.base.settings import FLEET_VARIABLES
 
 if TYPE_CHECKING:
     from evalfleet._runtime.permit_queue import ReservePermits
 
 VARIABLE = "EVALFLEET_GUARD"
-"""Holds `1`, and after it the guarded import paths, with commas between."""
+"""The variable that passes the guard on. It holds `1`, and after it the guarded import paths, with commas."""
 _SITE = str(Path(__file__).parents[1] / "_tools" / "site")
-_POPEN_ENV_POSITION = 10
+_POPEN_ENV_POSITION = 11
 
 inherited = VARIABLE in os.environ
 """Whether this process was started by an eval, or to load one."""
@@ -31,63 +32,66 @@ stubbed_paths: set[str] = set()
 """Every import path that has had a stub in this process."""
 
 _lock = threading.Lock()
-_holds: "list[Hold]" = []
+_runs: "list[GuardedRun]" = []
 
 
 @dataclass(eq=False)
-class Hold:
-    """One eval's claim on the guard, and what a call that has lost its trial's context falls back on."""
+class GuardedRun:
+    """An eval that keeps the guard on, with what a call that has lost its trial's context falls back on."""
 
     stubs: Mapping[str, Any] = field(default_factory=dict)
     trials: set[Trial] = field(default_factory=set)
     permits: "ReservePermits | None" = None
     pid: int = field(default_factory=os.getpid)
+    _release_patches: Callable[[], None] = field(default_factory=patches.retain)
 
     def release(self) -> None:
         with _lock:
-            _holds.remove(self)
-            if not (_holds or inherited):
+            _runs.remove(self)
+            if not (_runs or inherited):
                 os.environ.pop(VARIABLE, None)
                 _forget_paths()
+        self._release_patches()
 
 
-def hold() -> Hold:
-    """Switch the guard on until every hold is released."""
+def hold() -> GuardedRun:
+    """Switch the guard on, and keep the patches in place, until every such run is released."""
+    run = GuardedRun()
+    _guard_subprocesses()
     with _lock:
-        _guard_subprocesses()
-        _holds.append(Hold())
+        _runs.append(run)
         os.environ.update(_variables(os.environ))
-        return _holds[-1]
+    return run
 
 
 def guard_paths(more: Iterable[str]) -> None:
     """Guard these functions too, here and in Python child processes, for as long as the guard is on."""
     with _lock:
-        if inherited or _holds:
+        if inherited or _runs:
             paths.update(more)
             stubbed_paths.update(paths)
             os.environ.update(_variables(os.environ))
 
 
 def is_on() -> bool:
-    """A thread that a trial left behind stays guarded after its eval has ended."""
-    return inherited or bool(_holds) or current_trial() is not None
+    """Say whether the caller is guarded, as a thread that a trial left behind is after its eval has ended."""
+    return inherited or bool(_runs) or current_trial() is not None
 
 
-def sole_hold() -> Hold | None:
-    holds = _holds.copy()
-    return holds[0] if len(holds) == 1 else None
+def sole_run() -> GuardedRun | None:
+    runs = _runs.copy()
+    return runs[0] if len(runs) == 1 else None
 
 
 def shared_permits() -> "ReservePermits | None":
-    """Where the caller's eval gets its permits. A forked child cannot use its parent's connection."""
+    """Return where the caller's eval gets its permits. A forked child cannot use its parent's connection."""
     trial = current_trial()
-    holds = [hold for hold in _holds.copy() if hold.permits and hold.pid == os.getpid()]
-    return next((hold.permits for hold in holds if trial in hold.trials), holds[0].permits if holds else None)
+    runs = [run for run in _runs.copy() if run.permits and run.pid == os.getpid()]
+    return next((run.permits for run in runs if trial in run.trials), runs[0].permits if runs else None)
 
 
 def _variables(env: Mapping[Any, Any]) -> dict[str, str]:
-    """What a child with this environment needs besides."""
+    """Return the variables that pass the guard on to a child with this environment."""
     trial = current_trial()
     # A thread that was left behind still passes on its own trial's paths.
     guarded = paths.union(name for name in (trial.stubs if trial else ()) if name in stubbed_paths)
@@ -106,29 +110,29 @@ def _forget_paths() -> None:
             os.environ["PYTHONPATH"] = os.pathsep.join(search)
 
 
-@functools.cache
+@patches.once
 def _guard_subprocesses() -> None:
     """Pass the guard on even to a child that is given an environment of its own."""
-    original: Any = subprocess.Popen.__init__
+    patches.wrap(subprocess.Popen, "__init__", _start_guarded)
 
-    def guarded(env: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
-        given = os.environ if env is None else env
-        return {**given, **_variables(given)}
 
-    @functools.wraps(original)
-    def start(self: Any, *args: Any, **kwargs: Any) -> None:
-        if is_on() and len(args) > _POPEN_ENV_POSITION:
-            args = (
-                *args[:_POPEN_ENV_POSITION],
-                guarded(args[_POPEN_ENV_POSITION]),
-                *args[_POPEN_ENV_POSITION + 1 :],
-            )
-        elif is_on():
-            kwargs["env"] = guarded(kwargs.get("env"))
-        original(self, *args, **kwargs)
+def _start_guarded(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    at = _POPEN_ENV_POSITION
+    if is_on() and len(args) > at:
+        args = (*args[:at], _guarded_environment(args[at]), *args[at + 1 :])
+    elif is_on():
+        kwargs["env"] = _guarded_environment(kwargs.get("env"))
+    start(*args, **kwargs)
 
-    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+
+def _guarded_environment(env: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
+    if env is None:
+        # The caller has the fleet's variables back while a thread that a trial left behind still runs.
+        withheld = FLEET_VARIABLES if current_trial() else ()
+        env = {name: value for name, value in os.environ.items() if name not in withheld}
+    return {**env, **_variables(env)}
 
 
 if inherited:
+    patches.retain()
     _guard_subprocesses()

@@ -19,7 +19,7 @@ _AHEAD_S = 0.25
 
 
 ReservePermits = Callable[[RateLimit, int], list[float]]
-"""Reserves that many permits, and gives their times on `time.monotonic()`'s clock."""
+"""A function that reserves that many permits, and gives their times on `time.monotonic()`'s clock."""
 
 
 def in_this_process(limit: RateLimit, count: int) -> list[float]:
@@ -28,20 +28,20 @@ def in_this_process(limit: RateLimit, count: int) -> list[float]:
     return times
 
 
-def join(source: ReservePermits, limit: RateLimit, first: bool) -> "Future[float]":
-    """A place in the queue. Its result is the time until which its permit is good."""
+def join(reserve: ReservePermits, limit: RateLimit, first: bool) -> "Future[float]":
+    """Take a place in the queue. Its result is the time until which its permit is good."""
     place: Future[float] = Future()
     with _lock:
-        if (queue := _queues.get((source, limit))) is None:
+        if (queue := _queues.get((reserve, limit))) is None:
             queue = deque()
             # A `threading.Thread` would be made part of the trial that happened to start it.
-            _thread.start_new_thread(_serve, (source, limit, queue))
-            _queues[source, limit] = queue
+            _thread.start_new_thread(_serve, (reserve, limit, queue))
+            _queues[reserve, limit] = queue
         (queue.appendleft if first else queue.append)(place)
     return place
 
 
-def _serve(source: ReservePermits, limit: RateLimit, queue: "deque[Future[float]]") -> None:
+def _serve(reserve: ReservePermits, limit: RateLimit, queue: "deque[Future[float]]") -> None:
     most = min(MAX_COUNT, max(limit.burst, math.floor(limit.requests_per_s * _AHEAD_S)))
     good_for_s = SLACK * max(1, 1 / limit.requests_per_s)
     while True:
@@ -49,10 +49,10 @@ def _serve(source: ReservePermits, limit: RateLimit, queue: "deque[Future[float]
             while queue and queue[0].cancelled():
                 queue.popleft()
             if not queue:
-                del _queues[source, limit]
+                del _queues[reserve, limit]
                 return
         try:
-            times = source(limit, min(len(queue), most))
+            times = reserve(limit, min(len(queue), most))
         except Exception as error:
             while place := _next(queue):
                 place.set_exception(error)
@@ -79,4 +79,5 @@ def _forget_the_parent() -> None:
 _lock = threading.Lock()
 _queues: "dict[tuple[ReservePermits, RateLimit], deque[Future[float]]]" = {}
 _booked: dict[str, float] = {}
-os.register_at_fork(after_in_child=_forget_the_parent)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_forget_the_parent)

@@ -1,4 +1,4 @@
-"""`rate_limit`."""
+"""`rate_limit`, which spaces an agent's requests."""
 
 import threading
 import time
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from evalfleet._runtime import guard, wait_clock
-from evalfleet._runtime.trial import current_trial
+from evalfleet._runtime import guard
+from evalfleet._runtime.trial import current_clock, current_trial
 from evalfleet_core.base.checks import name_fault, quote
 from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.model.permits import MAX_BURST, MAX_RATE, MIN_RATE, RateLimit
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class rate_limit:
-    """`with` or `async with` it waits for a permit to make one request.
+    """A limit on requests. Entering it, by `with` or `async with`, waits for a permit to make one.
 
     In an eval, all who use this `name` in the workspace share the permits, and waiting counts toward neither
     the timeout nor the latency. Outside one, this process alone does. Permits are evenly spaced, except that
@@ -38,7 +38,7 @@ class rate_limit:
         self._limit = RateLimit(name, rate, burst)
 
     def __enter__(self) -> None:
-        clock = wait_clock.current()
+        clock = current_clock()
         if clock and clock.loop_thread == threading.get_ident():
             reason = (
                 f"`with rate_limit({self._limit.name!r})` in async code would block every trial on the event loop. "
@@ -74,7 +74,7 @@ class rate_limit:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        if (clock := wait_clock.current()) is None:
+        if (clock := current_clock()) is None:
             yield
             return
         from opentelemetry import trace

@@ -1,4 +1,4 @@
-"""`record_usage`."""
+"""`record_usage`, which counts a model call that no instrumentor sees."""
 
 from evalfleet._declare.budget import check_amount
 from evalfleet._runtime.trial import current_trial

@@ -1,49 +1,45 @@
-"""The trial that the calling code is part of."""
+"""The trial that the calling code is part of, and the clock of its waits for permits.
+
+Both travel in the OpenTelemetry context, which the collector carries into threads.
+"""
 
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._declare.case import Case
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
-    from opentelemetry.trace import Span
+    from opentelemetry.trace import Tracer
 
     from evalfleet_core.model.results import ToolCall
     from evalfleet_core.model.scalars import Outcome
 
 TRIAL_KEY = "evalfleet.trial"
-"""The trial travels in the OpenTelemetry context, which the threading instrumentation carries into threads."""
-
-
-class Tracer(Protocol):
-    def start_span(self, name: str, *, attributes: Any = None) -> "Span": ...
-
-    def start_as_current_span(
-        self, name: str, *, attributes: Any = None
-    ) -> "AbstractContextManager[Span]": ...
+CLOCK_KEY = "evalfleet.waits"
 
 
 @dataclass(eq=False)
 class Trial:
+    """One try of an agent at a case, or its scoring, as the tools that it calls see it."""
+
     case: Case
     stubs: Mapping[str, Any]
-    tracer: Tracer
+    tracer: "Tracer"
     tool_calls: "list[ToolCall]" = field(default_factory=list)
     agent_running: bool = True
     """Calls made once the agent has ended, by a scorer or by a thread left behind, are not the agent's."""
     imposed: "tuple[Outcome, str] | None" = None
     """An outcome and its reason, which stand whatever the agent goes on to do."""
     on_call: "Callable[[int, ToolCall], None]" = lambda index, call: None
-    """Hears of each recorded call, by its place in `tool_calls`, when it starts and again when it ends."""
+    """The listener for each recorded call and its place in `tool_calls`, as it starts and as it ends."""
     admit: "Callable[[Trial, ToolCall], int | None]" = lambda trial, call: None
-    """Raises to refuse a call. Gives its place in `tool_calls` if a framework's span has already recorded it."""
+    """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
     over_budget: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _pid: int = field(default_factory=os.getpid)
@@ -66,7 +62,7 @@ class Trial:
         return index
 
     def is_here(self) -> bool:
-        """False in a forked child, whose records reach nobody, and whose locks may have been held at the fork."""
+        """Say whether this is the trial's process. A fork's records reach nobody, and its locks may be held."""
         return os.getpid() == self._pid
 
     def stop_if_over_budget(self) -> None:
@@ -78,7 +74,64 @@ class Trial:
             self.imposed = (outcome, reason)
 
 
+class WaitClock:
+    """The time for which one call of an agent or a scorer has waited for permits.
+
+    It runs while any `with` block on it is open, so concurrent waits count once, and `on_change` hears when it
+    starts and stops. It is made on the thread of the loop that trials share.
+    """
+
+    def __init__(self, on_change: Callable[[bool], None] | None) -> None:
+        self.loop_thread = threading.get_ident()
+        self.pid = os.getpid()
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        self._waiters = 0
+        self._since = self._total_s = 0.0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._waiters += 1
+            if self._waiters == 1:
+                self._since = time.monotonic()
+                self._tell(True)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._waiters -= 1
+            if not self._waiters:
+                self._total_s += time.monotonic() - self._since
+                self._tell(False)
+
+    def waited_s(self) -> float:
+        if not self._since:
+            return 0
+        with self._lock:
+            return self._total_s + (time.monotonic() - self._since if self._waiters else 0)
+
+    def close(self) -> None:
+        """End the call, so that nobody hears of what it left waiting."""
+        with self._lock:
+            if self._waiters:
+                self._tell(False)
+            self._on_change = None
+
+    def _tell(self, waiting: bool) -> None:
+        if self._on_change:
+            self._on_change(waiting)
+
+
 def current_trial() -> Trial | None:
+    return cast(Trial | None, _from_context(TRIAL_KEY))
+
+
+def current_clock() -> WaitClock | None:
+    clock = cast(WaitClock | None, _from_context(CLOCK_KEY))
+    # In a forked child the clock is read by nobody, and its lock may have been held at the fork.
+    return clock if clock and clock.pid == os.getpid() else None
+
+
+def _from_context(key: str) -> object:
     # Production code that merely uses @tool should not pay for importing OpenTelemetry.
     get_value = getattr(sys.modules.get("opentelemetry.context"), "get_value", None)
-    return cast(Trial | None, get_value(TRIAL_KEY)) if get_value else None
+    return get_value(key) if get_value else None

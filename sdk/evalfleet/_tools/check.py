@@ -10,9 +10,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from evalfleet._runtime import guard
-from evalfleet._tools.paths import Target, Unresolved, nearest, resolve, stand_in
-from evalfleet._tools.stubs import misfit
-from evalfleet._tools.tool import Tool, tools
+from evalfleet._tools.paths import Target, Unresolved, divert_path, nearest, resolve
+from evalfleet._tools.tool import Tool, misfit, tools
 from evalfleet_core.base.checks import without_partials
 from evalfleet_core.base.errors import InputError
 
@@ -31,7 +30,7 @@ def check_stubs(stubs: Mapping[str, Any]) -> None:
         if not matches and "." in name:
             matches = [_by_path(name)]
         elif not matches:
-            _unmatched(name, stubs, known)
+            _check_unmatched(name, stubs, known)
         reasons = [misfit(stub, tool.signature, tool.is_async) for tool in matches]
         if reasons and all(reasons):
             raise InputError(f"The stub for {name!r} does not fit its tool: {reasons[0]}.")
@@ -47,14 +46,14 @@ def _by_path(path: str) -> Tool:
         ) from None
     definitions = dict(_definitions(target))
     for twin in definitions.values():
-        stand_in(path, twin)
+        divert_path(path, twin)
     # A child process may import the function from where it is defined, and never the module that was named.
     guard.guard_paths({path, *definitions})
-    return stand_in(path, target)
+    return divert_path(path, target)
 
 
 def _definitions(target: Target) -> Iterator[tuple[str, Target]]:
-    """Where the function is defined. A file that is loaded under two names, such as `__main__`, defines two."""
+    """Yield where the function is defined. A file that is loaded under two names, such as `__main__`, defines two."""
     home = target.owner or target.fn
     inside = home.__qualname__ + (f".{target.fn.__name__}" if target.owner else "")
     file = getattr(sys.modules.get(home.__module__), "__file__", None)
@@ -64,8 +63,8 @@ def _definitions(target: Target) -> Iterator[tuple[str, Target]]:
                 yield f"{name}.{inside}", resolve(f"{name}.{inside}", importing=False)
 
 
-def _unmatched(name: str, stubs: Mapping[str, Any], known: list[Tool]) -> None:
-    """A factory may yet define the tool, so refuse only where there is a sign of a mistake."""
+def _check_unmatched(name: str, stubs: Mapping[str, Any], known: list[Tool]) -> None:
+    """Refuse a stub that names no tool if it looks like a mistake. Else warn, as a factory may yet define one."""
     if path := _unmarked_function(name, stubs):
         raise InputError(
             f"The stub {name!r} names no tool. {path} is not marked with @tool, so it would run for real. "
@@ -87,7 +86,7 @@ def _unmatched(name: str, stubs: Mapping[str, Any], known: list[Tool]) -> None:
 
 
 def _unmarked_function(name: str, stubs: Mapping[str, Any]) -> str | None:
-    """The path of a function of that name in the user's own code, other than a stub."""
+    """Return the path of a function of that name in the user's own code, other than a stub."""
     libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
     excused: list[object] = [without_partials(stub) for stub in stubs.values()]
     excused += [fn for tool in list(tools) for fn in (tool.fn, tool.wrapper())]

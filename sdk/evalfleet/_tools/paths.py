@@ -3,8 +3,8 @@
 The function's code is replaced, not the names that refer to it. So a diversion reaches every reference,
 whenever it was taken: an import by name, a bound method, a partial, an entry in a framework's table of tools.
 
-A diversion is never undone, because a thread that a trial left behind must stay guarded. A call that no eval
-concerns goes to the function's own code.
+A diversion is one of the patches, so it lasts while any thread that a trial left behind is running. Meanwhile
+a call that no eval concerns goes to the function's own code.
 """
 
 import functools
@@ -12,11 +12,13 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from evalfleet._runtime import guard
-from evalfleet._tools.tool import Tool, stub_paths, surroundings, tools
+from evalfleet._runtime.patches import patches
+from evalfleet._tools.tool import Tool, current_stubs, stub_paths, tools
 from evalfleet_core.base.checks import quote
 
 Answer = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -38,10 +40,12 @@ def make({cells}):
 
 
 class Unresolved(Exception):
-    """Says why, in words that follow "cannot be stubbed: "."""
+    """An import path names no Python function. The message is a clause that says why."""
 
 
 class Target(NamedTuple):
+    """The function that an import path names."""
+
     fn: Any
     """A Python function. mypy would take a field of that type for a method."""
     owner: type | None
@@ -99,8 +103,8 @@ def _module(name: str, importing: bool) -> ModuleType | None:
         raise Unresolved(f"importing {name} raised {error!r}") from None
 
 
-def copy_of(fn: FunctionType) -> FunctionType:
-    """A function that goes on doing what `fn` does now."""
+def _copy_of(fn: FunctionType) -> FunctionType:
+    """Return a function that goes on doing what `fn` does now."""
     copy = FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, fn.__closure__)
     copy.__kwdefaults__ = fn.__kwdefaults__
     attributes = dict(vars(fn))
@@ -109,8 +113,8 @@ def copy_of(fn: FunctionType) -> FunctionType:
     return copy
 
 
-def divert(fn: FunctionType, answer: Answer) -> None:
-    """From now on, calling `fn` calls `answer(args, kwargs)`. Its name, signature and kind stay."""
+def _divert(fn: FunctionType, answer: Answer) -> None:
+    """Make a call of `fn` a call of `answer(args, kwargs)`. Its name, signature and kind stay."""
     old = fn.__code__
     define, body = _KINDS[old.co_flags & sum(_KINDS)]
     # A function takes only code with as many free variables as it has cells.
@@ -118,6 +122,9 @@ def divert(fn: FunctionType, answer: Answer) -> None:
     namespace: dict[str, Any] = {}
     exec(_TEMPLATE.format(cells=", ".join(cells), define=define, body=body), namespace)
     code = namespace["make"](*cells).__code__
+    if "__signature__" not in vars(fn):
+        patches.on_removal(lambda: vars(fn).pop("__signature__", None))
+    patches.on_removal(lambda: setattr(fn, "__code__", old))
     fn.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
     fn.__code__ = code.replace(
         co_consts=tuple(answer if constant == "answer" else constant for constant in code.co_consts),
@@ -130,19 +137,35 @@ def divert(fn: FunctionType, answer: Answer) -> None:
 _diversions: "dict[FunctionType, _Diversion]" = {}
 
 
-def stand_in(path: str, target: Target) -> Tool:
+def divert_path(path: str, target: Target) -> Tool:
     """Divert the function, if that is not yet done, and give the tool that answers for this path."""
     if target.fn not in _diversions:
         _diversions[target.fn] = _Diversion(target.fn)
+        patches.on_removal(_diversions.clear)
+        patches.on_removal(stub_paths.clear)
     return _diversions[target.fn].add(path, target)
 
 
+def block_paths() -> None:
+    """Block the guarded paths in a process that an eval started, each once its module has been imported."""
+
+    def divert_loaded() -> None:
+        for path in guard.paths.copy():
+            with suppress(Unresolved):
+                divert_path(path, resolve(path, importing=False))
+
+    for module in {path[:end] for path in guard.paths for end, char in enumerate(path) if char == "."}:
+        patches.after_import(module, divert_loaded)
+
+
 class _Diversion:
+    """A diverted function, and the tool that answers for each path by which it was named."""
+
     def __init__(self, fn: FunctionType) -> None:
-        self._original = copy_of(fn)
+        self._original = _copy_of(fn)
         self._name = next((tool.name for tool in list(tools) if tool.wrapper() is fn), fn.__name__)
         self._routes: dict[str, tuple[Target, Callable[..., Any]]] = {}
-        divert(fn, self._answer)
+        _divert(fn, self._answer)
 
     def add(self, path: str, target: Target) -> Tool:
         # A decorator's wrapper is often a plain function that passes a coroutine on.
@@ -154,7 +177,7 @@ class _Diversion:
 
     def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         routes = {path: call for path, (target, call) in self._routes.items() if target.covers(args)}
-        trial, stubs = surroundings()
+        trial, stubs = current_stubs()
         # A call that has no stubs at hand is blocked by the tool, since it may be some trial's.
         for path in (*stubs, *(() if trial else guard.paths.copy())):
             if path in routes:

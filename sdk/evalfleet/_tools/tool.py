@@ -1,5 +1,6 @@
-"""The `@tool` decorator."""
+"""The `@tool` decorator, and answering a tool's call with its stub."""
 
+import copy
 import functools
 import inspect
 import sys
@@ -8,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
+from evalfleet._declare.case import Case
 from evalfleet._runtime import guard
 from evalfleet._runtime.trial import Trial, current_trial
-from evalfleet._tools.stubs import call_stub, named_arguments, wants_case
+from evalfleet_core.base.checks import is_async
 from evalfleet_core.base.errors import InputError, SideEffectBlocked
 from evalfleet_core.base.values import describe_error, storable
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 tools: "weakref.WeakSet[Tool]" = weakref.WeakSet()
-"""Those marked with `@tool`."""
+"""The tools that are marked with `@tool`."""
 stub_paths: dict[Callable[..., Any], set[str]] = {}
 """The import paths by which stubs have named a function."""
 
@@ -47,7 +49,7 @@ def tool(
 
 
 class Tool:
-    """`path` is given for a function that is not marked, and names its stub."""
+    """A function whose calls are recorded and may be stubbed. One that is not marked has its stub's `path`."""
 
     def __init__(
         self,
@@ -91,17 +93,17 @@ class Tool:
     def _answering(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Iterator[tuple[Callable[[], Any], Callable[[Any], Any]]]:
-        """Gives what answers the call, and a function that records its result and returns it."""
-        trial, stubs = surroundings()
+        """Yield what answers the call, and a function that records its result and returns it."""
+        trial, stubs = current_stubs()
         key = self._stub_name(stubs)
         has_stub = key in stubs
-        stubbed = has_stub and (trial is not None or not wants_case(stubs[key], self.signature))
+        stubbed = has_stub and (trial is not None or not _wants_case(stubs[key], self.signature))
         blocked = not stubbed and (has_stub or (self.side_effect and guard.is_on()))
 
         def answer() -> Any:
             if stubbed:
                 case = trial.case if trial else None
-                return call_stub(stubs[key], self.signature, args[self.skipped :], kwargs, case)
+                return _call_stub(stubs[key], self.signature, args[self.skipped :], kwargs, case)
             if has_stub:
                 raise SideEffectBlocked(
                     f"The stub for {key} takes `case`, and this call is part of no trial."
@@ -133,24 +135,24 @@ class Tool:
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
-            return named_arguments(self.signature.bind(*args, **kwargs))
+            return _named_arguments(self.signature.bind(*args, **kwargs))
         except TypeError:
             # A call with the wrong arguments is evidence too. The tool itself will raise.
             return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
 
 
-def surroundings() -> tuple[Trial | None, Mapping[str, Any]]:
-    """The caller's trial and stubs. A thread that no trial started gets the only ones that it can mean."""
+def current_stubs() -> tuple[Trial | None, Mapping[str, Any]]:
+    """Return the caller's trial and stubs. A thread that no trial started gets the only ones that it can mean."""
     if trial := current_trial():
         return trial, trial.stubs
-    if hold := guard.sole_hold():
-        trials = list(hold.trials)
-        return trials[0] if len(trials) == 1 else None, hold.stubs
+    if run := guard.sole_run():
+        trials = list(run.trials)
+        return trials[0] if len(trials) == 1 else None, run.stubs
     return None, {}
 
 
 def _copy(value: Any) -> Any:
-    """The value as it is now, whole."""
+    """Copy the value as it is now, whole."""
     return storable(value, sys.maxsize).value
 
 
@@ -181,3 +183,68 @@ def _recording(trial: Trial, call: "ToolCall", blocked: bool) -> Iterator[Callab
         finally:
             if index is not None:
                 trial.on_call(index, call)
+
+
+def _call_stub(
+    stub: Any,
+    signature: inspect.Signature,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    case: Case | None,
+) -> Any:
+    """Answer a call to the tool with this signature."""
+    if not callable(stub):
+        # One trial's agent may change the value, and the next must not see that.
+        return copy.deepcopy(stub)
+    args, kwargs = _stub_arguments(stub, signature, args, kwargs, case)
+    return stub(*args, **kwargs)
+
+
+def _wants_case(stub: Any, signature: inspect.Signature) -> bool:
+    """Say whether the stub is to be given the trial's case. A tool's own `case` parameter comes first."""
+    return (
+        callable(stub) and "case" in inspect.signature(stub).parameters and "case" not in signature.parameters
+    )
+
+
+def misfit(stub: Any, signature: inspect.Signature, tool_is_async: bool) -> str | None:
+    """Say why the stub could not answer every call to the tool, if it could not."""
+    if not callable(stub):
+        return None
+    if is_async(stub) and not tool_is_async:
+        return "the stub is async and the tool is not"
+    parameters = signature.parameters.values()
+    args = tuple(None for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+    kwargs: Mapping[str, Any] = {p.name: None for p in parameters if p.kind is p.KEYWORD_ONLY}
+    try:
+        args, kwargs = _stub_arguments(stub, signature, args, kwargs, None)
+        inspect.signature(stub).bind(*args, **kwargs)
+    except TypeError as error:
+        return f"the tool takes ({', '.join(signature.parameters)}), and the stub {inspect.signature(stub)}: {error}"
+    return None
+
+
+def _named_arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """Return a call's arguments by name, as a model would give them."""
+    named = dict(bound.arguments)
+    for parameter in bound.signature.parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            named.update(named.pop(parameter.name, {}))
+    return named
+
+
+def _stub_arguments(
+    stub: Any,
+    signature: inspect.Signature,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    case: Case | None,
+) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
+    """Return the arguments by name and with the tool's defaults, unless either side takes some only by position."""
+    extra = {"case": case} if _wants_case(stub, signature) else {}
+    parameters = (*inspect.signature(stub).parameters.values(), *signature.parameters.values())
+    if any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters):
+        return args, {**kwargs, **extra}
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return (), _named_arguments(bound) | extra

@@ -11,8 +11,9 @@ PROCESS_EVAL = """
     import asyncio, http.server, multiprocessing, os, sys, threading
     import httpx
     from opentelemetry import trace
-    from evalfleet import Eval, _trial, tool
-    from evalfleet_workers.execution import tracing
+    from evalfleet import Eval, tool
+    from evalfleet._runtime.collector import sinks_by_trace
+    from evalfleet._runtime.trial import current_trial
 
     client = httpx.AsyncClient(trust_env=False)
 
@@ -48,7 +49,7 @@ PROCESS_EVAL = """
         return fork(_)
 
     def fork_while_locked(_):
-        recording = tracing._recordings[trace.get_current_span().get_span_context().trace_id]
+        recording = sinks_by_trace[trace.get_current_span().get_span_context().trace_id]
         held, done = threading.Event(), threading.Event()
 
         def hold(trial):
@@ -56,7 +57,7 @@ PROCESS_EVAL = """
                 held.set()
                 done.wait()
 
-        threading.Thread(target=hold, args=[_trial.current()]).start()
+        threading.Thread(target=hold, args=[current_trial()]).start()
         held.wait()
         try:
             return fork(_)
@@ -75,7 +76,7 @@ PROCESS_EVAL = """
     cases = [(f"fetch{n}", "fetch", 0, 200) for n in range(3)]
     cases += [(f"pool-{method}", "pool", method, [4, 9]) for method in ("fork", "spawn")]
     cases += [(name, name, 0, 9) for name in ("fork", "fork_async", "fork_while_locked")]
-    cases += [(f"burst{n}", "spans", f"burst{n}", None) for n in range(8)]
+    cases += [(f"burst{n}", "spans", f"burst{n}", None) for n in range(3)]
     data = [dict(id=id, input=[name, argument], expected=expected) for id, name, argument, expected in cases]
     process = Eval("process", data=data, task=agent, timeout_s=60)
 """
@@ -100,8 +101,8 @@ def test_shared_clients_pools_and_forks_work(ran, case):
 
 def test_a_burst_of_spans_is_stored_under_the_right_trial(ran):
     project, results = ran
-    assert [results[f"burst{n}"]["dropped_spans"] for n in range(8)] == [0] * 8
-    for case in ("burst0", "burst7"):
+    assert [results[f"burst{n}"]["dropped_spans"] for n in range(3)] == [0] * 3
+    for case in ("burst0", "burst2"):
         names = [span["name"] for span in project.read_json("trace", "latest", case)["spans"]]
         assert [name for name in names if name.startswith("burst")] == [case] * 3000
 

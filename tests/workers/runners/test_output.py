@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from evalfleet_workers.runners.output import Output
+from evalfleet_workers.runners.runner import Output
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 from opentelemetry import context
 
 from evalfleet import Budget, Eval, InputError, record_usage
-from evalfleet._runtime.wait_clock import CONTEXT_KEY, WaitClock
+from evalfleet._runtime.trial import CLOCK_KEY, WaitClock
 from evalfleet_core.analysis.usage import MAX_MODELS, UsageSummarizer
 from evalfleet_core.traces.model_calls import model_calls
 from evalfleet_core.traces.usage import no_usage, usage_of
@@ -182,7 +182,7 @@ def test_record_usage_does_nothing_in_production():
 def test_loading_the_price_list_is_credited_as_a_wait_and_pricing_is_not():
     waiting = []
     _load_price_list.cache_clear()
-    token = context.attach(context.set_value(CONTEXT_KEY, WaitClock(waiting.append)))
+    token = context.attach(context.set_value(CLOCK_KEY, WaitClock(waiting.append)))
     try:
         assert all(cost_usd(call(CHAT | {INPUT: 10}), {}) for _ in range(2))
     finally:

@@ -3,82 +3,58 @@
 import asyncio
 import contextvars
 import inspect
-import math
 import os
+import queue
 import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from opentelemetry import context as trace_context
 
-from evalfleet._runtime.wait_clock import CONTEXT_KEY, WaitClock
-from evalfleet_workers.execution.threads import Threads
+from evalfleet._runtime.patches import patches
+from evalfleet._runtime.trial import CLOCK_KEY, WaitClock
 
 _CANCEL_GRACE_S = 0.5
 _RECHECK_S = 0.01
 
 
 class Called(NamedTuple):
+    """How a call ended."""
+
     value: Any = None
     error: BaseException | None = None
     timed_out: bool = False
     waited_s: float = 0
     """How long it waited for rate-limit permits, which counts toward neither its deadline nor its latency."""
-    started_ns: int = 0
-    ended_ns: int = 0
 
 
-class Call:
-    """One call, in a context of its own whose trace context is `scope`. Its deadline runs from `begin`."""
+class _Call:
+    """One call that is being made, in a context of its own."""
 
-    def __init__(
-        self, fn: Callable[[], Any], timeout_s: float, scope: trace_context.Context | None, clock: WaitClock
-    ) -> None:
-        self.fn = fn
-        self.timeout_s = timeout_s
+    def __init__(self, timeout_s: float, clock: WaitClock) -> None:
         self.clock = clock
         self.context = contextvars.copy_context()
-        self.context.run(trace_context.attach, trace_context.set_value(CONTEXT_KEY, clock, scope))
-        self._deadline = math.inf
-        self._started_ns = 0
-
-    def begin(self) -> None:
-        self._deadline, self._started_ns = time.monotonic() + self.timeout_s, time.time_ns()
-
-    def left_s(self) -> float:
-        return self._deadline + self.clock.waited_s() - time.monotonic()
-
-    def end(self, value: Any = None, error: BaseException | None = None, stopped: bool = False) -> Called:
-        self.clock.close()
-        waited_s = self.clock.waited_s()
-        # Code that blocks the loop returns late instead of being cancelled.
-        if stopped or time.monotonic() > self._deadline + waited_s:
-            return Called(None, None, True, waited_s, self._started_ns, time.time_ns())
-        return Called(value, error, False, waited_s, self._started_ns, time.time_ns())
-
-
-class _Series:
-    """Calls that are made one after another, while the loop watches the deadline of whichever is running."""
-
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self.calls = calls
-        self.current = calls[0]
-        self.made: list[Called] = []
-        self.awaitable: Any = None
-        """What the current call returned on its thread, if that has yet to be awaited."""
-        self.over = False
-        self.lock = threading.Lock()
+        self.context.run(trace_context.attach, trace_context.set_value(CLOCK_KEY, clock))
         self.loop = asyncio.get_running_loop()
+        self.ended: Called | None = None
+        self.gave_awaitable = False
+        self._deadline = time.monotonic() + timeout_s
         self._woken: asyncio.Future[None] | None = None
-        self.current.begin()
+
+    def end(self, value: Any, error: BaseException | None) -> Called:
+        # Code that blocks the loop returns late instead of being cancelled.
+        late = self._left_s() < 0 and not self.gave_awaitable
+        self.ended = Called(timed_out=True) if late else Called(value, error)
+        return self.ended
 
     async def wait(self) -> None:
-        while not self.over and (left_s := self.current.left_s()) > 0:
+        """Wait until it has ended and `wake` is called, or its time is up."""
+        while self.ended is None and (left_s := self._left_s()) > 0:
             self._woken = self.loop.create_future()
             timer = self.loop.call_later(max(left_s, _RECHECK_S), self.wake)
             try:
@@ -90,58 +66,32 @@ class _Series:
         if self._woken and not self._woken.done():
             self._woken.set_result(None)
 
-    def enter(self, value: Any, error: BaseException | None) -> None:
-        """The current call has ended. The next begins only if this one gave a value in time."""
-        self.made.append(called := self.current.end(value, error))
-        if called.timed_out or error is not None or len(self.made) == len(self.calls):
-            self.over = True
-        else:
-            self.current = self.calls[len(self.made)]
-            self.current.begin()
-
-    def stop(self) -> bool:
-        """True if that gives up on the current call."""
-        with self.lock:
-            running, self.over = not self.over, True
-        return running
+    def _left_s(self) -> float:
+        return self._deadline + self.clock.waited_s() - time.monotonic()
 
 
 class Caller:
-    """Async functions run on the running loop, and sync ones on threads."""
+    """The maker of an experiment's calls: async ones on the running loop, and sync ones on threads."""
 
     def __init__(self) -> None:
         self.abandoned = False
         """Whether code that we have given up on may still be running."""
-        self.wait_listener: Callable[[], Callable[[bool], None] | None] = lambda: None
-        """Asked for each call, for who should hear when it starts and stops waiting for permits."""
-        self._threads = Threads()
-        self._returned: deque[_Series] = deque()
+        self.on_close = ExitStack()
+        self._threads = _Threads()
+        self._returned: deque[_Call] = deque()
         self._loop_told = False
         self._pid = os.getpid()
 
-    def prepare(self, fn: Callable[[], Any], timeout_s: float, scope: trace_context.Context | None) -> Call:
-        return Call(fn, timeout_s, scope, WaitClock(self.wait_listener()))
-
-    async def make(self, calls: Sequence[Call], is_async: bool) -> list[Called]:
-        """Make the first call, and as many of the next as can follow it on one thread. Gives how each ended."""
-        series = _Series(calls)
-        if is_async:
-            return [await self._on_loop(series, series.current.fn)]
+    async def call(self, fn: Callable[[], Any], timeout_s: float, on_loop: bool, clock: WaitClock) -> Called:
+        call = _Call(timeout_s, clock)
         try:
-            self._threads.submit(partial(self._work, series))
-        except RuntimeError as error:
-            series.stop()
-            return [calls[0].end(error=error)]
-        try:
-            await series.wait()
+            called = await (self._on_loop if on_loop else self._on_thread)(call, fn)
+            if call.gave_awaitable and not called.timed_out:
+                awaitable, call.ended, call.gave_awaitable = called.value, None, False
+                called = await self._on_loop(call, lambda: awaitable)
         finally:
-            if series.stop():
-                self.abandoned = True
-                series.made.append(series.current.end(stopped=True))
-        if series.awaitable is not None:
-            series.over = False
-            series.made.append(await self._on_loop(series, lambda: series.awaitable))
-        return series.made
+            clock.close()
+        return Called(called.value, called.error, called.timed_out, clock.waited_s())
 
     def close(self, then: Callable[[], None]) -> None:
         """Call `then` once every thread has ended: before returning, unless one was abandoned."""
@@ -150,25 +100,25 @@ class Caller:
             self._threads.join()
             then()
 
+        self.on_close.close()
         if self.abandoned:
             threading.Thread(target=wait, daemon=True).start()
         else:
             wait()
 
-    async def _on_loop(self, series: _Series, fn: Callable[[], Any]) -> Called:
-        call = series.current
-        task = series.loop.create_task(self._await(series, fn), context=call.context)
+    async def _on_loop(self, call: _Call, fn: Callable[[], Any]) -> Called:
+        task = call.loop.create_task(self._await(call, fn), context=call.context)
         try:
-            await series.wait()
+            await call.wait()
         finally:
             if stopped := not task.done():
                 call.clock.close()
                 task.cancel()
                 await asyncio.wait([task], timeout=_CANCEL_GRACE_S)
                 self.abandoned |= not task.done()
-        return call.end(stopped=True) if stopped else task.result()
+        return Called(timed_out=True) if stopped else task.result()
 
-    async def _await(self, series: _Series, fn: Callable[[], Any]) -> Called:
+    async def _await(self, call: _Call, fn: Callable[[], Any]) -> Called:
         # Everything is caught, because a SystemExit that leaves a task stops the loop.
         try:
             value, error = fn(), None
@@ -176,46 +126,47 @@ class Caller:
                 value = await value
         except BaseException as raised:
             value, error = None, raised
-        self._end_if_forked(error)
-        series.over = True
-        series.wake()
-        return series.current.end(value, error)
+        self._exit_if_forked(error)
+        call.wake()
+        return call.end(value, error)
 
-    def _work(self, series: _Series) -> None:
-        while not series.over:
-            call = series.current
-            try:
-                value, error = call.context.run(call.fn), None
-                awaitable = inspect.isawaitable(value)
-            except BaseException as raised:
-                value, error, awaitable = None, raised, False
-            self._end_if_forked(error)
-            with series.lock:
-                if series.over:
-                    return
-                if awaitable:
-                    series.awaitable, series.over = value, True
-                else:
-                    series.enter(value, error)
-                if series.over:
-                    break
-        self._hand_back(series)
+    async def _on_thread(self, call: _Call, fn: Callable[[], Any]) -> Called:
+        try:
+            self._threads.submit(partial(self._work, call, fn))
+        except RuntimeError as error:
+            return call.end(None, error)
+        try:
+            await call.wait()
+        finally:
+            if (called := call.ended) is None:
+                self.abandoned = True
+                called = call.ended = Called(timed_out=True)
+        return called
 
-    def _hand_back(self, series: _Series) -> None:
-        """Waking the loop takes a system call, so one serves all that return before it has its turn."""
-        self._returned.append(series)
+    def _work(self, call: _Call, fn: Callable[[], Any]) -> None:
+        if call.ended:  # It was given up before it began.
+            return
+        try:
+            value, error = call.context.run(fn), None
+            call.gave_awaitable = inspect.isawaitable(value)
+        except BaseException as raised:
+            value, error = None, raised
+        self._exit_if_forked(error)
+        call.end(value, error)
+        # Waking the loop takes a system call, so one serves all that return before it has its turn.
+        self._returned.append(call)
         if not self._loop_told:
             self._loop_told = True
             with suppress(RuntimeError):  # The loop has closed.
-                series.loop.call_soon_threadsafe(self._wake_returned)
+                call.loop.call_soon_threadsafe(self._wake_returned)
 
     def _wake_returned(self) -> None:
         self._loop_told = False
         while self._returned:
             self._returned.popleft().wake()
 
-    def _end_if_forked(self, error: BaseException | None) -> None:
-        """A child that the user's code forked ends when that code does, and never goes on as a second runner."""
+    def _exit_if_forked(self, error: BaseException | None) -> None:
+        """End a child that the user's code forked when that code ends, or it would go on as a second runner."""
         if os.getpid() == self._pid:
             return
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
@@ -223,3 +174,75 @@ class Caller:
         if error is not None:
             traceback.print_exception(error)
         os._exit(0 if error is None else 1)
+
+
+def retain_patches_for_new_tasks(known: set[asyncio.Task[Any]]) -> None:
+    """Keep the patches until the loop's other tasks have ended, since a trial may have left any of them behind."""
+
+    def on_done(release: Callable[[], None], _: object) -> None:
+        retain_patches_for_new_tasks(known)
+        release()
+
+    for task in asyncio.all_tasks() - known:
+        known.add(task)
+        task.add_done_callback(partial(on_done, patches.retain()))
+
+
+class _Threads:
+    """The threads for users' sync functions, as many as it takes for no work to wait on other work.
+
+    They are daemons, because a timed-out one cannot be stopped and a standard pool would make the process wait
+    for it. Only one is woken at a time, and it wakes the next before it sets to work. So a burst of quick
+    work is done by one thread, and not by a crowd that contends for the GIL.
+    """
+
+    def __init__(self) -> None:
+        self._work: deque[Callable[[], None]] = deque()
+        self._threads: list[threading.Thread] = []
+        self._wake_ups: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._waking = False
+        self._idle = 0
+        self._lock = threading.Lock()
+
+    def submit(self, work: Callable[[], None]) -> None:
+        """Queue the work. This raises RuntimeError if it needs a new thread, and the system has none to give."""
+        with self._lock:
+            self._work.append(work)
+            self._wake_one()
+
+    def join(self) -> None:
+        """Drop the work that has not begun, and wait for the rest."""
+        with self._lock:
+            self._work.clear()
+        for _ in self._threads:
+            self._wake_ups.put(False)
+        for thread in self._threads:
+            thread.join()
+
+    def _wake_one(self) -> None:
+        if self._waking or not self._work:
+            return
+        if self._idle:
+            self._idle -= 1
+        else:
+            thread = threading.Thread(target=self._serve, name="evalfleet-trial", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        self._waking = True
+        self._wake_ups.put(True)
+
+    def _serve(self) -> None:
+        while self._wake_ups.get():
+            self._waking = False
+            while work := self._take():
+                work()
+
+    def _take(self) -> Callable[[], None] | None:
+        with self._lock:
+            if not self._work:
+                self._idle += 1
+                return None
+            work = self._work.popleft()
+            with suppress(RuntimeError):  # The rest waits for a thread that there already is.
+                self._wake_one()
+            return work

@@ -1,61 +1,72 @@
 """One trial from start to finish: the agent, then the scorers, then the result and its trace."""
 
+import asyncio
 import itertools
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from opentelemetry import context
 
 from evalfleet import Case, Eval
-from evalfleet._runtime import guard
+from evalfleet._runtime.guard import GuardedRun
 from evalfleet._runtime.trial import TRIAL_KEY, Trial
 from evalfleet._tools.check import check_stubs
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import to_json
+from evalfleet_core.base.values import hide, to_json
 from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.results import Evidence, Measurements, Usage
+from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_workers.execution import agent, printing
-from evalfleet_workers.execution.calls import Called, Caller
-from evalfleet_workers.execution.rescoring import together
-from evalfleet_workers.execution.scoresheet import Scoresheet
+from evalfleet_core.traces.verify import score_spans
+from evalfleet_workers.execution import agent_run, printing
+from evalfleet_workers.execution.calls import Called, Caller, retain_patches_for_new_tasks
+from evalfleet_workers.execution.rescoring import total_usage
 from evalfleet_workers.execution.scoring import Scoring
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
 from evalfleet_workers.execution.steps import Steps, set_status
-from evalfleet_workers.job import AgentRun, Finished, Job, Witness
-from evalfleet_workers.tracing import instrumentors, meter, recording
+from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun, Finished, Job
+from evalfleet_workers.runners.messages import AgentEnded, CallSeen, SpanSeen, WorkerChannel
+from evalfleet_workers.tracing import recording
+from evalfleet_workers.tracing.instrumentors import instrument_model_libraries
+from evalfleet_workers.tracing.meter import METER_KEY, Meter
+
+_MAX_CALL_BYTES = MAX_VALUE_BYTES // 8
+_UNWINDING_S = 1.0
 
 
 class Executor:
-    """Runs one experiment's trials, many at once. A runner gives it a witness; `Eval.run()` has none."""
+    """The executor of one experiment's trials, many at once. Under `Eval.run()` it has no channel to a worker."""
 
-    def __init__(self, ev: Eval, experiment: Experiment, hold: guard.Hold, witness: Witness | None) -> None:
+    def __init__(
+        self, ev: Eval, experiment: Experiment, run: GuardedRun, witness: WorkerChannel | None
+    ) -> None:
         check_stubs(ev.stubs)
         _check_scorers(ev, experiment)
         hide_environment_secrets()
-        if witness is None:
-            withhold_fleet_variables()
+        recording.start_recording()
+        instrument_model_libraries()
+        run.stubs = ev.stubs
         self.eval = ev
         self.experiment = experiment
-        self.hold = hold
-        self.witness = witness
+        self.trials = run.trials
+        self.worker = witness
         self.caller = Caller()
         self.config = to_json(experiment["config"]) if experiment["config"] else None
         self.pinned = {scorer["name"]: scorer for scorer in experiment["scorers"]}
         code = experiment["plan"] and experiment["plan"]["code"]
         self.left_out = code["left_out"] if code else []
-        instrumentors.switch_on(recording.provider())
-        hold.stubs = ev.stubs
+        if self.worker is None:
+            self.caller.on_close.callback(retain_patches_for_new_tasks, asyncio.all_tasks())
+            self.caller.on_close.callback(withhold_fleet_variables())
 
     async def execute(self, job: Job) -> Finished:
         return await _Execution(self, job).run()
 
 
 def _check_scorers(ev: Eval, experiment: Experiment) -> None:
-    """A score must not cite a version whose code did not produce it."""
+    """Refuse scorers other than the pinned ones, since a score must cite the version that produced it."""
     here = {scorer.name: scorer.spec()["source_digest"] for scorer in ev.scorers}
     pinned = {scorer["name"]: scorer["source_digest"] for scorer in experiment["scorers"]}
     if differing := sorted({name for name, _ in here.items() ^ pinned.items()}):
@@ -66,46 +77,50 @@ def _check_scorers(ev: Eval, experiment: Experiment) -> None:
 
 
 class _Execution:
+    """One try of one job."""
+
     def __init__(self, executor: Executor, job: Job) -> None:
+        experiment, worker = executor.experiment, executor.worker
         self._executor = executor
         self._eval = executor.eval
         self._job = job
-        self._steps = Steps(executor.eval, job, executor.caller, executor.witness)
-        self._watcher = self._steps.watcher
-        self._trial = self._fresh_trial()
-        self._printed = printing.Tail(echo=job["alone"] or executor.witness is None)
-        on_span = partial(self._watcher.span, job["trace_id"]) if self._watcher else None
-        stamps = attrs.stamps(
-            job["experiment_id"], job["case_id"], executor.experiment["config"], executor.experiment["plan"]
-        )
-        self._recording = recording.Recording(job["trace_id"], stamps, on_span)
+        self._steps = Steps(executor.eval, job, executor.caller, worker)
         self._scoring = Scoring(executor.eval, job, self._steps, executor.pinned)
+        self._printed = printing.Tail(echo=job["alone"] or worker is None)
+        stamps = attrs.stamps(job["experiment_id"], job["case_id"], experiment["config"], experiment["plan"])
+        self._recording = recording.Recording(job["trace_id"], stamps)
+        if worker and job["alone"]:
+            self._recording.on_span = lambda span_id, body: worker.send(
+                SpanSeen(job["trace_id"], span_id, body)
+            )
+        self._trial = self._fresh_trial()
 
     async def run(self) -> Finished:
-        scope = recording.under_root(self._job["trace_id"], self._job["root_span_id"])
+        scope = self._recording.under_root(self._job["root_span_id"])
         token = context.attach(context.set_value(printing.CONTEXT_KEY, self._printed, scope))
-        self._executor.hold.trials.add(self._trial)
+        self._executor.trials.add(self._trial)
         try:
             if run := self._job["agent_run"]:
                 self._trial.agent_running = False
+                hide(run.get("secrets", ()))
                 self._printed.add(run["printed"])
                 self._recording.dropped = run["dropped_spans"]
-                originals = agent.originals_of(run)
+                originals = agent_run.originals_of(run)
             else:
                 run, originals = await self._run_agent()
             # The agent may have changed the case that it was given.
             case = self._fresh_case()
             # A trial of their own, so that scorers are not held to the agent's budget.
             scoring = Trial(self._trial.case, self._eval.stubs, self._trial.tracer, agent_running=False)
-            judges = meter.Meter(self._eval.prices)
+            judges = Meter(self._eval.prices)
             try:
                 with _within(scoring, judges):
-                    sheet = await self._scoring.run(case, run, originals)
+                    await self._scoring.run(case, run, originals)
             finally:
                 scorer_usage = judges.close()
-            return self._finish(case, run, sheet, scorer_usage)
+            return self._finish(case, run, scorer_usage)
         finally:
-            self._executor.hold.trials.discard(self._trial)
+            self._executor.trials.discard(self._trial)
             self._recording.close()
             context.detach(token)
 
@@ -115,31 +130,31 @@ class _Execution:
         return Case(**json.loads(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
     def _fresh_trial(self) -> Trial:
-        trial = Trial(self._fresh_case(), self._eval.stubs, recording.tools)
-        if self._watcher:
-            trial.on_call = partial(self._watcher.call, self._job["trace_id"])
+        trial = Trial(self._fresh_case(), self._eval.stubs, recording.tool_tracer)
+        if (worker := self._executor.worker) and self._job["alone"]:
+            trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial
 
-    async def _run_agent(self) -> tuple[AgentRun, agent.Originals]:
-        ev, witness, trials = self._eval, self._executor.witness, self._executor.hold.trials
-        counting = meter.Meter(ev.prices, ev.budget)
-        with recording.frames.start_as_current_span(attrs.AGENT, attributes={attrs.TYPE: "task"}) as span:
+    async def _run_agent(self) -> tuple[AgentRun, agent_run.Originals]:
+        ev, worker, trials = self._eval, self._executor.worker, self._executor.trials
+        meter = Meter(ev.prices, ev.budget)
+        with recording.step_tracer.start_as_current_span(
+            attrs.AGENT, attributes={attrs.TYPE: "task"}
+        ) as span:
             try:
                 for retries in itertools.count():
                     started = time.perf_counter()
-                    called = await self._try_agent(counting)
+                    called = await self._try_agent(meter)
                     duration_s = max(0, time.perf_counter() - started - called.waited_s)
                     self._trial.agent_running = False
-                    if self._trial.imposed or not await self._steps.waited_to_retry(
-                        None, span, called, retries
-                    ):
+                    if self._trial.imposed or not await self._steps.waited_to_retry(None, called, retries):
                         break
                     trials.discard(self._trial)
                     self._trial = self._fresh_trial()
                     trials.add(self._trial)
             finally:
-                usage = counting.close()
-            run, originals, exact = agent.agent_run_of(
+                usage = meter.close()
+            run, originals, exact = agent_run.agent_run_of(
                 self._trial, called, duration_s, ev.timeout_s, self._executor.left_out
             )
             if usage:
@@ -147,32 +162,35 @@ class _Execution:
             if retries:
                 run["retries"] = retries
             set_status(span, run["error"])
-        if witness:
+        if worker:
             run["printed"], run["dropped_spans"] = self._printed.text(), self._recording.dropped
-            portable = run if exact else agent.with_originals(run, originals)
-            await witness.agent_ended(self._job["trace_id"], portable, self._recording.take())
+            portable = run if exact else agent_run.with_originals(run, originals)
+            worker.send_soon(AgentEnded(self._job["trace_id"], portable, self._recording.take()))
+            await asyncio.sleep(
+                0
+            )  # The loop runs callbacks in order, so it is sent before a scorer can crash.
         return run, originals
 
-    async def _try_agent(self, counting: meter.Meter) -> Called:
+    async def _try_agent(self, meter: Meter) -> Called:
         ev, case = self._eval, self._trial.case
         task = partial(ev.task, case.input, case=case) if ev.task_takes_case else partial(ev.task, case.input)
-        self._trial.admit = counting.admit
-        with _within(self._trial, counting):
-            calling = self._steps.call(
-                None, [self._steps.caller.prepare(task, ev.timeout_s, None)], ev.task_is_async
-            )
-            (called,) = await (agent.until_over_budget(calling, counting) if ev.budget else calling)
-        return called
+        self._trial.admit = meter.admit
+        with _within(self._trial, meter):
+            calling = self._steps.call(None, task, ev.task_is_async)
+            return await (_until_over_budget(calling, meter) if ev.budget else calling)
 
-    def _finish(self, case: Case, run: AgentRun, sheet: Scoresheet, scorer_usage: Usage | None) -> Finished:
-        job = self._job
+    def _finish(self, case: Case, run: AgentRun, scorer_usage: Usage | None) -> Finished:
+        job, scoring = self._job, self._scoring
         times_ns = job["started_ns"], time.time_ns()
         if rescoring := job["rescoring"]:
-            times_ns, scorer_usage = rescoring["times_ns"], together(rescoring["scorer_usage"], scorer_usage)
+            times_ns, scorer_usage = (
+                rescoring["times_ns"],
+                total_usage(rescoring["scorer_usage"], scorer_usage),
+            )
         measurements: Measurements = {
             "outcome": run["outcome"],
-            "scores": sheet.scores,
-            "scorer_errors": sheet.errors,
+            "scores": scoring.scores,
+            "scorer_errors": scoring.errors,
             "duration_s": run["duration_s"],
             "usage": run["usage"],
             "error": run["error"],
@@ -181,9 +199,10 @@ class _Execution:
             measurements["scorer_usage"] = scorer_usage
         if "retries" in run:
             measurements["retries"] = run["retries"]
-        if self._scoring.retries:
-            measurements["scorer_retries"] = self._scoring.retries
-        for span in sheet.spans(job["root_span_id"]):
+        if scoring.retries:
+            measurements["scorer_retries"] = scoring.retries
+        pinned = self._executor.pinned
+        for span in score_spans(scoring.scores, scoring.details, pinned, job["root_span_id"], time.time_ns()):
             self._recording.add(span)
         root = attrs.root(
             job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, measurements
@@ -199,7 +218,7 @@ class _Execution:
             "output": run["output"],
             "tool_calls": run["tool_calls"],
             "traceback": run["traceback"],
-            "score_details": sheet.details,
+            "score_details": scoring.details,
             "truncated": run["truncated"],
             "printed": self._printed.text(),
             "dropped_spans": self._recording.dropped,
@@ -208,15 +227,37 @@ class _Execution:
             evidence["converted"] = run["converted"]
         return {
             "marks": measurements,
-            "score_owners": sheet.owners,
+            "score_owners": scoring.owners,
             "evidence": to_json(evidence),
             "spans": spans,
         }
 
 
+def _report_call(worker: WorkerChannel, trace_id: str, position: int, call: ToolCall) -> None:
+    worker.send(CallSeen(trace_id, position, agent_run.stored_call(call, _MAX_CALL_BYTES)))
+
+
+async def _until_over_budget(calling: Awaitable[Called], meter: Meter) -> Called:
+    """Await the agent. One that is over budget has a moment to end by itself, and is then given up."""
+    loop, running = asyncio.get_running_loop(), True
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as cutoff:
+
+            def cut_short() -> None:
+                if running:
+                    cutoff.reschedule(loop.time() + _UNWINDING_S)
+
+            meter.on_over_budget = partial(loop.call_soon_threadsafe, cut_short)
+            try:
+                return await calling
+            finally:
+                running = False
+    return Called()
+
+
 @contextmanager
-def _within(trial: Trial, counting: meter.Meter) -> Iterator[None]:
-    scope = context.set_value(TRIAL_KEY, trial, context.set_value(meter.CONTEXT_KEY, counting))
+def _within(trial: Trial, meter: Meter) -> Iterator[None]:
+    scope = context.set_value(TRIAL_KEY, trial, context.set_value(METER_KEY, meter))
     token = context.attach(scope)
     try:
         yield

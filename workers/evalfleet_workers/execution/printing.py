@@ -40,6 +40,8 @@ class Tail:
 
 
 class _Routed:
+    """A stream that passes what a trial writes to that trial's `Tail`."""
+
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
         self._pid = os.getpid()
@@ -54,7 +56,7 @@ class _Routed:
         return self.stream.write(text)
 
     def close(self) -> None:
-        """Other trials are still writing to it."""
+        """Stay open, since other trials are still writing."""
 
     def writelines(self, lines: Iterable[str]) -> None:
         for line in lines:
@@ -65,12 +67,14 @@ class _Routed:
 
 
 class _Unclosable(io.FileIO):
+    """A file that stays open when an agent's own wrapper around `sys.stdout.buffer` is collected."""
+
     def close(self) -> None:
-        """Called when an agent's own wrapper around `sys.stdout.buffer` is collected."""
+        pass
 
 
-def _sturdy(name: str) -> TextIO:
-    """The stream on a descriptor of its own, taking any text, and with no buffer whose lock a fork could copy."""
+def _reopened(name: str) -> TextIO:
+    """Reopen a stream on its own descriptor, to take any text, and with no buffer whose lock a fork could copy."""
     raw = _Unclosable(os.dup(getattr(sys, name).fileno()), "w")
     return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
 
@@ -81,7 +85,7 @@ def routed(shared: bool = False) -> Iterator[None]:
 
     `shared` is for a runner, where no trial may spoil these streams for the others.
     """
-    streams = {name: _sturdy(name) if shared else getattr(sys, name) for name in ("stdout", "stderr")}
+    streams = {name: _reopened(name) if shared else getattr(sys, name) for name in ("stdout", "stderr")}
     ours = {name: _Routed(stream) for name, stream in streams.items() if not isinstance(stream, _Routed)}
     vars(sys).update(ours)
     try:

@@ -12,7 +12,7 @@ from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.job import AgentRun, EncodedSpans, Job
 
 
-def take_up(job: Job, earlier: "Earlier") -> EncodedSpans:
+def prepare_rescoring(job: Job, earlier: Earlier) -> EncodedSpans:
     """Give the job the earlier result, and return those of its spans that the new trace keeps."""
     measurements, settled = earlier["marks"], earlier["settled"]
     evidence: Evidence = json.loads(earlier["evidence"])
@@ -37,12 +37,12 @@ def take_up(job: Job, earlier: "Earlier") -> EncodedSpans:
     return [(span["span_id"], to_json(span)) for span in _kept(spans, root["span_id"], settled)]
 
 
-def together(first: Usage | None, second: Usage | None) -> Usage | None:
+def total_usage(first: Usage | None, second: Usage | None) -> Usage | None:
     return cast(Usage, _sum(first, second)) if first and second else first or second
 
 
 def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    """An unknown cost makes the total unknown."""
+    """Add two usages. An unknown cost makes the total unknown."""
     total = {**first, **second}
     for key in first.keys() & second.keys():
         one, other = first[key], second[key]
@@ -54,7 +54,7 @@ def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _decoded(spans: str | None) -> list[Span]:
-    """A damaged trace is as good as none."""
+    """Read the stored spans. A damaged trace is as good as none."""
     try:
         return list(json.loads(spans or "[]"))
     except ValueError:
@@ -80,7 +80,7 @@ def _unusable(evidence: Evidence, as_stored: bool) -> dict[str, str]:
 
 
 def _kept(spans: list[Span], root_span_id: str, settled: list[str]) -> list[Span]:
-    """All but the root, the scores, and the scorers that run again with whatever is beneath them."""
+    """Return all spans but the root, the scores, and the scorers that run again with all beneath them."""
     children = defaultdict(list)
     for span in spans:
         children[span["parent_span_id"]].append(span)

@@ -1,4 +1,4 @@
-"""Whether an error is a provider's passing trouble, and how long to wait before trying again."""
+"""Deciding whether an error is a provider's passing trouble, and how long to wait before trying again."""
 
 import random
 import time
@@ -25,7 +25,7 @@ _jitter = random.SystemRandom()
 
 
 def wait_s(error: BaseException, retries_made: int) -> float | None:
-    """None if trying again is of no use: the error is not transient, or the provider asks for too long."""
+    """Return the wait before a retry, or None if the error is not transient or the provider asks for too long."""
     causes = list(_causes(error))
     status = next(filter(None, map(_status, causes)), None)
     dropped = any(kind.__name__ in _DROPPED for cause in causes for kind in type(cause).__mro__)
@@ -37,7 +37,7 @@ def wait_s(error: BaseException, retries_made: int) -> float | None:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error and what it was raised from, since frameworks wrap their clients' errors."""
+    """Yield the error and what it was raised from, since frameworks wrap their clients' errors."""
     for _ in range(_MAX_CAUSES):
         if error is None:
             return

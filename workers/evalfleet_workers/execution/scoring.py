@@ -1,35 +1,39 @@
 """The scorers' part of a trial."""
 
-import itertools
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from opentelemetry.trace import Span, set_span_in_context
-
 from evalfleet import Case, Eval
-from evalfleet._declare.scorer import Scorer
-from evalfleet_core.base.values import describe_error
+from evalfleet._declare.scorer import Scorer, read_scores
+from evalfleet_core.base.values import clip, describe_error, redact, storable
 from evalfleet_core.model.experiments import PinnedScorer
-from evalfleet_workers.execution import agent
-from evalfleet_workers.execution.calls import Call
-from evalfleet_workers.execution.own_spans import OwnSpan
-from evalfleet_workers.execution.scoresheet import Scoresheet
+from evalfleet_core.model.results import ScoreDetail
+from evalfleet_workers.execution.agent_run import Originals, overdue
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
 from evalfleet_workers.job import AgentRun, Job
-from evalfleet_workers.tracing import recording
+from evalfleet_workers.tracing.recording import step_tracer
+
+_MAX_COMMENT_CHARS = 16_000
+_MAX_METADATA_BYTES = 64_000
 
 
 class Scoring:
+    """One trial's scoring, and what its scorers have given so far."""
+
     def __init__(self, ev: Eval, job: Job, steps: Steps, pinned: Mapping[str, PinnedScorer]) -> None:
+        earlier = job["rescoring"]
+        self.scores = dict(earlier["scores"] if earlier else {})
+        self.details: dict[str, ScoreDetail] = dict(earlier["score_details"] if earlier else {})
+        self.owners = {name: own["scorer"] for name, own in self.details.items() if own["scorer"] != name}
+        self.errors = dict(job["scorer_errors"])
         self.retries = 0
-        self._eval = ev
-        self._job = job
+        self._due = [scorer for scorer in ev.scorers if not (earlier and scorer.name in earlier["settled"])]
+        self._unusable = earlier["unusable"] if earlier else {}
         self._steps = steps
         self._pinned = pinned
 
-    async def run(self, case: Case, run: AgentRun, originals: agent.Originals) -> Scoresheet:
-        sheet = Scoresheet(self._pinned, self._job["scorer_errors"])
+    async def run(self, case: Case, run: AgentRun, originals: Originals) -> None:
         arguments = {
             "input": case.input,
             "output": originals.output,
@@ -41,60 +45,44 @@ class Scoring:
             "error": run["error"],
             "case": case,
         }
-        scorers = self._eval.scorers
-        if rescoring := self._job["rescoring"]:
-            sheet.keep(rescoring["scores"], rescoring["score_details"])
-            scorers = [scorer for scorer in scorers if scorer.name not in rescoring["settled"]]
-        due = [scorer for scorer in scorers if run["outcome"] == "ok" or scorer.declares_error]
-        while due:
-            if excuse := self._excuse(first := due[0]):
-                with recording.frames.start_as_current_span(
-                    f"scorer.{first.name}", attributes=FUNCTION
-                ) as span:
-                    sheet.errors[first.name] = excuse
-                    set_status(span, excuse)
-                del due[0]
-            else:
-                series = list(itertools.takewhile(self._shares_a_thread, due)) or [first]
-                del due[: await self._run_scorers(series, arguments, sheet)]
-        return sheet
+        for scorer in self._due:
+            if run["outcome"] == "ok" or scorer.declares_error:
+                with step_tracer.start_as_current_span(f"scorer.{scorer.name}", attributes=FUNCTION) as span:
+                    if lacking := self._unusable.keys() & scorer.parameters:
+                        self.errors[scorer.name] = self._unusable[min(lacking)]
+                    elif scorer.name not in self.errors:
+                        await self._run_scorer(scorer, arguments)
+                    set_status(span, self.errors.get(scorer.name))
 
-    def _excuse(self, scorer: Scorer) -> str | None:
-        """Why the scorer cannot be run."""
-        rescoring = self._job["rescoring"]
-        if rescoring and (lacking := rescoring["unusable"].keys() & scorer.parameters):
-            return rescoring["unusable"][min(lacking)]
-        return self._job["scorer_errors"].get(scorer.name)
+    async def _run_scorer(self, scorer: Scorer, arguments: Mapping[str, Any]) -> None:
+        fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
+        call = partial(self._steps.call, scorer.name, fn, scorer.is_async or scorer.inline)
+        retries = 0
+        while await self._steps.waited_to_retry(scorer.name, called := await call(), retries):
+            retries += 1
+        self.retries += retries
+        if called.timed_out:
+            self.errors[scorer.name] = overdue("The scorer", self._steps.timeout_s(scorer.name))
+        elif called.error is not None:
+            self.errors[scorer.name] = describe_error(called.error)
+        else:
+            self._enter(scorer.name, called.value)
 
-    def _shares_a_thread(self, scorer: Scorer) -> bool:
-        """Not when the job runs alone, since the worker must then hear of each step."""
-        return not (scorer.is_async or scorer.inline or self._steps.watcher or self._excuse(scorer))
-
-    async def _run_scorers(self, scorers: list[Scorer], arguments: dict[str, Any], sheet: Scoresheet) -> int:
-        """Run the first, and any that can follow it without a pause. Gives how many ran."""
-        timeout_s = self._eval.scorer_timeout_s
-
-        def prepare(scorer: Scorer, span: Span) -> Call:
-            fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
-            return self._steps.caller.prepare(fn, timeout_s, set_span_in_context(span))
-
-        spans = [OwnSpan(recording.frames, f"scorer.{scorer.name}", FUNCTION) for scorer in scorers]
-        spans[0].start()
-        on_loop = scorers[0].is_async or scorers[0].inline
-        made = await self._steps.call(scorers[0].name, list(map(prepare, scorers, spans)), on_loop)
-        for scorer, span, called in zip(scorers, spans, made, strict=False):
-            span.start(called.started_ns)
-            retries = 0
-            while await self._steps.waited_to_retry(scorer.name, span, called, retries):
-                retries += 1
-                (called,) = await self._steps.call(scorer.name, [prepare(scorer, span)], on_loop)
-            self.retries += retries
-            if called.timed_out:
-                sheet.errors[scorer.name] = agent.overdue("The scorer", timeout_s)
-            elif called.error is not None:
-                sheet.errors[scorer.name] = describe_error(called.error)
-            else:
-                sheet.enter(scorer.name, called.value)
-            set_status(span, sheet.errors.get(scorer.name))
-            span.end(called.ended_ns)
-        return len(made)
+    def _enter(self, scorer: str, returned: Any) -> None:
+        scores, errors = read_scores(scorer, returned)
+        for name in (*scores, *errors):
+            if name != scorer and (name in self._pinned or name in self.owners):
+                self.errors[scorer] = f"It gave a score named {name!r}, and so does another scorer."
+                continue
+            if name != scorer:
+                self.owners[name] = scorer
+            if name in errors:
+                self.errors[name] = redact(errors[name])
+                continue
+            score = scores[name]
+            self.scores[name] = score.value
+            self.details[name] = {"scorer": scorer, "scorer_version": self._pinned[scorer]["version"]}
+            if score.comment is not None:
+                self.details[name]["comment"] = clip(score.comment, _MAX_COMMENT_CHARS)
+            if score.metadata is not None:
+                self.details[name]["metadata"] = storable(score.metadata, _MAX_METADATA_BYTES).value

@@ -1,15 +1,17 @@
 """Keeping the environment's secrets out of what is stored, and the fleet's own out of the agent's sight."""
 
-import functools
+import dataclasses
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
+from evalfleet._runtime.patches import PatchSet, patches
 from evalfleet._runtime.trial import current_trial
-from evalfleet_core.base.settings import FLEET_VARIABLES
+from evalfleet_core.base.settings import FLEET_VARIABLES, Settings
 from evalfleet_core.base.values import hide
 
 MIN_SECRET_CHARS = 10
@@ -23,7 +25,9 @@ _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 
 
 listeners: list[Callable[[list[str]], None]] = []
-"""Each hears of the secrets that are found, so that another process can redact them too."""
+"""Functions that hear of the secrets that are found, so that another process can redact them too."""
+_withholding = PatchSet()
+"""It is apart from `patches`, since the caller needs its variables back whatever threads are left behind."""
 
 
 def hide_environment_secrets() -> None:
@@ -36,30 +40,29 @@ def hide_environment_secrets() -> None:
         _hide_variable(name, value)
 
 
-def withhold_fleet_variables() -> None:
-    """Under `Eval.run()`, leave them out of `os.environ` as a trial sees it. The caller still needs them."""
-    if any(name in os.environ for name in FLEET_VARIABLES) and type(os.environ) is os._Environ:
-        os.environ.__class__ = _TrialEnviron
+def withhold_fleet_variables() -> Callable[[], None]:
+    """Take the fleet's variables out of the environment, until every caller has called the returned function."""
+    release = _withholding.retain()
+    _take_fleet_variables()
+    return release
 
 
-class _TrialEnviron(os._Environ):  # type: ignore[type-arg]
-    def __getitem__(self, name: str) -> Any:
-        if _is_withheld(name):
-            raise KeyError(name)
-        return super().__getitem__(name)
+@_withholding.once
+def _take_fleet_variables() -> None:
+    if not (taken := {name: os.environ[name] for name in FLEET_VARIABLES if name in os.environ}):
+        return
+    before, fields = Settings.from_env(), [name.removeprefix("EVALFLEET_").lower() for name in taken]
 
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in super().__iter__() if not _is_withheld(name))
+    def with_taken(from_env: Callable[[], Settings]) -> Settings:
+        """Read the settings as they were, so that a concurrent run or client does not fall to the local store."""
+        now = from_env()
+        restored = {field: getattr(now, field) or getattr(before, field) for field in fields}
+        return now if current_trial() else dataclasses.replace(now, **restored)
 
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __repr__(self) -> str:
-        return f"environ({dict(self)!r})"
-
-
-def _is_withheld(name: str) -> bool:
-    return name in FLEET_VARIABLES and current_trial() is not None
+    _withholding.wrap(Settings, "from_env", with_taken)
+    for name, value in taken.items():
+        _withholding.on_removal(partial(os.environ.setdefault, name, value))
+        os.environ.pop(name, None)
 
 
 def _hide_variable(name: str, value: str) -> None:
@@ -73,16 +76,14 @@ def _hide_variable(name: str, value: str) -> None:
 
 
 def _forms(secret: str) -> set[str]:
-    """As it is, and as it appears in JSON, a repr and a URL."""
+    """Return the secret as it is, and as it appears in JSON, a repr and a URL."""
     return {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(os.fsencode(secret), safe="")}
 
 
-@functools.cache
+@patches.once
 def _watch_environment() -> None:
-    original = os.putenv
-
-    def putenv(name: Any, value: Any, /) -> None:
+    def putenv(original: Callable[..., None], name: Any, value: Any) -> None:
         original(name, value)
         _hide_variable(os.fsdecode(name), os.fsdecode(value))
 
-    os.putenv = putenv
+    patches.wrap(os, "putenv", putenv)

@@ -1,17 +1,20 @@
-"""What calling the agent and calling a scorer have in common: blame for a failure, and retries."""
+"""A step is one call of the agent or of a scorer. This is what the two share: suspicion, and retries."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
-from opentelemetry.trace import Span, Status, StatusCode, use_span
+from opentelemetry.trace import Span, Status, StatusCode
 
 from evalfleet import Eval
 from evalfleet._declare.budget import BudgetExceeded
+from evalfleet._runtime.trial import WaitClock
 from evalfleet_core.base.values import describe_error
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import retry
-from evalfleet_workers.execution.calls import Call, Called, Caller
-from evalfleet_workers.job import Job, Suspect, Witness
+from evalfleet_workers.execution.calls import Called, Caller
+from evalfleet_workers.job import Job, Suspect
+from evalfleet_workers.runners.messages import StepStarted, Waiting, WorkerChannel
 from evalfleet_workers.tracing import recording
 
 _TOLERATED_STALL = 0.1
@@ -21,56 +24,54 @@ FUNCTION = {attrs.TYPE: "function"}
 
 
 class Interrupted(Exception):
-    """Carries a KeyboardInterrupt, or its like, from the user's code out of the loop to `Eval.run()`."""
+    """The user's code raised a KeyboardInterrupt or its like, which this carries out of the loop as its cause."""
 
 
 class Steps:
-    """One trial's calls. Each is named by its scorer, or by None for the agent."""
+    """One trial's steps. Each is named by its scorer, or by None for the agent."""
 
-    def __init__(self, ev: Eval, job: Job, caller: Caller, witness: Witness | None) -> None:
-        self.caller = caller
-        self.watcher = witness if job["alone"] else None
-        """The witness, if it is to hear of everything as it happens."""
+    def __init__(self, ev: Eval, job: Job, caller: Caller, worker: WorkerChannel | None) -> None:
         self._eval = ev
         self._job = job
-        self._witness = witness
+        self._caller = caller
+        self._worker = worker
 
-    async def call(self, scorer: str | None, calls: Sequence[Call], is_async: bool) -> list[Called]:
-        witness, timeout_s = self._witness, calls[0].timeout_s
-        if self.watcher:
-            self.watcher.step(self._job["trace_id"], scorer, timeout_s)
-        stalled_s = witness.stalled_s() if witness else 0
-        made = await self.caller.make(calls, is_async)
-        last = made[-1]  # No other can have failed.
-        if witness is None:
-            if _interrupts(last.error):
-                raise Interrupted from last.error
-        elif not self._job["alone"]:
-            starved = last.timed_out and witness.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
-            if starved or isinstance(last.error, MemoryError):
-                raise Suspect
-        return made
+    async def call(self, scorer: str | None, fn: Callable[[], Any], on_loop: bool) -> Called:
+        worker, trace_id, timeout_s = self._worker, self._job["trace_id"], self.timeout_s(scorer)
+        if worker is None:
+            called = await self._caller.call(fn, timeout_s, on_loop, WaitClock(None))
+            if _interrupts(called.error):
+                raise Interrupted from called.error
+            return called
+        if self._job["alone"]:
+            worker.send(StepStarted(trace_id, scorer, timeout_s))
+        stalled_s = worker.stalled_s()
+        clock = WaitClock(lambda waiting: worker.send(Waiting(trace_id, waiting)))
+        called = await self._caller.call(fn, timeout_s, on_loop, clock)
+        starved = called.timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
+        if (starved or isinstance(called.error, MemoryError)) and not self._job["alone"]:
+            raise Suspect
+        return called
 
-    async def waited_to_retry(self, scorer: str | None, parent: Span, called: Called, retries: int) -> bool:
+    def timeout_s(self, scorer: str | None) -> float:
+        return self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
+
+    async def waited_to_retry(self, scorer: str | None, called: Called, retries: int) -> bool:
         """Back off, if the call failed in a way that may pass and has a retry left."""
         if retries >= self._eval.transient_retries or called.error is None:
             return False
         if (wait_s := retry.wait_s(called.error, retries)) is None:
             return False
-        if witness := self._witness:
-            timeout_s = self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
-            witness.step(self._job["trace_id"], scorer, wait_s + timeout_s)
-        with (
-            use_span(parent, record_exception=False, set_status_on_exception=False),
-            recording.frames.start_as_current_span(attrs.RETRY, attributes=FUNCTION) as span,
-        ):
+        if self._worker:
+            self._worker.send(StepStarted(self._job["trace_id"], scorer, wait_s + self.timeout_s(scorer)))
+        with recording.step_tracer.start_as_current_span(attrs.RETRY, attributes=FUNCTION) as span:
             set_status(span, describe_error(called.error))
             await asyncio.sleep(wait_s)
         return True
 
 
 def _interrupts(error: BaseException | None) -> bool:
-    """Whether an error is meant for whoever called `Eval.run()`, as a KeyboardInterrupt is."""
+    """Say whether an error is meant for whoever called `Eval.run()`, as a KeyboardInterrupt is."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(_interrupts, error.exceptions))
     return not isinstance(error, Exception | SystemExit | asyncio.CancelledError | BudgetExceeded | None)

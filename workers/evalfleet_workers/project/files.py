@@ -1,4 +1,4 @@
-"""Decides which of a project's files belong in its code snapshot."""
+"""Deciding which of a project's files belong in its code snapshot."""
 
 import contextlib
 import fnmatch
@@ -32,23 +32,25 @@ _CREDENTIALS = re.compile("|".join(map(fnmatch.translate, _CREDENTIAL_GLOBS)), r
 
 
 class _Gitignore(NamedTuple):
+    """The rules of one `.gitignore` file."""
+
     prefix: str
     """Its folder, with a closing slash."""
     spec: "GitIgnoreSpec"
 
 
 class Project:
-    """A link counts as what it leads to. One that leads out of the project needs `files=`."""
+    """A project's files. A link counts as what it leads to, and one that leads out of it needs `files=`."""
 
     def __init__(self, root: Path, eval_file: Path) -> None:
         self.left_out: list[str] = []
-        """Filled in as `files` goes."""
+        """The paths that `files` has passed over so far."""
         self._root = root
         self._eval_file = eval_file
         self._home = Settings.from_env().home.resolve()
 
     def files(self, patterns: Sequence[str]) -> Iterator[tuple[str, int]]:
-        """The relative path and size of each file to pack, some more than once."""
+        """Yield the relative path and size of each file to pack, some more than once."""
         yield self._sized(self._eval_file)
         for pattern in patterns:
             yield from map(self._sized, self._named(pattern))
@@ -57,7 +59,7 @@ class Project:
     def _walk(
         self, folder: Path, rules: list[_Gitignore] | None, above: tuple[Path, ...], passing: bool = False
     ) -> Iterator[Path]:
-        """`rules` is None in a folder that `files=` names. `passing` only heads for the eval's folder."""
+        """Yield a folder's files. One that `files=` names has no `rules`. `passing` heads only for the eval's."""
         real = folder.resolve()
         if real in above:
             return
@@ -83,7 +85,7 @@ class Project:
                 yield path
 
     def _is_clutter(self, path: Path) -> bool:
-        """Whether no agent could miss it, so that it is not even listed as left out."""
+        """Say whether no agent could miss it, so that it is not even listed as left out."""
         if path.name in _CLUTTER or path.suffix == ".pyc" or not path.name.isprintable():
             return True
         if not os.access(path, os.R_OK) or self._is_ours(path):
@@ -109,7 +111,7 @@ class Project:
         return not is_file or path.stat().st_size <= MAX_UNNAMED_FILE_BYTES
 
     def _named(self, pattern: str) -> Iterator[Path]:
-        """A pattern is read from the eval file's folder or, if it matches nothing there, the project's root."""
+        """Yield a pattern's files, from the eval file's folder or, if it matches none there, the project's root."""
         for folder in (self._eval_file.parent, self._root):
             self._inside(folder / pattern, pattern)
             literal = os.access(folder / pattern, os.F_OK)
@@ -149,7 +151,7 @@ class Project:
 
 
 def _inherited_rules(root: Path) -> list[_Gitignore]:
-    """The rules of a repository that holds more than this project."""
+    """Return the rules of a repository that holds more than this project."""
     repository = next((up for up in (root, *root.parents) if os.access(up / ".git", os.F_OK)), root)
     folders = [up for up in reversed(root.parents) if up.is_relative_to(repository)]
     rules = [rule for folder in folders for rule in _read_gitignore(folder)]

@@ -1,14 +1,26 @@
-"""Finds the `Eval` that `FILE[:NAME]` means."""
+"""Finding the `Eval` that `FILE[:NAME]` means, and importing its file so that a child process can too."""
 
+import atexit
+import importlib
+import importlib.util
 import re
+import shutil
+import site
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 
 from evalfleet._eval import Eval
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import user_traceback
-from evalfleet_workers.project.importing import import_file
+
+_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.", re.MULTILINE)
+
+_shadowing: set[str] = set()
+"""Folders with an eval file that is named like another module."""
 
 
 def split_target(target: str) -> tuple[Path, str | None]:
@@ -28,7 +40,7 @@ def load_eval(eval_file: Path, name: str | None, root: Path, left_out: Sequence[
     path, root = eval_file.resolve(), root.resolve()
     shown = str(eval_file.relative_to(root) if eval_file.is_relative_to(root) else eval_file)
     try:
-        module = import_file(path, root)
+        module = _import_file(path, root)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -37,7 +49,7 @@ def load_eval(eval_file: Path, name: str | None, root: Path, left_out: Sequence[
 
 
 def left_out_hint(error: BaseException, left_out: Sequence[str]) -> str:
-    """A sentence that names `files=`, if the error is about something that the snapshot left out."""
+    """Return a sentence that names `files=`, if the error is about something that the snapshot left out."""
     for missing in _missing_paths(error) if left_out else ():
         for name in left_out:
             if _is_about(missing, name):
@@ -65,7 +77,7 @@ def _import_failure(file: str, error: BaseException, left_out: Sequence[str]) ->
 
 
 def _declared(module: ModuleType) -> Iterator[tuple[str | None, Eval]]:
-    """Each eval with its variable, which one in a list or a dict does not have."""
+    """Yield each eval with its variable, which one in a list or a dict does not have."""
     for variable, value in list(vars(module).items()):
         # Not isinstance, which would wake a lazy proxy by asking for its class.
         kind = type(value)
@@ -100,7 +112,7 @@ def _choose(declared: list[tuple[str | None, Eval]], name: str | None, file: str
 
 
 def _missing_paths(error: BaseException | None) -> Iterator[str]:
-    """What the error, or one that led to it, could not find."""
+    """Yield what the error, or one that led to it, could not find."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -115,7 +127,7 @@ def _missing_paths(error: BaseException | None) -> Iterator[str]:
 
 
 def _is_about(missing: str, left_out: str) -> bool:
-    """`missing` is absolute, or relative to a folder unknown here, so the paths need only overlap."""
+    """Say whether the paths overlap, which is enough: `missing` may be relative to a folder unknown here."""
     wanted = tuple(part for part in PurePosixPath(missing).parts if part != "..")
     absent = PurePosixPath(left_out).parts
     is_folder = left_out.endswith("/")
@@ -126,3 +138,102 @@ def _is_about(missing: str, left_out: str) -> bool:
         if overlaps and not (missing.startswith("/") and Path(*wanted[:end]).is_dir()):
             return True
     return False
+
+
+def _import_file(file: Path, root: Path) -> ModuleType:
+    """Put the project first on `sys.path` and import the file. Both paths must be resolved."""
+    top = _top_level(file, root)
+    folders = [file.parent, root, root / "src", *([] if top == root else [top.parent])]
+    search = [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()]
+    sys.path[:] = [*search, *(entry for entry in sys.path if entry not in search)]
+    if _is_taken(file.stem, file, search):
+        _shadowing.add(str(file.parent))
+    for folder in _shadowing.intersection(search):
+        _demote(folder)
+    importlib.invalidate_caches()
+
+    name = top.stem if top == file else top.name
+    # The root's name is not the same in a snapshot, and nothing above it is on the path.
+    if top == root or "." in name or _is_taken(name, top, search):
+        name = _alias("project" if top == root else name, top)
+    module = _execute(name, top)
+    if top == file:
+        return module
+    package = ".".join((name, *file.parent.relative_to(top).parts))
+    importlib.import_module(package)
+    return _execute(f"{package}.{file.stem.replace('.', '_')}", file)
+
+
+def _top_level(file: Path, root: Path) -> Path:
+    """Return the outermost package that the file is part of, or the file itself."""
+    folder = file.parent
+    below_root = folder != root and folder.is_relative_to(root)
+    if below_root and (folder / "__init__.py").is_file() and "." not in folder.name:
+        while folder.parent != root and (folder.parent / "__init__.py").is_file():
+            folder = folder.parent
+        return folder
+    if not _RELATIVE_IMPORT.search(file.read_bytes()):
+        return file
+    if not below_root:
+        return folder
+    base = root / "src" if root / "src" in folder.parents else root
+    return base / folder.relative_to(base).parts[0]
+
+
+def _is_taken(name: str, path: Path, search: list[str]) -> bool:
+    """Say whether the name means another module: a loaded, standard or installed one, or the project's own."""
+    if name in sys.modules:
+        return not _is_at(getattr(sys.modules[name], "__spec__", None), path)
+    if name in sys.stdlib_module_names:
+        return True
+    # An installed copy of the project's own package is no rival: the project comes first on the path.
+    folders = search if path.is_dir() else [*search, *site.getsitepackages()]
+    rivals = (PathFinder.find_spec(name, [folder]) for folder in folders)
+    return any(spec and spec.origin and not _is_at(spec, path) for spec in rivals)
+
+
+def _is_at(spec: ModuleSpec | None, path: Path) -> bool:
+    return spec is not None and str(path) in (spec.origin, *(spec.submodule_search_locations or ()))
+
+
+def _demote(folder: str) -> None:
+    """Move a folder behind the libraries, so that its `json.py` or `openai.py` cannot stand in for them."""
+    sys.path.remove(folder)
+    libraries = site.getsitepackages()
+    last = max((index for index, entry in enumerate(sys.path) if entry in libraries), default=len(sys.path))
+    sys.path.insert(last + 1, folder)
+
+
+def _alias(name: str, path: Path) -> str:
+    """Return a free name for the path. A spawned process inherits only `sys.path`, so a link goes there."""
+    alias = "eval_" + re.sub(r"\W", "_", name)
+    while alias in sys.modules:
+        if _is_at(sys.modules[alias].__spec__, path):
+            return alias
+        alias += "_"
+    links = Path(tempfile.mkdtemp(prefix="evalfleet-"))
+    atexit.register(shutil.rmtree, links, ignore_errors=True)
+    (links / (alias if path.is_dir() else f"{alias}.py")).symlink_to(path)
+    sys.path.insert(0, str(links))
+    return alias
+
+
+def _execute(name: str, path: Path) -> ModuleType:
+    if name in sys.modules:
+        return sys.modules[name]
+    source = path / "__init__.py" if path.is_dir() else path
+    spec = importlib.util.spec_from_file_location(name, source) if source.is_file() else None
+    if spec is None:
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(path)]
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        if source.is_file() and spec.loader:
+            spec.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
+    package, _, leaf = name.rpartition(".")
+    if package:
+        setattr(sys.modules[package], leaf, module)
+    return module

@@ -1,4 +1,4 @@
-"""Packs an eval's project into an archive that is named by its digest, and unpacks it on a worker."""
+"""Packing an eval's project into an archive that is named by its digest, and unpacking it on a worker."""
 
 import hashlib
 import io
@@ -20,16 +20,17 @@ MAX_LEFT_OUT = 200
 
 
 class Snapshot(NamedTuple):
+    """A packed project. Its paths are relative to the project's root."""
+
     digest: str
     archive: bytes
     eval_file: str
-    """Relative to the project's root, as are the paths in `left_out`."""
     left_out: list[str]
-    """Those most likely to be missed come first. A folder ends in a slash."""
+    """The paths that are not in it, the likeliest to be missed first. A folder ends in a slash."""
 
 
 def project_root(eval_file: Path) -> Path:
-    """The nearest folder with a `pyproject.toml`, else the eval file's own."""
+    """Return the nearest folder with a `pyproject.toml`, else the eval file's own."""
     eval_file = eval_file.resolve()
     return next((up for up in eval_file.parents if (up / "pyproject.toml").is_file()), eval_file.parent)
 
@@ -128,7 +129,7 @@ def _too_large(root: Path, sizes: dict[str, int]) -> InputError:
 
 
 def _likeliest_missed(names: list[str], eval_path: str) -> list[str]:
-    """One of each kind before a second of any, so that a thousand logs cannot crowd out one module."""
+    """Rank one of each kind before a second of any, so that a thousand logs cannot crowd out one module."""
     beside_eval = PurePosixPath(eval_path).parent
     seen: Counter[tuple[PurePosixPath, str]] = Counter()
     ranked = []

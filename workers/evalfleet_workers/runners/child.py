@@ -16,6 +16,8 @@ _REAPER = 'read _; kill -s KILL -- "-$0"'
 
 
 class Child:
+    """A Python module that runs in a session of its own, guarded, and without the fleet's variables."""
+
     def __init__(
         self, module: str, *arguments: str, output: int, pass_fds: Sequence[int] = (), cwd: Path | None = None
     ):
@@ -53,7 +55,7 @@ class Child:
         return code
 
     def peak_memory_mb(self) -> float:
-        """0 where there is no /proc to tell."""
+        """Return its peak resident memory, or 0 where there is no /proc to tell."""
         with suppress(OSError, IndexError):
             return int(Path(f"/proc/{self.pid}/status").read_bytes().split(b"VmHWM:")[1].split()[0]) / 1024
         return 0

@@ -1,9 +1,11 @@
 """A worker's runners: long-lived ones that an experiment's trials share, and a few that run suspects alone."""
 
 import errno
+import math
+import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +15,6 @@ from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.project.cache import Checkout
-from evalfleet_workers.runners.admission import Admission
 from evalfleet_workers.runners.runner import Runner
 
 TRIALS_PER_RUNNER = 128
@@ -21,6 +22,10 @@ _LOAD_TRIES = 3
 _RELOAD_AFTER_S = 20
 _IDLE_S = 20
 _CHECK_S = 0.1
+_FEW_SUSPECTS = max(4, min(16, os.cpu_count() or 1))
+_MOST_SUSPECTS = 32
+_SUSPECTS_MEMORY_MB = 1024
+_SLOW_SUSPECT_S = 1
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -29,7 +34,9 @@ class LoadError(Exception):
 
 
 @dataclass(eq=False)
-class _Berth:
+class _RunnerSlot:
+    """A runner's place in the pool, with how many trials are on it."""
+
     runner: Runner
     alone: bool
     trials: int = 0
@@ -37,20 +44,62 @@ class _Berth:
 
 
 @dataclass(eq=False)
-class _Crew:
+class _RunnerGroup:
     """One experiment's runners."""
 
     permits: Permits
     lock: threading.Lock = field(default_factory=threading.Lock)
     code: tuple[Experiment, Checkout] | None = None
-    berths: list[_Berth] = field(default_factory=list)
+    slots: list[_RunnerSlot] = field(default_factory=list)
     users: int = 0
     load_error: str | None = None
     used_at: float = field(default_factory=time.monotonic)
 
 
+@dataclass(eq=False)
+class _Suspect:
+    """A trial that has been admitted to run alone. Both fields are set once its runner has loaded the eval."""
+
+    slow_at: float = math.inf
+    memory_mb: Callable[[], float] = float
+
+
+class _Admission:
+    """The limit on how many suspects run alone at once.
+
+    Each needs a process, so only a few start at a time. Slow and stuck ones make way for more while memory allows,
+    because otherwise the worker's slots would fill with suspects that are waiting out each other's deadlines.
+    """
+
+    def __init__(self) -> None:
+        self._suspects: list[_Suspect] = []
+        self._queue = threading.Lock()
+        self._left = threading.Condition()
+
+    @contextmanager
+    def admit(self) -> Iterator[_Suspect]:
+        with self._queue, self._left:
+            while not self._has_room():
+                self._left.wait(_CHECK_S)
+            self._suspects.append(suspect := _Suspect())
+        try:
+            yield suspect
+        finally:
+            with self._left:
+                self._suspects.remove(suspect)
+                self._left.notify()
+
+    def _has_room(self) -> bool:
+        suspects, moment = self._suspects, time.monotonic()
+        return len(suspects) < _FEW_SUSPECTS or (
+            len(suspects) < _MOST_SUSPECTS
+            and sum(suspect.slow_at > moment for suspect in suspects) < _FEW_SUSPECTS
+            and sum(suspect.memory_mb() for suspect in suspects) < _SUSPECTS_MEMORY_MB
+        )
+
+
 class RunnerPool:
-    """`cwd` is the runners' working directory. A standing worker gives None, for their snapshot's root.
+    """All of a worker's runners. They work in `cwd`, or in their snapshot's root for a standing worker's None.
 
     A spare runner is started at once, so that the first trial waits only for its eval to load. A standing
     worker's is replaced, for the next experiment.
@@ -63,9 +112,9 @@ class RunnerPool:
         self._cache = cache
         self._cwd = cwd
         self._memory_mb = memory_mb
-        self._crews: dict[str, _Crew] = {}
+        self._groups: dict[str, _RunnerGroup] = {}
         self._lock = threading.Lock()
-        self._alone = Admission()
+        self._admission = _Admission()
         self._closed = threading.Event()
         self._spare: Runner | None = None
         self._start_spare()
@@ -73,43 +122,44 @@ class RunnerPool:
 
     @contextmanager
     def runner(self, workspace_id: str, experiment_id: str, alone: bool, fresh: bool) -> Iterator[Runner]:
-        """A place on a runner that has loaded the experiment's eval. Alone and `fresh`, it is a new runner."""
+        """Yield a runner that has loaded the experiment's eval. Alone and `fresh`, it is a new runner."""
         with self._lock:
-            if (crew := self._crews.get(experiment_id)) is None:
+            if (group := self._groups.get(experiment_id)) is None:
                 permits = Permits(self._registry.using(workspace_id=workspace_id))
-                crew = self._crews[experiment_id] = _Crew(permits)
-            crew.users += 1
+                group = self._groups[experiment_id] = _RunnerGroup(permits)
+            group.users += 1
         try:
-            with self._alone.seat() if alone else nullcontext() as seat:
-                if crew.code is None:
-                    self._fetch(crew, workspace_id, experiment_id)
-                berth = self._loaded_berth(crew, alone, fresh)
-                if seat:
-                    seat.take(berth.runner.peak_memory_mb)
+            with self._admission.admit() if alone else nullcontext() as suspect:
+                if group.code is None:
+                    self._fetch(group, workspace_id, experiment_id)
+                slot = self._loaded_slot(group, alone, fresh)
+                if suspect:
+                    suspect.slow_at = time.monotonic() + _SLOW_SUSPECT_S
+                    suspect.memory_mb = slot.runner.peak_memory_mb
                 try:
-                    yield berth.runner
+                    yield slot.runner
                 finally:
-                    self._leave(berth)
+                    self._leave(slot)
         finally:
             with self._lock:
-                crew.users -= 1
+                group.users -= 1
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-            runners = [berth.runner for crew in self._crews.values() for berth in crew.berths]
+            runners = [slot.runner for group in self._groups.values() for slot in group.slots]
             runners += [self._spare] if self._spare else []
-            crews = list(self._crews.values())
+            groups = list(self._groups.values())
         for runner in runners:
             runner.kill("was stopped with its worker")
         for runner in runners:
             runner.join()
-        for crew in crews:
-            crew.permits.close()
+        for group in groups:
+            group.permits.close()
 
-    def _fetch(self, crew: _Crew, workspace_id: str, experiment_id: str) -> None:
-        with crew.lock:
-            if crew.code or crew.load_error:
+    def _fetch(self, group: _RunnerGroup, workspace_id: str, experiment_id: str) -> None:
+        with group.lock:
+            if group.code or group.load_error:
                 return
             try:
                 registry = self._registry.using(workspace_id=workspace_id)
@@ -117,42 +167,42 @@ class RunnerPool:
                 code = experiment["plan"] and experiment["plan"]["code"]
                 if not code:
                     raise ValueError("it has none")
-                crew.code = experiment, Checkout(registry, self._cache, code["digest"])
+                group.code = experiment, Checkout(registry, self._cache, code["digest"])
             except (EvalfleetError, OSError, ValueError) as error:
                 reason = f"Cannot unpack the experiment's code snapshot: {error}"
                 if isinstance(error, OSError) and error.errno in NO_ROOM:
                     raise LoadError(reason) from None  # Not remembered: there may be room by the next trial.
-                crew.load_error = reason
+                group.load_error = reason
 
-    def _loaded_berth(self, crew: _Crew, alone: bool, fresh: bool) -> _Berth:
+    def _loaded_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
         for tries_left in reversed(range(_LOAD_TRIES)):
-            berth = self._board(crew, alone, fresh)
-            berth.runner.loaded.wait()
-            if berth.runner.ready:
-                return berth
-            self._leave(berth)
-            death = berth.runner.death
-            if berth.runner.load_error or not tries_left:
+            slot = self._take_slot(group, alone, fresh)
+            slot.runner.loaded.wait()
+            if slot.runner.ready:
+                return slot
+            self._leave(slot)
+            death = slot.runner.death
+            if slot.runner.load_error or not tries_left:
                 assert death, "a runner that is not ready has died"
                 died = f"The runner {death.how} while loading it.\n{death.printed[-2000:]}".rstrip()
-                crew.load_error = berth.runner.load_error or died
-        raise LoadError(crew.load_error)
+                group.load_error = slot.runner.load_error or died
+        raise LoadError(group.load_error)
 
-    def _board(self, crew: _Crew, alone: bool, fresh: bool) -> _Berth:
+    def _take_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
         capacity = 1 if alone else TRIALS_PER_RUNNER
         with self._lock:
-            if crew.load_error or crew.code is None or self._closed.is_set():
-                raise LoadError(crew.load_error)
+            if group.load_error or group.code is None or self._closed.is_set():
+                raise LoadError(group.load_error)
             usable = (
-                b for b in crew.berths if b.alone == alone and b.trials < capacity and not b.runner.retired
+                s for s in group.slots if s.alone == alone and s.trials < capacity and not s.runner.retired
             )
-            if (berth := None if alone and fresh else next(usable, None)) is None:
-                experiment, checkout = crew.code
-                berth = _Berth(self._new_runner(), alone)
-                berth.runner.assign(experiment, checkout.root, self._cwd or checkout.root, crew.permits)
-                crew.berths.append(berth)
-            berth.trials += 1
-            return berth
+            if (slot := None if alone and fresh else next(usable, None)) is None:
+                experiment, checkout = group.code
+                slot = _RunnerSlot(self._new_runner(), alone)
+                slot.runner.assign(experiment, checkout.root, self._cwd or checkout.root, group.permits)
+                group.slots.append(slot)
+            slot.trials += 1
+            return slot
 
     def _new_runner(self) -> Runner:
         spare, self._spare = self._spare, None
@@ -162,10 +212,10 @@ class RunnerPool:
         with suppress(OSError):  # A trial that needs a runner will meet this error, and report it.
             self._spare = Runner()
 
-    def _leave(self, berth: _Berth) -> None:
+    def _leave(self, slot: _RunnerSlot) -> None:
         with self._lock:
-            berth.trials -= 1
-            berth.used_at = time.monotonic()
+            slot.trials -= 1
+            slot.used_at = time.monotonic()
 
     def _supervise(self) -> None:
         checked_at = time.monotonic()
@@ -175,7 +225,7 @@ class RunnerPool:
             checked_at = time.monotonic()
             with self._lock:
                 runners = [
-                    runner for id_, crew in list(self._crews.items()) for runner in self._tend(id_, crew)
+                    runner for id_, group in list(self._groups.items()) for runner in self._prune(id_, group)
                 ]
                 # Not while a runner is loading, which it would slow.
                 wanted = self._cwd is None and not (self._spare or self._closed.is_set())
@@ -186,20 +236,20 @@ class RunnerPool:
                     runner.heard_at = checked_at
                 runner.check(self._memory_mb)
 
-    def _tend(self, experiment_id: str, crew: _Crew) -> list[Runner]:
+    def _prune(self, experiment_id: str, group: _RunnerGroup) -> list[Runner]:
         """Let go of what is no longer needed, and give the runners that remain."""
         moment = time.monotonic()
-        for berth in crew.berths:
-            if not berth.trials and (berth.runner.retired or moment - berth.used_at > _IDLE_S):
-                berth.runner.kill("was no longer needed")
-        crew.berths = [berth for berth in crew.berths if berth.runner.death is None]
-        if not crew.load_error:
-            crew.used_at = moment
+        for slot in group.slots:
+            if not slot.trials and (slot.runner.retired or moment - slot.used_at > _IDLE_S):
+                slot.runner.kill("was no longer needed")
+        group.slots = [slot for slot in group.slots if slot.runner.death is None]
+        if not group.load_error:
+            group.used_at = moment
         # Forgetting a load error gives a worker whose packages have been mended another try.
-        remembered = crew.load_error and moment - crew.used_at < _RELOAD_AFTER_S
-        if not (crew.berths or crew.users or remembered):
-            del self._crews[experiment_id]
-            crew.permits.close()
-            if crew.code:
-                crew.code[1].close()
-        return [berth.runner for berth in crew.berths]
+        remembered = group.load_error and moment - group.used_at < _RELOAD_AFTER_S
+        if not (group.slots or group.users or remembered):
+            del self._groups[experiment_id]
+            group.permits.close()
+            if group.code:
+                group.code[1].close()
+        return [slot.runner for slot in group.slots]

@@ -1,8 +1,10 @@
 """The worker's side of one runner. It judges the runner from outside, since a stuck one may hold the GIL."""
 
+import codecs
 import math
 import os
 import queue
+import select
 import socket
 import tempfile
 import threading
@@ -17,50 +19,64 @@ from evalfleet_core.base.values import hide
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall
+from evalfleet_workers.execution.printing import Tail
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
-from evalfleet_workers.runners.channel import MARKER_BYTES, Channel
+from evalfleet_workers.runners import messages as m
+from evalfleet_workers.runners.blame import Death, FailedTry
 from evalfleet_workers.runners.child import Child, describe_exit
-from evalfleet_workers.runners.output import Output
 
 STALL_S = 30
 LOAD_TIMEOUT_S = 600
+_PIPE_BYTES = 1 << 20
+"""The most that a pipe holds, so one read empties it."""
 _SILENCE_S = 1.5
 """A runner enforces deadlines itself. It is killed for one only when it has been silent for this long."""
 
 
 @dataclass(eq=False)
-class Flight:
-    """One job on one runner, and all that was heard of it."""
+class SentJob:
+    """One try of a job on a runner, and all that the worker has heard of it."""
 
     job: Job
-    first: bool = True
-    """Whether the runner had run nothing before."""
+    on_new_runner: bool = True
     deadline: float = math.inf
     waiting_since: float | None = None
     """Since when it has been waiting for permits."""
-    _landed: queue.SimpleQueue[None] = field(default_factory=queue.SimpleQueue)
-    """A tenth of the cost of an Event, and there is only one waiter."""
+    _ended: queue.SimpleQueue[None] = field(default_factory=queue.SimpleQueue)
+    """A queue has a tenth of the cost of an Event, and there is only one waiter."""
     finished: Finished | None = None
     agent_run: AgentRun | None = None
     agent_spans: EncodedSpans = field(default_factory=list)
-    # Passed up only when the job runs alone.
-    stepped_at: float | None = None
+    # Reported only when the job runs alone.
+    step_started_at: float | None = None
     scorer: str | None = None
     timeout_s: float = 0
     spans: dict[str, str] = field(default_factory=dict)
     calls: dict[int, ToolCall] = field(default_factory=dict)
     # Known only if it did not finish.
     was_executing: bool = False
-    death: "Death | None" = None
+    death: Death | None = None
 
-    def land(self) -> None:
-        self._landed.put(None)
+    def end(self) -> None:
+        self._ended.put(None)
 
     def wait(self) -> None:
-        self._landed.get()
+        """Wait until it has finished, is suspected or revoked, or its runner has died."""
+        self._ended.get()
+
+    def failure(self) -> FailedTry:
+        return FailedTry(
+            alone=self.job["alone"],
+            death=self.death,
+            was_executing=self.was_executing,
+            on_new_runner=self.on_new_runner,
+            agent_ended=self.agent_run is not None,
+            step_started=self.step_started_at is not None,
+            scorer=self.scorer,
+        )
 
     def is_overdue(self, moment: float, heard_at: float) -> bool:
-        """A wait is believed only until the runner fell silent, or one stuck in it would never be killed."""
+        # A wait is believed only until the runner fell silent, or one stuck in it would never be killed.
         since = self.waiting_since
         return self.deadline + (0 if since is None else max(0, heard_at - since)) < moment
 
@@ -68,92 +84,83 @@ class Flight:
         moment = time.monotonic()
         if self.waiting_since is not None:
             self.deadline += moment - self.waiting_since
-            if self.stepped_at is not None:
-                self.stepped_at += moment - self.waiting_since
+            if self.step_started_at is not None:
+                self.step_started_at += moment - self.waiting_since
         self.waiting_since = moment if waiting else None
 
 
-@dataclass(frozen=True)
-class Death:
-    how: str
-    """Completes the sentence "The runner ..."."""
-    overdue: bool
-    from_outside: bool
-    """By a signal that the agent is unlikely to have sent: an operator's, or the kernel's when out of memory."""
-    printed: str
-
-
 class Runner:
-    """Starts at once, and loads an eval when it is assigned one."""
+    """A runner's process, which starts at once, and loads an eval when it is assigned one."""
 
     _permits: ReservePermits
 
     def __init__(self) -> None:
         self.loaded = threading.Event()
-        """Set when it is ready, and also when it has died."""
+        """An event that is set when it is ready, and also when it has died."""
         self.load_error: str | None = None
         self.ready = False
         self.retired = False
         self.used = False
         self.death: Death | None = None
         self.heard_at = self._assigned_at = time.monotonic()
-        self._timeouts_s = (0.0, 0.0)
-        self._flights: dict[str, Flight] = {}
+        self._timeouts = m.Ready(0, 0)
+        self._jobs: dict[str, SentJob] = {}
+        self._secrets: list[str] = []
         self._lock = threading.Lock()
         self._killed_for: tuple[str, bool] | None = None
-        self._marker = tempfile.TemporaryFile()  # noqa: SIM115
-        self._marker.truncate(MARKER_BYTES)
+        self._executing = tempfile.TemporaryFile()  # noqa: SIM115
+        self._executing.truncate(m.TRACE_ID_BYTES)
         ours, theirs = socket.socketpair()
         answers, their_answers = socket.socketpair()
         output, their_output = os.pipe()
-        fds = (theirs.fileno(), self._marker.fileno(), their_answers.fileno())
+        fds = (theirs.fileno(), self._executing.fileno(), their_answers.fileno())
         with theirs, their_answers, os.fdopen(their_output, "wb"):
             self._child = Child(
                 "evalfleet_workers.runner_process.main", *map(str, fds), output=their_output, pass_fds=fds
             )
-        self._channel = Channel(ours)
-        self._answers = Channel(answers)
+        self._channel = m.Channel(ours)
+        self._answers = m.Channel(answers)
         self._output = Output(output)
         _thread(self._output.follow)
         self._reader = _thread(self._read_messages)
-        self._mourner = _thread(self._mourn)
+        self._waiter = _thread(self._on_exit)
 
     def assign(self, experiment: Experiment, root: Path, cwd: Path, permits: ReservePermits) -> None:
         self._permits = permits
         self._assigned_at = time.monotonic()
-        self._send("assign", experiment, str(root), str(cwd))
+        self._send(m.Load(experiment, str(root), str(cwd)))
 
-    def start(self, flight: Flight) -> None:
-        """The flight lands when it finishes, is suspected or cancelled, or the runner dies."""
+    def start(self, sent: SentJob) -> None:
         with self._lock:
-            flight.first, self.used = not self.used, True
+            sent.on_new_runner, self.used = not self.used, True
             if self.death:
-                flight.death = self.death
-                flight.land()
+                sent.death = self.death
+                sent.end()
                 return
-            if flight.job["alone"]:
+            if sent.job["alone"]:
                 self._output.forget()
-            flight.deadline = time.monotonic() + self._timeouts_s[flight.job["agent_run"] is not None]
-            self._flights[flight.job["trace_id"]] = flight
-        self._send("run", flight.job)
+            timeout_s = self._timeouts.scorer_timeout_s if sent.job["agent_run"] else self._timeouts.timeout_s
+            sent.deadline = time.monotonic() + timeout_s
+            self._jobs[sent.job["trace_id"]] = sent
+        self._send(m.Run(sent.job))
 
-    def cancel(self, flight: Flight) -> None:
-        if self._flights.pop(flight.job["trace_id"], None):
-            self._send("cancel", flight.job["trace_id"])
+    def cancel(self, sent: SentJob) -> None:
+        if self._jobs.pop(sent.job["trace_id"], None):
+            self._send(m.Cancel(sent.job["trace_id"]))
 
     def check(self, memory_mb: int | None) -> None:
         """Kill it if it is stuck or too large."""
         moment = time.monotonic()
-        flights = list(self._flights.values())
+        jobs = list(self._jobs.values())
         silent_s = moment - self.heard_at
         if memory_mb and self.peak_memory_mb() > memory_mb:
             self.kill(f"went past its memory cap of {memory_mb} MB")
         elif not self.ready:
             if moment - self._assigned_at > LOAD_TIMEOUT_S:
                 self.kill(f"did not finish importing the eval within {LOAD_TIMEOUT_S} s")
-        elif silent_s > _SILENCE_S and any(flight.is_overdue(moment, self.heard_at) for flight in flights):
+        elif silent_s > _SILENCE_S and any(sent.is_overdue(moment, self.heard_at) for sent in jobs):
             self.kill("was stuck past a deadline", overdue=True)
-        elif silent_s > STALL_S and not any(flight.job["alone"] for flight in flights):
+        elif silent_s > STALL_S and not any(sent.job["alone"] for sent in jobs):
             self.kill(f"was stuck for {STALL_S} s")
 
     def peak_memory_mb(self) -> float:
@@ -165,69 +172,72 @@ class Runner:
         self._child.kill()
 
     def join(self) -> None:
-        self._mourner.join()
+        self._waiter.join()
 
-    def _send(self, *message: Any) -> None:
-        with suppress(OSError):  # It has died, which `_mourn` deals with.
-            self._channel.post(*message)
+    def _send(self, message: m.ToRunner) -> None:
+        with suppress(OSError):  # It has died, which `_on_exit` deals with.
+            self._channel.post(message)
 
     def _read_messages(self) -> None:
         try:
             while (messages := self._channel.receive()) is not None:
-                for kind, *content in messages:
-                    self._hear(kind, content)
-        except (ValueError, TypeError):
+                for message in messages:
+                    self._on_message(message)
+        except (ValueError, TypeError, LookupError):
             self.kill("wrote over its channel to the worker")
 
-    def _hear(self, kind: str, content: list[Any]) -> None:
-        self.heard_at = time.monotonic() if kind in ("pulse", "ready", "finished") else self.heard_at
-        if kind == "ready":
-            self._timeouts_s, self.ready = (content[0], content[1]), True
-            self.loaded.set()
-        elif kind == "load_error":
-            self.load_error = content[0]
-        elif kind == "secrets":
-            hide(content[0])
-        elif kind == "retire":
-            self.retired = True
-        elif kind == "permits":
-            _thread(self._fetch_permits, RateLimit(*content[0]), content[1])
-        elif content and (flight := self._flights.get(content[0])):
-            self._hear_of(flight, kind, content[1:])
+    def _on_message(self, message: m.Message) -> None:
+        if isinstance(message, m.Pulse | m.Ready | m.TrialEnded):
+            self.heard_at = time.monotonic()
+        if isinstance(message, m.AboutTrial):
+            if sent := self._jobs.get(message.trace_id):
+                self._on_progress(sent, message)
+            return
+        match message:
+            case m.Ready():
+                self._timeouts, self.ready = message, True
+                self.loaded.set()
+            case m.LoadFailed(reason):
+                self.load_error = reason
+            case m.SecretsFound(secrets):
+                hide(secrets)
+                self._secrets += secrets
+            case m.Retire():
+                self.retired = True
+            case m.PermitsWanted(limit, count):
+                _thread(self._fetch_permits, limit, count)
 
-    def _hear_of(self, flight: Flight, kind: str, content: list[Any]) -> None:
-        if kind == "step":
-            flight.scorer, flight.timeout_s = content
-            flight.stepped_at = time.monotonic()
-            flight.deadline = flight.stepped_at + flight.timeout_s
-        elif kind == "waiting":
-            flight.note_waiting(content[0])
-        elif kind == "span":
-            flight.spans[content[0]] = content[1]
-        elif kind == "call":
-            flight.calls[content[0]] = content[1]
-        elif kind == "agent_ended":
-            flight.agent_run, flight.agent_spans = content[0], _paired(content[1:])
-            flight.deadline = time.monotonic() + self._timeouts_s[1]
-        else:
-            if kind == "finished":
-                measurements, owners, evidence, *spans = content
-                flight.finished = Finished(
-                    marks=measurements, score_owners=owners, evidence=evidence, spans=_paired(spans)
-                )
-            flight.was_executing = True
-            self._flights.pop(flight.job["trace_id"], None)
-            flight.land()
+    def _on_progress(self, sent: SentJob, message: m.AboutTrial) -> None:
+        match message:
+            case m.StepStarted(_, scorer, timeout_s):
+                sent.scorer, sent.timeout_s, sent.step_started_at = scorer, timeout_s, time.monotonic()
+                sent.deadline = sent.step_started_at + timeout_s
+            case m.Waiting(_, waiting):
+                sent.note_waiting(waiting)
+            case m.SpanSeen(_, span_id, body):
+                sent.spans[span_id] = body
+            case m.CallSeen(_, position, call):
+                sent.calls[position] = call
+            case m.AgentEnded(_, run, spans):
+                sent.agent_run, sent.agent_spans = {**run, "secrets": self._secrets} if run else None, spans
+                sent.deadline = time.monotonic() + self._timeouts.scorer_timeout_s
+            case m.TrialEnded(_, finished):
+                sent.finished = finished
+            case m.Suspected():
+                sent.was_executing = True
+        if isinstance(message, m.TrialEnded | m.Suspected):
+            self._jobs.pop(message.trace_id, None)
+            sent.end()
 
     def _fetch_permits(self, limit: RateLimit, count: int) -> None:
         try:
-            answer: tuple[list[float], str | None] = self._permits(limit, count), None
+            answer = m.PermitsGranted(self._permits(limit, count))
         except Exception as error:
-            answer = [], f"Cannot get a permit for the rate limit {limit.name!r}. {error}"
+            answer = m.PermitsGranted([], f"Cannot get a permit for the rate limit {limit.name!r}. {error}")
         with suppress(OSError):
-            self._answers.send(*answer)
+            self._answers.send(answer)
 
-    def _mourn(self) -> None:
+    def _on_exit(self) -> None:
         code = self._child.wait()
         self.retired = True
         # A process that left the runner's group may still hold this open.
@@ -235,22 +245,60 @@ class Runner:
         self._reader.join()
         self._channel.connection.close()
         self._answers.connection.close()
-        with self._marker:
-            executing = os.pread(self._marker.fileno(), MARKER_BYTES, 0).decode()
+        with self._executing:
+            executing = os.pread(self._executing.fileno(), m.TRACE_ID_BYTES, 0).decode()
         how, overdue = self._killed_for or (describe_exit(code), False)
         from_outside = self._killed_for is None and code in (-9, -15)
         with self._lock:
             self.death = Death(how, overdue, from_outside, self._output.text())
-            flights, self._flights = self._flights, {}
-        for trace_id, flight in list(flights.items()):
-            flight.death = self.death
-            flight.was_executing = trace_id == executing or len(flights) == 1
-            flight.land()
+            jobs, self._jobs = self._jobs, {}
+        for trace_id, sent in list(jobs.items()):
+            sent.death = self.death
+            sent.was_executing = trace_id == executing or len(jobs) == 1
+            sent.end()
         self.loaded.set()
 
 
-def _paired(texts: list[str]) -> EncodedSpans:
-    return list(zip(texts[::2], texts[1::2], strict=True))
+class Output:
+    """The end of a runner's raw output: native code's, child processes', and a fault's traceback.
+
+    `forget` and `text` are exact however far `follow` lags.
+    """
+
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self._pipe = os.fdopen(fd, "rb", buffering=0)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._tail = Tail()
+        self._lock = threading.Lock()
+
+    def follow(self) -> None:
+        """Keep the pipe from filling, until its last writer is gone."""
+        readable = select.poll()
+        readable.register(self._pipe, select.POLLIN)
+        while not self._pipe.closed:
+            readable.poll()
+            with self._lock:
+                if not self._read():
+                    self._pipe.close()
+
+    def forget(self) -> None:
+        with self._lock:
+            self._read()
+            self._decoder.reset()
+            self._tail = Tail()
+
+    def text(self) -> str:
+        with self._lock:
+            self._read()
+            return self._tail.text()
+
+    def _read(self) -> bool:
+        """Take what is waiting, and say whether more may come."""
+        data = b"" if self._pipe.closed else self._pipe.read(_PIPE_BYTES)
+        if data:
+            self._tail.add(self._decoder.decode(data))
+        return data != b""
 
 
 def _thread(target: Any, *args: Any) -> threading.Thread:

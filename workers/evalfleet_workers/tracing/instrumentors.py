@@ -1,19 +1,17 @@
 """Switching on the installed instrumentor of each model library that the agent imports."""
 
 import functools
-import importlib
 import logging
 import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from opentelemetry.trace import TracerProvider
-from wrapt import register_post_import_hook
-
+from evalfleet._runtime.collector import own_provider
+from evalfleet._runtime.patches import patches
 from evalfleet_core.base.values import describe_error
 
 if TYPE_CHECKING:
@@ -33,28 +31,28 @@ _ENTRY_POINTS = {
     "langchain_core.runnables.base": "langchain",
     "llama_index.core": "llama_index",
 }
-"""By the module whose import shows that a library is in use, the name of its instrumentors' entry points."""
+"""The name of a library's instrumentors' entry points, by the module whose import shows that it is in use."""
 
 _CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _environment = threading.RLock()
 
 
-@functools.cache
-def switch_on(provider: TracerProvider) -> None:
-    """Call it once the eval is imported, so that an instrumentor that the agent sets up itself is left alone."""
+@patches.once
+def instrument_model_libraries() -> None:
+    """Instrument each library as it is imported, unless the eval, which is imported first, has done so itself."""
     for module, name in _ENTRY_POINTS.items():
-        register_post_import_hook(functools.partial(_instrument, name, provider), module)
-    register_post_import_hook(functools.partial(_instrument_pydantic_ai, provider), "pydantic_ai")
+        patches.after_import(module, functools.partial(_instrument, name))
+    patches.after_import("pydantic_ai", _instrument_pydantic_ai)
 
 
-def _instrument(name: str, provider: TracerProvider, module: ModuleType) -> None:
+def _instrument(name: str) -> None:
     from importlib.metadata import entry_points
 
     installed = entry_points(group="opentelemetry_instrumentor")
     offered = [entry for entry in installed if entry.name.replace("-", "_") == name]
     with _warning_on_failure(name):
         if offered and not any(map(_is_on, offered)):
-            _start(min(offered, key=_preference), provider)
+            _start(min(offered, key=_preference))
 
 
 def _is_on(entry: "EntryPoint") -> bool:
@@ -62,11 +60,11 @@ def _is_on(entry: "EntryPoint") -> bool:
 
 
 def _preference(entry: "EntryPoint") -> tuple[bool, str]:
-    """One instrumentor is enough for a library, and OpenTelemetry's current one comes first."""
+    """Rank a library's instrumentors, of which one is enough. OpenTelemetry's current one comes first."""
     return not entry.module.startswith("opentelemetry.instrumentation.genai."), entry.module
 
 
-def _start(entry: "EntryPoint", provider: TracerProvider) -> None:
+def _start(entry: "EntryPoint") -> None:
     instrumentor = entry.load()()
     # Without content a tool's span has no arguments. The setting is taken back, or the agent's own
     # instrumentors would start sending prompts to its exporters.
@@ -75,22 +73,26 @@ def _start(entry: "EntryPoint", provider: TracerProvider) -> None:
         os.environ.setdefault(_CAPTURE_CONTENT, "SPAN_ONLY")
         try:
             # The check would refuse LangGraph without the `langchain` package, which it does not need.
-            instrumentor.instrument(tracer_provider=provider, skip_dep_check=True)
+            instrumentor.instrument(tracer_provider=own_provider(), skip_dep_check=True)
+            patches.on_removal(_warning_on_failure(entry.name)(instrumentor.uninstrument))
         finally:
             if unset:
                 del os.environ[_CAPTURE_CONTENT]
 
 
-def _instrument_pydantic_ai(provider: TracerProvider, module: ModuleType) -> None:
+def _instrument_pydantic_ai() -> None:
     with _warning_on_failure("pydantic_ai"):
-        if getattr(module.Agent, "_instrument_default", False) is False:
-            settings = importlib.import_module("pydantic_ai.models.instrumented").InstrumentationSettings
-            module.Agent.instrument_all(settings(tracer_provider=provider))
+        agent = import_module("pydantic_ai").Agent
+        # Nothing public says whether the agent has called `instrument_all` itself.
+        if getattr(agent, "_instrument_default", False) is False:
+            settings = import_module("pydantic_ai.models.instrumented").InstrumentationSettings
+            agent.instrument_all(settings(tracer_provider=own_provider()))
+            patches.on_removal(functools.partial(agent.instrument_all, False))
 
 
 @contextmanager
 def _warning_on_failure(name: str) -> Iterator[None]:
-    """An instrumentor that does not fit its library's version must not fail the agent's import."""
+    """Turn an error into a warning: an instrumentor that does not fit its library must not fail the agent."""
     try:
         yield
     except Exception as error:

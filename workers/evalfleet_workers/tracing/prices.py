@@ -5,14 +5,14 @@ import re
 from contextlib import nullcontext, suppress
 
 from evalfleet._declare.budget import Prices
-from evalfleet._runtime import wait_clock
+from evalfleet._runtime.trial import current_clock
 from evalfleet_core.traces.model_calls import ModelCall
 
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 
 
 def cost_usd(call: ModelCall, prices: Prices) -> float | None:
-    """By the user's price, or else as the span reported it, or else by genai-prices. None if it is unknown."""
+    """Return the cost, if known: by the user's price, or else as the span reported it, or else by genai-prices."""
     if call.model is None or not (call.input_tokens or call.output_tokens):
         return 0 if call.cost_usd is None and call.reported and call.model else call.cost_usd
     if price := prices.get(call.model) or prices.get(_DATE_SUFFIX.sub("", call.model)):
@@ -27,8 +27,8 @@ def cost_usd(call: ModelCall, prices: Prices) -> float | None:
 
 @functools.cache
 def _load_price_list() -> None:
-    """It takes some tenths of a second, which are not the agent's, so they are credited as a wait for a permit is."""
-    with wait_clock.current() or nullcontext():
+    """Load the list. That takes tenths of a second, which are credited to the agent as a wait for a permit is."""
+    with current_clock() or nullcontext():
         import genai_prices
 
         with suppress(LookupError):  # The list itself is read by the first look-up.

@@ -1,4 +1,4 @@
-"""Python runs this as it starts. The guard puts its folder on a child's PYTHONPATH, for stubs by import path."""
+"""The start-up hook that blocks stubbed import paths in a child. The guard puts this folder on its PYTHONPATH."""
 
 import importlib.util
 import os
@@ -7,7 +7,7 @@ from importlib.machinery import PathFinder
 
 # The child may be another Python, which has no evalfleet.
 if importlib.util.find_spec("evalfleet"):
-    from evalfleet._tools.child import block_paths
+    from evalfleet._tools.paths import block_paths
 
     block_paths()
 

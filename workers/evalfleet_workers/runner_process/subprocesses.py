@@ -5,41 +5,41 @@ subprocess's group when that pipe closes, so this works however the runner dies,
 """
 
 import fcntl
-import functools
 import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evalfleet._runtime.patches import patches
 
-def tether_subprocesses() -> None:
+
+def end_subprocesses_with_runner() -> None:
     if sys.platform != "linux" or not Path("/proc/self/fd").is_dir():
         return
-    lifeline, _ = os.pipe()
-    original: Any = subprocess.Popen.__init__
+    pipe, _ = os.pipe()
 
-    @functools.wraps(original)
-    def start(self: Any, *args: Any, **kwargs: Any) -> None:
+    def start(original: Callable[..., None], self: Any, /, *args: Any, **kwargs: Any) -> None:
         if not (
             kwargs.get("start_new_session") or kwargs.get("preexec_fn") or kwargs.get("process_group") == 0
         ):
-            return original(self, *args, **kwargs)  # type: ignore[no-any-return]
+            return original(self, *args, **kwargs)
         # Opened afresh, because a duplicate would share its owner with every other subprocess's.
-        tether = os.open(f"/proc/self/fd/{lifeline}", os.O_RDONLY | os.O_NONBLOCK)
+        reader = os.open(f"/proc/self/fd/{pipe}", os.O_RDONLY | os.O_NONBLOCK)
         try:
             if kwargs.get("close_fds", True):
-                kwargs["pass_fds"] = (*kwargs.get("pass_fds", ()), tether)
+                kwargs["pass_fds"] = (*kwargs.get("pass_fds", ()), reader)
             else:
-                os.set_inheritable(tether, True)
+                os.set_inheritable(reader, True)
             original(self, *args, **kwargs)
             with suppress(ProcessLookupError):
-                fcntl.fcntl(tether, fcntl.F_SETOWN, -self.pid)
-                fcntl.fcntl(tether, fcntl.F_SETSIG, signal.SIGKILL)
-                fcntl.fcntl(tether, fcntl.F_SETFL, os.O_ASYNC)
+                fcntl.fcntl(reader, fcntl.F_SETOWN, -self.pid)
+                fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC)
         finally:
-            os.close(tether)
+            os.close(reader)
 
-    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+    patches.wrap(subprocess.Popen, "__init__", start)

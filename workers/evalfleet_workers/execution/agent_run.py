@@ -1,12 +1,9 @@
 """The agent's part of a trial: judging how it ended, and putting that in a form that can be stored."""
 
-import asyncio
 import base64
 import copy
 import pickle
-from collections.abc import Awaitable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evalfleet._runtime.trial import Trial
@@ -17,10 +14,8 @@ from evalfleet_core.traces.usage import no_usage
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun
 from evalfleet_workers.project.loading import left_out_hint
-from evalfleet_workers.tracing.meter import Meter
 
 _MAX_TRUNCATED_CALLS = 10_000
-_UNWINDING_S = 1.0
 
 
 class Originals(NamedTuple):
@@ -28,24 +23,6 @@ class Originals(NamedTuple):
 
     output: Any
     tool_calls: list[ToolCall]
-
-
-async def until_over_budget(calling: Awaitable[list[Called]], meter: Meter) -> list[Called]:
-    """An agent that is over budget has a moment to end by itself, and is then given up as at a deadline."""
-    loop, running = asyncio.get_running_loop(), True
-    with suppress(TimeoutError):
-        async with asyncio.timeout(None) as cutoff:
-
-            def cut_short() -> None:
-                if running:
-                    cutoff.reschedule(loop.time() + _UNWINDING_S)
-
-            meter.on_over_budget = partial(loop.call_soon_threadsafe, cut_short)
-            try:
-                return await calling
-            finally:
-                running = False
-    return [Called()]
 
 
 def failed_run(outcome: Outcome, error: str, duration_s: float, tool_calls: Sequence[ToolCall]) -> AgentRun:
@@ -57,7 +34,7 @@ def failed_run(outcome: Outcome, error: str, duration_s: float, tool_calls: Sequ
 def agent_run_of(
     trial: Trial, called: Called, duration_s: float, timeout_s: float, left_out: Sequence[str]
 ) -> tuple[AgentRun, Originals, bool]:
-    """The run, its originals, and whether the run holds them exactly."""
+    """Return the run, its originals, and whether the run holds them exactly."""
     trial.agent_running = False
     # A thread that was left behind may yet finish a call.
     originals = Originals(called.value, [call.copy() for call in trial.tool_calls])
@@ -77,7 +54,7 @@ def overdue(who: str, timeout_s: float) -> str:
 
 
 def with_originals(run: AgentRun, originals: Originals) -> AgentRun | None:
-    """The run, able to give its originals back in another runner. None if they cannot be pickled."""
+    """Return the run with its originals in it, for another runner, or None if they cannot be pickled."""
     try:
         pickled = pickle.dumps(tuple(originals))
         pickle.loads(pickled)
@@ -94,7 +71,7 @@ def originals_of(run: AgentRun) -> Originals:
 
 
 def stored_call(call: ToolCall, limit_bytes: int) -> ToolCall:
-    """A call cut down field by field, so that it keeps its shape."""
+    """Cut a call down field by field, so that it keeps its shape."""
     args = storable(call["args"], limit_bytes // 2).value
     result = storable(call["result"], limit_bytes // 2).value
     return {**call, "args": args if isinstance(args, dict) else {"…": args}, "result": result}

@@ -1,0 +1,47 @@
+"""Every message arrives as it was sent."""
+
+import socket
+from typing import get_args
+
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.permits import RateLimit
+from evalfleet_workers.runners import messages as m
+
+ODD = "tab\t line\n nul\0 \ud835"
+SPANS = [("01", to_json({"name": ODD})), ("02", to_json({"name": "x" * 70_000}))]
+SAMPLES = [
+    m.Load({"name": ODD}, "/root", "/cwd"),
+    m.Run({"case": ODD}),
+    m.Cancel("id"),
+    m.PermitsGranted([1.5]),
+    m.Ready(1, 2),
+    m.LoadFailed(ODD),
+    m.Pulse(),
+    m.Retire(),
+    m.SecretsFound([ODD]),
+    m.PermitsWanted(RateLimit("provider", 5, 1), 3),
+    m.Waiting("id", True),
+    m.StepStarted("id", None, 3),
+    m.SpanSeen("id", *SPANS[0]),
+    m.CallSeen("id", 0, {"name": ODD}),
+    m.AgentEnded("id", None, []),
+    m.AgentEnded("id", {"output": ODD}, SPANS),
+    m.TrialEnded(
+        "id", {"marks": {}, "score_owners": {}, "evidence": to_json({"output": ODD}), "spans": SPANS}
+    ),
+    m.Suspected("id"),
+]
+
+
+def test_each_type_crosses_the_socket():
+    assert set(map(type, SAMPLES)) == set(get_args(m.Message))
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        sender, receiver = m.Channel(ours), m.Channel(theirs)
+        for message in SAMPLES:
+            sender.send(message)
+            while not (received := receiver.receive()):
+                pass
+            assert repr(received) == repr([message])
+        ours.close()
+        assert receiver.receive() is None
