@@ -93,7 +93,7 @@ def test_each_shape_in_an_eval(project, remote):
     assert len({first["session"] for first, _ in built}) == 4
 
     assert len(results[-1]["output"]["tool_calls"]) == 2
-    trace = project.json("trace", "latest", "remote")
+    trace = project.read_json("trace", "latest", "remote")
     turns = sorted((span for span in trace["spans"] if "turn" in span["name"]), key=lambda span: span["name"])
     sent = [(body, headers) for body, headers in remote.seen if trace["trace_id"] in headers["traceparent"]]
     assert [headers["traceparent"].split("-")[2] for _, headers in sent] == [

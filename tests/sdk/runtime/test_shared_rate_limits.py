@@ -3,6 +3,7 @@
 import pytest
 
 from evalfleet.testing import ScriptedServer
+from tests.support import Project
 
 SHARED = """
     import http.client, json, os, time
@@ -126,15 +127,23 @@ def test_three_workers_share_five_requests_a_second(project, fleet):
     assert all(request.time >= began + index / 5 for index, request in enumerate(seen))
 
 
-@pytest.mark.parametrize("how", ["embedded", "in process"])
-def test_waiting_counts_toward_neither_timeout_nor_latency(project, how):
-    project.write("patient.py", PATIENT)
-    if how == "embedded":
-        project.run("run", "patient.py", code=1)
-    else:
-        project.python("patient.py")
-    results = project.results()
+@pytest.fixture(scope="module")
+def patient(tmp_path_factory):
+    """The results of both ways to run, which wait side by side."""
+    with (
+        Project(tmp_path_factory.mktemp("embedded")) as one,
+        Project(tmp_path_factory.mktemp("caller")) as other,
+    ):
+        one.write("patient.py", PATIENT)
+        embedded = one.start("run", "patient.py")
+        other.python(other.write("patient.py", PATIENT))
+        embedded.wait().expect(1)
+        return {"embedded": one.results(), "in process": other.results()}
 
+
+@pytest.mark.parametrize("how", ["embedded", "in process"])
+def test_waiting_counts_toward_neither_timeout_nor_latency(patient, how):
+    results = patient[how]
     for route in ("sync", "async", "thread", "together", "scorer"):
         assert (results[route]["outcome"], results[route]["scores"]) == ("ok", {"judged": 1}), results[route]
         assert 0 <= results[route]["duration_s"] < 2, route
@@ -143,6 +152,7 @@ def test_waiting_counts_toward_neither_timeout_nor_latency(project, how):
     assert "async with" in results["blocking"]["error"]
 
 
+@pytest.mark.drill
 def test_the_worker_credits_a_wait_and_still_kills_a_runner_stuck_in_one(project):
     project.write(
         "stuck.py",

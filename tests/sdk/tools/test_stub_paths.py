@@ -150,7 +150,7 @@ def test_a_stub_reaches_every_reference_to_its_function(project):
     assert [call["name"] for call in results["state"]["tool_calls"]] == ["status", "refund", "status"]
 
 
-def test_after_a_run_the_function_is_ordinary_except_to_threads_left_behind(project):
+def test_a_script_stubs_its_own_functions_too_and_afterwards_only_threads_left_behind_are_stubbed(project):
     project.write(
         "script.py",
         """
@@ -161,19 +161,24 @@ def test_after_a_run_the_function_is_ordinary_except_to_threads_left_behind(proj
 
         before, ended, late, threads = dict(os.environ), threading.Event(), [], []
 
+        def own(order_id):
+            return "real"
+
         def agent(order_id):
             threads.append(threading.Thread(target=lambda: ended.wait() and late.append(refund("late"))))
             threads[-1].start()
-            return [status(order_id), refund(order_id), status(order_id)]
+            return [status(order_id), refund(order_id), status(order_id), own(order_id)]
 
-        cases = [{"input": "A1", "expected": [None, "stub", 1.5]}]
-        stubbed = Eval("stubbed", data=cases, task=agent, stubs=stubs, trials=3).run(concurrency=1)
-        ended.set()
-        for thread in threads:
-            thread.join()
-        bare = Eval("bare", data=[{"input": "bare", "expected": "real"}], task=refund).run()
-        same = all(os.environ.get(name) == before.get(name) for name in ("PYTHONPATH", "EVALFLEET_GUARD"))
-        print(json.dumps([stubbed.passed, late, bare.passed, refund("after"), str(inspect.signature(refund)), same]))
+        if __name__ == "__main__":
+            cases, stubs = [{"input": "A1", "expected": [None, "stub", 1.5, "stub"]}], stubs | {"script.own": "stub"}
+            stubbed = Eval("stubbed", data=cases, task=agent, stubs=stubs, trials=3).run(concurrency=1)
+            bare = Eval("bare", data=[{"input": "bare", "expected": "real"}], task=refund).run()
+            after = refund("after")
+            ended.set()
+            for thread in threads:
+                thread.join()
+            same = all(os.environ.get(name) == before.get(name) for name in ("PYTHONPATH", "EVALFLEET_GUARD"))
+            print(json.dumps([stubbed.passed, late, bare.passed, after, str(inspect.signature(refund)), same]))
         """,
     )
     assert project.python("script.py").json == [
@@ -185,23 +190,6 @@ def test_after_a_run_the_function_is_ordinary_except_to_threads_left_behind(proj
         True,
     ]
     assert project.calls("real") == ["bare", "after"]
-
-
-def test_a_script_that_stubs_its_own_function(project):
-    project.write(
-        "script.py",
-        """
-        from evalfleet import Eval
-
-        def refund(order_id):
-            return "real"
-
-        if __name__ == "__main__":
-            cases = [{"input": "A1", "expected": "stub"}]
-            assert Eval("own", data=cases, task=refund, stubs={"script.refund": "stub"}).run().passed
-        """,
-    )
-    project.python("script.py")
 
 
 def test_a_path_that_does_not_resolve_is_refused_at_the_start(project):

@@ -9,7 +9,6 @@ ODD = ["a\ud835b", "a\x00b", "a\\u0000b"]
 
 ODD_EVAL = f"""
     import datetime, os
-    import numpy
     from evalfleet import Eval, Score, tool
 
     ODD = {ODD!r}
@@ -26,6 +25,7 @@ ODD_EVAL = f"""
         if input == "large":
             return len(download())
         if input == "types":
+            import numpy
             cycle = []
             cycle.append(cycle)
             day = datetime.datetime(2020, 1, 2)
@@ -45,7 +45,7 @@ ODD_EVAL = f"""
         if input == "text":
             raise ValueError(" ".join(ODD))
 
-    cases = [dict(id=n, input=n, expected=ODD) for n in ("text", "raises", "crashes", "types", "large")]
+    cases = [dict(id=n, input=n, expected=ODD) for n in ("text", "raises", "crashes", *MORE)]
     odd = Eval("odd", data=cases, task=agent, scores=[whole, broken])
 """
 
@@ -54,7 +54,9 @@ ODD_EVAL = f"""
 def test_odd_values(project, request, store):
     if store == "postgres":
         project.env["EVALFLEET_DATABASE_URL"] = request.getfixturevalue("postgres_url")
-    project.write("odd_eval.py", ODD_EVAL)
+    # Converting and cutting are done before any SQL.
+    more = ("types", "large") if store == "sqlite" else ()
+    project.write("odd_eval.py", ODD_EVAL.replace("MORE", repr(more)))
     assert r"ValueError: a\ud835b" in project.run("run", "odd_eval.py", code=1).stdout
     results, joined = project.results(), " ".join(ODD)
 
@@ -67,6 +69,15 @@ def test_odd_values(project, request, store):
     assert results["text"]["printed"] == joined + "\n"
     assert results["crashes"]["printed"] == joined.encode(errors="backslashreplace").decode() + "\n"
 
+    assert r"ValueError: a\ud835b" in project.read("show", "latest").stdout
+    printed = project.read("trace", "latest", "raises").stdout
+    assert r"a\ud835b" in printed
+    assert "\x00" not in printed
+    spans = project.read_json("trace", "latest", "raises")["spans"]
+    assert json.dumps(results["raises"]["error"]) in json.dumps(spans)
+    if not more:
+        return
+
     *converted, unknown = results["types"]["output"]
     assert converted == [0.5, "2020-01-02T00:00:00", [1], "ab", ["[circular reference]"], "NaN", 2**53 + 1]
     assert unknown.startswith("<object object")
@@ -75,14 +86,8 @@ def test_odd_values(project, request, store):
     assert (large["output"], large["scores"]["whole"], large["truncated"]) == (20_000_000, 1, ["tool_calls"])
     assert "[truncated" in large["tool_calls"][0]["result"][-50:]
 
-    assert r"ValueError: a\ud835b" in project.run("show", "latest").stdout
-    printed = project.run("trace", "latest", "raises").stdout
-    assert r"a\ud835b" in printed
-    assert "\x00" not in printed
-    spans = project.json("trace", "latest", "raises")["spans"]
-    assert json.dumps(results["raises"]["error"]) in json.dumps(spans)
 
-
+@pytest.mark.drill
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has another unit elsewhere")
 def test_peak_memory_does_not_grow_with_the_number_of_cases(project):
     project.write(

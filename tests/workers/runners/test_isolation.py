@@ -104,6 +104,7 @@ def test_only_the_end_of_long_output_is_kept(bad):
     assert kept.endswith("the end\nending \ud835\n")
 
 
+@pytest.mark.drill
 def test_sync_agents_and_scorers_on_a_worker_with_a_memory_cap(project, fleet):
     project.write(
         "sync_eval.py",
@@ -150,31 +151,34 @@ def test_sync_agents_and_scorers_on_a_worker_with_a_memory_cap(project, fleet):
     assert results["good"]["scores"] == results["fine"]["scores"] == {"judge": 1, "after": 1}
 
 
-def test_a_scorer_that_kills_its_process_once_does_not_rerun_the_agent(project):
+def test_a_scorer_that_kills_its_process_once_neither_reruns_the_agent_nor_leaks_its_secret(project):
     project.write(
         "once_eval.py",
         """
         import os
         import probe
-        from evalfleet import Eval
+        from evalfleet import Eval, Score
 
         def agent(input):
             probe.log(input)
+            os.environ["LATE_TOKEN"] = "late-0123456789"
             return {1, 2}
 
         def judge(output):
             if not os.path.exists("died"):
                 open("died", "w").close()
                 os._exit(1)
-            return output == {1, 2}
+            return Score(output == {1, 2}, comment="late-0123456789")
 
         once = Eval("once", data=[{"input": "a"}], task=agent, scores=[judge])
         """,
     )
     assert project.json("run", "once_eval.py")["summary"]["stats"]["judge"]["value"] == 1
     assert project.calls() == ["a"]
+    assert project.export()[0]["score_details"]["judge"]["comment"] == "[redacted]"
 
 
+@pytest.mark.drill
 def test_slow_suspects_do_not_queue_behind_a_few(project):
     project.write(
         "crowd_eval.py",

@@ -60,6 +60,7 @@ AGENT = """
 """
 
 
+@pytest.mark.framework
 def test_each_way_to_call_counts_and_prices_the_tokens_that_were_served(project):
     project.write("claude_eval.py", AGENT)
     project.run("run", "claude_eval.py")

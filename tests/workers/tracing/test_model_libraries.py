@@ -6,11 +6,13 @@ import pytest
 
 from tests.support import CHECKOUT
 
+pytestmark = pytest.mark.framework
+
 QUIET = {"LANGSMITH_TRACING": "false", "LOGFIRE_SEND_TO_LOGFIRE": "false"}
 EXAMPLES = ["openai_tools", "pydantic_ai_agent", "langgraph_agent"]
 CHECKED = """
     {prelude}
-    import probe
+    import probe, sys
     from support_eval import model, support
     from evalfleet import Budget, Eval
 
@@ -22,7 +24,19 @@ CHECKED = """
 
     checked = like_the_example(scores=[*support.scores, served], budget=support.budget)
 
+    def instrumented():
+        from openai.resources.chat.completions import AsyncCompletions, Completions
+
+        owners = [Completions, AsyncCompletions]
+        if callbacks := sys.modules.get("langchain_core.callbacks"):
+            owners.append(callbacks.BaseCallbackManager)
+        if pydantic_ai := sys.modules.get("pydantic_ai"):
+            # We read this private attribute to leave an agent's own instrumentation alone.
+            assert pydantic_ai.Agent._instrument_default is False
+        return [id(value) for owner in owners for value in vars(owner).values()]
+
     if __name__ == "__main__":
+        untouched = instrumented()
         for budget in ({{"max_llm_calls": 2}}, {{"max_tool_calls": 1}}):
             before = model.usage["llm_calls"]
             results = like_the_example(scores=[], budget=Budget(**budget)).run().results
@@ -30,6 +44,7 @@ CHECKED = """
             probe.log([*ends, model.usage["llm_calls"] - before], "budgets")
         model.usage.update(dict.fromkeys(model.usage, 0))
         assert checked.run().passed
+        assert instrumented() == untouched
 """
 
 

@@ -1,4 +1,4 @@
-"""Sync scorers that follow each other on one thread still each have their own deadline, span and error."""
+"""Each of a trial's scorers has its own deadline, context, span and error."""
 
 import pytest
 
@@ -62,7 +62,7 @@ def ran(tmp_path_factory):
     with Project(tmp_path_factory.mktemp("series")) as project:
         project.write("series_eval.py", SERIES_EVAL)
         project.run("run", "series_eval.py", "--concurrency", 6, code=None)
-        yield project.results(), {s["name"]: s for s in project.json("trace", "latest", "c0")["spans"]}
+        yield project.results(), {s["name"]: s for s in project.read_json("trace", "latest", "c0")["spans"]}
 
 
 def test_no_scorer_answers_for_another(ran):
