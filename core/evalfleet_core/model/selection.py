@@ -4,13 +4,11 @@ import hashlib
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Selection
+from evalfleet_core.model.experiments import Selection
 
 Item = TypeVar("Item", str, int)
 
@@ -27,7 +25,7 @@ class Candidate(NamedTuple, Generic[Item]):
     item: Item
 
 
-def choose(candidates: Iterable[Candidate[Item]], selection: "Selection") -> Iterator[Item]:
+def choose(candidates: Iterable[Candidate[Item]], selection: Selection) -> Iterator[Item]:
     """Filter by tag and id, then sample, then limit, keeping the order.
 
     Every candidate is read, and a selection that cannot be met raises `InputError`, before the first item is
@@ -51,7 +49,7 @@ def _rank(seed: int, alias: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed}:{alias}".encode()).digest()[:7])
 
 
-def _matches(candidates: Iterable[Candidate[Item]], selection: "Selection") -> Iterator[Candidate[Item]]:
+def _matches(candidates: Iterable[Candidate[Item]], selection: Selection) -> Iterator[Candidate[Item]]:
     tags, ids = set(selection.get("tags", ())), set(selection.get("case_ids", ()))
     unseen_tags, unseen_ids = set(tags), set(ids)
     for candidate in candidates:

@@ -4,12 +4,10 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from evalfleet_core.base.figures import as_text
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Span
+from evalfleet_core.model.results import Span
 
 _SYSTEM, _ASKED, _ANSWERED = "gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages"
 # OpenInference, and the GenAI conventions before they took JSON, give each field of a message an attribute.
@@ -48,11 +46,11 @@ def decoded(value: object) -> Any:
     return value
 
 
-def has_messages(span: "Span") -> bool:
+def has_messages(span: Span) -> bool:
     return any(key in span["attributes"] for key in (_ASKED, _ANSWERED, *_FLAT_FIRST))
 
 
-def exchange(span: "Span") -> tuple[list[Any], list[Any]]:
+def exchange(span: Span) -> tuple[list[Any], list[Any]]:
     """Return the stored messages that a model call was given, and those that it answered with."""
     attributes = span["attributes"]
     asked = [{"role": "system", "content": decoded(attributes[_SYSTEM])}] if attributes.get(_SYSTEM) else []
@@ -67,7 +65,7 @@ def exchange(span: "Span") -> tuple[list[Any], list[Any]]:
     return asked, answered
 
 
-def prompt_size(span: "Span") -> tuple[int, int]:
+def prompt_size(span: Span) -> tuple[int, int]:
     """Return a key that orders model calls by how much they were given, without decoding that."""
     attributes = span["attributes"]
     return len(as_text(attributes.get(_ASKED, ""))), len(attributes)

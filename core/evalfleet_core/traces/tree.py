@@ -1,13 +1,10 @@
 """Walking a trace's spans as a tree."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Span
+from evalfleet_core.model.results import Span
 
 
 class Node(NamedTuple):

@@ -1,15 +1,10 @@
 """Adding up the tokens, calls and cost of a trial."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from evalfleet_core.base.values import clip
+from evalfleet_core.model.results import ModelUsage, Usage
 from evalfleet_core.traces.model_calls import ModelCall
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import ModelUsage, Usage
 
 UNNAMED_MODEL = "(unnamed)"
 _MAX_COUNT = 2**31 - 1

@@ -1,1 +1,1 @@
-"""The HTTP edge of the registry protocol, which outside clients such as the `atlanai` SDK speak."""
+"""The routes of the Atlan protocol, which outside harnesses such as the `atlanai` SDK speak."""

@@ -1,66 +1,66 @@
-"""Experiments, whether the fleet runs them or an outside client does."""
+"""The routes for experiments and their results, whether the fleet runs them or an outside harness does.
 
-from typing import Annotated, Literal
+The Atlan protocol has one result for each case, so the fleet's repeated trials appear as cases `ID#TRIAL`.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from sqlalchemy import Connection
-from typing_extensions import TypedDict
+from pydantic import TypeAdapter
 
 from evalfleet_core.model.scalars import Status
-from evalfleet_registry.atlan import datasets, envelope, pages
-from evalfleet_registry.atlan.envelope import Artifact, ArtifactPatch, Key, NewArtifact, Object, WorkspaceId
+from evalfleet_registry.atlan import protocol
+from evalfleet_registry.atlan.datasets import snapshot
+from evalfleet_registry.atlan.protocol import Artifact, Bulk, Listed, OffsetPage, Search, Slots
 from evalfleet_registry.http.dependencies import Store, Workspace, WorkspaceHeader
 from evalfleet_registry.http.responses import json_response
-from evalfleet_registry.store import artifacts, schema
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.artifacts import ArtifactRow, Key, Object, Page, Window, WorkspaceId
+from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.outside import experiments as outside
+from evalfleet_registry.store.outside import results
+from evalfleet_registry.store.outside.experiments import ExperimentPatch, NewExperiment, SubjectKind
+from evalfleet_registry.store.outside.results import VALUES, NewResult, Sent, StoredResult
 
 router = APIRouter(prefix="/eval/v1/experiments", tags=["experiments"])
+results_router = APIRouter(prefix="/eval/v1/experiments/{experiment_id}/results", tags=["results"])
 
-SubjectKind = Literal["agent", "harness", "skill"]
-
-
-class _State(TypedDict, total=False):
-    experiment_status: Status | None
-    summary: Object | None
+_NEW_RESULT = TypeAdapter(NewResult)
 
 
-class _Fields(_State, total=False):
-    dataset_id: Key | None
-    subject_kind: SubjectKind | None
-    subject_id: Key | None
-    baseline_experiment_id: Key | None
-    config: Object | None
+class Experiment(NewExperiment, Artifact, total=False):
+    """An experiment. Only a request for one experiment gives its `dataset_snapshot`."""
 
-
-class NewExperiment(NewArtifact, _Fields):
-    pass
-
-
-class ExperimentPatch(ArtifactPatch, _State):
-    pass
-
-
-class Experiment(Artifact, _Fields, total=False):
     dataset_snapshot: Object
+
+
+class Result(NewResult, Artifact):
+    """The result of one case."""
+
+    experiment_id: str
 
 
 @router.post("", status_code=201, response_model=Experiment)
 def create_experiment(store: Store, header: WorkspaceHeader, new: NewExperiment) -> Response:
-    workspace = envelope.workspace_of(new["workspace_id"], header)
+    workspace = protocol.workspace_of(new["workspace_id"], header)
     with store.write() as conn:
-        experiment = outside.create(conn, workspace, new, envelope.described(new))
+        experiment = outside.create(conn, workspace, new, artifacts.envelope_of(new))
     with store.read() as conn:
         return json_response(_full_view(conn, experiment), 201)
 
 
-@router.get("", response_model=pages.OffsetPage[Experiment])
+@router.get("", response_model=OffsetPage[Experiment])
 def list_experiments(
     store: Store,
     header: WorkspaceHeader,
-    window: pages.Listed,
+    window: Listed,
     workspace_id: WorkspaceId | None = None,
     dataset_id: Key | None = None,
     subject_kind: SubjectKind | None = None,
@@ -79,17 +79,15 @@ def list_experiments(
         baseline_experiment_id=baseline_experiment_id,
         config=listing.parse_config(config),
     )
-    with store.read() as conn:
-        page = listing.offset_page(conn, envelope.workspace_of(workspace_id, header), wanted, window)
-    return pages.answer(page, window, _view)
+    return _experiments_page(store, protocol.workspace_of(workspace_id, header), wanted, window)
 
 
-@router.post("/search", response_model=pages.OffsetPage[Experiment])
-def search_experiments(store: Store, header: WorkspaceHeader, search: pages.Search) -> Response:
-    workspace, window = envelope.workspace_of(search.get("workspace_id"), header), pages.searched(search)
-    with store.read() as conn:
-        page = listing.offset_page(conn, workspace, listing.Filter(text=search.get("query")), window)
-    return pages.answer(page, window, _view)
+@router.post("/search", response_model=OffsetPage[Experiment])
+def search_experiments(store: Store, header: WorkspaceHeader, search: Search) -> Response:
+    workspace = protocol.workspace_of(search.get("workspace_id"), header)
+    return _experiments_page(
+        store, workspace, listing.Filter(text=search.get("query")), protocol.window_of(search)
+    )
 
 
 @router.get("/{experiment_id}", response_model=Experiment)
@@ -102,24 +100,77 @@ def get_experiment(store: Store, workspace: Workspace, experiment_id: str) -> Re
 def update_experiment(
     store: Store, workspace: Workspace, experiment_id: str, patch: ExperimentPatch
 ) -> Response:
-    """Setting `experiment_status` to `completed` or `failed` derives the summary and freezes the experiment."""
+    """Change an experiment. A status of `completed` or `failed` derives its summary and freezes it."""
     with store.write() as conn:
         experiment = experiments.get(conn, experiment_id, workspace, lock=True)
-        return json_response(
-            _view(outside.patch(conn, experiment, patch, envelope.patched(experiment, patch)))
-        )
+        return json_response(_experiment_view(outside.edit(conn, experiment, patch)))
 
 
 @router.post("/{experiment_id}/archive", response_model=Experiment)
 def archive_experiment(store: Store, workspace: Workspace, experiment_id: str) -> Response:
     with store.write() as conn:
         experiment = experiments.get(conn, experiment_id, workspace, lock=True)
-        return json_response(_view(artifacts.archive(conn, schema.experiments, experiment)))
+        return json_response(_experiment_view(outside.archive(conn, experiment)))
 
 
-def _view(row: ExperimentRow) -> Object:
+@results_router.post("", status_code=201, response_model=Result)
+def create_result(store: Store, workspace: Workspace, experiment_id: str, new: NewResult) -> Response:
+    with store.write() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace, lock=True)
+        with results.uploading(conn, experiment) as upload:
+            return json_response(_add_result(upload, experiment, new), 201)
+
+
+@results_router.post("/bulk", status_code=207, response_model=Slots)
+def create_results(store: Store, workspace: Workspace, experiment_id: str, body: Bulk[NewResult]) -> Response:
+    with store.write() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace, lock=True)
+        with results.uploading(conn, experiment) as upload:
+            return protocol.answer_bulk(
+                body["items"], _NEW_RESULT, "result", partial(_add_result, upload, experiment)
+            )
+
+
+@results_router.get("", response_model=OffsetPage[Result])
+def list_results(
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    window: Listed,
+    case_id: str | None = None,
+    dataset_record_id: Key | None = None,
+    session_id: Key | None = None,
+) -> Response:
+    with store.read() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace)
+        case = None if case_id is None else _case_and_trial(experiment, case_id)
+        page = results.page(
+            conn, experiment, window, case=case, record_id=dataset_record_id, session_id=session_id
+        )
+    return protocol.answer_page(page, window, partial(_result_view, experiment))
+
+
+@results_router.get("/{result_id}", response_model=Result)
+def get_result(store: Store, workspace: Workspace, experiment_id: str, result_id: str) -> Response:
+    with store.read() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace)
+        found = re.fullmatch(f"{_result_id_prefix(experiment)}([0-7][0-9a-f]{{7}})", result_id)
+        row = results.get(conn, experiment, int(found[1], 16)) if found else None
+    if row is None:
+        raise NotFound(f"{experiment.id} has no result {result_id!r}.")
+    return json_response(_result_view(experiment, row))
+
+
+def _experiments_page(store: Store, workspace: str, wanted: listing.Filter, window: Window) -> Response:
+    with store.read() as conn:
+        return protocol.answer_page(
+            Page(*listing.offset_page(conn, workspace, wanted, window)), window, _experiment_view
+        )
+
+
+def _experiment_view(row: ExperimentRow) -> Object:
     summaries = (row.summary, row.reported_summary)
-    return envelope.view(
+    return protocol.view(
         outside.KIND,
         row,
         display_name=(row.envelope or {}).get("display_name", row.title),
@@ -134,11 +185,86 @@ def _view(row: ExperimentRow) -> Object:
 
 
 def _full_view(conn: Connection, row: ExperimentRow) -> Object:
-    """With what is too costly for a list: the snapshot, and the summary of a run that was cut short."""
-    view = _view(row)
+    """Add what is too costly for a list: the snapshot, and the summary of a run that was cut short."""
+    view = _experiment_view(row)
     if row.status != "running" and row.summary is None:
         derived = experiments.derive_summary(conn, row)
         view["summary"] = derived | (row.reported_summary or {}) | {"scores": derived["scores"]}
-    if row.dataset_id is not None:
-        view["dataset_snapshot"] = datasets.snapshot(conn, row.dataset_id, row.dataset_revision)
+    if row.dataset_id is not None and row.dataset_revision is not None:
+        view["dataset_snapshot"] = snapshot(conn, row.workspace_id, row.dataset_id, row.dataset_revision)
     return view
+
+
+def _add_result(upload: results.Upload, experiment: ExperimentRow, new: NewResult) -> Object:
+    protocol.workspace_of(new["workspace_id"], experiment.workspace_id)
+    return _result_view(experiment, upload.add(new, artifacts.envelope_of(new)))
+
+
+def _result_id_prefix(experiment: ExperimentRow) -> str:
+    """Return the start of a result's id. Its number follows, so no id need be stored."""
+    return f"{results.KIND}_{experiment.id[-18:]}"
+
+
+def _has_trials(experiment: ExperimentRow) -> bool:
+    return experiment.plan is not None and experiment.plan["trials"] > 1
+
+
+def _case_and_trial(experiment: ExperimentRow, case_id: str) -> tuple[str, int]:
+    if not _has_trials(experiment):
+        return case_id, 0
+    found = re.fullmatch(r"(.*)#(0|[1-9][0-9]{0,8})", case_id, re.DOTALL)
+    return (found[1], int(found[2])) if found else (case_id, -1)
+
+
+def _result_view(experiment: ExperimentRow, row: StoredResult) -> Object:
+    result: Mapping[str, Any] = row.result
+    sent = row.sent or _as_if_sent(experiment, result)
+    values: Object = {
+        name: {"value": result[name]} if name in sent["wrapped"] else result[name] for name in VALUES
+    }
+    artifact = ArtifactRow(
+        key=row.number,
+        id=f"{_result_id_prefix(experiment)}{row.number:08x}",
+        name=row.name or f"{experiment.id.replace('_', '-')}-case-{row.number + 1}",
+        workspace_id=experiment.workspace_id,
+        archived=experiment.archived,
+        created_at=row.created_at,
+        updated_at=row.created_at,
+        envelope=sent["envelope"],
+    )
+    return protocol.view(
+        results.KIND,
+        artifact,
+        experiment_id=experiment.id,
+        case_id=f"{row.case_id}#{result['trial']}" if _has_trials(experiment) else row.case_id,
+        dataset_record_id=result["dataset_record_id"],
+        error=result["error"],
+        trace_id=result["trace_id"],
+        session_id=row.session_id,
+        **values,
+        **sent["as_sent"],
+    )
+
+
+def _as_if_sent(experiment: ExperimentRow, result: Mapping[str, Any]) -> Sent:
+    """Return what an outside harness would have sent beside a result of the fleet's."""
+    metadata: Object = {
+        "evalfleet": {name: result[name] for name in ("case_id", "trial", "outcome", "attempts")}
+    }
+    if result["scorer_errors"]:
+        metadata["atlan_eval"] = {"scorer_errors": result["scorer_errors"]}
+    pinned = {scorer["name"]: scorer for scorer in experiment.scorers}
+    attributed = [
+        {"scorer_id": scorer["scorer_id"], "scorer_version": scorer["version"], "axis": name, "score": score}
+        for name, score in result["scores"].items()
+        if (scorer := pinned.get(experiment.tally["owners"].get(name, name)))
+    ]
+    return {
+        "envelope": {"source_type": "local", "source_metadata": metadata},
+        "wrapped": [name for name in VALUES if not isinstance(result[name], dict | None)],
+        "as_sent": {
+            "scores": result["scores"],
+            "scorer_scores": attributed,
+            "duration_ms": round(result["duration_s"] * 1000),
+        },
+    }

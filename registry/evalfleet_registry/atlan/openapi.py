@@ -1,4 +1,4 @@
-"""The OpenAPI document, with what no route declares because it is done around them all."""
+"""The OpenAPI document, with the key, the workspace and the refusals, which no single route declares."""
 
 from typing import Any
 

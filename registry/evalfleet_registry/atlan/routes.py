@@ -6,12 +6,10 @@ from fastapi import FastAPI
 
 from evalfleet_registry.atlan import (
     datasets,
-    direct,
     experiments,
     openapi,
     otlp,
-    records,
-    results,
+    outside,
     scorers,
     sessions,
     stats,
@@ -20,6 +18,8 @@ from evalfleet_registry.atlan import (
 
 
 def mount(app: FastAPI) -> None:
-    for area in (datasets, records, experiments, results, scorers, sessions, otlp, traces, stats, direct):
+    for area in (datasets, experiments, scorers, sessions, otlp, traces, stats, outside):
         app.include_router(area.router)
+    app.include_router(datasets.records_router)
+    app.include_router(experiments.results_router)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]

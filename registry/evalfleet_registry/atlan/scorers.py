@@ -1,44 +1,53 @@
-"""Scorers and their versions. A judge's definition is kept and given back, and never run."""
+"""The routes for scorers and their versions. A judge's definition is kept and given back, and never run."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired
 
 from fastapi import APIRouter, Header, Response
 from pydantic import StrictFloat
-from sqlalchemy import Row
 from typing_extensions import TypedDict
 
-from evalfleet_registry.atlan import envelope, pages
-from evalfleet_registry.atlan.envelope import Artifact, ArtifactPatch, NewArtifact, Object, Provenance
+from evalfleet_registry.atlan import protocol
+from evalfleet_registry.atlan.protocol import Artifact, Listed, OffsetPage
 from evalfleet_registry.http.dependencies import Store, Workspace, WorkspaceHeader
 from evalfleet_registry.http.responses import json_response
-from evalfleet_registry.refusals import Conflict, Invalid, Stale
+from evalfleet_registry.refusals import Invalid, Stale
+from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.artifacts import ArtifactPatch, NewArtifact, Object, Provenance
 from evalfleet_registry.store.experiments import scorers
+from evalfleet_registry.store.experiments.scorers import ScorerRow
 
 router = APIRouter(prefix="/eval/v1/scorers", tags=["scorers"])
 
 ScorerKind = Literal["code", "llm_judge", "human"]
 
 
-# A client reads every scorer to find one, so a judge that it could not parse must not get in.
 class Message(TypedDict):
+    """One message of a judge's prompt."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
 
 class Choice(TypedDict):
+    """One answer that a judge may give."""
+
     name: str
     criteria: NotRequired[str | None]
     score: NotRequired[StrictFloat | None]
 
 
 class Question(TypedDict):
+    """One question that a judge is asked."""
+
     type: Literal["choice", "score", "boolean"]
     instructions: str
     criteria: NotRequired[Any]
 
 
 class _Definition(TypedDict, total=False):
+    """What a scorer does. It is checked because a client reads every scorer to find one, and must parse each."""
+
     scope: Literal["result", "session", "trace"] | None
     spec: Object | None
     outputs: Object | None
@@ -52,15 +61,19 @@ class _Definition(TypedDict, total=False):
 
 
 class NewScorer(NewArtifact, _Definition):
+    """A request to create a scorer."""
+
     scorer_kind: ScorerKind
 
 
 class ScorerPatch(ArtifactPatch, Provenance, _Definition, total=False):
+    """A request to change a scorer."""
+
     scorer_kind: ScorerKind | None
 
 
-class Scorer(Artifact, _Definition):
-    scorer_kind: ScorerKind
+class Scorer(NewScorer, Artifact):
+    """One version of a scorer."""
 
 
 _VERSIONED = {*_Definition.__annotations__, *Provenance.__annotations__}
@@ -68,19 +81,19 @@ _VERSIONED = {*_Definition.__annotations__, *Provenance.__annotations__}
 
 @router.post("", status_code=201, response_model=Scorer)
 def create_scorer(store: Store, header: WorkspaceHeader, new: NewScorer) -> Response:
-    workspace = envelope.workspace_of(new["workspace_id"], header)
-    labels = {key: value for key, value in envelope.described(new).items() if key not in _VERSIONED}
+    workspace = protocol.workspace_of(new["workspace_id"], header)
+    labels = {key: value for key, value in artifacts.envelope_of(new).items() if key not in _VERSIONED}
     definition = _redefined({"scorer_kind": new["scorer_kind"]}, new)
     with store.write() as conn:
         return _answer(scorers.create(conn, workspace, new["name"], labels, definition), 201)
 
 
-@router.get("", response_model=pages.OffsetPage[Scorer])
+@router.get("", response_model=OffsetPage[Scorer])
 def list_scorers(
-    store: Store, workspace: Workspace, window: pages.Listed, scorer_kind: ScorerKind | None = None
+    store: Store, workspace: Workspace, window: Listed, scorer_kind: ScorerKind | None = None
 ) -> Response:
     with store.read() as conn:
-        return pages.answer(scorers.page(conn, workspace, scorer_kind, window), window, _view)
+        return protocol.answer_page(scorers.page(conn, workspace, scorer_kind, window), window, _view)
 
 
 @router.get("/{scorer_id}", response_model=Scorer)
@@ -97,38 +110,30 @@ def update_scorer(
     patch: ScorerPatch,
     if_match: Annotated[str | None, Header(description="The `etag` of the version that was read.")] = None,
 ) -> Response:
-    """A change to anything but `display_name` and `description` appends a version."""
+    """Change a scorer. A change to anything but `display_name` and `description` appends a version."""
     with store.write() as conn:
         scorer = scorers.get(conn, workspace, scorer_id, lock=True)
-        current = scorers.definition(scorer)
         if if_match is not None and not _matches(if_match, scorer.version):
             raise Stale(f"{scorer_id} is now at version {scorer.version}. Read it again.")
-        for key, fixed in (("name", scorer.name), ("scorer_kind", current["scorer_kind"])):
+        for key, fixed in (("name", scorer.name), ("scorer_kind", scorer.definition["scorer_kind"])):
             if patch.get(key) not in (None, fixed):
                 raise Invalid(f"A scorer's {key} cannot change.", "immutable_field")
-        definition = _redefined(current, patch)
-        if scorers.digest(definition) != scorers.digest(current):
-            if scorer.archived:
-                raise Conflict(f"{scorer_id} is archived, so its definition cannot change.")
-            scorers.define(conn, scorer, definition)
-        return _answer(scorers.change(conn, scorer, envelope=envelope.patched(scorer, patch)["envelope"]))
+        scorers.define(conn, scorer, _redefined(scorer.definition, patch))
+        return _answer(scorers.change(conn, scorer, envelope=artifacts.patched(scorer.envelope, patch)))
 
 
 @router.post("/{scorer_id}/archive", response_model=Scorer)
 def archive_scorer(store: Store, workspace: Workspace, scorer_id: str) -> Response:
     with store.write() as conn:
-        return _answer(
-            scorers.change(conn, scorers.get(conn, workspace, scorer_id, lock=True), archived=True)
-        )
+        scorer = scorers.get(conn, workspace, scorer_id, lock=True)
+        return _answer(scorers.change(conn, scorer, archived=True))
 
 
-@router.get("/{scorer_id}/versions", response_model=pages.OffsetPage[Scorer])
-def list_scorer_versions(
-    store: Store, workspace: Workspace, scorer_id: str, window: pages.Listed
-) -> Response:
+@router.get("/{scorer_id}/versions", response_model=OffsetPage[Scorer])
+def list_scorer_versions(store: Store, workspace: Workspace, scorer_id: str, window: Listed) -> Response:
     with store.read() as conn:
         page = scorers.versions(conn, scorers.get(conn, workspace, scorer_id), window)
-    return pages.answer(page, window, _view)
+    return protocol.answer_page(page, window, _view)
 
 
 @router.get("/{scorer_id}/versions/{version}", response_model=Scorer)
@@ -146,21 +151,21 @@ def _matches(if_match: str, version: int) -> bool:
     return any(tag.strip().strip('"') in ("*", str(version)) for tag in if_match.split(","))
 
 
-def _view(row: Row[Any]) -> Object:
+def _view(row: ScorerRow) -> Object:
     latest = row.ordinal == row.version
-    return envelope.view(
+    return protocol.view(
         scorers.KIND,
         row,
         version=row.ordinal,
-        latest=latest,
+        is_latest=latest,
         content_hash_hex=row.digest.removeprefix("sha256:"),
-        updated_at=envelope.timestamp(row.updated_at if latest else row.defined_at),
-        commit_ts=envelope.timestamp(row.defined_at),
-        **scorers.definition(row),
+        updated_at=protocol.timestamp(row.updated_at if latest else row.defined_at),
+        commit_ts=protocol.timestamp(row.defined_at),
+        **row.definition,
     )
 
 
-def _answer(row: Row[Any], status: int = 200) -> Response:
+def _answer(row: ScorerRow, status: int = 200) -> Response:
     response = json_response(_view(row), status)
-    response.headers["ETag"] = envelope.etag(row.ordinal)
+    response.headers["ETag"] = protocol.etag(row.ordinal)
     return response

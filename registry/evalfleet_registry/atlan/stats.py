@@ -1,4 +1,4 @@
-"""Statistics over an experiment's traces."""
+"""The route for statistics over an experiment's traces."""
 
 import time
 from collections.abc import Sequence
@@ -6,19 +6,25 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
 
-from evalfleet_registry.atlan.envelope import Object
 from evalfleet_registry.atlan.traces import Seconds
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.refusals import Refusal
+from evalfleet_registry.store.artifacts import Object
+from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.traces import rows as traces
-from evalfleet_registry.store.traces.facts import TraceFacts
-from evalfleet_registry.store.traces.measures import DIMENSIONS, MEASURES, UNRECORDED, experiment_dimensions
-from evalfleet_registry.store.traces.stats import Condition, Group, Totals
+from evalfleet_registry.store.outside.traces import started_within
+from evalfleet_registry.store.traces.stats import (
+    DIMENSIONS,
+    MEASURES,
+    UNRECORDED,
+    Condition,
+    Group,
+    Totals,
+    experiment_dimensions,
+)
 
 router = APIRouter(tags=["traces"])
 
@@ -38,6 +44,8 @@ Scalar = str | bool | int | float
 
 
 class StatsFilter(BaseModel):
+    """A condition on one dimension."""
+
     key: DimensionName
     op: Literal["eq", "neq", "in", "exists", "not_exists"]
     value: Scalar | list[Scalar] | None = None
@@ -58,11 +66,15 @@ class StatsFilter(BaseModel):
 
 
 class StatsOrder(BaseModel):
+    """The order of a table's groups."""
+
     by: Literal["value", "name"]
     direction: Literal["asc", "desc"]
 
 
 class StatsQuery(BaseModel):
+    """One measure, with its groups and filters."""
+
     name: Annotated[str, Field(max_length=200)]
     measure: MeasureName
     group_by: Annotated[list[DimensionName], Field(max_length=15)] | None = None
@@ -75,6 +87,8 @@ class StatsQuery(BaseModel):
 
 
 class StatsRequest(BaseModel):
+    """Queries over one window of time."""
+
     request_type: Literal["scalar", "table", "time_series"]
     start_time_unix_seconds: Seconds
     end_time_unix_seconds: Seconds
@@ -85,7 +99,7 @@ class StatsRequest(BaseModel):
 
 @router.post("/eval/v1/experiments/{experiment_id}/traces/stats/query")
 def query_stats(store: Store, workspace: Workspace, experiment_id: str, request: StatsRequest) -> Response:
-    """Measures over the traces that started within the window, which includes the whole of its last second."""
+    """Measure the traces that started within the window, which includes the whole of its last second."""
     _check(request)
     start_s, end_s = request.start_time_unix_seconds, request.end_time_unix_seconds
     meta = {
@@ -130,8 +144,7 @@ def _data(
     buckets = _buckets(request, start_s, stop_s) if request.request_type == "time_series" else None
     defaults = experiment_dimensions(experiment)
     panels = [(query, _totals(query, defaults)) for query in request.queries]
-    for stored in traces.stream(conn, experiment.key, *traces.started_within(start_s, stop_s)):
-        trace = TraceFacts(stored["spans"])
+    for trace in started_within(conn, experiment.key, (start_s, stop_s)):
         bucket = () if buckets is None else ((trace.start_ns // 10**9 - buckets.start) // buckets.step,)
         for _, totals in panels:
             totals.add(trace, bucket)
@@ -151,7 +164,7 @@ def _totals(query: StatsQuery, defaults: dict[str, str]) -> Totals:
 
 
 def _buckets(request: StatsRequest, start_s: int, stop_s: int) -> range:
-    """When each starts: at midnight UTC, and a week on a Monday."""
+    """Return when each bucket starts: at midnight UTC, and a week on a Monday."""
     step_s = 7 * _DAY_S if request.bucket == "week" else _DAY_S
     buckets = range(start_s - (start_s - _FIRST_MONDAY_S) % step_s, stop_s, step_s)
     if len(buckets) * len(request.queries) > MAX_POINTS:
@@ -166,7 +179,7 @@ def _points(totals: Totals, buckets: range) -> list[Object]:
 
 
 def _table(panels: Sequence[tuple[StatsQuery, Totals]]) -> Object:
-    """Queries with the same dimensions share their rows."""
+    """Make one table, in which queries with the same dimensions share their rows."""
     rows: dict[frozenset[tuple[str, str | int]], Object] = {}
     for query, totals in panels:
         for group in _ordered(query, totals):
@@ -182,7 +195,7 @@ def _table(panels: Sequence[tuple[StatsQuery, Totals]]) -> Object:
 
 
 def _ordered(query: StatsQuery, totals: Totals) -> list[Group]:
-    """The largest value comes first, unless the query says otherwise."""
+    """Return a query's groups with the largest value first, unless the query says otherwise."""
     order = query.order or StatsOrder(by="value", direction="desc")
     groups: list[Group] = (
         [group for group in totals.groups() if totals.value(group) is not None] if query.group_by else [()]

@@ -1,16 +1,87 @@
-"""What can be done to any table that has the `artifact()` columns. `kind` is the prefix of its ids."""
+"""An artifact is a named thing in a workspace, such as a dataset or a scorer, in a table with `artifact()` columns.
+
+Request bodies are plain dicts, so a key that a PATCH omits differs from one that it sets to null.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
+from pydantic import StringConstraints
 from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, select, update
 from sqlalchemy.exc import IntegrityError
+from typing_extensions import TypedDict
 
 from evalfleet_core.base.ids import new_id
-from evalfleet_registry.refusals import Conflict, InvalidQuery, NotFound
+from evalfleet_registry.refusals import Conflict, InvalidQuery
 from evalfleet_registry.store.db.database import now, upsert
 
+Key = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
+"""Text that goes in a column of its own: short enough to index, and without NUL or lone surrogates."""
+WorkspaceId = Annotated[str, StringConstraints(pattern=r"^[!-~]{1,128}$")]
+Object = dict[str, Any]
+"""A JSON object with no fixed keys."""
 Keep = Callable[[Row[Any]], bool]
+Item = TypeVar("Item")
+Other = TypeVar("Other")
+
+
+class Provenance(TypedDict, total=False):
+    """Where an outside harness says that an artifact came from."""
+
+    source_type: Literal["git", "atlan", "local", "external"] | None
+    source_metadata: Any
+    source_id: str | None
+    source_uri: str | None
+    source_version: str | None
+    source_created_at: str | None
+    source_created_by: str | None
+    source_last_modified_at: str | None
+    source_last_modified_by: str | None
+    source_synced_at: str | None
+
+
+class Envelope(Provenance, total=False):
+    """The descriptive fields of an artifact, which are stored together and given back as they came."""
+
+    display_name: str | None
+    description: str | None
+    owner_id: str | None
+    project_id: str | None
+    repo_id: str | None
+
+
+class NewArtifact(Envelope):
+    """The fields that every request to create an artifact has."""
+
+    name: Key
+    workspace_id: WorkspaceId
+
+
+class ArtifactPatch(TypedDict, total=False):
+    """The fields that every request to change an artifact may have."""
+
+    name: Key | None
+    display_name: str | None
+    description: str | None
+
+
+@dataclass(slots=True)
+class ArtifactRow:
+    """The columns that every artifact has."""
+
+    key: int
+    id: str
+    workspace_id: str
+    name: str
+    envelope: Object | None
+    archived: bool
+    created_at: float
+    updated_at: float
+
+    @classmethod
+    def of(cls, row: Row[Any]) -> Self:
+        return cls(**row._asdict())
 
 
 class Window(NamedTuple):
@@ -21,60 +92,55 @@ class Window(NamedTuple):
     sort: Sequence[str] = ()
 
 
-class Page(NamedTuple):
-    rows: Sequence[Row[Any]]
+class Page(NamedTuple, Generic[Item]):
+    """The rows in a window, and how many there are in all."""
+
+    rows: Sequence[Item]
     total: int
+
+    def map(self, convert: Callable[[Item], Other]) -> "Page[Other]":
+        return Page([convert(row) for row in self.rows], self.total)
+
+
+def envelope_of(new: Mapping[str, Any]) -> Object:
+    return {key: new[key] for key in Envelope.__annotations__ if new.get(key) is not None}
+
+
+def patched(envelope: Object | None, patch: ArtifactPatch) -> Object:
+    """Return an envelope as a PATCH leaves it. A null clears its field."""
+    changes = {key: value for key, value in patch.items() if key in ("display_name", "description")}
+    return {key: value for key, value in ((envelope or {}) | changes).items() if value is not None}
 
 
 def create(
-    conn: Connection,
-    table: Table,
-    kind: str,
-    workspace_id: str,
-    name: str,
-    envelope: Mapping[str, Any] | None,
-    **columns: Any,
+    conn: Connection, table: Table, kind: str, workspace_id: str, name: str, **columns: Any
 ) -> Row[Any]:
-    """A taken name is a `Conflict`, after which the transaction can go on."""
+    """Insert an artifact whose id starts with `kind`. A taken name is a `Conflict`, and the transaction can go on."""
     moment = now(conn)
-    values: dict[str, Any] = {
-        "id": new_id(kind),
-        "workspace_id": workspace_id,
-        "name": name,
-        "envelope": envelope,
-    }
-    values |= {"created_at": moment, "updated_at": moment} | columns
+    values = {"id": new_id(kind), "workspace_id": workspace_id, "name": name}
     insert = upsert(conn, table).on_conflict_do_nothing().returning(table)
-    row = conn.execute(insert, values).first()
-    if row is None:
-        raise name_taken(kind, name)
-    return row
+    if row := conn.execute(insert, values | {"created_at": moment, "updated_at": moment} | columns).first():
+        return row
+    raise name_taken(kind, name)
 
 
-def get(
-    conn: Connection, table: Table, kind: str, workspace_id: str, artifact_id: str, *, lock: bool = False
-) -> Row[Any]:
-    """Archived or not."""
-    query = select(table).where(table.c.id == artifact_id, table.c.workspace_id == workspace_id)
-    row = conn.execute(query.with_for_update() if lock else query).first()
-    if row is None:
-        raise NotFound(f"There is no {kind.replace('_', ' ')} {artifact_id!r} in {workspace_id}.")
-    return row
+def find(
+    conn: Connection, table: Table, workspace_id: str, *, lock: bool = False, **equal: str
+) -> Row[Any] | None:
+    """Return the artifact with this `id` or `name`, archived or not. `lock` holds it until the transaction ends."""
+    query = select(table).filter_by(workspace_id=workspace_id, **equal)
+    return conn.execute(query.with_for_update() if lock else query).first()
 
 
-def change(conn: Connection, table: Table, row: Row[Any], **columns: Any) -> Row[Any]:
-    """The row as it is afterwards."""
-    statement = update(table).where(table.c.key == row.key).values({"updated_at": now(conn)} | columns)
+def change(conn: Connection, table: Table, artifact_id: str, **columns: Any) -> Row[Any]:
+    """Update an artifact, and return it as it is afterwards."""
+    statement = update(table).where(table.c.id == artifact_id).values({"updated_at": now(conn)} | columns)
     try:
         return conn.execute(statement.returning(table)).one()
     except IntegrityError:
         if "name" not in columns:
             raise
-        raise name_taken(row.id.rpartition("_")[0], columns["name"]) from None
-
-
-def archive(conn: Connection, table: Table, row: Row[Any]) -> Row[Any]:
-    return row if row.archived else change(conn, table, row, archived=True)
+        raise name_taken(artifact_id.rpartition("_")[0], columns["name"]) from None
 
 
 def name_taken(kind: str, name: str) -> Conflict:
@@ -98,8 +164,8 @@ def page(
     sorts: Mapping[str, ColumnElement[Any]],
     order: ColumnElement[Any],
     keep: Keep | None = None,
-) -> Page:
-    """`order` is the default order, and breaks ties, so it must be unique.
+) -> Page[Row[Any]]:
+    """Return the query's rows in a window. `order` is the default order, and breaks ties, so it must be unique.
 
     `keep` is for tests on stored JSON or on case-folded text, which the two databases would not agree on.
     """
@@ -116,7 +182,7 @@ def page(
 
 
 def mentions(text: str) -> Keep:
-    """Keeps the artifacts that have every word of `text`, in any case, in their names or description."""
+    """Make a test for the artifacts that have every word of `text`, in any case, in their names or description."""
     words = text.casefold().split()
 
     def keep(row: Row[Any]) -> bool:

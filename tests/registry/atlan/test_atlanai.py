@@ -3,6 +3,7 @@
 import pytest
 
 
+@pytest.mark.framework
 def test_the_conformance_script_passes(client, project, atlanai, shared):
     finished = project.run(shared / "protocol" / "sdk_conformance.py", program=atlanai, env=client.env)
     assert finished.stdout.splitlines()[-1] == "26 passed, 0 failed"
@@ -55,6 +56,7 @@ READ_OURS = """
 """
 
 
+@pytest.mark.framework
 def test_atlanai_reads_our_run_and_cannot_change_it(client, project, atlanai):
     project.env |= client.env
     project.write("ours.py", OURS)
@@ -121,11 +123,12 @@ THEIRS = """
 """
 
 
+@pytest.mark.framework
 def test_our_commands_read_a_run_of_atlanai(client, project, atlanai):
     project.env |= client.env
     project.run(project.write("theirs.py", THEIRS), program=atlanai)
 
-    (listed,) = project.json("list")
+    (listed,) = project.read_json("list")
     assert (listed["name"], listed["driver"], listed["plan"]) == ("Their run", "outside", None)
     assert listed["progress"] == {"done": 3, "total": 3}
     assert {scorer["name"]: scorer["version"] for scorer in listed["scorers"]} == {"stars": 1, "fussy": 1}
@@ -144,9 +147,9 @@ def test_our_commands_read_a_run_of_atlanai(client, project, atlanai):
     assert "rubric" in results["b"]["scorer_errors"]["fussy"]
     assert (results["boom"]["outcome"], results["boom"]["error"]) == ("error", "no answer")
 
-    shown = project.run("show", "latest").stdout
+    shown = project.read("show", "latest").stdout
     assert "Their run: completed, 3 trials" in shown
     assert "no answer" in shown
-    trace = project.run("trace", "latest", "a").stdout
+    trace = project.read("trace", "latest", "a").stdout
     assert "eval.task" in trace
     assert "stars 5" in trace

@@ -159,7 +159,7 @@ def test_racing_uploads_and_a_finalize_leave_a_summary_that_equals_a_recount(cli
     assert client.get(path).json()["summary"]["scores"] == {"s": {"mean": mean, "count": len(stored)}}
 
 
-def test_an_outside_client_cannot_drive_a_fleet_experiment_nor_the_fleet_an_outside_one(client):
+def test_an_outside_harness_cannot_drive_a_fleet_experiment_nor_the_fleet_an_outside_one(client):
     experiment_id = new_id("experiment")
     plan = {"trials": 1, "verify_timeout_s": 1, "cases_digest": "d", "code": None}
     new = {"experiment_id": experiment_id, "name": "ours", "config": {"k": 1}, "plan": plan, "scorers": []}

@@ -13,6 +13,8 @@ from tests.support.outside import refusal
 
 MIB = 2**20
 
+before_the_store = pytest.mark.parametrize("served", ["sqlite"], indirect=True)
+
 
 def send(client, content, path="experiments", method="POST", **headers):
     headers = {"Content-Type": "application/json"} | {f"Content-{k.title()}": v for k, v in headers.items()}
@@ -23,6 +25,7 @@ def with_config(client, text):
     return json.dumps(client.named(config={"x": "HERE"})).replace('"HERE"', text).encode()
 
 
+@before_the_store
 def test_encoded_bodies_are_decoded(client):
     for encoding, encode in {
         "gzip": gzip.compress,
@@ -32,6 +35,7 @@ def test_encoded_bodies_are_decoded(client):
         assert send(client, encode(with_config(client, "1")), encoding=encoding).json()["config"] == {"x": 1}
 
 
+@before_the_store
 def test_each_malformed_body_gets_its_code(client):
     body = with_config(client, "1")
     assert refusal(send(client, body, encoding="gzip")) == (400, "invalid_gzip")
@@ -61,6 +65,7 @@ def test_odd_values_within_the_limits_are_kept(client):
         assert str(MAX_DEPTH) in response.json()["detail"]
 
 
+@before_the_store
 def test_size_is_bounded_whether_declared_or_streamed(client):
     def stream(size):
         return (b" " * MIB for _ in range(size // MIB + 1))
@@ -76,6 +81,7 @@ def test_size_is_bounded_whether_declared_or_streamed(client):
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="Reads the peak memory from /proc")
+@before_the_store
 def test_a_body_that_inflates_to_gigabytes_is_refused_in_bounded_memory(client, served):
     def peak_bytes():
         return int(Path(f"/proc/{served.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024

@@ -3,12 +3,15 @@
 import os
 import re
 
+import pytest
+
 from tests.support import CHECKOUT, EVALFLEET
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "3")
 SEED = os.environ.get("FUZZ_SEED", "1")
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_the_manual_lists_every_protocol_route(client):
     manual = (CHECKOUT / "docs" / "registry-api.md").read_text(encoding="utf-8")
     listed = {
@@ -28,6 +31,7 @@ def test_the_manual_lists_every_protocol_route(client):
     } == set()
 
 
+@pytest.mark.framework
 def test_generated_requests_meet_no_server_error(client, project):
     """Ids of real artifacts are supplied, or nearly every request would stop at a 404."""
     dataset = client.create("datasets")["id"]

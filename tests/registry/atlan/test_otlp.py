@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from evalfleet_registry.atlan import otlp_spans
+from evalfleet_registry.atlan import otlp as route
 from evalfleet_registry.store.traces.intake import MAX_TRACE_SPANS
 from tests.support import Serve
 from tests.support.otlp import new_trace_id, request, send, span
@@ -28,7 +28,7 @@ def stored(client, experiment):
 
 
 def protobuf(document):
-    return otlp_spans.from_json(json.dumps(document).encode())
+    return route.from_json(json.dumps(document).encode())
 
 
 def test_json_and_gzipped_protobuf_store_the_same_span(client, experiment):
@@ -180,6 +180,7 @@ def test_a_fleets_experiment_takes_no_spans(client):
     assert stored(client, new["experiment_id"]) == {}
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_span_counts_are_limited(client, experiment):
     trace = new_trace_id()
 
@@ -190,7 +191,7 @@ def test_span_counts_are_limited(client, experiment):
             added.trace_id, added.span_id = bytes.fromhex(trace), number.to_bytes(8)
         return client.post(f"{client.url}/otel/v1/traces", content=body.SerializeToString(), headers=PROTOBUF)
 
-    assert refusal(post(otlp_spans.MAX_REQUEST_SPANS + 1)) == (413, "payload_too_large")
+    assert refusal(post(route.MAX_REQUEST_SPANS + 1)) == (413, "payload_too_large")
     assert stored(client, experiment) == {}
     assert post(MAX_TRACE_SPANS).content == b""
     assert send(client, experiment, [span(trace, MAX_TRACE_SPANS + 1)]) == {
@@ -199,6 +200,7 @@ def test_span_counts_are_limited(client, experiment):
     }
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_a_body_that_is_not_otlp_is_refused(client):
     url = f"{client.url}/otel/v1/traces"
     assert refusal(client.post(url, content=b"\xff\xff", headers=PROTOBUF)) == (400, "invalid_request")

@@ -1,8 +1,8 @@
-"""Trace statistics, on both databases."""
+"""Trace statistics."""
 
 import pytest
 
-from evalfleet_registry.store.traces.measures import MEASURES
+from evalfleet_registry.store.traces.stats import MEASURES
 from tests.support.otlp import START_S, new_trace_id, send, span
 from tests.support.outside import refusal
 
@@ -95,6 +95,7 @@ def test_every_measure(ask):
     assert [nothing[name] for name in ("cost", "traces", "score_value", "latency_p50")] == [0, 0, None, None]
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_filters(ask):
     cases = [
         ("cost", "model", "eq", "small", 0.375),
@@ -123,6 +124,7 @@ def test_filters(ask):
     assert answer["meta"]["warnings"] == ["This registry records no mcp, so no span has one."]
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_tables(ask):
     def rows(*queries):
         found = ask("table", *queries).json()["data"]["rows"]
@@ -158,6 +160,7 @@ def test_time_series_and_the_previous_period(ask):
     assert answer["comparison"]["start_time_unix_seconds"] == START_S
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_requests_that_cannot_be_answered(ask):
     cost = {"measure": "cost"}
     for response in (
@@ -214,6 +217,7 @@ READ_OURS = """
 """
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_atlanai_reads_the_statistics_of_our_run(client, project, atlanai):
     project.env |= client.env

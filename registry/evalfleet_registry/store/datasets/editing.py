@@ -1,23 +1,21 @@
-"""Changing records one at a time, and the changes to a dataset that reach all of its records.
+"""Changing a dataset, or its records one at a time. The caller holds the dataset's lock, and gives its latest row."""
 
-The caller holds the dataset's lock, and gives its row as it now stands.
-"""
-
+from collections.abc import Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NotRequired, cast
 
 from sqlalchemy import ColumnElement, Connection, insert, update
+from typing_extensions import TypedDict
 
-from evalfleet_core.base.checks import name_fault
+from evalfleet_core.base.checks import json_fault, name_fault
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.values import to_json
-from evalfleet_registry.refusals import Conflict
+from evalfleet_registry.refusals import Conflict, Invalid
 from evalfleet_registry.store import artifacts
-from evalfleet_registry.store.datasets import content as records_content
+from evalfleet_registry.store.artifacts import ArtifactPatch, NewArtifact, Object
 from evalfleet_registry.store.datasets import records
 from evalfleet_registry.store.datasets import rows as datasets
-from evalfleet_registry.store.datasets.content import Content
-from evalfleet_registry.store.datasets.records import RecordRow
+from evalfleet_registry.store.datasets.records import Content, RecordRow, SourceKind
 from evalfleet_registry.store.datasets.rows import DatasetRow
 from evalfleet_registry.store.schema import data
 
@@ -25,57 +23,96 @@ _V = data.record_versions.c
 _ROWS_PER_INSERT = 100
 
 
-def add(
-    conn: Connection,
-    dataset: DatasetRow,
-    name: str,
-    envelope: dict[str, Any],
-    content: Content,
-    *,
-    label: str | None,
-    source_kind: str,
-    source_ref: str | None,
-) -> RecordRow:
+class NewDataset(NewArtifact, total=False):
+    """A request to create a dataset."""
+
+    input_key: str | None
+    extra: Object | None
+
+
+class DatasetPatch(ArtifactPatch, total=False):
+    """A request to change a dataset."""
+
+    input_key: str | None
+    extra: Object | None
+
+
+class _Versioned(TypedDict, total=False):
+    """The part of a record, beside its input, of which each change makes a version."""
+
+    expected: Object | None
+    categories: list[str] | None
+    label: str | None
+    extra: Object | None
+
+
+class NewRecord(NewArtifact, _Versioned):
+    """A request to add a record."""
+
+    input: Object
+    source_kind: NotRequired[SourceKind | None]
+    source_ref: NotRequired[str | None]
+
+
+class RecordPatch(ArtifactPatch, _Versioned, total=False):
+    """A request to change a record."""
+
+    input: Object
+
+
+def create_dataset(conn: Connection, workspace_id: str, new: NewDataset) -> DatasetRow:
+    _check_values({"extra": new.get("extra")})
+    columns = {"extra": new.get("extra"), "envelope": artifacts.envelope_of(new)}
+    return datasets.create(conn, workspace_id, new["name"], new.get("input_key"), **columns)
+
+
+def add(conn: Connection, dataset: DatasetRow, new: NewRecord) -> RecordRow:
+    content = cast(Content, {field: new.get(field) for field in Content.__annotations__})
+    _check_values(content)
+    source_kind, source_ref = new.get("source_kind") or "manual", new.get("source_ref")
+    if source_kind in ("session", "trace") and not source_ref:
+        raise Invalid(f"A record from a {source_kind} needs a source_ref.")
+    if source_kind == "manual" and source_ref is not None:
+        raise Invalid("A manual record has no source_ref. Leave it out, or give another source_kind.")
     datasets.require_active(dataset)
-    records_content.check_size(to_json([content, label]))
-    record_id = new_id("dataset_record")
-    title = envelope.get("display_name") or ""
-    pushed = not name_fault(title) and name == records_content.pushed_name(dataset.id, title)
-    record = artifacts.create(
-        conn,
-        data.records,
-        "dataset_record",
-        dataset.workspace_id,
-        name,
-        envelope,
-        id=record_id,
-        dataset_key=dataset.key,
-        alias=title if pushed else record_id,
-        source_kind=source_kind,
-        source_ref=source_ref,
-    )
+    records.check_size(to_json([content, new.get("label")]))
+    record_id, title = new_id(records.KIND), new.get("display_name") or ""
+    pushed = not name_fault(title) and new["name"] == records.pushed_name(dataset.id, title)
+    columns = {
+        "id": record_id,
+        "envelope": artifacts.envelope_of(new),
+        "dataset_key": dataset.key,
+        "alias": title if pushed else record_id,
+        "source_kind": source_kind,
+        "source_ref": source_ref,
+    }
+    record = artifacts.create(conn, data.records, records.KIND, dataset.workspace_id, new["name"], **columns)
     dataset = datasets.revise(conn, dataset, grown_by=1)
-    conn.execute(
-        insert(data.record_versions), _version(dataset, record.key, 1, content, label, record.created_at)
-    )
+    version = _version(dataset, record.key, 1, content, new.get("label"), record.created_at)
+    conn.execute(insert(data.record_versions), version)
     return records.get(conn, dataset, record_id)
 
 
-def edit(
-    conn: Connection, dataset: DatasetRow, record: RecordRow, content: Content, label: str | None
-) -> None:
-    """Make a new version, unless it would be the same as the last."""
-    if record.archived:
-        raise Conflict(f"The record {record.id} is archived, so its content cannot change.")
-    records_content.check_size(text := to_json([content, label]))
-    # Compared as JSON, since to Python 1 is True.
-    if text == to_json([records_content.of(record), record.label]):
-        return
-    dataset = datasets.revise(conn, dataset)
-    retire(conn, dataset.revision, _V.key == record.version_key)
-    version = _version(dataset, record.key, record.version + 1, content, label, dataset.updated_at)
-    conn.execute(insert(data.record_versions), version)
-    change(conn, data.records.c.key == record.key, updated_at=dataset.updated_at)
+def edit(conn: Connection, dataset: DatasetRow, record: RecordRow, patch: RecordPatch) -> None:
+    """Apply a patch. It makes a new version only if it changes the record's content or label."""
+    edits = {field: value for field, value in patch.items() if field in Content.__annotations__}
+    _check_values(edits)
+    content, label = cast(Content, {**record.content, **edits}), patch.get("label", record.label)
+    if patch.get("name") not in (None, record.name):
+        raise Invalid("A record's name cannot change. Its display_name can.", "immutable_field")
+    if edits or "label" in patch:
+        if record.archived:
+            raise Conflict(f"The record {record.id} is archived, so its content cannot change.")
+        records.check_size(text := to_json([content, label]))
+        # Compared as JSON, since to Python 1 is True.
+        if text != to_json([record.content, record.label]):
+            dataset = datasets.revise(conn, dataset)
+            retire(conn, dataset.revision, _V.key == record.version_key)
+            version = _version(dataset, record.key, record.version + 1, content, label, dataset.updated_at)
+            conn.execute(insert(data.record_versions), version)
+            change(conn, data.records.c.key == record.key, updated_at=dataset.updated_at)
+    if patch.keys() & {"display_name", "description"}:
+        artifacts.change(conn, data.records, record.id, envelope=artifacts.patched(record.envelope, patch))
 
 
 def archive(conn: Connection, dataset: DatasetRow, record: RecordRow) -> None:
@@ -93,10 +130,14 @@ def archive_dataset(conn: Connection, dataset: DatasetRow) -> None:
         change(conn, active, archived=True, updated_at=dataset.updated_at)
 
 
-def edit_dataset(conn: Connection, old: DatasetRow, input_key: str, extra: dict[str, Any] | None) -> None:
-    """Make a new version of the dataset itself, unless it would be the same as the last."""
-    datasets.check_naming(old.name, input_key)
-    input_key = input_key.strip()
+def edit_dataset(conn: Connection, old: DatasetRow, patch: DatasetPatch) -> None:
+    """Apply a patch. It makes a new version of the dataset only if it changes `input_key` or `extra`."""
+    _check_values({"extra": patch.get("extra")})
+    name, envelope = patch.get("name") or old.name, artifacts.patched(old.envelope, patch)
+    artifacts.change(conn, data.datasets, old.id, name=name, envelope=envelope)
+    datasets.check_naming(name, patch.get("input_key"))
+    input_key = datasets.input_key_of(patch.get("input_key", old.input_key))
+    extra = patch.get("extra", old.extra)
     if to_json([input_key, extra]) == to_json([old.input_key, old.extra]):
         return
     datasets.require_active(old)
@@ -106,7 +147,7 @@ def edit_dataset(conn: Connection, old: DatasetRow, input_key: str, extra: dict[
         return
     retire(conn, dataset.revision, _V.dataset_key == dataset.key)
     versions = (
-        _version(dataset, row.key, row.version, records_content.of(row), row.label, row.version_created_at)
+        _version(dataset, row.key, row.version, row.content, row.label, row.version_created_at)
         for row in records.scan(conn, old, old.revision)
     )
     while batch := list(islice(versions, _ROWS_PER_INSERT)):
@@ -114,13 +155,19 @@ def edit_dataset(conn: Connection, old: DatasetRow, input_key: str, extra: dict[
 
 
 def retire(conn: Connection, revision: int, which: ColumnElement[bool]) -> int:
-    """End the life of those of the versions that are live, and count them."""
+    """Retire at this revision the chosen versions that are live, and count them."""
     ending = update(data.record_versions).where(which, _V.live_until.is_(None)).values(live_until=revision)
     return conn.execute(ending).rowcount
 
 
 def change(conn: Connection, which: ColumnElement[bool], **values: Any) -> None:
     conn.execute(update(data.records).where(which).values(**values))
+
+
+def _check_values(values: Mapping[str, object]) -> None:
+    for field, value in values.items():
+        if fault := json_fault(value):
+            raise Invalid(f"{field}{fault}")
 
 
 def _version(
@@ -134,6 +181,6 @@ def _version(
         "created_at": moment,
         "input_key": dataset.input_key,
         "label": label,
-        "body": records_content.to_body(content, dataset.input_key),
+        "body": records.to_body(content, dataset.input_key),
         "content": content,
     }

@@ -15,8 +15,9 @@ from evalfleet_core.model import datasets as wire
 from evalfleet_core.model.experiments import CaseBatch
 from evalfleet_core.model.results import CaseBody
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
-from evalfleet_registry.store.datasets import content, editing
+from evalfleet_registry.store.datasets import editing
 from evalfleet_registry.store.datasets import rows as datasets
+from evalfleet_registry.store.datasets.records import check_size, pushed_name
 from evalfleet_registry.store.datasets.rows import DatasetRow
 from evalfleet_registry.store.db.database import now, upsert
 from evalfleet_registry.store.schema.data import pushes, record_versions, records, staged_records
@@ -44,14 +45,14 @@ def begin(conn: Connection, workspace_id: str, new: wire.NewPush) -> None:
         {
             "id": new["push_id"],
             "workspace_id": workspace_id,
-            "dataset_id": dataset.id if dataset else new_id("dataset"),
+            "dataset_id": dataset.id if dataset else new_id(datasets.KIND),
             "created_at": moment,
         },
     )
 
 
 def checked(batch: CaseBatch) -> CaseBatch:
-    """With each body written in our own way, since bodies are compared as text."""
+    """Check a batch, and return it with each body written in our own way, since bodies are compared as text."""
     cases = []
     for alias, body in batch["cases"]:
         try:
@@ -65,7 +66,7 @@ def checked(batch: CaseBatch) -> CaseBatch:
         for key, value in case.items():
             if fault := json_fault(value):
                 raise Invalid(f"In case {alias!r}, {key}{fault}")
-        content.check_size(text := to_json(case))
+        check_size(text := to_json(case))
         cases.append((alias, text))
     return {"start": batch["start"], "cases": cases}
 
@@ -79,7 +80,7 @@ def stage(conn: Connection, workspace_id: str, push_id: str, batch: CaseBatch) -
             "alias": alias,
             # Ids that rise with the position keep each index of them growing at its end.
             "id": f"dataset_record_{push_id[-18:]}{position:08x}",
-            "name": content.pushed_name(push.dataset_id, alias),
+            "name": pushed_name(push.dataset_id, alias),
             "body": body,
         }
         for position, (alias, body) in enumerate(batch["cases"], batch["start"])
@@ -118,9 +119,7 @@ def _target(conn: Connection, push: Row[Any], ending: wire.PushEnd) -> DatasetRo
     name, input_key = ending["name"], ending["input_key"]
     found = datasets.named(conn, push.workspace_id, name)
     if found is None:
-        return datasets.create(
-            conn, push.workspace_id, push.dataset_id, name, input_key or wire.DEFAULT_INPUT_KEY
-        )
+        return datasets.create(conn, push.workspace_id, name, input_key or None, id=push.dataset_id)
     if found.id != push.dataset_id:
         raise Conflict(f"Another client created {name!r} during this push. Push again to merge into it.")
     dataset = datasets.get(conn, push.workspace_id, push.dataset_id, lock=True)
@@ -203,7 +202,7 @@ def _merge(conn: Connection, dataset: DatasetRow, push_id: str, staged: int, arc
 
 
 def _refresh_statistics(conn: Connection, new_rows: int) -> None:
-    """PostgreSQL takes rows that it has not yet counted to be few, and would join them each to each."""
+    """Have PostgreSQL count the new rows. It takes uncounted rows to be few, and would join them each to each."""
     if new_rows > _LARGE_PUSH and conn.dialect.name == "postgresql":
         conn.exec_driver_sql(
             "ANALYZE staged_records (push_id, alias), records (key, dataset_key, alias, archived), "

@@ -1,39 +1,48 @@
-"""Datasets. Each change to one, or to its records, makes a revision, and every revision stays readable."""
+"""Finding and creating datasets. Each change to one or to its records makes a revision, which stays readable."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select
+from sqlalchemy import ColumnElement, Connection, insert, select
 
 from evalfleet_core.model import datasets as wire
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
-from evalfleet_registry.store.schema import experiments
+from evalfleet_registry.store.artifacts import ArtifactRow, Object, Page, Window
+from evalfleet_registry.store.experiments import listing
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema.data import dataset_versions, datasets
 
-DatasetRow = Row[Any]
+KIND = "dataset"
+
+_V = dataset_versions.c
+
+
+@dataclass(slots=True)
+class DatasetRow(ArtifactRow):
+    """A dataset as the store holds it. `schema.data` says what each column is."""
+
+    input_key: str
+    extra: Object | None
+    version: int
+    revision: int
+    record_count: int
 
 
 def get(conn: Connection, workspace_id: str, dataset_id: str, *, lock: bool = False) -> DatasetRow:
-    """`lock` holds the row until the transaction ends. Whoever makes a revision takes it first."""
-    query = select(datasets).where(datasets.c.id == dataset_id, datasets.c.workspace_id == workspace_id)
-    row = conn.execute(query.with_for_update() if lock else query).first()
-    if row is None:
-        raise _unknown(workspace_id, dataset_id)
-    return row
-
-
-def pinned(conn: Connection, dataset_id: str) -> DatasetRow:
-    """The dataset that an experiment refers to."""
-    return conn.execute(select(datasets).where(datasets.c.id == dataset_id)).one()
+    """Return a dataset, archived or not. Whoever makes a revision takes the `lock` first."""
+    if row := artifacts.find(conn, datasets, workspace_id, id=dataset_id, lock=lock):
+        return DatasetRow.of(row)
+    raise _unknown(workspace_id, dataset_id)
 
 
 def named(conn: Connection, workspace_id: str, name: str) -> DatasetRow | None:
-    c = datasets.c
-    return conn.execute(select(datasets).where(c.name == name, c.workspace_id == workspace_id)).first()
+    row = artifacts.find(conn, datasets, workspace_id, name=name)
+    return DatasetRow.of(row) if row else None
 
 
 def find(conn: Connection, workspace_id: str, reference: str) -> DatasetRow:
-    """By id or exact name. Neither can be ambiguous: names are unique, and none looks like an id."""
+    """Find a dataset by id or exact name. Neither is ambiguous: names are unique, and none looks like an id."""
     if reference.startswith(wire.ID_PREFIX):
         return get(conn, workspace_id, reference)
     if row := named(conn, workspace_id, reference):
@@ -42,73 +51,61 @@ def find(conn: Connection, workspace_id: str, reference: str) -> DatasetRow:
 
 
 def page(conn: Connection, workspace_id: str, before: int | None, limit: int) -> list[DatasetRow]:
-    c = datasets.c
-    query = select(datasets).where(c.workspace_id == workspace_id, ~c.archived).order_by(c.key.desc())
-    return list(conn.execute((query if before is None else query.where(c.key < before)).limit(limit)))
+    """Return the datasets before a key, newest first."""
+    query = artifacts.visible(datasets, workspace_id).order_by(datasets.c.key.desc()).limit(limit)
+    rows = conn.execute(query if before is None else query.where(datasets.c.key < before))
+    return list(map(DatasetRow.of, rows))
 
 
-def uses(conn: Connection, dataset: DatasetRow, before: int | None, limit: int) -> list[Row[Any]]:
-    """The experiments that pinned the dataset, newest first."""
-    c = experiments.c
-    query = select(c.key, c.id, c.title, c.status, c.dataset_revision, c.created_at)
-    query = query.where(c.dataset_id == dataset.id, ~c.archived).order_by(c.key.desc())
-    return list(conn.execute((query if before is None else query.where(c.key < before)).limit(limit)))
+def offset_page(conn: Connection, workspace_id: str, window: Window, text: str = "") -> Page[DatasetRow]:
+    """Return the datasets that mention every word of `text`, oldest first unless the window sorts."""
+    query, keep = artifacts.visible(datasets, workspace_id), artifacts.mentions(text) if text else None
+    found = artifacts.page(conn, query, window, artifacts.sortable(datasets), datasets.c.key, keep)
+    return found.map(DatasetRow.of)
 
 
-def pin(conn: Connection, workspace_id: str, dataset_id: str) -> int:
-    """The revision that an experiment starting now refers to."""
-    dataset = get(conn, workspace_id, dataset_id)
-    require_active(dataset)
-    return int(dataset.revision)
+def uses(conn: Connection, dataset: DatasetRow, before: int | None, limit: int) -> list[ExperimentRow]:
+    """Return the experiments that pinned the dataset, newest first."""
+    wanted = listing.Filter(dataset_id=dataset.id)
+    return listing.cursor_page(conn, dataset.workspace_id, wanted, before, limit)
 
 
-def version_at(conn: Connection, dataset: DatasetRow, revision: int) -> Row[Any]:
-    """The dataset's own version, with its `input_key`, as it stood at a revision."""
+def version_at(conn: Connection, dataset: DatasetRow, revision: int) -> DatasetRow:
+    """Return the version of the dataset that was live at a revision, as `versions` gives it."""
     if revision > dataset.revision:
         raise NotFound(f"{dataset.name!r} has no revision {revision}. Its latest is {dataset.revision}.")
-    c = dataset_versions.c
-    query = select(dataset_versions).where(c.dataset_key == dataset.key, c.live_from <= revision)
-    return conn.execute(query.order_by(c.version.desc()).limit(1)).one()
+    return versions(conn, dataset, Window(limit=1), _V.live_from <= revision)[0]
 
 
-def versions(conn: Connection, dataset: DatasetRow, offset: int, limit: int) -> list[Row[Any]]:
-    """Newest first."""
-    c = dataset_versions.c
-    query = select(dataset_versions).where(c.dataset_key == dataset.key).order_by(c.version.desc())
-    return list(conn.execute(query.offset(offset).limit(limit)))
+def versions(
+    conn: Connection, dataset: DatasetRow, window: Window, *where: ColumnElement[bool]
+) -> list[DatasetRow]:
+    """Return the dataset with the `version`, `input_key`, `extra` and `updated_at` of each version, newest first."""
+    query = select(*_V["version", "input_key", "extra"], _V.created_at.label("updated_at"))
+    query = query.where(_V.dataset_key == dataset.key, *where).order_by(_V.version.desc())
+    rows = conn.execute(query.offset(window.offset).limit(window.limit))
+    return [replace(dataset, **row._asdict()) for row in rows]
 
 
 def create(
-    conn: Connection,
-    workspace_id: str,
-    dataset_id: str,
-    name: str,
-    input_key: str,
-    extra: dict[str, Any] | None = None,
-    envelope: dict[str, Any] | None = None,
+    conn: Connection, workspace_id: str, name: str, input_key: str | None, **columns: Any
 ) -> DatasetRow:
+    """Create an empty dataset. `columns` may give its `id`, `extra` and `envelope`."""
     check_naming(name, input_key)
-    columns = {"id": dataset_id, "input_key": input_key.strip(), "extra": extra}
-    row = artifacts.create(
-        conn,
-        datasets,
-        "dataset",
-        workspace_id,
-        name,
-        envelope,
-        version=1,
-        revision=0,
-        record_count=0,
-        **columns,
-    )
-    keep_version(conn, row)
-    return row
+    columns |= {"input_key": input_key_of(input_key), "version": 1, "revision": 0, "record_count": 0}
+    dataset = DatasetRow.of(artifacts.create(conn, datasets, KIND, workspace_id, name, **columns))
+    keep_version(conn, dataset)
+    return dataset
 
 
 def revise(conn: Connection, dataset: DatasetRow, grown_by: int = 0, **values: Any) -> DatasetRow:
     """Go to the next revision. The caller holds the dataset's lock."""
     values = {"revision": dataset.revision + 1, "record_count": dataset.record_count + grown_by} | values
-    return artifacts.change(conn, datasets, dataset, **values)
+    return DatasetRow.of(artifacts.change(conn, datasets, dataset.id, **values))
+
+
+def input_key_of(given: str | None) -> str:
+    return wire.DEFAULT_INPUT_KEY if given is None else given.strip()
 
 
 def check_naming(name: str, input_key: str | None = None) -> None:
@@ -147,12 +144,12 @@ def view(dataset: DatasetRow) -> wire.Dataset:
     }
 
 
-def use_view(experiment: Row[Any]) -> wire.Use:
+def use_view(experiment: ExperimentRow) -> wire.Use:
     return {
         "experiment_id": experiment.id,
         "name": experiment.title,
         "status": experiment.status,
-        "revision": experiment.dataset_revision,
+        "revision": experiment.dataset_revision or 0,
         "started_at": experiment.created_at,
     }
 

@@ -1,1 +1,1 @@
-"""What an outside client stores."""
+"""The experiments, results and sessions that an outside harness stores."""

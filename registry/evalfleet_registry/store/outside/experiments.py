@@ -1,73 +1,101 @@
-"""Experiments that an outside client runs. They have no plan and are never sealed, so no worker sees them."""
+"""Experiments that an outside harness runs. They have no plan and are never sealed, so no worker sees them."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalfleet_core.model.experiments import Failure, PinnedScorer
+from evalfleet_core.model.scalars import Status
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts, schema
+from evalfleet_registry.store.artifacts import ArtifactPatch, Key, NewArtifact, Object
 from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.db.database import now
-from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import scorers, tally, webhooks
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import breakdown
 
 KIND = "experiment"
+SubjectKind = Literal["agent", "harness", "skill"]
 _TITLE_CHARS = 500
 
 
-def create(
-    conn: Connection, workspace_id: str, new: Mapping[str, Any], envelope: Mapping[str, Any]
-) -> ExperimentRow:
-    baseline, dataset_id = new.get("baseline_experiment_id"), new.get("dataset_id")
-    if baseline is not None:
-        try:
-            experiments.get(conn, baseline, workspace_id)
-        except NotFound:
-            raise Invalid(f"The baseline {baseline!r} is not an experiment in {workspace_id}.") from None
-    experiment = artifacts.create(
-        conn,
-        schema.experiments,
-        KIND,
-        workspace_id,
-        new["name"],
-        envelope,
-        title=_title(new["name"], envelope),
-        status="running",
-        config=new.get("config") or {},
-        reported_summary=new.get("summary"),
-        subject_kind=new.get("subject_kind"),
-        subject_id=new.get("subject_id"),
-        baseline_experiment_id=baseline,
-        dataset_id=dataset_id,
-        dataset_revision=None if dataset_id is None else datasets.pin(conn, workspace_id, dataset_id),
-        driver="outside",
-        scorers=[],
-        tally=tally.empty(),
-    )
-    status = new.get("experiment_status") or "running"
+class _State(TypedDict, total=False):
+    """The part of an experiment that changes as it runs."""
+
+    experiment_status: Status | None
+    summary: Object | None
+
+
+class NewExperiment(NewArtifact, _State, total=False):
+    """A request to start an experiment, or to import one that has ended."""
+
+    dataset_id: Key | None
+    subject_kind: SubjectKind | None
+    subject_id: Key | None
+    baseline_experiment_id: Key | None
+    config: Object | None
+
+
+class ExperimentPatch(ArtifactPatch, _State):
+    """A request to relabel or to end an experiment."""
+
+
+def create(conn: Connection, workspace_id: str, new: NewExperiment, envelope: Object) -> ExperimentRow:
+    baseline, dataset_id, revision = new.get("baseline_experiment_id"), new.get("dataset_id"), None
+    if baseline is not None and not artifacts.find(conn, schema.experiments, workspace_id, id=baseline):
+        raise Invalid(f"The baseline {baseline!r} is not an experiment in {workspace_id}.")
+    if dataset_id is not None:
+        dataset = datasets.get(conn, workspace_id, dataset_id)
+        datasets.require_active(dataset)
+        revision = dataset.revision
+    columns: dict[str, Any] = {
+        "envelope": envelope,
+        "title": _title(new["name"], envelope),
+        "status": "running",
+        "config": new.get("config") or {},
+        "reported_summary": new.get("summary"),
+        "subject_kind": new.get("subject_kind"),
+        "subject_id": new.get("subject_id"),
+        "baseline_experiment_id": baseline,
+        "dataset_id": dataset_id,
+        "dataset_revision": revision,
+        "driver": "outside",
+        "scorers": [],
+        "tally": tally.empty(),
+    }
+    row = artifacts.create(conn, schema.experiments, KIND, workspace_id, new["name"], **columns)
+    experiment, status = ExperimentRow.of(row), new.get("experiment_status") or "running"
     return experiment if status == "running" else _end(conn, experiment, status, imported=True)
 
 
-def patch(
-    conn: Connection, experiment: ExperimentRow, changes: Mapping[str, Any], labels: Mapping[str, Any]
-) -> ExperimentRow:
-    """Change an experiment that is locked. `labels` are its new `name` and `envelope`."""
+def create_once(conn: Connection, workspace_id: str, new: NewExperiment) -> ExperimentRow:
+    """Create an experiment, or return the one that has its name already."""
+    try:
+        return create(conn, workspace_id, new, artifacts.envelope_of(new))
+    except Conflict:
+        if earlier := artifacts.find(conn, schema.experiments, workspace_id, name=new["name"]):
+            return ExperimentRow.of(earlier)
+        raise
+
+
+def edit(conn: Connection, experiment: ExperimentRow, patch: ExperimentPatch) -> ExperimentRow:
+    """Apply a patch to an experiment that is locked."""
     require_running(experiment)
-    status = changes.get("experiment_status") or "running"
-    if status != "running" or "summary" in changes:
+    status = patch.get("experiment_status") or "running"
+    if status != "running" or "summary" in patch:
         require_outside(experiment)
-    columns = dict(labels)
-    if experiment.driver == "outside":
-        columns["title"] = _title(labels["name"], labels["envelope"])
-    if "summary" in changes:
-        columns["reported_summary"] = changes["summary"]
-    experiment = artifacts.change(conn, schema.experiments, experiment, **columns)
-    return experiment if status == "running" else _end(conn, experiment, status, imported=False)
+    name, envelope = patch.get("name") or experiment.name, artifacts.patched(experiment.envelope, patch)
+    title = _title(name, envelope) if experiment.driver == "outside" else experiment.title
+    summary = patch.get("summary", experiment.reported_summary)
+    edited = _change(conn, experiment, name=name, envelope=envelope, title=title, reported_summary=summary)
+    return edited if status == "running" else _end(conn, edited, status, imported=False)
+
+
+def archive(conn: Connection, experiment: ExperimentRow) -> ExperimentRow:
+    return experiment if experiment.archived else _change(conn, experiment, archived=True)
 
 
 def require_running(experiment: ExperimentRow) -> None:
@@ -80,8 +108,12 @@ def require_outside(experiment: ExperimentRow) -> None:
         raise Conflict(f"{experiment.id} is run by evalfleet, which alone gives it results and ends it.")
 
 
+def _change(conn: Connection, experiment: ExperimentRow, **columns: Any) -> ExperimentRow:
+    return ExperimentRow.of(artifacts.change(conn, schema.experiments, experiment.id, **columns))
+
+
 def _end(conn: Connection, experiment: ExperimentRow, status: str, *, imported: bool) -> ExperimentRow:
-    """An imported run has no results to derive scores from, and keeps those that it came with."""
+    """Derive the summary and freeze the experiment. An imported one has no results, and keeps its own scores."""
     figures = breakdown.derive(conn, experiment)
     breakdown.keep(conn, experiment, figures)
     derived = figures.summary
@@ -89,9 +121,8 @@ def _end(conn: Connection, experiment: ExperimentRow, status: str, *, imported: 
     failure: Failure = {"reason": "Its client marked it as failed.", "case_ids": []}
     if not imported:
         webhooks.owe(conn, experiment.id)
-    return artifacts.change(
+    return _change(
         conn,
-        schema.experiments,
         experiment,
         status=status,
         finished_at=now(conn),
@@ -103,7 +134,7 @@ def _end(conn: Connection, experiment: ExperimentRow, status: str, *, imported: 
 
 
 def _cited_scorers(conn: Connection, experiment: ExperimentRow, cited: Any) -> list[PinnedScorer]:
-    """The versions behind the experiment's scores, if its summary cites them as `atlanai` does."""
+    """Return the versions behind the experiment's scores, if its summary cites them as `atlanai` does."""
     pinned: list[PinnedScorer] = []
     for name in experiment.tally["owners"] if isinstance(cited, dict) else ():
         match cited.get(name):
@@ -122,7 +153,7 @@ def _cited_scorers(conn: Connection, experiment: ExperimentRow, cited: Any) -> l
     return pinned
 
 
-def _title(name: str, envelope: Mapping[str, Any]) -> str:
-    """A display name may hold anything, and a text column may not."""
+def _title(name: str, envelope: Object) -> str:
+    """Return the title for a text column, which cannot hold all that a display name may."""
     title: str = envelope.get("display_name") or name
     return title[:_TITLE_CHARS].replace("\0", "?").encode(errors="replace").decode()

@@ -1,19 +1,24 @@
-"""Results as outside clients write and read them. They are stored in the fleet's form, so that both share readers."""
+"""Results as outside harnesses write and read them. They are stored in the fleet's form, so both share readers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any, NamedTuple, NotRequired
 
+from pydantic import Field, StringConstraints
 from sqlalchemy import Connection, Row, Select, and_, false, func, insert, select
+from typing_extensions import TypedDict
 
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.results import Measurements, Result
+from evalfleet_core.traces.usage import no_usage
 from evalfleet_registry.refusals import Conflict, Invalid
 from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.artifacts import Key, NewArtifact, Object, Page, Window
+from evalfleet_registry.store.datasets.records import is_wrapped, unwrapped
 from evalfleet_registry.store.db.database import now, upsert
 from evalfleet_registry.store.experiments import cases, tally
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.experiments.results import WITH_CASES
+from evalfleet_registry.store.experiments.results import WITH_CASES, view
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.outside import experiments as outside
 from evalfleet_registry.store.schema.evidence import outside_results, results
@@ -21,6 +26,9 @@ from evalfleet_registry.store.schema.evidence import outside_results, results
 KIND = "experiment_result"
 MAX_SCORE_NAMES = 1000
 VALUES = ("input", "expected", "output")
+Score = Annotated[float, Field(strict=True, ge=-1e100, le=1e100)]
+"""A score may be on any scale at which sums and variances cannot overflow."""
+Reference = Annotated[str, StringConstraints(max_length=500, pattern=r"^[^\x00]*$")]
 
 _OWN = outside_results.c
 _ROWS = select(
@@ -45,21 +53,66 @@ _SORTS = {
 }
 
 
+class ScorerScore(TypedDict):
+    """A score with the scorer version that gave it."""
+
+    scorer_id: Key
+    scorer_version: Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
+    axis: Key
+    score: NotRequired[Score | None]
+
+
+class NewResult(NewArtifact, total=False):
+    """A request to store a result."""
+
+    case_id: Key | None
+    dataset_record_id: Key | None
+    input: Object | None
+    expected: Object | None
+    output: Object | None
+    scores: dict[Key, Score | None] | None
+    scorer_scores: list[ScorerScore] | None
+    error: str | None
+    duration_ms: Annotated[int, Field(strict=True, ge=0, le=10**12)] | None
+    trace_id: Reference | None
+    session_id: Key | None
+
+
+class Sent(TypedDict):
+    """What it takes, beside a result in the fleet's form, to give it back as it was sent."""
+
+    envelope: Object
+    wrapped: list[str]
+    as_sent: Object
+
+
+class StoredResult(NamedTuple):
+    """A result with what the Atlan protocol adds to it. The last three are None for one that evalfleet ran."""
+
+    result: Result
+    number: int
+    case_id: str | None
+    created_at: float
+    name: str | None
+    session_id: str | None
+    sent: Sent | None
+
+
 class Upload:
-    """Adds results to a locked experiment. Get one from `uploading`."""
+    """An upload adds results to a locked experiment. Get one from `uploading`."""
 
     def __init__(self, conn: Connection, experiment: ExperimentRow) -> None:
         self._conn, self._experiment, self._moment = conn, experiment, now(conn)
         self.count: int = experiment.done
 
-    def add(self, new: Mapping[str, Any], envelope: Mapping[str, Any]) -> Row[Any]:
-        """A refusal leaves nothing written."""
+    def add(self, new: NewResult, envelope: Object) -> StoredResult:
+        """Store a result. A refusal leaves nothing written."""
         conn, experiment = self._conn, self._experiment
         outside.require_running(experiment)
         outside.require_outside(experiment)
         if experiment.archived:
             raise Conflict(f"{experiment.id} is archived.")
-        measurements, case_id = _marks(new), new.get("case_id")
+        measurements, case_id = _measurements(new), new.get("case_id")
         if len(experiment.tally["owners"].keys() | measurements["scores"].keys()) > MAX_SCORE_NAMES:
             raise Invalid(f"An experiment has at most {MAX_SCORE_NAMES:,} score names.")
         same_case = (results.c.experiment_key == experiment.key, results.c.case_id == case_id)
@@ -73,7 +126,7 @@ class Upload:
             "session_id": new.get("session_id"),
             "fields": {
                 "envelope": envelope,
-                "wrapped": [name for name in VALUES if _is_wrapped(new.get(name))],
+                "wrapped": [name for name in VALUES if is_wrapped(new.get(name))],
                 "as_sent": {name: new.get(name) for name in ("scores", "scorer_scores", "duration_ms")},
             },
         }
@@ -95,7 +148,7 @@ class Upload:
         conn.execute(insert(results), key | shared)
         tally.add(experiment.tally, measurements, {})
         self.count += 1
-        return conn.execute(_of(experiment).where(results.c.number == key["number"])).one()
+        return _stored(conn.execute(_of(experiment).where(results.c.number == key["number"])).one())
 
 
 @contextmanager
@@ -106,20 +159,21 @@ def uploading(conn: Connection, experiment: ExperimentRow) -> Iterator[Upload]:
         experiments.change(conn, experiment, done=upload.count, total=upload.count, tally=experiment.tally)
 
 
-def get(conn: Connection, experiment: ExperimentRow, number: int) -> Row[Any] | None:
-    return conn.execute(_of(experiment).where(results.c.number == number)).first()
+def get(conn: Connection, experiment: ExperimentRow, number: int) -> StoredResult | None:
+    row = conn.execute(_of(experiment).where(results.c.number == number)).first()
+    return _stored(row) if row else None
 
 
 def page(
     conn: Connection,
     experiment: ExperimentRow,
-    window: artifacts.Window,
+    window: Window,
     *,
     case: tuple[str, int] | None,
     record_id: str | None,
     session_id: str | None,
-) -> artifacts.Page:
-    """`case` is a case id and a trial."""
+) -> Page[StoredResult]:
+    """Return the results that match whatever is given. `case` is a case id and a trial."""
     query = _of(experiment).where(false()) if experiment.archived else _of(experiment)
     if case is not None:
         query = query.where(results.c.case_id == case[0], results.c.trial == case[1])
@@ -127,14 +181,20 @@ def page(
         query = query.where(_ROWS.selected_columns.record_id == record_id)
     if session_id is not None:
         query = query.where(_OWN.session_id == session_id)
-    return artifacts.page(conn, query, window, _SORTS, results.c.number)
+    return artifacts.page(conn, query, window, _SORTS, results.c.number).map(_stored)
+
+
+def _stored(row: Row[Any]) -> StoredResult:
+    return StoredResult(
+        view(row), row.number, row.case_id, row.created_at, row.name, row.session_id, row.fields
+    )
 
 
 def _of(experiment: ExperimentRow) -> Select[Any]:
     return _ROWS.where(results.c.experiment_key == experiment.key)
 
 
-def _marks(new: Mapping[str, Any]) -> Measurements:
+def _measurements(new: NewResult) -> Measurements:
     scorer_errors = {}
     match new.get("source_metadata"):
         case {"atlan_eval": {"scorer_errors": dict(reported)}}:
@@ -144,13 +204,13 @@ def _marks(new: Mapping[str, Any]) -> Measurements:
         "scores": new.get("scores") or {},
         "scorer_errors": scorer_errors,
         "duration_s": (new.get("duration_ms") or 0) / 1000,
-        "usage": {"input_tokens": 0, "output_tokens": 0, "llm_calls": 0, "tool_calls": 0, "cost_usd": None},
+        "usage": no_usage(),
         "error": new.get("error"),
     }
 
 
-def _evidence(new: Mapping[str, Any]) -> dict[str, Any]:
-    values = {name: new[name]["value"] if _is_wrapped(new.get(name)) else new.get(name) for name in VALUES}
+def _evidence(new: NewResult) -> dict[str, Any]:
+    values = {name: unwrapped(new.get(name)) for name in VALUES}
     return values | {
         "metadata": {},
         "tags": [],
@@ -165,7 +225,3 @@ def _evidence(new: Mapping[str, Any]) -> dict[str, Any]:
         "printed": "",
         "dropped_spans": 0,
     }
-
-
-def _is_wrapped(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() == {"value"}

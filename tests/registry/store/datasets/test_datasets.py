@@ -51,23 +51,19 @@ def call(registry):
     """A request to the protocol, which must be answered with `status`."""
 
     def call(method, path, body=None, status=200, workspace=None, **params):
-        response = httpx.request(
+        response = client.request(
             method,
             f"{registry.url}/eval/v1/datasets{path}",
             content=None if body is None else json.dumps(body),
             params=params,
-            headers={
-                "Authorization": registry._http.headers["Authorization"],
-                "Content-Type": "application/json",
-                "X-Atlan-Workspace-Id": workspace or WORKSPACE["workspace_id"],
-            },
-            verify=False,
-            trust_env=False,
+            headers={"X-Atlan-Workspace-Id": workspace or WORKSPACE["workspace_id"]},
         )
         assert response.status_code == status, response.text
         return response.json()
 
-    return call
+    headers = {"Authorization": registry._http.headers["Authorization"], "Content-Type": "application/json"}
+    with httpx.Client(headers=headers, verify=False, trust_env=False) as client:
+        yield call
 
 
 def case(value, expected=None, tags=(), **metadata):
@@ -106,7 +102,9 @@ def count(store, table, *conditions):
         return conn.scalar(select(func.count()).select_from(table).where(*conditions))
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("database_url", "seed"), [("sqlite", 0), ("postgres", 1)], indirect=["database_url"]
+)
 def test_every_revision_and_pin_stays_as_it_was(registry, store, call, seed):
     rng, datasets = random.Random(seed), Datasets(registry)
     live, versions = {"a": case(0)}, {"a": 1}
@@ -292,7 +290,7 @@ def test_records_through_the_protocol(registry, store, call):
         with pytest.raises(InputError, match=cause):
             Datasets(registry).start(reference, new_experiment())
     with store.read() as conn:
-        then = snapshot(conn, dataset["id"], before["plan"]["dataset"]["revision"])
+        then = snapshot(conn, WORKSPACE["workspace_id"], dataset["id"], before["plan"]["dataset"]["revision"])
     assert (then["version_ordinal"], then["input_key"], then["row_count"]) == (1, "question", 2)
     assert [(row["version_ordinal"], row["display_input"]) for row in then["records"]] == [
         (2, 'Große "100%"'),
@@ -300,8 +298,15 @@ def test_records_through_the_protocol(registry, store, call):
     ]
 
 
-def test_our_routes_go_past_the_protocols_last_row(registry, store, call):
-    file = {f"c{n}": case(n) for n in range(MAX_SNAPSHOT_RECORDS + 100)}
+@pytest.mark.parametrize(
+    ("database_url", "last_row"),
+    # On PostgreSQL the smaller file is still large enough for a push to refresh the statistics.
+    [("sqlite", MAX_SNAPSHOT_RECORDS), ("postgres", 1000)],
+    indirect=["database_url"],
+)
+def test_our_routes_go_past_the_protocols_last_row(registry, store, call, last_row, monkeypatch):
+    monkeypatch.setattr("evalfleet_registry.atlan.datasets.MAX_SNAPSHOT_RECORDS", last_row)
+    file = {f"c{n}": case(n) for n in range(last_row + 100)}
     dataset_id = push(registry, file)["dataset_id"]
     assert push(registry, file | {"c7": case("edited")})["changed"] == 1
 
@@ -310,5 +315,5 @@ def test_our_routes_go_past_the_protocols_last_row(registry, store, call):
     assert [body["input"] for body in pinned(store, whole)] == [*range(7), "edited", *range(8, len(file))]
     assert call("GET", f"/{dataset_id}/records", limit=1)["page"]["total"] == len(file)
     with store.read() as conn:
-        large = snapshot(conn, dataset_id, 1)
+        large = snapshot(conn, WORKSPACE["workspace_id"], dataset_id, 1)
     assert (large["row_count"], "records" in large) == (len(file), False)
