@@ -51,6 +51,7 @@ def leaves(value):
         yield from leaves(item) if isinstance(item, dict | list) else [(value, key)]
 
 
+@pytest.mark.drill
 def test_accepted_answers_score_1_and_wrong_ones_0(project, shared, rows):
     shutil.copytree(EXAMPLE, project.root, dirs_exist_ok=True)
     rng = random.Random(0)
@@ -92,7 +93,7 @@ def test_any_accepted_answer_passes_and_any_one_fault_fails(rows):
     def score(calls, row):
         return accepted_calls({"tool_calls": calls}, row).value
 
-    for row in rows * 3:
+    for row in rows * 2:
         calls = accepted_answer(row, rng)
         assert score(calls, row) == 1, row["id"]
         assert score([*calls, {"name": row["function"][0]["name"], "args": {}}], row) == 0

@@ -2,9 +2,12 @@
 
 import shutil
 
+import pytest
+
 from tests.support import CHECKOUT
 
 
+@pytest.mark.framework
 def test_the_conversation_example(project):
     shutil.copytree(CHECKOUT / "examples" / "conversation", project.root, dirs_exist_ok=True)
     stats = project.json("run", "conversation_eval.py")["summary"]["stats"]

@@ -1,6 +1,7 @@
 """The examples in the manual work as written."""
 
 import re
+import shlex
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support import CHECKOUT
 
 FOLLOWED = ("writing-an-eval", "agents", "own-harness", "datasets", "context")
 BLOCK = re.compile(r"(?:^`(?P<file>[\w.]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$", re.M | re.S)
+ONLY_READS = re.compile(r"evalfleet (trace|list|export) [\w =-]*(#.*)?")
 
 
 @pytest.mark.parametrize(
@@ -20,7 +22,11 @@ def test_a_page_can_be_followed(project, page):
         if block["file"]:
             project.write(block["file"], block["text"])
         elif block["text"].startswith(("evalfleet ", "python ")):
-            project.run("-e", "-c", block["text"], program="sh")
+            for line in block["text"].splitlines():
+                if ONLY_READS.fullmatch(line):
+                    project.read(*shlex.split(line, comments=True)[1:])
+                else:
+                    project.run("-e", "-c", line, program="sh")
         else:
             assert block["language"] != "python", f"No file name introduces this example:\n{block['text']}"
 

@@ -38,6 +38,7 @@ def check_gsm8k(project, report, recorded):
     assert sum("calculator" in span["name"] for span in trace["spans"]) == len(busiest["tool_calls"])
 
 
+@pytest.mark.drill
 def test_gsm8k_embedded_and_against_another_model(project, gsm8k):
     weaker = project.json("run", "gsm8k_replay.py", "--set", "column=175b_finetuning")["experiment_id"]
     report = project.json("run", "gsm8k_replay.py", "--baseline", "latest")
@@ -56,6 +57,7 @@ def test_gsm8k_embedded_and_against_another_model(project, gsm8k):
     assert [(d["name"], d["candidate"]) for d in reverse["differences"]] == [("column", "175b_finetuning")]
 
 
+@pytest.mark.drill
 def test_gsm8k_on_redis_with_two_workers(project, gsm8k, fleet):
     project.write(
         "watched.py",
@@ -122,6 +124,7 @@ def test_tau_bench_with_its_writes_stubbed(project, shared, tmp_path):
     assert len(matching("argument_credit")) == 76 - 28
 
 
+@pytest.mark.drill
 def test_two_trials_of_one_tau_bench_agent_pass_the_gate_in_both_directions(project, shared):
     shutil.copy(REPLAYS / "tau_replay.py", project.root)
     project.env["TAU_FILE"] = shared / "data/tau-bench/gpt-4o-airline.json"

@@ -1,4 +1,4 @@
-"""Outside clients of a registry: plain HTTP, and the `atlanai` SDK in an environment of its own."""
+"""Outside harnesses that call a registry: plain HTTP, and the `atlanai` SDK in an environment of its own."""
 
 import fcntl
 import os

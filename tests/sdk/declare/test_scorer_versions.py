@@ -6,14 +6,14 @@ EVAL = """
     def short(output):
         return len(output) < {limit}
 
-    echo = Eval("echo", data=[dict(input="hello")], task=str, scores=[short, scorers.exact_match])
+    Eval("echo", data=[dict(input="hello")], task=str, scores=[short, scorers.exact_match]).run()
 """
 
 
 def test_only_the_edited_scorer_gets_a_new_version(project):
     def versions(limit):
         project.write("echo.py", EVAL.format(limit=limit))
-        project.run("run", "echo.py")
+        project.python("echo.py")
         [result] = project.export()
         return {name: detail["scorer_version"] for name, detail in result["score_details"].items()}
 
