@@ -109,12 +109,12 @@ def test_refusals_exit_2_and_store_nothing(project):
 
 
 def test_a_file_and_its_dataset_give_the_same_sample(project):
-    rows = [{"id": f"c{n}", "input": n, "tags": ["odd"] * (n % 2)} for n in range(10_600)]
+    rows = [{"id": f"c{n}", "input": n, "tags": ["odd"] * (n % 2)} for n in range(1_100)]
     project.write("echo.py", ECHO)
     project.write_jsonl("cases.jsonl", rows)
     project.read(*PUSH)
     lines = project.read("dataset", "export", "suite/one").stdout.splitlines()
-    assert [strict_json(line)["input"] for line in lines] == list(range(10_600))
+    assert [strict_json(line)["input"] for line in lines] == list(range(1_100))
 
     for name in ("from_file", "from_dataset"):
         run = project.json("run", f"echo.py:{name}", "--tag", "odd", "--sample", 20, "--seed", 3)

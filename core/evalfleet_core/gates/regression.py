@@ -221,8 +221,6 @@ def _why_not(pairs: Pairs) -> str:
         return "no case has a value in both experiments"
     if pairs.baseline_only:
         return "the candidate has no value for it"
-    return (
-        "the baseline has no value for it"
-        if pairs.candidate_only
-        else "neither experiment has a value for it"
-    )
+    if pairs.candidate_only:
+        return "the baseline has no value for it"
+    return "neither experiment has a value for it"

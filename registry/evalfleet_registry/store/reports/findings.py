@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from zipfile import BadZipFile
 
 from sqlalchemy import Connection, select
@@ -51,7 +51,7 @@ def findings(
         found = _derive(conn, before, after, on_case)
     if before.done + after.done >= KEPT_FROM_TRIALS:
         with suppress(DiskFull, DBAPIError), database.write() as conn:  # The answer does not depend on it.
-            row = _key(before, after) | {"findings": found}
+            row = {"baseline_key": before.key, "candidate_key": after.key, "form": _FORM, "findings": found}
             conn.execute(upsert(conn, comparisons).on_conflict_do_nothing(), row)
     return found
 
@@ -68,12 +68,8 @@ def _known(conn: Connection, before: ExperimentRow, after: ExperimentRow) -> Fin
     """Return the findings if that takes no pass over the results. They are empty until both are completed."""
     if not before.status == after.status == "completed":
         return {**FindingsBuilder({}, {}).document(), "pairs": {}, "unnamed": 0, "differences": []}
-    kept: Findings | None = conn.scalar(select(comparisons.c.findings).filter_by(**_key(before, after)))
-    return kept
-
-
-def _key(before: ExperimentRow, after: ExperimentRow) -> dict[str, Any]:
-    return {"baseline_key": before.key, "candidate_key": after.key, "form": _FORM}
+    key = {"baseline_key": before.key, "candidate_key": after.key, "form": _FORM}
+    return cast(Findings | None, conn.scalar(select(comparisons.c.findings).filter_by(**key)))
 
 
 def _derive(
