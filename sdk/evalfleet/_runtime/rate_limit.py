@@ -62,7 +62,7 @@ class rate_limit:
                 late = True
 
     def __exit__(self, *_: object) -> None:
-        """A permit is spent, so there is nothing to give back."""
+        """Give nothing back, since a permit is spent."""
 
     async def __aexit__(self, *_: object) -> None:
         pass

@@ -34,6 +34,7 @@ from evalfleet_workers.tracing.meter import METER_KEY, Meter
 
 _MAX_CALL_BYTES = MAX_VALUE_BYTES // 8
 _UNWINDING_S = 1.0
+_TASK = {attrs.TYPE: "task"}
 
 
 class Executor:
@@ -90,9 +91,7 @@ class _Execution:
         stamps = attrs.stamps(job["experiment_id"], job["case_id"], experiment["config"], experiment["plan"])
         self._recording = recording.Recording(job["trace_id"], stamps)
         if worker and job["alone"]:
-            self._recording.on_span = lambda span_id, body: worker.send(
-                SpanSeen(job["trace_id"], span_id, body)
-            )
+            self._recording.on_span = lambda id_, body: worker.send(SpanSeen(job["trace_id"], id_, body))
         self._trial = self._fresh_trial()
 
     async def run(self) -> Finished:
@@ -138,9 +137,7 @@ class _Execution:
     async def _run_agent(self) -> tuple[AgentRun, agent_run.Originals]:
         ev, worker, trials = self._eval, self._executor.worker, self._executor.trials
         meter = Meter(ev.prices, ev.budget)
-        with recording.step_tracer.start_as_current_span(
-            attrs.AGENT, attributes={attrs.TYPE: "task"}
-        ) as span:
+        with recording.step_tracer.start_as_current_span(attrs.AGENT, attributes=_TASK) as span:
             try:
                 for retries in itertools.count():
                     started = time.perf_counter()
@@ -166,9 +163,7 @@ class _Execution:
             run["printed"], run["dropped_spans"] = self._printed.text(), self._recording.dropped
             portable = run if exact else agent_run.with_originals(run, originals)
             worker.send_soon(AgentEnded(self._job["trace_id"], portable, self._recording.take()))
-            await asyncio.sleep(
-                0
-            )  # The loop runs callbacks in order, so it is sent before a scorer can crash.
+            await asyncio.sleep(0)  # Callbacks run in order, so it is sent before a scorer can crash.
         return run, originals
 
     async def _try_agent(self, meter: Meter) -> Called:
@@ -183,10 +178,8 @@ class _Execution:
         job, scoring = self._job, self._scoring
         times_ns = job["started_ns"], time.time_ns()
         if rescoring := job["rescoring"]:
-            times_ns, scorer_usage = (
-                rescoring["times_ns"],
-                total_usage(rescoring["scorer_usage"], scorer_usage),
-            )
+            times_ns = rescoring["times_ns"]
+            scorer_usage = total_usage(rescoring["scorer_usage"], scorer_usage)
         measurements: Measurements = {
             "outcome": run["outcome"],
             "scores": scoring.scores,
