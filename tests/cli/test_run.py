@@ -140,7 +140,7 @@ def test_list_and_show_find_the_experiment(project, run):
     assert "experiment_nowhere" in project.read("show", "experiment_nowhere", code=2).stderr
 
 
-def test_a_trace_holds_the_agent_its_tools_and_every_score_and_links_to_its_task(project, results):
+def test_a_trace_holds_the_agent_its_tools_and_every_score_and_its_wait_in_the_queue(project, results):
     trace = project.read_json("trace", "latest", "found", "--trial", 1)
     assert trace["trace_id"] == results["found", 1]["trace_id"]
     assert len({result["trace_id"] for result in results.values()}) == 6
@@ -151,6 +151,7 @@ def test_a_trace_holds_the_agent_its_tools_and_every_score_and_links_to_its_task
     assert Counter((names.get(span["parent_span_id"]), span["name"]) for span in spans) == Counter(
         [
             (None, "eval.case"),
+            ("eval.case", "eval.queue"),
             ("eval.case", "eval.task"),
             ("eval.task", "lookup_order"),
             ("eval.task", "issue_refund"),
@@ -159,9 +160,11 @@ def test_a_trace_holds_the_agent_its_tools_and_every_score_and_links_to_its_task
         ]
     )
     [root] = [span for span in spans if span["parent_span_id"] is None]
-    [task] = root["links"]
-    assert task["trace_id"] != trace["trace_id"]
-    assert int(task["trace_id"], 16) and int(task["span_id"], 16)
+    [queue] = [span for span in spans if span["name"] == "eval.queue"]
+    assert queue["start_ns"] < queue["end_ns"] == root["start_ns"]
+    assert queue["attributes"]["messaging.message.id"].endswith(":found#1")
+    assert [span["name"] for span in spans if span.get("links")] == []
 
     tree = project.read("trace", "latest", "found").stdout
     assert all(words in tree for words in ("lookup_order", "issue_refund", "stub", "brief"))
+    assert f"worker {queue['attributes']['evalfleet.worker.id']}" in tree

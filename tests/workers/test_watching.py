@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -84,6 +85,7 @@ def test_a_fleet_can_be_watched(fleet, project, collector, postgres_url, tmp_pat
     project.write("watched.py", EVAL)
     env = collector.env | {"EVALFLEET_LOG_LEVEL": "debug"}
     worker = fleet.add_worker("--log-format", "json", concurrency=2, env=env)
+    started_ns = time.time_ns()
     run = project.start("run", "watched.py", "--concurrency", "5", "--json")
     keys = {"EVALFLEET_API_KEY": fleet.api_key, "EVALFLEET_READ_KEY": "reader"}
     second = fleet.add(Serve(tmp_path / "second", env=keys | {"EVALFLEET_DATABASE_URL": postgres_url}))
@@ -123,6 +125,12 @@ def test_a_fleet_can_be_watched(fleet, project, collector, postgres_url, tmp_pat
     assert {(s.span_id.hex(), s.parent_span_id.hex() or None, s.name, len(s.attributes)) for s in copied} == {
         (s["span_id"], s["parent_span_id"], s["name"], len(s["attributes"])) for s in stored["spans"]
     }
+    [queued] = [span for span in copied if span.name == "eval.queue"]
+    told = {attribute.key: attribute.value.string_value for attribute in queued.attributes}
+    assert (queued.kind, told["messaging.system"]) == (queued.SPAN_KIND_CONSUMER, "celery")
+    assert told["messaging.message.id"] == f"{experiment_id}:c 1#0"
+    assert f"Worker {told['evalfleet.worker.id']} is ready" in worker.stderr
+    assert started_ns < queued.start_time_unix_nano < queued.end_time_unix_nano
     assert [root.status.message for root in collector.roots() if root.status.message] == [
         "ValueError: no zero"
     ]

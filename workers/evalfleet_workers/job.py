@@ -1,11 +1,13 @@
 """What a trial's execution is given and what it gives back. All of it is JSON, so it can cross processes."""
 
 import json
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from evalfleet_core.model.results import Measurements, ScoreDetail, ToolCall, Usage
+from evalfleet_core.base.ids import new_span_id
+from evalfleet_core.model.results import Measurements, ScoreDetail, Span, ToolCall, Usage
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.working import Claim, Commit
+from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.model_calls import model_calls
 from evalfleet_core.traces.usage import usage_of
 
@@ -54,6 +56,15 @@ class Rescoring(TypedDict):
     """Whether the agent's spans were still there."""
 
 
+class Delivery(NamedTuple):
+    """The Celery task that brought a trial."""
+
+    task_id: str
+    queue: str
+    published_ns: int | None
+    """The time on the orchestrator's clock. An orchestrator that is being upgraded may not send it."""
+
+
 class Job(Claim):
     """One attempt at a trial, with what its earlier tries have settled."""
 
@@ -61,8 +72,8 @@ class Job(Claim):
     case: str
     root_span_id: str
     started_ns: int
-    link: dict[str, str] | None
-    """The root's link to the span of the Celery task."""
+    queue_span: Span | None
+    """The span of the Celery task that brought the trial. `Eval.run()` has no queue."""
     alone: bool
     """Whether it has its runner to itself. Only then is a failure charged, and evidence sent as it arises."""
     agent_run: AgentRun | None
@@ -83,6 +94,27 @@ class Finished(TypedDict):
 
 class Suspect(Exception):
     """The trial failed in a way that a neighbour could have caused."""
+
+
+def queue_span(job: Job, delivery: Delivery, worker_id: str) -> Span:
+    """Make the span of a trial's wait, in OpenTelemetry's conventions for messaging."""
+    claimed_ns = job["started_ns"]
+    return {
+        "span_id": new_span_id(),
+        "parent_span_id": job["root_span_id"],
+        "name": attrs.QUEUE,
+        "kind": "consumer",
+        # Two machines' clocks may disagree, and a span must not end before it starts.
+        "start_ns": min(delivery.published_ns or claimed_ns, claimed_ns),
+        "end_ns": claimed_ns,
+        "status": "ok",
+        "attributes": {
+            "messaging.system": "celery",
+            "messaging.destination.name": delivery.queue,
+            "messaging.message.id": delivery.task_id,
+            attrs.WORKER_ID: worker_id,
+        },
+    }
 
 
 def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> Commit:

@@ -12,6 +12,7 @@ from evalfleet_core.model.experiments import TrialRef
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.forwarding import forwarding
+from evalfleet_workers.job import Delivery, queue_span
 from evalfleet_workers.leasing.leases import Lease, Leaseholder
 from evalfleet_workers.runners.isolation import run_isolated
 from evalfleet_workers.runners.pool import NO_ROOM, LoadError, RunnerPool
@@ -59,12 +60,13 @@ class Worker:
             raise EvalfleetError(str(error))
         return isinstance(error, RegistryUnavailable)
 
-    def run_trial(self, trial: TrialRef, published_ns: int | None) -> None:
+    def run_trial(self, trial: TrialRef, delivery: Delivery) -> None:
         with self.leases.slot():
             answer: SimpleQueue[Lease | None] = SimpleQueue()
             self.leases.claim(trial, answer.put)
             if (lease := answer.get()) is None:
                 return
+            lease.job["queue_span"] = queue_span(lease.job, delivery, self.leases.id)
             try:
                 if commit := run_isolated(self._pool, lease):
                     self.leases.commit(lease, commit)

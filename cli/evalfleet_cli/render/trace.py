@@ -1,6 +1,7 @@
 """What `evalfleet trace` prints of one trial: its case and result, its spans as a tree, and what went wrong."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from evalfleet_cli.render.text import facts, paint
 from evalfleet_core.base.figures import as_text, count, duration, preview, safe, score, usd
@@ -100,6 +101,10 @@ def _details(span: Span, limit: int) -> Iterator[tuple[str, str]]:
     repeats = _is_root(span) or span["name"] == names.AGENT or span["name"].startswith(("scorer.", "score."))
     for mark, text in () if repeats else _in_and_out(span):
         yield mark, safe(text, limit)
+    if span["name"] == names.QUEUE and names.WORKER_ID in attributes:
+        published = datetime.fromtimestamp(span["start_ns"] / 1e9).astimezone().isoformat(" ", "milliseconds")
+        yield "sent", published
+        yield "to", safe(f"worker {attributes[names.WORKER_ID]}", limit)
     if comment := attributes.get(names.SCORE_COMMENT):
         yield "note", safe(as_text(comment), 5 * limit)
     if span["status"] == "error" and not _is_root(span):

@@ -1,6 +1,7 @@
 """The names of the spans and attributes in a trial's trace.
 
     eval.case              the root: input, output and outcome
+    ├── eval.queue         the Celery task, from its publishing until a worker had claimed the trial
     ├── eval.task          the agent, with its tool and model spans beneath it
     │   └── eval.retry     the wait after a provider's transient error; a scorer may have some too
     ├── scorer.NAME        one for each scorer that ran
@@ -18,6 +19,7 @@ from evalfleet_core.model.experiments import Plan
 from evalfleet_core.model.results import Measurements, Span
 
 ROOT = "eval.case"
+QUEUE = "eval.queue"
 AGENT = "eval.task"
 RETRY = "eval.retry"
 
@@ -36,6 +38,7 @@ SCORER_VERSION = "atlan.score.scorer_version"
 TOOL_NAME = "gen_ai.tool.name"
 TRIAL = "evalfleet.trial"
 ATTEMPT = "evalfleet.attempt"
+WORKER_ID = "evalfleet.worker.id"
 OUTCOME = "evalfleet.outcome"
 STUBBED = "evalfleet.tool.stubbed"
 BLOCKED = "evalfleet.tool.blocked"

@@ -40,7 +40,7 @@ def test_an_experiment_records_its_context_and_is_found_by_it(project):
     assert [item["name"] for item in support["config"]["context_manifest"]["items"]] == ["system"]
     assert [span["attributes"].get("atlan.metadata.context_manifest_digest") for span in spans] == [
         digest
-    ] * 5
+    ] * 6
     clean = {"commit": git(project, "rev-parse", "HEAD"), "branch": "nightly", "dirty": False}
     assert (support["plan"]["git"], plain["plan"]["git"]) == (clean, clean | {"dirty": True})
     assert (support["subject_kind"], support["subject_id"]) == ("agent", "agent_support")

@@ -164,7 +164,7 @@ def test_rescore_calls_no_agent(night):
     earlier, _ = spans_of(project, night.source, "fine")
     assert "scorer.judge" not in spans
     assert not any("judge-model" in name for name in spans)
-    for name in ("eval.case", "eval.task"):
+    for name in ("eval.case", "eval.queue", "eval.task"):
         assert [spans[name][key] for key in ("start_ns", "end_ns")] == [
             earlier[name][key] for key in ("start_ns", "end_ns")
         ]

@@ -10,6 +10,7 @@ from celery import Celery, Task, chord
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import Dispatch, TrialRef
 from evalfleet_workers.broker.app import FINALIZER_QUEUE, ORDINARY, TRIAL_QUEUE, URGENT
+from evalfleet_workers.job import Delivery
 
 if TYPE_CHECKING:
     from evalfleet_workers.finalizer import ShardFaults
@@ -24,8 +25,8 @@ def register(app: Celery, worker: Worker) -> None:
     """Declare the tasks that this worker runs."""
 
     def run_trial(task: Task, experiment_id: str, case_id: str, trial: int) -> None:
-        due = TrialRef(experiment_id=experiment_id, case_id=case_id, trial=trial)
-        worker.run_trial(due, task.request.get("published_ns"))
+        delivery = Delivery(task.request.id, TRIAL_QUEUE, task.request.get("published_ns"))
+        worker.run_trial(TrialRef(experiment_id=experiment_id, case_id=case_id, trial=trial), delivery)
 
     def verify_shard(workspace_id: str, experiment_id: str, start: int, stop: int) -> ShardFaults:
         return worker.verify_shard(workspace_id, experiment_id, start, stop)

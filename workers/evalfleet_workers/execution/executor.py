@@ -203,8 +203,8 @@ class _Execution:
         root["attributes"][attrs.OUTPUT] = attrs.stored_payload(run["output"])
         if rescoring:
             root["attributes"][attrs.COMPLETE] = rescoring["complete"]
-        if job["link"]:
-            root["links"] = [job["link"]]
+        elif job["queue_span"]:  # A trial that is only scored again keeps its agent's times, and its wait.
+            self._recording.add(job["queue_span"])
         self._recording.add(root)
         spans = self._recording.take()
         evidence: Evidence = {

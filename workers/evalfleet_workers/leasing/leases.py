@@ -94,13 +94,11 @@ class Leaseholder:
             with self._lock:
                 self._busy -= 1
 
-    def claim(
-        self, trial: TrialRef, answer: Callable[[Lease | None], None], link: dict[str, str] | None = None
-    ) -> None:
+    def claim(self, trial: TrialRef, answer: Callable[[Lease | None], None]) -> None:
         """Ask for a lease. A trial that is done, leased or paused gets None, so a duplicate task is harmless."""
         claim: Claim = {**trial, "trace_id": new_trace_id()}
         if self.accepting:
-            self._uplink.claim(claim, lambda grant: answer(self._accept(claim, grant, link)))
+            self._uplink.claim(claim, lambda grant: answer(self._accept(claim, grant)))
         else:
             answer(None)
 
@@ -141,7 +139,7 @@ class Leaseholder:
             with suppress(RegistryError):
                 self._beat()
 
-    def _accept(self, claim: Claim, grant: Grant | None, link: dict[str, str] | None) -> Lease | None:
+    def _accept(self, claim: Claim, grant: Grant | None) -> Lease | None:
         if grant is None:
             return None
         job: Job = {
@@ -150,7 +148,7 @@ class Leaseholder:
             "case": grant["case"],
             "root_span_id": new_span_id(),
             "started_ns": time.time_ns(),
-            "link": link,
+            "queue_span": None,
             "alone": False,
             "agent_run": None,
             "scorer_errors": {},

@@ -60,9 +60,10 @@ class Waterfall(NamedTuple):
 
 
 def waterfall(nodes: Sequence[Node], only: str | None, number: int) -> Waterfall:
+    # The queue, and the root's wait for a runner, would squeeze a short trial into a corner.
     first_ns = min((node.span["start_ns"] for node in nodes), default=0)
-    # The root also covers the wait for a runner, which would squeeze a short trial into a corner.
-    start_ns = min((span["start_ns"] for span, *_ in nodes if span["name"] != names.ROOT), default=first_ns)
+    working = (span for span, *_ in nodes if span["name"] not in (names.ROOT, names.QUEUE))
+    start_ns = min((span["start_ns"] for span in working), default=first_ns)
     end_ns = max((max(node.span["start_ns"], node.span["end_ns"]) for node in nodes), default=0)
     by_kind = {kind: [node for node in nodes if test(node.span)] for kind, test in _KINDS.items()}
     page = paged(by_kind.get(only or "", nodes), number, PER_PAGE)
