@@ -54,7 +54,7 @@ class GuardedRun:
         self._release_patches()
 
 
-def hold() -> GuardedRun:
+def switch_on() -> GuardedRun:
     """Switch the guard on, and keep the patches in place, until every such run is released."""
     run = GuardedRun()
     _guard_subprocesses()

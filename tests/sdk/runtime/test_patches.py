@@ -22,7 +22,7 @@ SCRIPT = """
     pool = concurrent.futures.ThreadPoolExecutor(1)
     OWNERS = [
         Tracer, TracerProvider, trace.ProxyTracer, os, subprocess.Popen, threading.Thread, threading.Timer,
-        type(pool), asyncio.Handle, Settings, billing.refund, tracer, tracer.span_processor,
+        type(pool), asyncio.Handle, asyncio.BaseEventLoop, Settings, billing.refund, tracer, tracer.span_processor,
     ]
 
     def state():
@@ -103,6 +103,24 @@ SCRIPT = """
         return [key, *(result["output"] for each in (first, report) for result in each.results), await tasks[0]]
 
     seen["concurrent"] = [*asyncio.run(concurrent_runs()), changed()]
+
+    async def leaves_a_timer():
+        loop, refunded = asyncio.get_running_loop(), asyncio.Queue()
+
+        def refund_when_ended():
+            if ended.is_set():
+                return refunded.put_nowait(billing.refund("A1"))
+            loop.call_later(0.01, refund_when_ended)
+
+        async def agent(_):
+            refund_when_ended()
+
+        ended.clear()
+        await declare(agent).arun()
+        ended.set()
+        return await refunded.get()
+
+    seen["timer"] = [asyncio.run(leaves_a_timer()), changed()]
     print(json.dumps(seen))
 """
 KEY = "key-0123456789"
@@ -127,6 +145,10 @@ def test_threads_that_are_left_behind_stay_guarded_and_the_caller_has_its_variab
 
 def test_concurrent_runs_keep_their_settings_and_a_task_that_is_left_behind_stays_guarded(seen):
     assert seen["concurrent"] == [KEY, False, False, "stub", []]
+
+
+def test_a_timer_that_is_left_on_the_callers_loop_stays_guarded(seen):
+    assert seen["timer"] == ["stub", []]
 
 
 def test_patches_come_off_with_their_last_user_and_can_go_on_again():

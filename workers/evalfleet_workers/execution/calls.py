@@ -8,6 +8,7 @@ import queue
 import threading
 import time
 import traceback
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 from opentelemetry import context as trace_context
 
 from evalfleet._runtime.patches import patches
-from evalfleet._runtime.trial import CLOCK_KEY, WaitClock
+from evalfleet._runtime.trial import CLOCK_KEY, WaitClock, current_trial
 
 _CANCEL_GRACE_S = 0.5
 _RECHECK_S = 0.01
@@ -186,6 +187,18 @@ def retain_patches_for_new_tasks(known: set[asyncio.Task[Any]]) -> None:
     for task in asyncio.all_tasks() - known:
         known.add(task)
         task.add_done_callback(partial(on_done, patches.retain()))
+
+
+@patches.once
+def retain_patches_for_timers() -> None:
+    """Keep the patches for as long as a loop holds a callback that a trial has scheduled on it."""
+
+    def call_at(original: Any, loop: Any, when: float, callback: Any, *args: Any, **options: Any) -> Any:
+        if current_trial():
+            weakref.finalize(callback := partial(callback), patches.retain())
+        return original(loop, when, callback, *args, **options)
+
+    patches.wrap(asyncio.BaseEventLoop, "call_at", call_at)
 
 
 class _Threads:

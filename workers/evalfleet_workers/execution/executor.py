@@ -21,7 +21,12 @@ from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.verify import score_spans
 from evalfleet_workers.execution import agent_run, printing
-from evalfleet_workers.execution.calls import Called, Caller, retain_patches_for_new_tasks
+from evalfleet_workers.execution.calls import (
+    Called,
+    Caller,
+    retain_patches_for_new_tasks,
+    retain_patches_for_timers,
+)
 from evalfleet_workers.execution.rescoring import total_usage
 from evalfleet_workers.execution.scoring import Scoring
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
@@ -41,7 +46,7 @@ class Executor:
     """The executor of one experiment's trials, many at once. Under `Eval.run()` it has no channel to a worker."""
 
     def __init__(
-        self, ev: Eval, experiment: Experiment, run: GuardedRun, witness: WorkerChannel | None
+        self, ev: Eval, experiment: Experiment, run: GuardedRun, worker: WorkerChannel | None
     ) -> None:
         check_stubs(ev.stubs)
         _check_scorers(ev, experiment)
@@ -52,13 +57,14 @@ class Executor:
         self.eval = ev
         self.experiment = experiment
         self.trials = run.trials
-        self.worker = witness
+        self.worker = worker
         self.caller = Caller()
         self.config = to_json(experiment["config"]) if experiment["config"] else None
         self.pinned = {scorer["name"]: scorer for scorer in experiment["scorers"]}
         code = experiment["plan"] and experiment["plan"]["code"]
         self.left_out = code["left_out"] if code else []
-        if self.worker is None:
+        if worker is None:
+            retain_patches_for_timers()
             self.caller.on_close.callback(retain_patches_for_new_tasks, asyncio.all_tasks())
             self.caller.on_close.callback(withhold_fleet_variables())
 

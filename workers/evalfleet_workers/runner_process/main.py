@@ -174,7 +174,7 @@ def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
     for fd in (channel_fd, executing_fd, permits_fd):
         os.set_inheritable(fd, False)
     worker = m.WorkerChannel(socket.socket(fileno=channel_fd))
-    run = guard.hold()
+    run = guard.switch_on()
     run.permits = _Permits(worker, m.Channel(socket.socket(fileno=permits_fd)))
     start_recording()
     secrets.listeners.append(lambda found: worker.send(m.SecretsFound(found)))
