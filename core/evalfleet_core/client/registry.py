@@ -150,11 +150,6 @@ class Registry:
     def trace(self, experiment_id: str, case_id: str, trial: int = 0) -> Trace:
         return cast(Trace, self.call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial))
 
-    def breakdown(self, experiment_id: str, by: str | None = None) -> dict[str, Any]:
-        """Error groups, flaky cases, histograms and slices. With `by`, only that key's slices."""
-        path = _under(experiment_id, "breakdown")
-        return cast(dict[str, Any], self.call("GET", path, timeout_s=_SUMMARY_TIMEOUT_S, by=by))
-
     def status(self) -> FleetStatus:
         return cast(FleetStatus, self.call("GET", "status"))
 

@@ -13,6 +13,7 @@ from evalfleet_core.base.checks import json_fault, name_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.settings import Settings, checked_header, checked_url
+from evalfleet_core.model.experiments import PublicExperiment
 from evalfleet_core.model.public import public
 
 if TYPE_CHECKING:
@@ -99,11 +100,11 @@ class Client:
         opened = self._link.registry.call("GET", f"outside/{self._id(experiment)}")
         return Run(self._link, opened, tracer_provider)
 
-    def experiment(self, experiment: str) -> dict[str, Any]:
+    def experiment(self, experiment: str) -> PublicExperiment:
         """Return an experiment as `evalfleet show --json` prints it."""
         return public(self._link.registry.experiment(experiment))
 
-    def experiments(self) -> Iterator[dict[str, Any]]:
+    def experiments(self) -> Iterator[PublicExperiment]:
         """Yield every experiment of the workspace, newest first."""
         return map(public, self._link.registry.experiments())
 
