@@ -18,7 +18,7 @@ _LOOK_ALIKES = str.maketrans("<>&@`[]", "\u2039\u203a\uff06\uff20'()")
 
 
 def body(experiment: Experiment) -> bytes:
-    fields = public(experiment)
+    fields = dict(public(experiment))
     message = {"event": "experiment.ended", "text": text(experiment)} | {key: fields[key] for key in _FIELDS}
     return json.dumps(message, allow_nan=False).encode()
 
@@ -33,8 +33,7 @@ def headers(content: bytes, secret: str | None) -> dict[str, str]:
 
 def text(experiment: Experiment) -> str:
     name, progress = _quoted(experiment["name"], 100), experiment["progress"]
-    if experiment["status"] == "completed":
-        summary = experiment["summary"] or {}
+    if experiment["status"] == "completed" and (summary := experiment["summary"]):
         stats = list(summary.get("stats", {}).items())
         parts = [f"trials {progress['done']:,}", f"errors {summary.get('errors', 0):,}"]
         parts += [f"{_quoted(score, 60)} {_value(of['value'])}" for score, of in stats[:_SCORES_SHOWN]]

@@ -15,6 +15,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import results
 
 _HEAD_CHARS = 4000
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) -> list[dict[str, Any]]:
@@ -26,10 +27,9 @@ def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) ->
     case = cases.resolved.c
     pinned, ids = case.experiment_key == experiment.key, {row.case_id for row in rows} - {None}
     heads = select(case.case_id, func.substr(case.body, 1, _HEAD_CHARS)).where(pinned, case.case_id.in_(ids))
+    whole = select(case.body).where(pinned)
     inputs = {
-        case_id: _members(
-            conn, head or "{}", ["input"], select(case.body).where(pinned, case.case_id == case_id)
-        )
+        case_id: _members(conn, head or "{}", ["input"], whole.where(case.case_id == case_id))
         for case_id, head in conn.execute(heads).all()
     }
     in_evidence = ["output"] if experiment.plan else ["input", "output"]
@@ -48,10 +48,8 @@ def failed_trials(
 ) -> dict[tuple[str, str], int]:
     """Map a case id and an outcome to the first trial that counts as an error. With `ok`, it is a scorer's."""
     c = results.c
-    query = select(c.case_id, c.outcome, c.trial, c.failed).where(
-        c.experiment_key == experiment.key, c.case_id.in_(case_ids)
-    )
-    rows = sorted(conn.execute(query), key=lambda row: -row.trial)
+    query = select(c.case_id, c.outcome, c.trial, c.failed).where(c.experiment_key == experiment.key)
+    rows = sorted(conn.execute(query.where(c.case_id.in_(case_ids))), key=lambda row: -row.trial)
     return {(row.case_id, row.outcome): row.trial for row in rows if row.failed}
 
 
@@ -63,9 +61,7 @@ def _members(conn: Connection, head: str, names: list[str], whole: Select[Any]) 
             cut_short = [*members][-1]
             if cut_short not in names or len(to_json(members[cut_short])) > _HEAD_CHARS // 2:
                 if not isinstance(members[cut_short], str):  # As text, it cannot pass for the whole value.
-                    members[cut_short] = json.dumps(
-                        members[cut_short], ensure_ascii=False, separators=(",", ":")
-                    )
+                    members[cut_short] = _compact(members[cut_short])
                 return {name: members[name] for name in names}
         head = conn.execute(whole).scalar_one()
     return {name: value for name, value in json.loads(head).items() if name in names}

@@ -9,12 +9,12 @@ read the file, which is gzipped JSON Lines:
     {"rows": {"cases": 1, ...}}               the last line
 """
 
-import base64
 import gzip
 import json
 import os
 import tempfile
 import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
@@ -37,6 +37,7 @@ _PRESENCE = {"workers", "uptime"}
 """Who is connected now. That is untrue of a copy, and does not make a store any less empty."""
 _BATCH_BYTES = 1 << 20
 _NO_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = 0"
+_encode = json.JSONEncoder(separators=(",", ":"), default=lambda blob: b64encode(blob).decode()).encode
 
 RowCounts = dict[str, int]
 
@@ -52,7 +53,8 @@ def back_up(url: str, path: Path, *, overwrite: bool = False) -> tuple[str, RowC
         revision = migrate.revision_of(database, conn)
         assert revision is not None
         counts: RowCounts = {}
-        with _writing(path, revision, overwrite=overwrite) as write:
+        with _writing(path, overwrite=overwrite) as write:
+            write({"format": _FORMAT, "version": _VERSION, "revision": revision, "written_by": __version__})
             for table in _kept(migrate.tables_at(conn, revision)):
                 counts[table.name] = _write_table(conn, table, write)
             write({"rows": counts})
@@ -89,19 +91,12 @@ def _kept(tables: Iterable[Table]) -> list[Table]:
 
 def _write_table(conn: Connection, table: Table, write: Callable[[object], object]) -> int:
     write({"table": table.name, "columns": table.columns.keys()})
-    encoders: dict[int, Callable[[Any], object]] = {}
-    for index, column in enumerate(table.columns):
-        if isinstance(column.type, Boolean):
-            encoders[index] = bool
-        elif isinstance(column.type, LargeBinary):
-            encoders[index] = lambda value: base64.b64encode(value).decode()
+    flags = [index for index, column in enumerate(table.columns) if isinstance(column.type, Boolean)]
     count = 0
     with closing(_rows(conn, table)) as rows:
-        for row in rows:
-            values = list(row)
-            for index, encode in encoders.items():
-                if values[index] is not None:
-                    values[index] = encode(values[index])
+        for values in map(list, rows):
+            for index in flags:  # SQLite gives them as numbers.
+                values[index] = None if values[index] is None else bool(values[index])
             write(values)
             count += 1
     return count
@@ -150,18 +145,14 @@ def _load(conn: Connection, tables: dict[str, Table], path: Path, lines: Iterabl
             number += 1
             if isinstance(entry := json.loads(line), list):
                 row = dict(zip(columns, entry, strict=True))
-                row |= {
-                    key: base64.b64decode(row[key], validate=True) for key in binary if row[key] is not None
-                }
+                row |= {key: b64decode(row[key], validate=True) for key in binary if row[key] is not None}
                 counts[table] += 1
                 yield table, row, len(line)
             elif not (expected := entry.get("rows")):
                 table, columns = entry["table"], entry["columns"]
                 if sorted(columns) != sorted(tables[table].columns.keys()):
                     raise ValueError(columns)
-                binary = [
-                    column.name for column in tables[table].columns if isinstance(column.type, LargeBinary)
-                ]
+                binary = [key for key in columns if isinstance(tables[table].c[key].type, LargeBinary)]
                 counts[table] = 0
 
     try:
@@ -193,7 +184,7 @@ def _quoted(conn: Connection, table: Table) -> str:
 
 
 @contextmanager
-def _writing(path: Path, revision: str, *, overwrite: bool) -> Iterator[Callable[[object], object]]:
+def _writing(path: Path, *, overwrite: bool) -> Iterator[Callable[[object], object]]:
     """Yield a function that writes a line. The file appears at `path` only when it is whole and on the disk."""
     _require_free(path, overwrite)
     try:
@@ -203,15 +194,7 @@ def _writing(path: Path, revision: str, *, overwrite: bool) -> Iterator[Callable
     try:
         with os.fdopen(descriptor, "wb") as file:
             with gzip.open(file, "wt", compresslevel=3, encoding="ascii") as text:
-                encode = json.JSONEncoder(separators=(",", ":")).encode
-
-                def write(line: object) -> None:
-                    text.write(encode(line) + "\n")
-
-                write(
-                    {"format": _FORMAT, "version": _VERSION, "revision": revision, "written_by": __version__}
-                )
-                yield write
+                yield lambda line: text.write(_encode(line) + "\n")
             file.flush()
             os.fsync(descriptor)
         _require_free(path, overwrite)
@@ -252,7 +235,6 @@ def _damaged(path: Path, cause: str) -> InputError:
 
 
 def _revision(path: Path, file: gzip.GzipFile) -> str:
-    header: Any
     try:
         header = json.loads(file.readline(_MAX_HEADER_BYTES))
     except (gzip.BadGzipFile, ValueError, RecursionError):

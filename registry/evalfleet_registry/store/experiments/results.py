@@ -5,20 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
+import sqlalchemy as sa
 from pydantic_core import from_json
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    Row,
-    Text,
-    and_,
-    bindparam,
-    func,
-    insert,
-    select,
-    type_coerce,
-)
+from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, insert, select
 
 from evalfleet_core.model.results import Measurements, Result
 from evalfleet_core.model.working import Receipt
@@ -32,14 +21,14 @@ from evalfleet_registry.store.traces.codec import Encoded
 
 _MEASUREMENTS_PER_QUERY = 2000
 
-MEASUREMENTS_TEXT = type_coerce(results.c.marks, Text)
+MEASUREMENTS_TEXT = sa.type_coerce(results.c.marks, sa.Text)
 WITH_CASES = results.outerjoin(
     cases, and_(cases.c.experiment_key == results.c.experiment_key, cases.c.case_id == results.c.case_id)
 )
 _MEASUREMENTS = (
     select(results.c.number, results.c.case_id, MEASUREMENTS_TEXT)
     .where(results.c.experiment_key == bindparam("key"), results.c.number > bindparam("after"))
-    .where(results.c.number < bindparam("stop", type_=BigInteger))
+    .where(results.c.number < bindparam("stop", type_=sa.BigInteger))
     .order_by(results.c.number)
     .limit(_MEASUREMENTS_PER_QUERY)
 )
@@ -81,13 +70,8 @@ def add(conn: Connection, experiment_key: int, sums: tally.Sums, finished: Itera
         except (LookupError, TypeError, OverflowError):
             raise Invalid("A result's spans must end with its root span, and each needs a status.") from None
         failed = outcome != "ok" or bool(row.marks["scorer_errors"])
-        derived = {
-            "outcome": outcome,
-            "failed": failed,
-            "span_count": len(trace.spans),
-            "trace_bytes": trace.json_bytes,
-        }
-        new_results.append(row._asdict() | derived | {"experiment_key": experiment_key})
+        stored = row._replace(span_count=len(trace.spans), trace_bytes=trace.json_bytes)._asdict()
+        new_results.append(stored | {"experiment_key": experiment_key, "outcome": outcome, "failed": failed})
         tally.add(sums, row.marks, score_owners)
     conn.execute(_INSERT, new_results)
     conn.execute(_INSERT_TRACES, new_traces)
@@ -104,10 +88,8 @@ def measurements(
     """Yield each result's case id and measurements, a case's trials together, in flat memory."""
     bounds = {"key": experiment_key, "after": numbers.start - 1, "stop": numbers.stop}
     while rows := conn.execute(_MEASUREMENTS, bounds).all():
-        for (number, case_id, _), decoded in zip(
-            rows, decode_measurements([row[2] for row in rows]), strict=True
-        ):
-            yield case_id_of(case_id, number), decoded
+        decoded = decode_measurements([row[2] for row in rows])
+        yield from zip([case_id_of(case_id, number) for number, case_id, _ in rows], decoded, strict=True)
         bounds["after"] = rows[-1].number
 
 
@@ -126,19 +108,14 @@ def page(
     """Return the results past a trial number, and the number to go on from. Large results make a short page."""
     c = results.c
     size = func.length(c.evidence) + func.coalesce(func.length(cases.c.body), 0)
-    own = (
-        select(c.number, size)
-        .select_from(WITH_CASES)
-        .where(c.experiment_key == experiment_key)
-        .order_by(c.number)
-    )
-    query = own.where(c.number > after)
+    own = select().select_from(WITH_CASES).where(c.experiment_key == experiment_key).order_by(c.number)
+    query = own.add_columns(c.number, size).where(c.number > after)
     if failed:
         query = query.where(c.failed)
     if case_id is not None:
         query = query.where(of_case(case_id))
     numbers, last = first_page(conn, query, limit)
-    whole = own.with_only_columns(results, cases.c.body, cases.c.record_id).where(c.number.in_(numbers))
+    whole = own.add_columns(results, cases.c.body, cases.c.record_id).where(c.number.in_(numbers))
     return [view(row) for row in conn.execute(whole)], last
 
 
@@ -157,11 +134,9 @@ def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) ->
 
 def receipts(conn: Connection, experiment_key: int, start: int, stop: int) -> list[Receipt]:
     c = results.c
-    query = select(*c["number", "case_id", "trace_id", "span_count", "trace_bytes", "marks"]).order_by(
-        c.number
-    )
-    rows = conn.execute(query.where(c.experiment_key == experiment_key, c.number >= start, c.number < stop))
-    return [receipt(row) for row in rows]
+    query = select(*c["number", "case_id", "trace_id", "span_count", "trace_bytes", "marks"])
+    query = query.where(c.experiment_key == experiment_key, c.number >= start, c.number < stop)
+    return [receipt(row) for row in conn.execute(query.order_by(c.number))]
 
 
 def receipt(row: ResultRow | Row[Any]) -> Receipt:

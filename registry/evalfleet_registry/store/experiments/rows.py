@@ -1,6 +1,6 @@
 """Finding, locking and describing experiments."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import Connection, Row, Select, bindparam, select, update
 
@@ -8,6 +8,7 @@ from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.model.experiments import Experiment, Failure, PinnedScorer, Plan
 from evalfleet_core.model.pause import PauseKind
 from evalfleet_core.model.scalars import Driver, Status
+from evalfleet_core.model.summary import Summary
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store.experiments import results, spending, tally
 from evalfleet_registry.store.experiments.tally import Sums
@@ -28,7 +29,7 @@ class ExperimentRow(NamedTuple):
     title: str
     status: Status
     config: dict[str, Any]
-    summary: dict[str, Any] | None
+    summary: Summary | None
     reported_summary: dict[str, Any] | None
     finished_at: float | None
     pruned_at: float | None
@@ -119,12 +120,13 @@ def require_running(experiment: ExperimentRow) -> None:
         )
 
 
-def derive_summary(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
+def derive_summary(conn: Connection, experiment: ExperimentRow) -> Summary:
     owners = tally.owners(experiment.tally, experiment.scorers)
-    return summarize(results.measurements(conn, experiment.key), owners) | spending.summary(experiment.tally)
+    summary = summarize(results.measurements(conn, experiment.key), owners)
+    return cast(Summary, summary | spending.summary(experiment.tally))
 
 
-def view(experiment: ExperimentRow, summary: dict[str, Any] | None = None) -> Experiment:
+def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experiment:
     return {
         "experiment_id": experiment.id,
         "workspace_id": experiment.workspace_id,

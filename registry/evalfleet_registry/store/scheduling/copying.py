@@ -39,14 +39,11 @@ def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
     per_case = source.required_plan["trials"]
     numbers = _next_batch(conn, source, experiment.next_number)
     positions = numbers[0] // per_case, numbers[-1] // per_case
-    _copy_cases(conn, source, experiment, *positions)
+    _copy_cases(conn, source.key, experiment.key, *positions)
     carried = _carry(conn, source, experiment, numbers)
     ids = cases.ids(conn, source.key, *positions)
-    if to_run := [number for number in numbers if number not in carried]:
-        rows = [
-            {"experiment_key": experiment.key, "number": n, "case_id": ids[n // per_case]} for n in to_run
-        ]
-        conn.execute(insert(schema.backlog), rows)
+    if to_run := [{"number": n, "case_id": ids[n // per_case]} for n in numbers if n not in carried]:
+        conn.execute(insert(schema.backlog).values(experiment_key=experiment.key), to_run)
     experiments.change(
         conn,
         experiment,
@@ -69,12 +66,11 @@ def earlier(conn: Connection, experiment: ExperimentRow, numbers: Collection[int
     only_scorers_failed = (_RESULT.outcome == "ok", _RESULT.failed) if how["calls_agent"] else ()
     rows = results.read(conn, source.key, _RESULT.number.in_(numbers), *only_scorers_failed)
     found = traces.read(conn, source.key, [row.trace_id for row in rows])
-    sound = {row.number: _sound_spans(row, found.get(row.trace_id, ""), source) for row in rows}
     return {
         row.number: {
             "marks": row.marks,
             "evidence": row.evidence,
-            "spans": to_json(_restamped(spans, experiment)) if (spans := sound[row.number]) else None,
+            "spans": to_json(spans) if (spans := _spans(found, row, experiment)) else None,
             "settled": _settled(row, source) if how["command"] == "retry" else [],
             "as_stored": how["as_stored"],
         }
@@ -103,13 +99,11 @@ def _next_batch(conn: Connection, source: ExperimentRow, start: int) -> range:
     return numbers[: len(next(batched(numbers, lambda number: sizes.get(number, 0), _BATCH_BYTES)))]
 
 
-def _copy_cases(
-    conn: Connection, source: ExperimentRow, experiment: ExperimentRow, first: int, last: int
-) -> None:
+def _copy_cases(conn: Connection, source_key: int, new_key: int, first: int, last: int) -> None:
     c = schema.cases.c
     columns = [column for column in c if column is not c.experiment_key]
-    rows = select(literal(experiment.key), *columns)
-    rows = rows.where(c.experiment_key == source.key, c.position.between(first, last))
+    rows = select(literal(new_key), *columns)
+    rows = rows.where(c.experiment_key == source_key, c.position.between(first, last))
     copy = upsert(conn, schema.cases).from_select([c.experiment_key, *columns], rows)
     conn.execute(copy.on_conflict_do_nothing())
 
@@ -125,17 +119,16 @@ def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, n
     found = traces.read(conn, source.key, [row.trace_id for row in rows])
     # Read after the traces, since pruning marks an experiment before it drops any.
     pruned = experiments.get(conn, source.id).pruned_at is not None
-    bodies = cases.bodies(
-        conn, source.key, {r.case_id for r in rows if pruned or r.marks["outcome"] == "lost"}
-    )
+    outlined = {row.number: row.case_id for row in rows if pruned or row.marks["outcome"] == "lost"}
+    bodies = cases.bodies(conn, source.key, set(outlined.values()))
+    versions = {scorer["scorer_id"]: scorer["version"] for scorer in source.scorers}
     carried = []
     for row in rows:
-        if spans := _sound_spans(row, found.get(row.trace_id, ""), source):
-            spans = _restamped(spans, experiment)
-        elif pruned or row.marks["outcome"] == "lost":
+        spans = _spans(found, row, experiment) if len(found.get(row.trace_id, "")) == row.trace_bytes else []
+        if find_fault(results.receipt(row), spans, versions):
+            if row.number not in outlined:
+                continue
             spans = _outline(experiment, row, bodies[row.case_id])
-        else:
-            continue
         owners = {name: source.tally["owners"][name] for name in row.marks["scores"]}
         carried.append(NewResult(row, codec.encode(spans), owners))
     if carried:
@@ -143,21 +136,12 @@ def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, n
     return {new.row.number for new in carried}
 
 
-def _sound_spans(result: ResultRow, text: str, source: ExperimentRow) -> list[Span] | None:
-    """Return the spans of a result's trace, unless it is missing or is not what the result declares."""
+def _spans(found: dict[str, str], result: ResultRow, experiment: ExperimentRow) -> list[Span]:
+    """Return a result's spans, stamped as the new experiment's, or none if its trace is missing or garbled."""
     try:
-        spans: list[Span] = json.loads(text)
-    except ValueError:
-        return None
-    versions = {scorer["scorer_id"]: scorer["version"] for scorer in source.scorers}
-    return (
-        None
-        if len(text) != result.trace_bytes or find_fault(results.receipt(result), spans, versions)
-        else spans
-    )
-
-
-def _restamped(spans: list[Span], experiment: ExperimentRow) -> list[Span]:
+        spans: list[Span] = json.loads(found[result.trace_id])
+    except (KeyError, ValueError):
+        return []
     for span in spans:
         if attrs.EXPERIMENT_ID in span["attributes"]:
             span["attributes"][attrs.EXPERIMENT_ID] = experiment.id
@@ -166,22 +150,14 @@ def _restamped(spans: list[Span], experiment: ExperimentRow) -> list[Span]:
 
 def _outline(experiment: ExperimentRow, row: ResultRow, case: str) -> list[Span]:
     """Make what a result itself can give of a trace that is gone: its scores, and a root marked incomplete."""
-    measurements, evidence, end_ns = row.marks, json.loads(row.evidence), int(row.created_at * 1e9)
-    times_ns = end_ns - int(measurements["duration_s"] * 1e9), end_ns
-    root = attrs.root(
-        new_span_id(), *times_ns, row.trial, row.attempts, json.loads(case)["input"], measurements
-    )
+    measured, evidence, end_ns = row.marks, json.loads(row.evidence), int(row.created_at * 1e9)
+    times_ns = end_ns - int(measured["duration_s"] * 1e9), end_ns
+    root = attrs.root(new_span_id(), *times_ns, row.trial, row.attempts, json.loads(case)["input"], measured)
     root["attributes"] |= {attrs.COMPLETE: False, attrs.OUTPUT: attrs.payload(evidence["output"])}
     pinned = {scorer["name"]: scorer for scorer in experiment.scorers}
-    spans = [
-        *score_spans(measurements["scores"], evidence["score_details"], pinned, root["span_id"], end_ns),
-        root,
-    ]
-    for span in spans:
-        span["attributes"] |= attrs.stamps(
-            experiment.id, row.case_id, experiment.config, experiment.required_plan
-        )
-    return spans
+    scores = score_spans(measured["scores"], evidence["score_details"], pinned, root["span_id"], end_ns)
+    stamps = attrs.stamps(experiment.id, row.case_id, experiment.config, experiment.required_plan)
+    return [{**span, "attributes": span["attributes"] | stamps} for span in (*scores, root)]
 
 
 def _settled(result: ResultRow, source: ExperimentRow) -> list[str]:

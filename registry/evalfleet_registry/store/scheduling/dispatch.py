@@ -103,13 +103,10 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
 def _recover(conn: Connection, experiment: ExperimentRow, serving: Sequence[Worker], clock: Clock) -> None:
     """Make due again what a worker or the broker has lost, and stop an experiment that cannot go on."""
     key, on_fleet = {"key": experiment.key}, experiment.driver == "fleet"
-    if (
-        conn.dialect.name == "sqlite" and experiment.paused is None
-    ):  # PostgreSQL's disk cannot be seen from here.
+    # Only SQLite's disk can be seen from here.
+    if conn.dialect.name == "sqlite" and experiment.paused is None and experiment.done < experiment.total:
         folder = str(Path(conn.engine.url.database or "").absolute().parent)
-        if pause := policy.disk_pause(
-            folder, shutil.disk_usage(folder).free, experiment.total - experiment.done
-        ):
+        if pause := policy.disk_pause(folder, shutil.disk_usage(folder).free):
             lifecycle.pause(conn, experiment, *pause)
     if clock.settled:
         expired = map(Lease._make, conn.execute(_EXPIRED, key | {"moment": clock.now}).all())
@@ -132,9 +129,8 @@ def _send(
     conn: Connection, experiment: ExperimentRow, serving: Sequence[Worker], moment: float
 ) -> tuple[list[SentTrial], int, int]:
     """Return the trials to send, how many are running, and how many more are out than there are slots."""
-    rivals = (
-        experiments.on_the_fleet(conn).keys() - {experiment.key} if experiment.driver == "fleet" else set()
-    )
+    fleet = experiments.on_the_fleet(conn) if experiment.driver == "fleet" else {}
+    rivals = fleet.keys() - {experiment.key}
     own: Counter[str] = Counter()
     rivals_out = 0
     for key, state, count in conn.execute(_COUNTS, {"keys": [experiment.key, *rivals]}):
@@ -173,10 +169,7 @@ def _take_new(conn: Connection, experiment: ExperimentRow, count: int) -> list[L
     # Starting from `next_number` spares PostgreSQL the index entries of rows that are deleted.
     waiting = (backlog.c.experiment_key == experiment.key, backlog.c.number >= start)
     query = select(backlog.c.number, backlog.c.case_id).where(*waiting).order_by(backlog.c.number)
-    taken = [
-        Lease(number, case_id, number % per_case) for number, case_id in conn.execute(query.limit(count))
-    ]
-    if taken:
+    if taken := [Lease(n, case_id, n % per_case) for n, case_id in conn.execute(query.limit(count))]:
         conn.execute(delete(backlog).where(*waiting, backlog.c.number <= taken[-1].number))
     return taken
 
@@ -191,12 +184,11 @@ def _lost(conn: Connection, experiment: ExperimentRow, lease: Lease, moment: flo
         "usage": no_usage(),
         "error": f"Its worker stopped answering on each of {lease.attempt} attempts.",
     }
+    plan = experiment.required_plan
     case = json.loads(cases.bodies(conn, experiment.key, [lease.case_id])[lease.case_id])
     times_ns = int((lease.claimed_at or moment) * 1e9), int(moment * 1e9)
     root = attrs.root(new_span_id(), *times_ns, lease.trial, lease.attempt, case["input"], measurements)
-    root["attributes"] |= attrs.stamps(
-        experiment.id, lease.case_id, experiment.config, experiment.required_plan
-    )
+    root["attributes"] |= attrs.stamps(experiment.id, lease.case_id, experiment.config, plan)
     evidence: Evidence = {
         "output": None,
         "tool_calls": [],

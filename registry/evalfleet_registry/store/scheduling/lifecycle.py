@@ -63,9 +63,8 @@ def add_cases(conn: Connection, experiment: ExperimentRow, batch: CaseBatch) -> 
 def seal(conn: Connection, experiment: ExperimentRow, case_count: int) -> None:
     """Let the experiment be dispatched, if all its cases have arrived."""
     plan = _running_plan(experiment)
-    stored, last = conn.execute(
-        select(func.count(), func.max(cases.c.position)).where(cases.c.experiment_key == experiment.key)
-    ).one()
+    counts = select(func.count(), func.max(cases.c.position)).where(cases.c.experiment_key == experiment.key)
+    stored, last = conn.execute(counts).one()
     if (stored, last) != (case_count, case_count - 1):
         raise Conflict(f"{experiment.id} should have {case_count} cases with distinct ids, and has {stored}.")
     total = case_count * plan["trials"]
@@ -109,10 +108,8 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: Takeover) -> N
     if takeover["driver_id"] != experiment.driver_id:
         known_dead = takeover["dead_driver_id"] == experiment.driver_id
         if not known_dead and workers.serving(conn, experiment, now(conn)):
-            driver = (
-                "the standing fleet" if experiment.driver == "fleet" else f"process {experiment.driver_id}"
-            )
-            raise Conflict(f"{experiment.id} is still being run by {driver}.", "driver_alive")
+            who = "the standing fleet" if experiment.driver == "fleet" else f"process {experiment.driver_id}"
+            raise Conflict(f"{experiment.id} is still being run by {who}.", "driver_alive")
         conn.execute(update(leases).where(leases.c.experiment_key == experiment.key).values(state="due"))
         experiments.change(conn, experiment, finalizer_expires_at=0)
     conn.execute(delete(load_failures).where(load_failures.c.experiment_key == experiment.key))

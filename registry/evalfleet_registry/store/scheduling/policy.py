@@ -140,9 +140,9 @@ def cost_pause(cost_usd: float, max_cost_usd: float | None, trials_left: int) ->
     return Pause(f"The cost has reached --max-cost {max_cost_usd:g}.", "cost_cap")
 
 
-def disk_pause(folder: str, free_bytes: int, trials_left: int) -> Pause | None:
+def disk_pause(folder: str, free_bytes: int) -> Pause | None:
     """Pause before the store's disk is full, since going on would pay for results that cannot be kept."""
-    if free_bytes >= _RESERVE_MB << 20 or not trials_left:
+    if free_bytes >= _RESERVE_MB << 20:
         return None
     message = f"The store's disk is full: {folder} has under {_RESERVE_MB} MB left. Make room on it."
     return Pause(message, "disk_nearly_full")

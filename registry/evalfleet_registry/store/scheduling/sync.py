@@ -62,12 +62,7 @@ def _claim(
     if experiment.concurrency:
         free_slots = experiment.concurrency - conn.execute(_RUNNING, {"key": experiment.key}).scalar_one()
     moment = now(conn)
-    terms = {
-        "state": "leased",
-        "worker_id": worker_id,
-        "claimed_at": moment,
-        "expires_at": moment + lease_s(conn),
-    }
+    terms = {"worker_id": worker_id, "claimed_at": moment, "expires_at": moment + lease_s(conn)}
     granted: dict[str, Lease] = {}
     taken, turned_away = [], []
     for claim in claims:
@@ -75,12 +70,12 @@ def _claim(
         if trial not in found or not (lease := policy.answer_claim(found[trial], trace_id, free_slots)):
             continue
         free_slots -= found.pop(trial).state == "sent"
-        row = {"key": experiment.key, "trial_number": lease.number}
+        row = {"key": experiment.key, "trial_number": lease.number, "state": lease.state}
         if lease.state == "leased":
             granted[trace_id] = lease
             taken.append(row | terms | {"attempt": lease.attempt, "trace_id": trace_id})
         else:
-            turned_away.append(row | {"state": "due"})
+            turned_away.append(row)
     if turned_away:
         conn.execute(_CHANGE, turned_away)
     if not taken:
@@ -136,9 +131,8 @@ def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequenc
     conn.execute(_END, {"key": experiment.key, "numbers": numbers})
     experiments.change(conn, experiment, done=done, tally=experiment.tally)
     lifecycle.hold_to_max_cost(conn, experiment._replace(done=done))
-    if min(numbers) < EARLY_ABORT_TRIALS < experiment.total and experiment.required_plan.get(
-        "early_abort", True
-    ):
+    may_abort = experiment.required_plan.get("early_abort", True)
+    if may_abort and min(numbers) < EARLY_ABORT_TRIALS < experiment.total:
         first = list(results.measurements(conn, experiment.key, range(EARLY_ABORT_TRIALS)))
         if failure := policy.early_abort(first):
             lifecycle.fail(conn, experiment, failure)
@@ -154,13 +148,9 @@ def _release(
         change = {"state": "due", "attempt": lease.attempt - 1, "trace_id": None}
         conn.execute(_CHANGE, {"key": experiment.key, "trial_number": lease.number, **change})
         if error := release["load_error"]:
-            failure = upsert(conn, load_failures).values(
-                experiment_key=experiment.key,
-                worker_id=worker_id,
-                error=error,
-                no_room=release.get("no_room", False),
-            )
-            conn.execute(failure.on_conflict_do_nothing())
+            failure = {"worker_id": worker_id, "error": error, "no_room": release.get("no_room", False)}
+            insert = upsert(conn, load_failures).values(experiment_key=experiment.key, **failure)
+            conn.execute(insert.on_conflict_do_nothing())
 
 
 def _leases(conn: Connection, experiment: ExperimentRow, trials: Iterable[TrialRef]) -> _Leases:

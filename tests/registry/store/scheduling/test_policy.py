@@ -77,11 +77,11 @@ def test_the_finalizer_is_launched_when_all_is_done_and_no_launch_holds():
         assert policy.finalizer_shards(250, done, workers, expires_at, 50) == []
 
 
-def test_cost_and_disk_pause_only_while_trials_are_left():
+def test_a_spent_cap_or_a_filling_disk_pauses():
     assert policy.cost_pause(2, 2, 1) == ("The cost has reached --max-cost 2.", "cost_cap")
-    assert policy.disk_pause("home", 15 << 20, 1).kind == "disk_nearly_full"
+    assert policy.disk_pause("home", 15 << 20).kind == "disk_nearly_full"
     assert not any([policy.cost_pause(1.9, 2, 1), policy.cost_pause(9, None, 1), policy.cost_pause(9, 2, 0)])
-    assert not any([policy.disk_pause("home", 16 << 20, 1), policy.disk_pause("home", 0, 0)])
+    assert policy.disk_pause("home", 16 << 20) is None
 
 
 def test_an_eval_is_unloadable_once_every_live_worker_says_so():
