@@ -18,7 +18,7 @@ from evalfleet_registry.http.auth import local_only
 from evalfleet_registry.http.uvicorn_server import EmbeddedServer, config
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.db.migrate import hide_from_git, open_store
-from evalfleet_registry.webhooks.sender import sending
+from evalfleet_registry.webhooks import sending
 
 _KEYLESS = (
     "A registry with no key answers only at localhost, and to no other site's pages. "
@@ -63,11 +63,8 @@ def view(settings: Settings, port: int, on_ready: Callable[[str], None]) -> None
         from evalfleet_registry.viewer.app import create_viewer
         from evalfleet_registry.viewer.signin import LINK_PARAMETER
 
-    key = secrets.token_hex(16)
-    with (
-        _listen("127.0.0.1", port) as listener,
-        closing(open_store(settings.store_url, settings.lease_s)) as database,
-    ):
+    key, url = secrets.token_hex(16), settings.store_url
+    with _listen("127.0.0.1", port) as listener, closing(open_store(url, settings.lease_s)) as database:
         viewer = create_viewer(database, settings.workspace_id, [key], by_link=True)
         server = _server(local_only(viewer, _LOCAL_VIEW))
         listener.listen(128)

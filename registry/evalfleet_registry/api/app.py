@@ -6,7 +6,6 @@ from fastapi import FastAPI, Response
 
 from evalfleet_core.base.version import __version__
 from evalfleet_registry.api import breakdown, comparing, datasets, reading, scheduling
-from evalfleet_registry.api.activity import Activity
 from evalfleet_registry.http import problems
 from evalfleet_registry.http.auth import keys_only
 from evalfleet_registry.http.body_limits import BodyLimits
@@ -28,7 +27,7 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
         telemetry=NO_TELEMETRY,
     )
     app.state.database = database
-    app.state.activity = Activity()
+    app.state.activity = scheduling.Activity()
     problems.install(app)
     # FastAPI finishes building a router when a request first gets as far as it, so the most used come first.
     for area in (reading, scheduling, breakdown, comparing, datasets):

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NotRequired
 
 from pydantic_core import from_json
 from sqlalchemy import Connection, Select, func, select
 
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.results import Measurements
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import case_id_of
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -18,8 +19,17 @@ _HEAD_CHARS = 4000
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) -> list[dict[str, Any]]:
-    """Return each result's measurements, with its `input` and `output` or their beginnings, in the order given."""
+class Preview(Measurements):
+    """A row of the table. Its `input` and `output` may be only the beginnings of the real ones."""
+
+    case_id: str
+    case_alias: NotRequired[str]
+    trial: int
+    input: Any
+    output: Any
+
+
+def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) -> list[Preview]:
     c, own = results.c, results.c.experiment_key == experiment.key
     query = select(c.number, c.case_id, c.trial, c.marks, func.substr(c.evidence, 1, _HEAD_CHARS))
     rows = conn.execute(query.where(own, c.number.in_(numbers))).all()

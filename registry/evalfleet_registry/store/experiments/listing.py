@@ -129,9 +129,8 @@ def _query(workspace_id: str, wanted: Filter) -> Select[Any]:
         c.baseline_experiment_id: wanted.baseline_experiment_id,
         c.status: wanted.status,
     }
-    return artifacts.visible(experiments, workspace_id).where(
-        *(column == value for column, value in equal.items() if value is not None)
-    )
+    given = (column == value for column, value in equal.items() if value is not None)
+    return artifacts.visible(experiments, workspace_id).where(*given)
 
 
 def _keep(wanted: Filter) -> artifacts.Keep | None:

@@ -52,8 +52,5 @@ def summary(sums: Spending) -> dict[str, Any]:
 
 
 def _usages(measurements: Measurements) -> list[Usage]:
-    return [
-        usage
-        for usage in (measurements["usage"], measurements.get("scorer_usage"))
-        if usage and usage["llm_calls"]
-    ]
+    usages = measurements["usage"], measurements.get("scorer_usage")
+    return [usage for usage in usages if usage and usage["llm_calls"]]

@@ -45,9 +45,7 @@ def owners(sums: Sums, scorers: Iterable[PinnedScorer]) -> dict[str, str]:
 
 
 def view(sums: Sums, scorers: Iterable[PinnedScorer]) -> Tally:
-    agent_failures = sum(
-        count for outcome, count in sums["outcomes"].items() if outcome not in ("ok", "lost")
-    )
+    agent_failures = sum(n for outcome, n in sums["outcomes"].items() if outcome not in ("ok", "lost"))
     means: dict[str, float | None] = {}
     for name in owners(sums, scorers):
         total, count, failed = sums["scores"].get(name, (0, 0, 0))

@@ -62,9 +62,8 @@ def _lock(conn: Connection, workspace_id: str, experiment_id: str) -> Experiment
     """Lock the experiment, which keeps two merges apart, and either from its finalizing."""
     if not experiment_id.isprintable():
         return None
-    c = experiments.c
-    query = select(experiments).where(c.id == experiment_id, c.workspace_id == workspace_id)
-    return next(map(ExperimentRow.of, conn.execute(query.with_for_update()).all()), None)
+    query = select(experiments).filter_by(id=experiment_id, workspace_id=workspace_id).with_for_update()
+    return next(map(ExperimentRow.of, conn.execute(query).all()), None)
 
 
 def _add(
@@ -79,10 +78,8 @@ def _add(
         stored = traces.read(conn, experiment.key, [trace_id]) if trace_id in known else {}
         if not (merged := _merged(stored.get(trace_id, "[]"), spans, closed, rejected)):
             continue
-        facts = TraceFacts(merged)
-        row = traces.row(
-            experiment.key, trace_id, codec.encode(merged), facts.start_ns, facts.duration_ns, facts.cost_usd
-        )
+        facts, trace = TraceFacts(merged), codec.encode(merged)
+        row = traces.row(experiment.key, trace_id, trace, facts.start_ns, facts.duration_ns, facts.cost_usd)
         if stored:
             conn.execute(update(schema.traces).where(own, t.trace_id == trace_id).values(row))
         else:

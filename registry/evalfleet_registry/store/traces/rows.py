@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, or_, select
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, or_, select
 
 from evalfleet_core.model.results import Span, Trace
 from evalfleet_registry.store.db.database import first_page
@@ -25,6 +25,13 @@ _RANKS: dict[Sort, ColumnElement[Any]] = {
     "cost_desc": -traces.c.cost_usd,
     "errors_desc": traces.c.error_count * -1.0,
 }
+
+
+class Ranked(NamedTuple):
+    """A trace's place in a sorted list."""
+
+    rank: float
+    trace_id: str
 
 
 def row(
@@ -60,13 +67,13 @@ def ranked(
     sort: Sort,
     after: tuple[float, str] | None,
     limit: int,
-) -> list[Row[Any]]:
-    """Return the `rank` and `trace_id` of the traces that follow the pair `after`."""
+) -> list[Ranked]:
+    """Return the places of the traces that follow the place `after`."""
     rank, trace_id = _RANKS[sort], traces.c.trace_id
-    query = select(rank.label("rank"), trace_id).where(traces.c.experiment_key == experiment_key, *where)
+    query = select(rank, trace_id).where(traces.c.experiment_key == experiment_key, *where)
     if after:
         query = query.where(or_(rank > after[0], and_(rank == after[0], trace_id > after[1])))
-    return list(conn.execute(query.order_by(rank, trace_id).limit(limit)))
+    return list(map(Ranked._make, conn.execute(query.order_by(rank, trace_id).limit(limit))))
 
 
 def stream(conn: Connection, experiment_key: int, *where: ColumnElement[bool]) -> Iterator[Trace]:

@@ -1,5 +1,7 @@
-"""Sending the webhooks that the store owes, on a thread that nothing waits for but the exit."""
+"""Announcing each experiment's end, from the store's outbox, on a thread that nothing waits for but the exit."""
 
+import hmac
+import json
 import logging
 import threading
 import time
@@ -8,11 +10,14 @@ from contextlib import contextmanager
 
 import httpx
 
+from evalfleet_core.base.inert import spelled
 from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.version import __version__
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.public import public
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import webhooks
-from evalfleet_registry.webhooks import message
 
 RETRY_DELAYS_S = (1.0, 2.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 3600.0)
 MAX_AGE_S = 48 * 3600.0
@@ -20,6 +25,13 @@ EXIT_WAIT_S = 5.0
 _TIMEOUT_S = 10.0
 _POLL_S = 1.0
 _THREAD = "evalfleet-webhook"
+_FIELDS = (
+    *("experiment_id", "workspace_id", "name", "status", "failure"),
+    *("progress", "summary", "started_at", "finished_at"),
+)
+_SCORES_SHOWN = 5
+# Chat services differ in how they escape mentions, links and code, but none acts on these look-alikes.
+_LOOK_ALIKES = str.maketrans("<>&@`[]", "\u2039\u203a\uff06\uff20'()")
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +108,7 @@ class _Sender(threading.Thread):
         if age_s <= MAX_AGE_S and attempt <= len(RETRY_DELAYS_S) + 1:
             with self._database.read() as conn:
                 experiment = experiments.view_with_summary(conn, experiments.get(conn, experiment_id))
-            trouble, again = self._post(message.body(experiment))
+            trouble, again = self._post(_body(experiment))
         delay_s = RETRY_DELAYS_S[attempt - 1] if again and attempt <= len(RETRY_DELAYS_S) else None
         with self._database.write() as conn:
             if delay_s is None:
@@ -109,7 +121,7 @@ class _Sender(threading.Thread):
 
     def _post(self, content: bytes) -> tuple[str | None, bool]:
         """Post once. Return what went wrong, if anything, and whether another attempt could go better."""
-        headers = message.headers(content, self._secret)
+        headers = _headers(content, self._secret)
         try:
             # Streamed, so that the answer's body is never read.
             with httpx.stream(
@@ -122,3 +134,45 @@ class _Sender(threading.Thread):
         if answer.is_success:
             return None, False
         return f"HTTP {status}", status >= 500 or status in (408, 425, 429)
+
+
+def _body(experiment: Experiment) -> bytes:
+    fields = dict(public(experiment))
+    message = {"event": "experiment.ended", "text": text(experiment)} | {key: fields[key] for key in _FIELDS}
+    return json.dumps(message, allow_nan=False).encode()
+
+
+def _headers(content: bytes, secret: str | None) -> dict[str, str]:
+    sent = {"Content-Type": "application/json", "User-Agent": f"evalfleet/{__version__}"}
+    if secret:
+        digest = hmac.new(secret.encode(errors="surrogateescape"), content, "sha256").hexdigest()
+        sent["X-Evalfleet-Signature"] = f"sha256={digest}"
+    return sent
+
+
+def text(experiment: Experiment) -> str:
+    """Say in one line how an experiment ended, for a chat service to show."""
+    name, progress = _quoted(experiment["name"], 100), experiment["progress"]
+    if experiment["status"] == "completed" and (summary := experiment["summary"]):
+        stats = list(summary.get("stats", {}).items())
+        parts = [f"trials {progress['done']:,}", f"errors {summary.get('errors', 0):,}"]
+        parts += [f"{_quoted(score, 60)} {_value(of['value'])}" for score, of in stats[:_SCORES_SHOWN]]
+        if len(stats) > _SCORES_SHOWN:
+            parts.append(f"and {len(stats) - _SCORES_SHOWN:,} more")
+        news = f"completed: {', '.join(parts)}"
+    else:
+        news = f"failed at {progress['done']:,} of {progress['total']:,} trials"
+        if failure := experiment["failure"]:
+            news += f": {_quoted(failure['reason'], 300)}"
+    return f"{name} {news} (`{experiment['experiment_id']}`)"
+
+
+def _value(value: float | None) -> str:
+    """Format a score, never rounding a near miss to a perfect 1."""
+    return "n/a" if value is None else f"{0.999 if 0.999 < value < 1 - 1e-9 else value:.3f}"
+
+
+def _quoted(words: str, limit_chars: int) -> str:
+    short = words if len(words) <= limit_chars else f"{words[:limit_chars]}…"
+    inert = spelled(" ".join(short.split())).translate(_LOOK_ALIKES).replace("://", ":\u2215\u2215")
+    return f"`{inert}`"

@@ -8,11 +8,10 @@ from sqlalchemy import select, update
 
 from evalfleet_core.base.settings import Settings
 from evalfleet_orchestrator.drive.connection import connect
+from evalfleet_registry import webhooks as sender
 from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.store.experiments import webhooks
 from evalfleet_registry.store.schema import webhooks as table
-from evalfleet_registry.webhooks import message as webhook_message
-from evalfleet_registry.webhooks import sender
 from tests.support.driver import Driver
 from tests.support.receiver import TOKEN, Receiver
 
@@ -88,8 +87,8 @@ def test_the_text_line_mentions_nobody_and_links_nothing():
     odd = "`<!channel> @all [x](https://example.com)\n\x1b[2J\ud835 &" + "x" * 5000
     experiment = {"experiment_id": "e", "name": odd, "progress": {"done": 1, "total": 2}}
     stats = {f"{n}{odd}": {"value": 0.9999} for n in range(50)}
-    completed = webhook_message.text(experiment | {"status": "completed", "summary": {"stats": stats}})
-    failed = webhook_message.text(experiment | {"status": "failed", "failure": {"reason": odd}})
+    completed = sender.text(experiment | {"status": "completed", "summary": {"stats": stats}})
+    failed = sender.text(experiment | {"status": "failed", "failure": {"reason": odd}})
     assert "0.999" in completed
     for line in (completed, failed):
         assert line.isprintable()

@@ -1,1 +1,0 @@
-"""Announcing an experiment's end."""
