@@ -93,9 +93,9 @@ class Database:
     def maintain(self, statement: str) -> None:
         """Run a statement that no transaction may hold, such as VACUUM."""
         with self.engine.connect() as conn:
-            (conn if self.file else conn.execution_options(isolation_level="AUTOCOMMIT")).exec_driver_sql(
-                statement
-            )
+            if self.file is None:
+                conn.execution_options(isolation_level="AUTOCOMMIT")
+            conn.exec_driver_sql(statement)
 
     def close(self) -> None:
         self.engine.dispose()

@@ -115,9 +115,8 @@ def change(conn: Connection, experiment: ExperimentRow, **values: Any) -> None:
 
 def require_running(experiment: ExperimentRow) -> None:
     if experiment.status != "running":
-        raise Conflict(
-            f"{experiment.id} is {experiment.status}, and can no longer change.", "experiment_frozen"
-        )
+        detail = f"{experiment.id} is {experiment.status}, and can no longer change."
+        raise Conflict(detail, "experiment_frozen")
 
 
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> Summary:
