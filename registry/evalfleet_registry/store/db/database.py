@@ -116,7 +116,7 @@ def upsert(conn: Connection, table: Table) -> "Insert":
     return cast("Insert", import_module(f"sqlalchemy.dialects.{conn.dialect.name}").insert(table))
 
 
-def first_page(conn: Connection, sizes: Select[Any, Any], limit: int) -> tuple[list[Any], Any]:
+def first_page(conn: Connection, sizes: "Select[Any, Any]", limit: int) -> tuple[list[Any], Any]:
     """From a query of keys and sizes, return the keys that fit a page, and the last of them if more follow."""
     rows = conn.execute(sizes.limit(limit + 1)).all()
     keys = [key for key, _ in next(batched(rows, lambda row: row[1], PAGE_BYTES, limit), [])]

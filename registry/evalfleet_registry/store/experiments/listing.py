@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select
 from evalfleet_core.base.values import to_json
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.artifacts import Page, Window
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import experiments
 from evalfleet_registry.store.schema.data import datasets
@@ -43,13 +44,6 @@ class Choices(NamedTuple):
     """Each one's id and name."""
 
 
-class Page(NamedTuple):
-    """Some of the experiments that match a filter, and how many match in all."""
-
-    rows: list[ExperimentRow]
-    total: int
-
-
 def parse_config(text: str | None) -> dict[str, str]:
     """Parse the Atlan protocol's `key:value,key:value`."""
     pairs = [pair.partition(":") for pair in text.split(",")] if text else []
@@ -58,15 +52,14 @@ def parse_config(text: str | None) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def offset_page(conn: Connection, workspace_id: str, wanted: Filter, window: artifacts.Window) -> Page:
+def offset_page(conn: Connection, workspace_id: str, wanted: Filter, window: Window) -> Page[ExperimentRow]:
     """Return a page of experiments, newest first unless the window sorts."""
     sorts = artifacts.sortable(experiments) | {
         "display_name": experiments.c.title,
         "experiment_status": experiments.c.status,
     }
-    query = _query(workspace_id, wanted)
-    rows, total = artifacts.page(conn, query, window, sorts, experiments.c.key.desc(), _keep(wanted))
-    return Page(list(map(ExperimentRow.of, rows)), total)
+    query, newest_first = _query(workspace_id, wanted), experiments.c.key.desc()
+    return artifacts.page(conn, query, window, sorts, newest_first, _keep(wanted)).map(ExperimentRow.of)
 
 
 def cursor_page(
