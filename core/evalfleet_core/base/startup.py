@@ -2,12 +2,8 @@
 
 import atexit
 import gc
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-_UNWANTED = ("httpx._main", "psutil", "yaml")
-"""What httpx, OpenTelemetry and kombu import if they can, for features that we never use."""
 
 _own_process = False
 
@@ -16,8 +12,6 @@ def own_process() -> None:
     """Declare that none of the user's code will run in this process."""
     global _own_process
     _own_process = True
-    for name in _UNWANTED:
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     # The interpreter would take every module apart on its way out.
     atexit.register(gc.freeze)
 
