@@ -9,6 +9,7 @@ from evalfleet_cli.output import tell
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.figures import count, duration, safe, score
 from evalfleet_core.model.experiments import Experiment
+from evalfleet_orchestrator.drive.watcher import Watcher
 
 if TYPE_CHECKING:
     from evalfleet_cli.render.bar import Bar
@@ -40,7 +41,7 @@ class Pace:
         return (total - done) * (self._now - since) / (done - done_then) if done > done_then else None
 
 
-class ProgressWatcher:
+class ProgressWatcher(Watcher):
     """The orchestrator's watcher for a command, which tells a person how the run is going."""
 
     def __init__(self, resuming: bool, live: bool, clock: Callable[[], float] = time.monotonic) -> None:

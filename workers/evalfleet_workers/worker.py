@@ -77,7 +77,7 @@ class Worker:
                 if self._standing and not lease.revoked:
                     log.warning("Cannot load the eval. %s", error, extra=lease.log_fields)
                     time.sleep(_UNLOADABLE_PAUSE_S)
-                self.leases.release(lease, str(error))
+                self.leases.release(lease, str(error), no_room=isinstance(error, OSError))
             finally:
                 if not lease.finished:
                     self.leases.forfeit(lease)

@@ -12,7 +12,7 @@ from evalfleet_cli.output import answer, answer_json, tell
 from evalfleet_cli.render.status import status_lines
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import safe
-from evalfleet_core.base.settings import Settings
+from evalfleet_core.base.settings import DEFAULT_LEASE_S, Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.status import FleetStatus
 
@@ -137,6 +137,7 @@ def status(as_json: bool) -> None:
     Gives its workers and queue, each running experiment's pace and time left, and the slowest running trials.
     """
     found: FleetStatus = {
+        "lease_s": DEFAULT_LEASE_S,
         "orchestrators": 0,
         "workers": [],
         "slots": 0,

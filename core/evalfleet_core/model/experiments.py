@@ -1,10 +1,11 @@
 """An experiment, what it pins, and what its driver asks for."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from annotated_types import Ge, MaxLen
 from typing_extensions import TypedDict
 
+from evalfleet_core.model.pause import PauseKind
 from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status
 from evalfleet_core.model.summary import Summary
 
@@ -185,6 +186,7 @@ class PublicExperiment(TypedDict):
 class Experiment(PublicExperiment):
     """An experiment as evalfleet's own processes read it."""
 
+    pause_kind: PauseKind | None
     tally: Tally
     driver_id: str | None
     sealed: bool
@@ -210,11 +212,18 @@ class TrialRef(TypedDict):
     trial: Count
 
 
+class SentTrial(NamedTuple):
+    """A trial that a dispatch hands to the broker."""
+
+    case_id: str
+    trial: int
+    urgent: bool
+
+
 class Dispatch(TypedDict):
     """The registry's answer to a driver that asks what is due."""
 
-    trials: list[tuple[str, int, bool]]
-    """Case id, trial, and whether it should jump the queue."""
+    trials: list[SentTrial]
     shards: list[tuple[int, int]]
     """Ranges of trial numbers to read back. Not empty only when the caller is to launch the finalizer."""
     experiment: Experiment

@@ -51,6 +51,7 @@ class RunningTrial(TrialRef):
 class FleetStatus(TypedDict):
     """What `evalfleet status --json` prints. The totals cover every workspace, since all share the workers."""
 
+    lease_s: float
     orchestrators: int
     workers: list[WorkerStatus]
     slots: int

@@ -1,6 +1,6 @@
 """What a worker and the registry tell each other."""
 
-from typing import Literal, NamedTuple, NotRequired
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -11,8 +11,6 @@ from evalfleet_core.model.scalars import Count, Name
 WIRE_VERSION = 1
 """Raised only when a worker of one release can no longer work with a registry of another."""
 
-LEASE_S = 10.0
-HEARTBEAT_S = 2.0
 BEATS_PER_LEASE = 5
 MAX_ATTEMPTS = 5
 DEFAULT_SLOTS = 16
@@ -20,14 +18,6 @@ FLEET_DRIVER_ID = "fleet"
 """Shared by every orchestrator, since any number of them may drive an experiment on the standing fleet."""
 ORCHESTRATOR_PREFIX = "orchestrator:"
 """An orchestrator makes itself known by heartbeats without slots, under an id that starts with this."""
-
-
-class SentTrial(NamedTuple):
-    """A trial that a dispatch hands to the broker."""
-
-    case_id: str
-    trial: int
-    urgent: bool
 
 
 class Claim(TrialRef):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from evalfleet_core.base.errors import ExperimentFailed, RegistryError, RegistryUnavailable
 from evalfleet_core.base.ids import has_exited
 from evalfleet_core.model.experiments import Dispatch, Experiment, Takeover
-from evalfleet_core.model.working import FLEET_DRIVER_ID, LEASE_S
+from evalfleet_core.model.working import FLEET_DRIVER_ID
 from evalfleet_orchestrator.drive.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -78,10 +78,11 @@ def take_over(registry: Registry, experiment: Experiment, driver: Takeover, watc
     except RegistryError as refusal:
         if refusal.code != "driver_alive":
             raise
-        watcher.notice(f"{refusal} Waiting up to {LEASE_S:g} s to see whether it has died.")
+        lease_s = registry.status()["lease_s"]
+        watcher.notice(f"{refusal} Waiting up to {lease_s:g} s to see whether it has died.")
     waiting = registry.using(
         retry=lambda error, failing_s: (
-            failing_s < LEASE_S + 1 if error.code == "driver_alive" else registry.retry(error, failing_s)
+            failing_s < lease_s + 1 if error.code == "driver_alive" else registry.retry(error, failing_s)
         )
     )
     return waiting.resume(experiment_id, takeover)

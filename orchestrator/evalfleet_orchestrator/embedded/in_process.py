@@ -21,7 +21,7 @@ from evalfleet_core.model.experiments import Experiment, Takeover
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.working import DEFAULT_SLOTS
 from evalfleet_orchestrator.drive.connection import connect
-from evalfleet_orchestrator.drive.watcher import Unwatched
+from evalfleet_orchestrator.drive.watcher import Watcher
 from evalfleet_orchestrator.embedded.local_fleet import LocalFleet
 from evalfleet_orchestrator.start.submission import Submission, prepare, start
 from evalfleet_workers.execution import printing
@@ -107,7 +107,7 @@ async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
         leases.start()
         guarded.permits = stack.enter_context(closing(Permits(registry)))
         me = Takeover(driver="caller", driver_id=leases.id, concurrency=concurrency, dead_driver_id=None)
-        experiment = await asyncio.to_thread(start, registry, earlier or submission, me, Unwatched())
+        experiment = await asyncio.to_thread(start, registry, earlier or submission, me, Watcher())
         executor = Executor(ev, experiment, guarded, worker=None)
         stack.enter_context(printing.routed())
         await _drive(registry, experiment["experiment_id"], LocalFleet(registry, leases, executor, slots))

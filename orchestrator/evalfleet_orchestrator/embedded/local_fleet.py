@@ -8,7 +8,7 @@ from functools import partial
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Dispatch, TrialRef
 from evalfleet_orchestrator.drive.loop import drive
-from evalfleet_orchestrator.drive.watcher import Unwatched
+from evalfleet_orchestrator.drive.watcher import Watcher
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.job import commit_of
@@ -31,7 +31,7 @@ class LocalFleet:
     async def drive(self, experiment_id: str) -> None:
         """Run the experiment to its end. Cancelling it stops every trial, and commits nothing for them."""
         driver = partial(
-            drive, self._registry, experiment_id, self._leases.id, self._publish, Unwatched(), self._stop
+            drive, self._registry, experiment_id, self._leases.id, self._publish, Watcher(), self._stop
         )
         driving = asyncio.ensure_future(asyncio.to_thread(driver))
         try:

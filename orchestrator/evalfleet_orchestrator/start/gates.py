@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates.thresholds import require_scores
@@ -51,11 +52,11 @@ def _check_min_scores(
     if not (unknown := [name for name in floors if name not in digests]):
         return
     previous = _previous(registry, submission.name)
-    seen = (previous["summary"] or {})["stats"] if previous else {}
+    seen = summary_of(previous)["stats"] if previous else {}
     plain = set(submission.built_in_scorers)
     for scorer in previous["scorers"] if previous else ():
         name = scorer["name"]
-        if digests.get(name) == scorer["digest"] and seen.get(name, {}).get("scored"):
+        if digests.get(name) == scorer["digest"] and name in seen and seen[name]["scored"]:
             plain.add(name)
     if plain >= digests.keys() and not seen.keys() & unknown:
         require_scores(unknown, digests)

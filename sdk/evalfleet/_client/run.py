@@ -110,6 +110,8 @@ class Run:
 
     def finalize(self) -> Report:
         """Complete the experiment, after which it cannot change. The registry derives the summary."""
+        from evalfleet_core.analysis.summary import summary_of
+
         if self._recorder:
             self._recorder.flush()
         self._end("completed")
@@ -117,7 +119,7 @@ class Run:
         results = Results(
             partial(_read_results, self._link, self.experiment_id), experiment["progress"]["done"]
         )
-        return Report(self.experiment_id, experiment["summary"] or {}, results, experiment)
+        return Report(self.experiment_id, summary_of(experiment), results, experiment)
 
     def fail(self) -> None:
         """End the experiment without a verdict. Its results and traces stay."""

@@ -107,10 +107,10 @@ class Leaseholder:
         lease.finished = True
         self._uplink.commit(commit)
 
-    def release(self, lease: Lease, load_error: str | None = None) -> None:
+    def release(self, lease: Lease, load_error: str | None = None, no_room: bool = False) -> None:
         """Hand the trial back, at no cost in attempts."""
         if self._held.pop(lease.job["trace_id"], None):
-            self._uplink.release({**claim_of(lease.job), "load_error": load_error})
+            self._uplink.release({**claim_of(lease.job), "load_error": load_error, "no_room": no_room})
 
     def forfeit(self, lease: Lease) -> None:
         """Let the lease run out, which costs the attempt."""

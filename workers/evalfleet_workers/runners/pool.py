@@ -171,7 +171,7 @@ class RunnerPool:
             except (EvalfleetError, OSError, ValueError) as error:
                 reason = f"Cannot unpack the experiment's code snapshot: {error}"
                 if isinstance(error, OSError) and error.errno in NO_ROOM:
-                    raise LoadError(reason) from None  # Not remembered: there may be room by the next trial.
+                    raise OSError(error.errno, reason) from None  # Not remembered: there may soon be room.
                 group.load_error = reason
 
     def _loaded_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:

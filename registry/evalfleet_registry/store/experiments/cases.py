@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, bindparam, case, func, select
 
-from evalfleet_core.model.results import Result
+from evalfleet_core.model.results import CaseName
 from evalfleet_registry.store.schema.data import cases, datasets, record_versions, records
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def id_of(conn: Connection, experiment: "ExperimentRow", reference: str) -> str:
     return conn.scalar(query) or reference
 
 
-def add_aliases(conn: Connection, experiment: "ExperimentRow", results: Sequence[Result]) -> None:
+def add_aliases(conn: Connection, experiment: "ExperimentRow", results: Sequence[CaseName]) -> None:
     """Give each result of a pushed record the id that its case had in the file."""
     if experiment.dataset_id is None:
         return

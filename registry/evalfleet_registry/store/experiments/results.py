@@ -64,11 +64,11 @@ def add(conn: Connection, experiment_key: int, sums: tally.Sums, finished: Itera
     for row, trace, score_owners in finished:
         outcome, cost_usd = row.marks["outcome"], row.marks["usage"]["cost_usd"] or 0
         try:
-            root = trace.spans[-1]
+            root = next(span for span in trace.spans if span["parent_span_id"] is None)
             times_ns = root["start_ns"], root["end_ns"] - root["start_ns"]
             new_traces.append(trace_rows.row(experiment_key, row.trace_id, trace, *times_ns, cost_usd))
-        except (LookupError, TypeError, OverflowError):
-            raise Invalid("A result's spans must end with its root span, and each needs a status.") from None
+        except (LookupError, StopIteration, TypeError, OverflowError):
+            raise Invalid("A result's spans must hold its root span, and each needs a status.") from None
         failed = outcome != "ok" or bool(row.marks["scorer_errors"])
         stored = row._replace(span_count=len(trace.spans), trace_bytes=trace.json_bytes)._asdict()
         new_results.append(stored | {"experiment_key": experiment_key, "outcome": outcome, "failed": failed})

@@ -132,6 +132,7 @@ def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experimen
         "name": experiment.title,
         "status": experiment.status,
         "paused": experiment.paused,
+        "pause_kind": experiment.pause_kind,
         "failure": experiment.failure,
         "progress": {"done": experiment.done, "total": experiment.total},
         "tally": tally.view(experiment.tally, experiment.scorers),

@@ -12,10 +12,9 @@ from sqlalchemy.exc import DBAPIError
 
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.experiments import Dispatch
+from evalfleet_core.model.experiments import Dispatch, SentTrial
 from evalfleet_core.model.pause import Pause
 from evalfleet_core.model.results import Evidence, Measurements
-from evalfleet_core.model.working import SentTrial
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.usage import no_usage
 from evalfleet_registry.refusals import Conflict
@@ -91,7 +90,7 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
     if shards:
         experiments.change(conn, experiment, finalizer_expires_at=clock.now + clock.lease_s)
     return {
-        "trials": [*trials],
+        "trials": trials,
         "shards": shards,
         "experiment": experiments.view(experiment),
         "running": running,

@@ -48,6 +48,7 @@ def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
     rows = map(ExperimentRow.of, conn.execute(unended.order_by(experiments.c.key)).all())
     found = [_experiment(conn, row, live, running[row.key], queued[row.key], moment) for row in rows]
     return {
+        "lease_s": lease_s(conn),
         "orchestrators": sum(row.id.startswith(ORCHESTRATOR_PREFIX) for row in heard),
         "workers": live,
         "slots": sum(max(worker["slots"], worker["slots_in_use"]) for worker in live),

@@ -24,7 +24,8 @@ class TraceFacts:
         self.spans = spans
         roots = [span for span in spans if span["parent_span_id"] is None]
         self.root = min(roots, key=lambda span: span["start_ns"], default=None)
-        self.start_ns = min(span["start_ns"] for span in spans)
+        # A trial starts when it is claimed, so the wait before that does not count.
+        self.start_ns = min(span["end_ns" if span["name"] == attrs.QUEUE else "start_ns"] for span in spans)
         self.end_ns = max(span["end_ns"] for span in spans)
         self.error_count = sum(span["status"] == "error" for span in spans)
 

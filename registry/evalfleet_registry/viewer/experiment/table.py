@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
 
 from fastapi import Query
@@ -16,6 +16,7 @@ from evalfleet_core.model.scalars import Outcome
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store.browse import choosing, previews
 from evalfleet_registry.store.browse.choosing import ANY_ERROR, SCORE, SCORER_ERROR, Choice
+from evalfleet_registry.store.browse.previews import Preview
 from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -48,7 +49,7 @@ class Asked:
 class Table(NamedTuple):
     """One page of the matching results, with the scores that have a column."""
 
-    rows: list[dict[str, Any]]
+    rows: list[Preview]
     first: int
     """The place of the first row among the matches, from 1."""
     matches: int

@@ -8,7 +8,7 @@ from sqlalchemy import delete, update
 from evalfleet_core.base.errors import RegistryError
 from evalfleet_core.base.ids import new_id
 from evalfleet_orchestrator.drive.loop import take_over
-from evalfleet_orchestrator.drive.watcher import Unwatched
+from evalfleet_orchestrator.drive.watcher import Watcher
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.scheduling import copying
@@ -34,7 +34,7 @@ def resume(source, retry):
         "concurrency": None,
         "dead_driver_id": None,
     }
-    take_over(source.registry, retry, identity, Unwatched())
+    take_over(source.registry, retry, identity, Watcher())
     due = source.registry.dispatch(retry["experiment_id"], source.worker_id)
     return [(case_id, trial) for case_id, trial, _ in due["trials"]]
 
