@@ -12,8 +12,6 @@ class Refusal(Exception):
 
 
 class NotFound(Refusal):
-    """The workspace has no such thing."""
-
     status, code = 404, "not_found"
 
 
@@ -24,8 +22,6 @@ class Conflict(Refusal):
 
 
 class TooLarge(Refusal):
-    """The request is over a size limit."""
-
     status, code = 413, "payload_too_large"
 
 
@@ -42,8 +38,6 @@ class InvalidQuery(Refusal):
 
 
 class Forbidden(Refusal):
-    """The caller may not do this."""
-
     status, code = 403, "forbidden"
 
 

@@ -3,12 +3,11 @@
 import ipaddress
 import secrets
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from threading import Thread
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
@@ -51,7 +50,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
             routes.mount(app)
             keys = [key for key in (settings.api_key, settings.read_key) if key]
             both = beside(app, create_viewer(database, settings.workspace_id, keys))
-            server = _server(both if keys else local_only(both, _KEYLESS))
+            server = uvicorn.Server(config(both if keys else local_only(both, _KEYLESS)))
             listener.listen(2048)
             on_ready(_url(listener))
             server.run([listener])
@@ -66,7 +65,7 @@ def view(settings: Settings, port: int, on_ready: Callable[[str], None]) -> None
     key, url = secrets.token_hex(16), settings.store_url
     with _listen("127.0.0.1", port) as listener, closing(open_store(url, settings.lease_s)) as database:
         viewer = create_viewer(database, settings.workspace_id, [key], by_link=True)
-        server = _server(local_only(viewer, _LOCAL_VIEW))
+        server = uvicorn.Server(config(local_only(viewer, _LOCAL_VIEW)))
         listener.listen(128)
         on_ready(f"{_url(listener)}/?{LINK_PARAMETER}={key}")
         server.run([listener])
@@ -85,9 +84,7 @@ def embedded(settings: Settings, *, protocol: bool = False) -> Iterator[tuple[st
         server = EmbeddedServer(app)
         listener.listen(128)
         url = _url(listener)
-        thread = threading.Thread(
-            target=server.run, args=([listener],), name="evalfleet-registry", daemon=True
-        )
+        thread = Thread(target=server.run, args=([listener],), name="evalfleet-registry", daemon=True)
         thread.start()
         try:
             yield url, key
@@ -101,10 +98,6 @@ def _opened(settings: Settings) -> Iterator[Database]:
     with closing(open_store(settings.store_url, settings.lease_s)) as database, sending(database, settings):
         hide_from_git(settings)
         yield database
-
-
-def _server(app: ASGIApp) -> uvicorn.Server:
-    return uvicorn.Server(config(app))
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -108,7 +108,7 @@ class _Sender(threading.Thread):
         if age_s <= MAX_AGE_S and attempt <= len(RETRY_DELAYS_S) + 1:
             with self._database.read() as conn:
                 experiment = experiments.view_with_summary(conn, experiments.get(conn, experiment_id))
-            trouble, again = self._post(_body(experiment))
+            trouble, again = self._post(experiment)
         delay_s = RETRY_DELAYS_S[attempt - 1] if again and attempt <= len(RETRY_DELAYS_S) else None
         with self._database.write() as conn:
             if delay_s is None:
@@ -119,14 +119,17 @@ class _Sender(threading.Thread):
             plan = "Giving up." if delay_s is None else f"It is due again in {delay_s:g} s."
             log.warning("The webhook for %s was not delivered: %s. %s", experiment_id, trouble, plan)
 
-    def _post(self, content: bytes) -> tuple[str | None, bool]:
+    def _post(self, experiment: Experiment) -> tuple[str | None, bool]:
         """Post once. Return what went wrong, if anything, and whether another attempt could go better."""
-        headers = _headers(content, self._secret)
+        message, fields = {"event": "experiment.ended", "text": text(experiment)}, dict(public(experiment))
+        body = json.dumps(message | {key: fields[key] for key in _FIELDS}, allow_nan=False).encode()
+        headers = {"Content-Type": "application/json", "User-Agent": f"evalfleet/{__version__}"}
+        if self._secret:
+            digest = hmac.new(self._secret.encode(errors="surrogateescape"), body, "sha256").hexdigest()
+            headers["X-Evalfleet-Signature"] = f"sha256={digest}"
         try:
             # Streamed, so that the answer's body is never read.
-            with httpx.stream(
-                "POST", self._url, content=content, headers=headers, timeout=_TIMEOUT_S
-            ) as answer:
+            with httpx.stream("POST", self._url, content=body, headers=headers, timeout=_TIMEOUT_S) as answer:
                 status = answer.status_code
         except Exception as error:
             # Its message may quote the URL.
@@ -134,20 +137,6 @@ class _Sender(threading.Thread):
         if answer.is_success:
             return None, False
         return f"HTTP {status}", status >= 500 or status in (408, 425, 429)
-
-
-def _body(experiment: Experiment) -> bytes:
-    fields = dict(public(experiment))
-    message = {"event": "experiment.ended", "text": text(experiment)} | {key: fields[key] for key in _FIELDS}
-    return json.dumps(message, allow_nan=False).encode()
-
-
-def _headers(content: bytes, secret: str | None) -> dict[str, str]:
-    sent = {"Content-Type": "application/json", "User-Agent": f"evalfleet/{__version__}"}
-    if secret:
-        digest = hmac.new(secret.encode(errors="surrogateescape"), content, "sha256").hexdigest()
-        sent["X-Evalfleet-Signature"] = f"sha256={digest}"
-    return sent
 
 
 def text(experiment: Experiment) -> str:

@@ -5,12 +5,11 @@ from typing import Any
 from fastapi import FastAPI, Response
 
 from evalfleet_core.base.version import __version__
-from evalfleet_registry.api import breakdown, comparing, datasets, reading, scheduling
-from evalfleet_registry.http import problems
+from evalfleet_registry.api import datasets, reading, reports, scheduling
 from evalfleet_registry.http.auth import keys_only
 from evalfleet_registry.http.body_limits import BodyLimits
 from evalfleet_registry.http.dependencies import Store
-from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.http.responses import answer_errors, json_response
 from evalfleet_registry.store.db.database import Database, now
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
@@ -28,9 +27,9 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
     )
     app.state.database = database
     app.state.activity = scheduling.Activity()
-    problems.install(app)
+    answer_errors(app)
     # FastAPI finishes building a router when a request first gets as far as it, so the most used come first.
-    for area in (reading, scheduling, breakdown, comparing, datasets):
+    for area in (reading, scheduling, reports, datasets):
         app.include_router(area.router)
     app.add_api_route("/healthz", healthz, methods=["GET"])
     # Inside the key's check, so that no stranger's body is read.

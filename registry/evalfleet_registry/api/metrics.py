@@ -66,9 +66,8 @@ class _Scrape(NamedTuple):
         ):
             yield Gauge(f"evalfleet_{name}", meaning, total)
 
-        labelled = [
-            ([one["workspace_id"], one["experiment_id"], one["name"]], one) for one in fleet["experiments"]
-        ]
+        running = fleet["experiments"]
+        labelled = [([one["workspace_id"], one["experiment_id"], one["name"]], one) for one in running]
         for name, (meaning, read) in _PER_EXPERIMENT.items():
             gauge = Gauge(f"evalfleet_experiment_{name}", meaning, labels=_LABELS)
             for labels, one in labelled:

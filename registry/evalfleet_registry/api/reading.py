@@ -67,9 +67,8 @@ def list_results(
     with store.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace)
         case_id = case_id and cases.id_of(conn, experiment, case_id)
-        items, last = results.page(
-            conn, experiment.key, -1 if cursor is None else cursor, limit, failed=failed, case_id=case_id
-        )
+        after = -1 if cursor is None else cursor
+        items, last = results.page(conn, experiment.key, after, limit, failed=failed, case_id=case_id)
         cases.add_aliases(conn, experiment, items)
     return json_response({"items": items, "next_cursor": last})
 

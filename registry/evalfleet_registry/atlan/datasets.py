@@ -116,9 +116,8 @@ def create_records(store: Store, header: WorkspaceHeader, dataset_id: str, body:
     with store.write() as conn:
         if header:  # Without it, each item names its workspace, and is refused on its own.
             datasets.get(conn, header, dataset_id)
-        return protocol.answer_bulk(
-            body["items"], _NEW_RECORD, "record", partial(_add_record, conn, header, dataset_id)
-        )
+        add = partial(_add_record, conn, header, dataset_id)
+        return protocol.answer_bulk(body, _NEW_RECORD, "record", add)
 
 
 @records_router.get("", response_model=OffsetPage[Record])
@@ -170,9 +169,8 @@ def list_record_versions(
 ) -> Response:
     with store.read() as conn:
         record = records.get(conn, datasets.get(conn, workspace, dataset_id), record_id)
-        return protocol.answer_page(
-            records.versions(conn, record, window), window, partial(_record_version_view, dataset_id, record)
-        )
+        page = records.versions(conn, record, window)
+    return protocol.answer_page(page, window, partial(_record_version_view, dataset_id, record))
 
 
 @records_router.get("/{record_id}/versions/{ordinal}", response_model=Record)
@@ -242,9 +240,8 @@ def _add_record(conn: Connection, header: str | None, dataset_id: str, new: NewR
 
 
 def _record_view(dataset_id: str, record: RecordRow) -> Object:
-    found = protocol.view(
-        records.KIND, record, version=record.version, dataset_id=dataset_id, **_snapshot_record(record)
-    )
+    fields = _snapshot_record(record)
+    found = protocol.view(records.KIND, record, version=record.version, dataset_id=dataset_id, **fields)
     if record.alias != record.id and "display_name" not in (record.envelope or {}):
         found["display_name"] = record.alias
     return found

@@ -18,8 +18,7 @@ from evalfleet_registry.atlan.protocol import Artifact, Bulk, Listed, OffsetPage
 from evalfleet_registry.http.dependencies import Store, Workspace, WorkspaceHeader
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store import artifacts
-from evalfleet_registry.store.artifacts import ArtifactRow, Key, Object, Page, Window, WorkspaceId
+from evalfleet_registry.store.artifacts import ArtifactRow, Key, Object, Window, WorkspaceId
 from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
@@ -31,7 +30,10 @@ from evalfleet_registry.store.outside.results import VALUES, NewResult, Sent, St
 
 router = APIRouter(prefix="/eval/v1/experiments", tags=["experiments"])
 results_router = APIRouter(prefix="/eval/v1/experiments/{experiment_id}/results", tags=["results"])
+outside_router = APIRouter(prefix="/fleet/v1/outside", tags=["fleet"])
+"""What evalfleet's own client adds to the protocol: a start that is safe to repeat, and no dataset's snapshot."""
 
+_Config = Annotated[str | None, Query(description="`key:value,key:value`, all of which must match.")]
 _NEW_RESULT = TypeAdapter(NewResult)
 
 
@@ -42,8 +44,6 @@ class Experiment(NewExperiment, Artifact, total=False):
 
 
 class Result(NewResult, Artifact):
-    """The result of one case."""
-
     experiment_id: str
 
 
@@ -51,7 +51,7 @@ class Result(NewResult, Artifact):
 def create_experiment(store: Store, header: WorkspaceHeader, new: NewExperiment) -> Response:
     workspace = protocol.workspace_of(new["workspace_id"], header)
     with store.write() as conn:
-        experiment = outside.create(conn, workspace, new, artifacts.envelope_of(new))
+        experiment = outside.create(conn, workspace, new)
     with store.read() as conn:
         return json_response(_full_view(conn, experiment), 201)
 
@@ -67,9 +67,7 @@ def list_experiments(
     subject_id: Key | None = None,
     experiment_status: Status | None = None,
     baseline_experiment_id: Key | None = None,
-    config: Annotated[
-        str | None, Query(description="`key:value,key:value`, all of which must match.")
-    ] = None,
+    config: _Config = None,
 ) -> Response:
     wanted = listing.Filter(
         dataset_id=dataset_id,
@@ -84,10 +82,8 @@ def list_experiments(
 
 @router.post("/search", response_model=OffsetPage[Experiment])
 def search_experiments(store: Store, header: WorkspaceHeader, search: Search) -> Response:
-    workspace = protocol.workspace_of(search.get("workspace_id"), header)
-    return _experiments_page(
-        store, workspace, listing.Filter(text=search.get("query")), protocol.window_of(search)
-    )
+    workspace, window = protocol.workspace_of(search.get("workspace_id"), header), protocol.window_of(search)
+    return _experiments_page(store, workspace, listing.Filter(text=search.get("query")), window)
 
 
 @router.get("/{experiment_id}", response_model=Experiment)
@@ -126,9 +122,7 @@ def create_results(store: Store, workspace: Workspace, experiment_id: str, body:
     with store.write() as conn:
         experiment = experiments.get(conn, experiment_id, workspace, lock=True)
         with results.uploading(conn, experiment) as upload:
-            return protocol.answer_bulk(
-                body["items"], _NEW_RESULT, "result", partial(_add_result, upload, experiment)
-            )
+            return protocol.answer_bulk(body, _NEW_RESULT, "result", partial(_add_result, upload, experiment))
 
 
 @results_router.get("", response_model=OffsetPage[Result])
@@ -161,11 +155,31 @@ def get_result(store: Store, workspace: Workspace, experiment_id: str, result_id
     return json_response(_result_view(experiment, row))
 
 
+@outside_router.post("")
+def start_outside_experiment(store: Store, header: WorkspaceHeader, new: NewExperiment) -> Response:
+    """Start an experiment. A name that exists is taken for a repeat of the request, so the client makes it random."""
+    with store.write() as conn:
+        return _opened(outside.create_once(conn, protocol.workspace_of(new["workspace_id"], header), new))
+
+
+@outside_router.get("/{experiment_id}")
+def open_outside_experiment(store: Store, workspace: Workspace, experiment_id: str) -> Response:
+    with store.read() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace)
+    outside.require_running(experiment)
+    return _opened(experiment)
+
+
+def _opened(experiment: ExperimentRow) -> Response:
+    outside.require_outside(experiment)
+    pinned = {"dataset_id": experiment.dataset_id, "dataset_revision": experiment.dataset_revision}
+    return json_response({"experiment_id": experiment.id, "config": experiment.config, **pinned})
+
+
 def _experiments_page(store: Store, workspace: str, wanted: listing.Filter, window: Window) -> Response:
     with store.read() as conn:
-        return protocol.answer_page(
-            Page(*listing.offset_page(conn, workspace, wanted, window)), window, _experiment_view
-        )
+        page = listing.offset_page(conn, workspace, wanted, window)
+    return protocol.answer_page(page, window, _experiment_view)
 
 
 def _experiment_view(row: ExperimentRow) -> Object:
@@ -197,7 +211,7 @@ def _full_view(conn: Connection, row: ExperimentRow) -> Object:
 
 def _add_result(upload: results.Upload, experiment: ExperimentRow, new: NewResult) -> Object:
     protocol.workspace_of(new["workspace_id"], experiment.workspace_id)
-    return _result_view(experiment, upload.add(new, artifacts.envelope_of(new)))
+    return _result_view(experiment, upload.add(new))
 
 
 def _result_id_prefix(experiment: ExperimentRow) -> str:
@@ -220,7 +234,7 @@ def _result_view(experiment: ExperimentRow, row: StoredResult) -> Object:
     result: Mapping[str, Any] = row.result
     sent = row.sent or _as_if_sent(experiment, result)
     values: Object = {
-        name: {"value": result[name]} if name in sent["wrapped"] else result[name] for name in VALUES
+        key: {"value": result[key]} if key in sent["wrapped"] else result[key] for key in VALUES
     }
     artifact = ArtifactRow(
         key=row.number,
@@ -248,9 +262,8 @@ def _result_view(experiment: ExperimentRow, row: StoredResult) -> Object:
 
 def _as_if_sent(experiment: ExperimentRow, result: Mapping[str, Any]) -> Sent:
     """Return what an outside harness would have sent beside a result of the fleet's."""
-    metadata: Object = {
-        "evalfleet": {name: result[name] for name in ("case_id", "trial", "outcome", "attempts")}
-    }
+    trial = {name: result[name] for name in ("case_id", "trial", "outcome", "attempts")}
+    metadata: Object = {"evalfleet": trial}
     if result["scorer_errors"]:
         metadata["atlan_eval"] = {"scorer_errors": result["scorer_errors"]}
     pinned = {scorer["name"]: scorer for scorer in experiment.scorers}

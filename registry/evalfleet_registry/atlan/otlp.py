@@ -30,6 +30,7 @@ _CONTENT = {
     _PROTOBUF: {"schema": {"type": "string", "format": "binary"}},
     _JSON: {"schema": {"type": "object"}},
 }
+_BAD_IDS = "A span needs a trace id of 16 bytes and a span id of 8, neither all zeros."
 _REASONS_GIVEN = 5
 MAX_REQUEST_SPANS = 20_000
 MAX_REQUEST_BYTES = 128_000_000
@@ -64,35 +65,29 @@ def export_spans(
         rejected += intake.store(conn, workspace, by_trace)
     answer = ExportTraceServiceResponse()
     if rejected:
+        reasons = [why for why, _ in rejected.most_common(_REASONS_GIVEN)]
         answer.partial_success.rejected_spans = rejected.total()
-        answer.partial_success.error_message = " ".join(
-            why for why, _ in rejected.most_common(_REASONS_GIVEN)
-        )
-    content = (
-        json_format.MessageToJson(answer, indent=None) if media_type == _JSON else answer.SerializeToString()
-    )
-    return Response(content, media_type=media_type)
+        answer.partial_success.error_message = " ".join(reasons)
+    if media_type == _JSON:
+        return Response(json_format.MessageToJson(answer, indent=None), media_type=_JSON)
+    return Response(answer.SerializeToString(), media_type=_PROTOBUF)
 
 
 def _from_protobuf(body: bytes) -> ExportTraceServiceRequest:
-    request = ExportTraceServiceRequest()
     try:
-        request.ParseFromString(body)
+        return ExportTraceServiceRequest.FromString(body)
     except DecodeError as error:
         raise Refusal(f"The body is not an OTLP ExportTraceServiceRequest: {error}") from None
-    return request
 
 
 def from_json(body: bytes) -> ExportTraceServiceRequest:
-    request = ExportTraceServiceRequest()
     try:
         document = json.loads(body, object_pairs_hook=_as_protobuf_json)
         if not isinstance(document, dict):
             raise ValueError("it is not an object")
-        json_format.ParseDict(document, request, ignore_unknown_fields=True)
+        return json_format.ParseDict(document, ExportTraceServiceRequest(), ignore_unknown_fields=True)
     except Exception as error:  # Beside its ParseError, protobuf's parser lets built-in errors through.
         raise Refusal(f"The body is not OTLP/JSON: {str(error)[:500]}", "invalid_json") from None
-    return request
 
 
 def _as_protobuf_json(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -122,9 +117,7 @@ def _by_trace(request: ExportTraceServiceRequest) -> tuple[dict[str, list[Span]]
                 if _is_id(span.trace_id, 16) and _is_id(span.span_id, 8):
                     by_trace[span.trace_id.hex()].append(_span(span, inherited))
                 else:
-                    rejected[
-                        "A span needs a trace id of 16 bytes and a span id of 8, neither all zeros."
-                    ] += 1
+                    rejected[_BAD_IDS] += 1
     return by_trace, rejected
 
 
@@ -172,9 +165,7 @@ def _span(span: trace_pb2.Span, inherited: dict[str, Any]) -> Span:
             for event in span.events
         ]
     if span.links:
-        body["links"] = [
-            {"trace_id": link.trace_id.hex(), "span_id": link.span_id.hex()} for link in span.links
-        ]
+        body["links"] = [{"trace_id": to.trace_id.hex(), "span_id": to.span_id.hex()} for to in span.links]
     return body
 
 

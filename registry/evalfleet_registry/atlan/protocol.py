@@ -3,7 +3,7 @@
 Routes answer with a `Response`, so a type that is given as their `response_model` only documents.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar
 
@@ -56,8 +56,6 @@ class Position(TypedDict):
 
 
 class OffsetPage(TypedDict, Generic[Item]):
-    """One page of a list."""
-
     items: list[Item]
     page: Position
 
@@ -150,10 +148,8 @@ Listed = Annotated[Window, Depends(_listed)]
 def window_of(search: Search) -> Window:
     if search.get("cursor"):
         raise InvalidQuery("Search gives no cursors. Page with `offset`.")
-    limit = search.get("limit")
-    return _window(
-        DEFAULT_LIMIT if limit is None else limit, search.get("offset") or 0, search.get("sorts") or []
-    )
+    limit, offset, sorts = search.get("limit"), search.get("offset") or 0, search.get("sorts") or []
+    return _window(DEFAULT_LIMIT if limit is None else limit, offset, sorts)
 
 
 def answer_page(page: Page[Item], window: Window, view_of: Callable[[Item], Object]) -> Response:
@@ -172,11 +168,11 @@ def _window(limit: int, offset: int, sort: list[str]) -> Window:
 
 
 def answer_bulk(
-    items: Sequence[Any], shape: TypeAdapter[Item], field: str, create: Callable[[Item], Object]
+    body: Bulk[Item], shape: TypeAdapter[Item], field: str, create: Callable[[Item], Object]
 ) -> Response:
     """Create each item. `create` gives what goes in a slot's `field`, or raises a `Refusal` having written nothing."""
     slots: list[Object] = []
-    for index, item in enumerate(items):
+    for index, item in enumerate(body["items"]):
         try:
             slots.append({"index": index, "status_code": 201, field: create(_valid(shape, item))})
         except Refusal as refusal:

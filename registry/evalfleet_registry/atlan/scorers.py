@@ -61,14 +61,10 @@ class _Definition(TypedDict, total=False):
 
 
 class NewScorer(NewArtifact, _Definition):
-    """A request to create a scorer."""
-
     scorer_kind: ScorerKind
 
 
 class ScorerPatch(ArtifactPatch, Provenance, _Definition, total=False):
-    """A request to change a scorer."""
-
     scorer_kind: ScorerKind | None
 
 
@@ -166,6 +162,4 @@ def _view(row: ScorerRow) -> Object:
 
 
 def _answer(row: ScorerRow, status: int = 200) -> Response:
-    response = json_response(_view(row), status)
-    response.headers["ETag"] = protocol.etag(row.ordinal)
-    return response
+    return json_response(_view(row), status, {"ETag": protocol.etag(row.ordinal)})

@@ -34,13 +34,10 @@ def list_sessions(
     subject_id: Key | None = None,
     external_session_id: Key | None = None,
 ) -> Response:
-    wanted = {
-        "subject_kind": subject_kind,
-        "subject_id": subject_id,
-        "external_session_id": external_session_id,
-    }
+    subject = {"subject_kind": subject_kind, "subject_id": subject_id}
     with store.read() as conn:
-        return protocol.answer_page(sessions.page(conn, workspace, window, **wanted), window, _view)
+        page = sessions.page(conn, workspace, window, **subject, external_session_id=external_session_id)
+    return protocol.answer_page(page, window, _view)
 
 
 @router.get("/agents/{subject_id}", include_in_schema=False)

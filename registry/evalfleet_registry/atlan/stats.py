@@ -16,15 +16,8 @@ from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.outside.traces import started_within
-from evalfleet_registry.store.traces.stats import (
-    DIMENSIONS,
-    MEASURES,
-    UNRECORDED,
-    Condition,
-    Group,
-    Totals,
-    experiment_dimensions,
-)
+from evalfleet_registry.store.traces import stats
+from evalfleet_registry.store.traces.stats import DIMENSIONS, MEASURES, UNRECORDED, Condition, Group, Totals
 
 router = APIRouter(tags=["traces"])
 
@@ -59,9 +52,7 @@ class StatsFilter(BaseModel):
             raise Refusal(f"The filter `{self.key} {self.op}` takes {wanted}.")
         values = self.value if isinstance(self.value, list) else [self.value]
         # Some clients send every number as a float.
-        texts = (
-            str(value).removesuffix(".0") if isinstance(value, float) else str(value) for value in values
-        )
+        texts = (str(one).removesuffix(".0") if isinstance(one, float) else str(one) for one in values)
         return Condition(self.key, frozenset(texts), negated)
 
 
@@ -102,11 +93,8 @@ def query_stats(store: Store, workspace: Workspace, experiment_id: str, request:
     """Measure the traces that started within the window, which includes the whole of its last second."""
     _check(request)
     start_s, end_s = request.start_time_unix_seconds, request.end_time_unix_seconds
-    meta = {
-        "warnings": _warnings(request),
-        "window": _bounds(start_s, end_s),
-        "as_of_unix_seconds": int(time.time()),
-    }
+    now_s = int(time.time())
+    meta = {"warnings": _warnings(request), "window": _bounds(start_s, end_s), "as_of_unix_seconds": now_s}
     with store.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace)
         answer = {"data": _data(conn, experiment, request, start_s, end_s + 1), "meta": meta}
@@ -142,7 +130,7 @@ def _data(
     conn: Connection, experiment: ExperimentRow, request: StatsRequest, start_s: int, stop_s: int
 ) -> Object:
     buckets = _buckets(request, start_s, stop_s) if request.request_type == "time_series" else None
-    defaults = experiment_dimensions(experiment)
+    defaults = stats.experiment_dimensions(experiment)
     panels = [(query, _totals(query, defaults)) for query in request.queries]
     for trace in started_within(conn, experiment.key, (start_s, stop_s)):
         bucket = () if buckets is None else ((trace.start_ns // 10**9 - buckets.start) // buckets.step,)
@@ -173,9 +161,7 @@ def _buckets(request: StatsRequest, start_s: int, stop_s: int) -> range:
 
 
 def _points(totals: Totals, buckets: range) -> list[Object]:
-    return [
-        {"timestamp_unix_seconds": at, "value": totals.value((index,))} for index, at in enumerate(buckets)
-    ]
+    return [{"timestamp_unix_seconds": at, "value": totals.value((n,))} for n, at in enumerate(buckets)]
 
 
 def _table(panels: Sequence[tuple[StatsQuery, Totals]]) -> Object:
@@ -188,18 +174,15 @@ def _table(panels: Sequence[tuple[StatsQuery, Totals]]) -> Object:
             row["values"][query.name] = totals.value(group)
     dimensions = dict.fromkeys(name for query, _ in panels for name in query.group_by or ())
     columns = [{"name": name, "column_type": "group"} for name in dimensions]
-    columns += [
-        {"name": q.name, "column_type": "measure", "unit": MEASURES[q.measure].unit} for q, _ in panels
-    ]
+    for query, totals in panels:
+        columns.append({"name": query.name, "column_type": "measure", "unit": totals.measure.unit})
     return {"columns": columns, "rows": list(rows.values())}
 
 
 def _ordered(query: StatsQuery, totals: Totals) -> list[Group]:
     """Return a query's groups with the largest value first, unless the query says otherwise."""
     order = query.order or StatsOrder(by="value", direction="desc")
-    groups: list[Group] = (
-        [group for group in totals.groups() if totals.value(group) is not None] if query.group_by else [()]
-    )
+    groups: list[Group] = totals.groups() if query.group_by else [()]
     groups.sort(reverse=order.by == "name" and order.direction == "desc")
     if order.by == "value":
         groups.sort(key=lambda group: totals.value(group) or 0, reverse=order.direction == "desc")

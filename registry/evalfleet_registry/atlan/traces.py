@@ -37,7 +37,7 @@ Position = TypeVar("Position")
 Seconds = Annotated[int, Field(ge=0, le=2**40)]
 PageLimit = Annotated[int, Query(ge=1, description=f"At most {MAX_LIMIT} are given.")]
 _Id = Annotated[str, StringConstraints(pattern=r"^[ -~]*$")]
-_AFTER_TRACE = TypeAdapter(tuple[traces.Sort, FiniteFloat, _Id])
+_AFTER_TRACE = TypeAdapter(tuple[outside.Sort, FiniteFloat, _Id])
 _AFTER_SPAN = TypeAdapter(tuple[int, str])
 _METADATA = "atlan.metadata."
 _SERVICE = "service.name"
@@ -55,7 +55,7 @@ def list_traces(
     end_time_unix_seconds: Seconds | None = None,
     limit: PageLimit = DEFAULT_LIMIT,
     cursor: str = "",
-    sort: traces.Sort = "started_at_desc",
+    sort: outside.Sort = "started_at_desc",
 ) -> Response:
     """List the traces that started within the window, which includes the whole of its last second."""
     limit, after = min(limit, MAX_LIMIT), _position(cursor, _AFTER_TRACE)
@@ -185,11 +185,8 @@ def _span_view(trace_id: str, stored: Span, groups: Collection[str]) -> Object:
     if "io" in groups:
         view |= _io(stored)
     if "metadata" in groups:
-        view["metadata"] = {
-            key.removeprefix(_METADATA): value
-            for key, value in attributes.items()
-            if key.startswith(_METADATA)
-        }
+        keys = [key for key in attributes if key.startswith(_METADATA)]
+        view["metadata"] = {key.removeprefix(_METADATA): attributes[key] for key in keys}
     if "attributes" in groups:
         view["attributes"] = attributes
     if "events" in groups:

@@ -12,6 +12,7 @@ from evalfleet_registry.http.responses import problem
 
 _READING_POSTS = ("/traces/read", "/search", "/stats/query")
 _SNAPSHOTS = "/fleet/v1/snapshots/"
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
@@ -36,11 +37,11 @@ def keys_only(app: ASGIApp, api_key: str, read_key: str | None) -> ASGIApp:
         if path == "/healthz" or matches(key, api_key):
             return None
         if not key:
-            return _unauthorized("token_missing", "The registry needs an API key. Set EVALFLEET_API_KEY.")
+            detail = "The registry needs an API key. Set EVALFLEET_API_KEY."
+            return problem(401, "token_missing", detail, _CHALLENGE)
         if not matches(key, read_key):
-            return _unauthorized(
-                "invalid_api_key", "The registry refused the API key. Check EVALFLEET_API_KEY."
-            )
+            detail = "The registry refused the API key. Check EVALFLEET_API_KEY."
+            return problem(401, "invalid_api_key", detail, _CHALLENGE)
         if path.startswith(_SNAPSHOTS):
             return problem(403, "forbidden", "This API key can only read, and cannot fetch code.")
         if method in ("GET", "HEAD") or (method == "POST" and path.endswith(_READING_POSTS)):
@@ -65,9 +66,3 @@ def bearer_key(headers: Headers) -> str:
 
 def matches(given: str, key: str | None) -> bool:
     return key is not None and hmac.compare_digest(given.encode(), key.encode())
-
-
-def _unauthorized(code: str, detail: str) -> Response:
-    response = problem(401, code, detail)
-    response.headers["WWW-Authenticate"] = "Bearer"
-    return response

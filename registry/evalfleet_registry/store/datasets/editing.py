@@ -24,15 +24,11 @@ _ROWS_PER_INSERT = 100
 
 
 class NewDataset(NewArtifact, total=False):
-    """A request to create a dataset."""
-
     input_key: str | None
     extra: Object | None
 
 
 class DatasetPatch(ArtifactPatch, total=False):
-    """A request to change a dataset."""
-
     input_key: str | None
     extra: Object | None
 
@@ -47,16 +43,12 @@ class _Versioned(TypedDict, total=False):
 
 
 class NewRecord(NewArtifact, _Versioned):
-    """A request to add a record."""
-
     input: Object
     source_kind: NotRequired[SourceKind | None]
     source_ref: NotRequired[str | None]
 
 
 class RecordPatch(ArtifactPatch, _Versioned, total=False):
-    """A request to change a record."""
-
     input: Object
 
 

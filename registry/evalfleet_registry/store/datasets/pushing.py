@@ -40,15 +40,14 @@ def begin(conn: Connection, workspace_id: str, new: wire.NewPush) -> None:
     old = pushes.c.created_at < moment - _ABANDONED_S
     for push_id in conn.scalars(delete(pushes).where(old).returning(pushes.c.id)).all():
         conn.execute(delete(staged_records).where(_S.push_id == push_id))
-    conn.execute(
-        upsert(conn, pushes).on_conflict_do_nothing(),
-        {
-            "id": new["push_id"],
-            "workspace_id": workspace_id,
-            "dataset_id": dataset.id if dataset else new_id(datasets.KIND),
-            "created_at": moment,
-        },
-    )
+    dataset_id = dataset.id if dataset else new_id(datasets.KIND)
+    push = {
+        "id": new["push_id"],
+        "workspace_id": workspace_id,
+        "dataset_id": dataset_id,
+        "created_at": moment,
+    }
+    conn.execute(upsert(conn, pushes).on_conflict_do_nothing(), push)
 
 
 def checked(batch: CaseBatch) -> CaseBatch:
@@ -94,10 +93,8 @@ def end(conn: Connection, workspace_id: str, push_id: str, ending: wire.PushEnd)
     if push.outcome is not None:
         return cast(wire.Pushed, push.outcome)
     staged = conn.execute(select(func.count()).where(_S.push_id == push_id)).scalar_one()
-    if staged != ending["case_count"]:
-        raise Conflict(
-            f"The push should have {ending['case_count']} cases with distinct ids, and has {staged}."
-        )
+    if staged != (promised := ending["case_count"]):
+        raise Conflict(f"The push should have {promised} cases with distinct ids, and has {staged}.")
     dataset = _target(conn, push, ending)
     try:
         outcome = _merge(conn, dataset, push_id, staged, ending["archive_missing"])
@@ -172,9 +169,8 @@ def _merge(conn: Connection, dataset: DatasetRow, push_id: str, staged: int, arc
         "body": _S.body,
     }
     bare = select(*new_version.values()).where(*paired, ~exists().where(*live)).order_by(_S.position)
-    written = conn.execute(
-        insert(record_versions).from_select(list(new_version), bare).execution_options(preserve_rowcount=True)
-    ).rowcount
+    write = insert(record_versions).from_select(list(new_version), bare)
+    written = conn.execute(write.execution_options(preserve_rowcount=True)).rowcount
     _refresh_statistics(conn, written)
 
     added = written - changed

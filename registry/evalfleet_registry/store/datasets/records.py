@@ -178,14 +178,8 @@ def to_body(content: Content, input_key: str) -> str | None:
     """Return the `CaseBody` as JSON text, or None if the input lacks the key."""
     if input_key not in content["input"]:
         return None
-    return to_json(
-        {
-            "input": content["input"][input_key],
-            "expected": unwrapped(content["expected"]),
-            "metadata": content["extra"] or {},
-            "tags": content["categories"] or [],
-        }
-    )
+    values = {"input": content["input"][input_key], "expected": unwrapped(content["expected"])}
+    return to_json(values | {"metadata": content["extra"] or {}, "tags": content["categories"] or []})
 
 
 def is_wrapped(value: object) -> bool:

@@ -114,16 +114,9 @@ def check_naming(name: str, input_key: str | None = None) -> None:
 
 
 def keep_version(conn: Connection, dataset: DatasetRow) -> None:
-    conn.execute(
-        insert(dataset_versions).values(
-            dataset_key=dataset.key,
-            version=dataset.version,
-            live_from=dataset.revision,
-            input_key=dataset.input_key,
-            extra=dataset.extra,
-            created_at=dataset.updated_at,
-        )
-    )
+    kept = {"version": dataset.version, "input_key": dataset.input_key, "extra": dataset.extra}
+    since = {"live_from": dataset.revision, "created_at": dataset.updated_at}
+    conn.execute(insert(dataset_versions).values(dataset_key=dataset.key, **kept, **since))
 
 
 def require_active(dataset: DatasetRow) -> None:
@@ -154,7 +147,5 @@ def use_view(experiment: ExperimentRow) -> wire.Use:
     }
 
 
-def _unknown(workspace_id: str, reference: str) -> NotFound:
-    return NotFound(
-        f"There is no dataset {reference!r} in {workspace_id}. `evalfleet dataset list` shows them."
-    )
+def _unknown(workspace_id: str, ref: str) -> NotFound:
+    return NotFound(f"There is no dataset {ref!r} in {workspace_id}. `evalfleet dataset list` shows them.")

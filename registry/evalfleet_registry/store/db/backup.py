@@ -63,10 +63,7 @@ def back_up(url: str, path: Path, *, overwrite: bool = False) -> tuple[str, RowC
 
 def restore(url: str, path: Path) -> tuple[str, RowCounts]:
     """Fill an empty store and migrate it, all in one transaction. Return its location."""
-    with (
-        _reading(path) as (revision, lines),
-        migrate.opened_as_it_is(url, must_exist=False) as database,
-    ):
+    with _reading(path) as (revision, lines), migrate.opened_as_it_is(url, must_exist=False) as database:
         if database.file:
             try:
                 database.file.parent.mkdir(parents=True, exist_ok=True)

@@ -37,8 +37,7 @@ STORE_ERRORS = (exc.StatementError, exc.TimeoutError, OverflowError, UnicodeEnco
 class DiskFull(Refusal):
     """A write found no room on the store's disk."""
 
-    status = 507
-    code = "disk_full"
+    status, code = 507, "disk_full"
 
 
 class Database:

@@ -4,13 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import (
-    Connection,
-    MetaData,
-    Table,
-    create_engine,
-    inspect,
-)
+from sqlalchemy import Connection, MetaData, Table, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 
 from evalfleet_core.base.errors import InputError, RegistryUnavailable

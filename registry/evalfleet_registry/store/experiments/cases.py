@@ -56,10 +56,8 @@ def add_aliases(conn: Connection, experiment: "ExperimentRow", results: Sequence
     """Give each result of a pushed record the id that its case had in the file."""
     if experiment.dataset_id is None:
         return
-    wanted = records.c.id.in_({result["case_id"] for result in results})
-    query = select(records.c.id, records.c.alias).where(
-        wanted, records.c.workspace_id == experiment.workspace_id
-    )
+    ids, own = {result["case_id"] for result in results}, records.c.workspace_id == experiment.workspace_id
+    query = select(records.c.id, records.c.alias).where(records.c.id.in_(ids), own)
     aliases = {record_id: alias for record_id, alias in conn.execute(query) if alias != record_id}
     for result in results:
         if alias := aliases.get(result["case_id"]):

@@ -54,11 +54,9 @@ def parse_config(text: str | None) -> dict[str, str]:
 
 def offset_page(conn: Connection, workspace_id: str, wanted: Filter, window: Window) -> Page[ExperimentRow]:
     """Return a page of experiments, newest first unless the window sorts."""
-    sorts = artifacts.sortable(experiments) | {
-        "display_name": experiments.c.title,
-        "experiment_status": experiments.c.status,
-    }
-    query, newest_first = _query(workspace_id, wanted), experiments.c.key.desc()
+    c = experiments.c
+    sorts = artifacts.sortable(experiments) | {"display_name": c.title, "experiment_status": c.status}
+    query, newest_first = _query(workspace_id, wanted), c.key.desc()
     return artifacts.page(conn, query, window, sorts, newest_first, _keep(wanted)).map(ExperimentRow.of)
 
 
@@ -85,11 +83,8 @@ def choices(conn: Connection, workspace_id: str, wanted: Filter) -> Choices:
     c = experiments.c
     used = datasets.c.id.in_(recent(c.dataset_id, wanted.dataset_id))
     named = conn.execute(select(datasets.c.id, datasets.c.name).where(used).order_by(datasets.c.name))
-    return Choices(
-        recent(c.title, wanted.name),
-        recent(c.subject_id, wanted.subject_id),
-        [(row.id, row.name) for row in named],
-    )
+    names, subjects = recent(c.title, wanted.name), recent(c.subject_id, wanted.subject_id)
+    return Choices(names, subjects, [(row.id, row.name) for row in named])
 
 
 def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: int) -> list[str]:
@@ -129,10 +124,8 @@ def _query(workspace_id: str, wanted: Filter) -> Select[Any]:
 def _keep(wanted: Filter) -> artifacts.Keep | None:
     if not (wanted.config or wanted.text):
         return None
-    mentioned = artifacts.mentions(wanted.text or "")
-    return lambda row: (
-        mentioned(row) and all(_text(row.config, key) == value for key, value in wanted.config.items())
-    )
+    mentioned, config = artifacts.mentions(wanted.text or ""), wanted.config.items()
+    return lambda row: mentioned(row) and all(_text(row.config, key) == value for key, value in config)
 
 
 def _text(config: Any, key: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection, Row, Select, bindparam, select, update
+from sqlalchemy import Connection, Row, bindparam, select, update
 
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.model.experiments import Experiment, Failure, PinnedScorer, Plan
@@ -10,6 +10,7 @@ from evalfleet_core.model.pause import PauseKind
 from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_core.model.summary import Summary
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
+from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.experiments import results, spending, tally
 from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.schema import experiments
@@ -91,11 +92,12 @@ def get(
 
 def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     """Find an experiment by id, by a unique prefix of one (with or without `experiment_`), or `latest`."""
+    newest_first = artifacts.visible(experiments, workspace_id).order_by(experiments.c.key.desc())
     if reference == "latest":
-        rows = conn.execute(_newest_first(workspace_id).limit(1)).all()
+        rows = conn.execute(newest_first.limit(1)).all()
     else:
         prefix = reference if reference.startswith(_PREFIX) else _PREFIX + reference
-        matches = _newest_first(workspace_id).where(experiments.c.id.startswith(prefix, autoescape=True))
+        matches = newest_first.where(experiments.c.id.startswith(prefix, autoescape=True))
         rows = conn.execute(matches.limit(3)).all() if reference else []
     if not rows:
         raise NotFound(f"No experiment matches {reference!r} in {workspace_id}. `evalfleet list` shows them.")
@@ -154,8 +156,3 @@ def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experimen
 
 def view_with_summary(conn: Connection, experiment: ExperimentRow) -> Experiment:
     return view(experiment, experiment.summary or derive_summary(conn, experiment))
-
-
-def _newest_first(workspace_id: str) -> Select[Any]:
-    visible = (experiments.c.workspace_id == workspace_id, ~experiments.c.archived)
-    return select(experiments).where(*visible).order_by(experiments.c.key.desc())

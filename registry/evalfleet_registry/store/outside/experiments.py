@@ -6,7 +6,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from evalfleet_core.model.experiments import Failure, PinnedScorer
+from evalfleet_core.model.experiments import Failure, PinnedScorer, ScorerSpec
 from evalfleet_core.model.scalars import Status
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts, schema
@@ -43,7 +43,8 @@ class ExperimentPatch(ArtifactPatch, _State):
     """A request to relabel or to end an experiment."""
 
 
-def create(conn: Connection, workspace_id: str, new: NewExperiment, envelope: Object) -> ExperimentRow:
+def create(conn: Connection, workspace_id: str, new: NewExperiment) -> ExperimentRow:
+    envelope = artifacts.envelope_of(new)
     baseline, dataset_id, revision = new.get("baseline_experiment_id"), new.get("dataset_id"), None
     if baseline is not None and not artifacts.find(conn, schema.experiments, workspace_id, id=baseline):
         raise Invalid(f"The baseline {baseline!r} is not an experiment in {workspace_id}.")
@@ -74,7 +75,7 @@ def create(conn: Connection, workspace_id: str, new: NewExperiment, envelope: Ob
 def create_once(conn: Connection, workspace_id: str, new: NewExperiment) -> ExperimentRow:
     """Create an experiment, or return the one that has its name already."""
     try:
-        return create(conn, workspace_id, new, artifacts.envelope_of(new))
+        return create(conn, workspace_id, new)
     except Conflict:
         if earlier := artifacts.find(conn, schema.experiments, workspace_id, name=new["name"]):
             return ExperimentRow.of(earlier)
@@ -116,8 +117,7 @@ def _end(conn: Connection, experiment: ExperimentRow, status: str, *, imported: 
     """Derive the summary and freeze the experiment. An imported one has no results, and keeps its own scores."""
     figures = breakdown.derive(conn, experiment)
     breakdown.keep(conn, experiment, figures)
-    derived = figures.summary
-    reported = experiment.reported_summary or {}
+    derived, reported = figures.summary, experiment.reported_summary or {}
     failure: Failure = {"reason": "Its client marked it as failed.", "case_ids": []}
     if not imported:
         webhooks.owe(conn, experiment.id)
@@ -141,15 +141,8 @@ def _cited_scorers(conn: Connection, experiment: ExperimentRow, cited: Any) -> l
             case {"scorer_id": str(scorer_id), "scorer_version": int(version)} if scorer_id.isidentifier():
                 with suppress(NotFound):
                     found = scorers.get(conn, experiment.workspace_id, scorer_id, int(version))
-                    pinned.append(
-                        {
-                            "name": name,
-                            "digest": found.digest,
-                            "source_digest": found.digest,
-                            "scorer_id": found.id,
-                            "version": found.ordinal,
-                        }
-                    )
+                    spec: ScorerSpec = {"name": name, "digest": found.digest, "source_digest": found.digest}
+                    pinned.append({**spec, "scorer_id": found.id, "version": found.ordinal})
     return pinned
 
 

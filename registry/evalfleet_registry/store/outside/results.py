@@ -31,19 +31,13 @@ Score = Annotated[float, Field(strict=True, ge=-1e100, le=1e100)]
 Reference = Annotated[str, StringConstraints(max_length=500, pattern=r"^[^\x00]*$")]
 
 _OWN = outside_results.c
+_SAME_RESULT = and_(_OWN.experiment_key == results.c.experiment_key, _OWN.number == results.c.number)
 _ROWS = select(
     results,
     cases.resolved.c.body,
     func.coalesce(cases.resolved.c.record_id, _OWN.dataset_record_id).label("record_id"),
-    _OWN.name,
-    _OWN.session_id,
-    _OWN.fields,
-).select_from(
-    WITH_CASES.outerjoin(
-        outside_results,
-        and_(_OWN.experiment_key == results.c.experiment_key, _OWN.number == results.c.number),
-    )
-)
+    *_OWN["name", "session_id", "fields"],
+).select_from(WITH_CASES.outerjoin(outside_results, _SAME_RESULT))
 _SORTS = {
     "id": results.c.number,
     "name": _OWN.name,
@@ -63,8 +57,6 @@ class ScorerScore(TypedDict):
 
 
 class NewResult(NewArtifact, total=False):
-    """A request to store a result."""
-
     case_id: Key | None
     dataset_record_id: Key | None
     input: Object | None
@@ -105,7 +97,7 @@ class Upload:
         self._conn, self._experiment, self._moment = conn, experiment, now(conn)
         self.count: int = experiment.done
 
-    def add(self, new: NewResult, envelope: Object) -> StoredResult:
+    def add(self, new: NewResult) -> StoredResult:
         """Store a result. A refusal leaves nothing written."""
         conn, experiment = self._conn, self._experiment
         outside.require_running(experiment)
@@ -125,7 +117,7 @@ class Upload:
             "dataset_record_id": new.get("dataset_record_id"),
             "session_id": new.get("session_id"),
             "fields": {
-                "envelope": envelope,
+                "envelope": artifacts.envelope_of(new),
                 "wrapped": [name for name in VALUES if is_wrapped(new.get(name))],
                 "as_sent": {name: new.get(name) for name in ("scores", "scorer_scores", "duration_ms")},
             },
@@ -209,9 +201,8 @@ def _measurements(new: NewResult) -> Measurements:
     }
 
 
-def _evidence(new: NewResult) -> dict[str, Any]:
-    values = {name: unwrapped(new.get(name)) for name in VALUES}
-    return values | {
+def _evidence(new: NewResult) -> Object:
+    return {name: unwrapped(new.get(name)) for name in VALUES} | {
         "metadata": {},
         "tags": [],
         "dataset_record_id": new.get("dataset_record_id"),

@@ -23,8 +23,6 @@ class _Notes(TypedDict, total=False):
 
 
 class NewSession(NewArtifact, _Notes):
-    """A request to store a session."""
-
     subject_kind: Literal["agent", "harness"]
     subject_id: Key
     session_status: Literal["running", "completed", "failed", "unknown"]
@@ -33,8 +31,6 @@ class NewSession(NewArtifact, _Notes):
 
 @dataclass(slots=True)
 class SessionRow(ArtifactRow):
-    """A session as the store holds it."""
-
     subject_kind: str
     subject_id: str
     external_session_id: str | None

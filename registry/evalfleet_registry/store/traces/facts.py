@@ -5,13 +5,7 @@ from functools import cached_property
 
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_core.traces.model_calls import (
-    OPENINFERENCE_KIND,
-    OPERATION,
-    ModelCall,
-    is_model_span,
-    model_calls,
-)
+from evalfleet_core.traces import model_calls
 
 _MAX_NUMBER = 1e100
 """Larger numbers are ignored, so that no sum overflows."""
@@ -42,9 +36,9 @@ class TraceFacts:
         return "error" if self.error_count else "unset"
 
     @cached_property
-    def calls(self) -> dict[str, ModelCall]:
+    def calls(self) -> dict[str, model_calls.ModelCall]:
         """The model calls by span id, each counted once."""
-        return {call.span_id: call for call in model_calls(self.spans)}
+        return {call.span_id: call for call in model_calls.model_calls(self.spans)}
 
     @property
     def cost_usd(self) -> float:
@@ -61,20 +55,18 @@ def text(span: Span, *keys: str) -> str | None:
 
 
 def number(span: Span, *keys: str) -> float | None:
-    values = map(span["attributes"].get, keys)
-    return next((value for value in values if isinstance(value, int | float) and _fits(value)), None)
-
-
-def _fits(value: float) -> bool:
-    return abs(value) < _MAX_NUMBER and not isinstance(value, bool)
+    for value in map(span["attributes"].get, keys):
+        if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _MAX_NUMBER:
+            return value
+    return None
 
 
 def span_type(span: Span) -> str:
     if declared := text(span, attrs.TYPE):
         return declared
-    if is_model_span(span["attributes"]):
+    if model_calls.is_model_span(span["attributes"]):
         return "llm"
-    kind = text(span, OPERATION, OPENINFERENCE_KIND)
+    kind = text(span, model_calls.OPERATION, model_calls.OPENINFERENCE_KIND)
     return "tool" if kind in ("execute_tool", "TOOL") or text(span, attrs.TOOL_NAME) else "function"
 
 

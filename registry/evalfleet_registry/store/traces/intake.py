@@ -26,9 +26,7 @@ Rejections = Counter[str]
 def store(conn: Connection, workspace_id: str, by_trace: Mapping[str, Sequence[Span]]) -> Rejections:
     """Store the spans that are new. One that names no experiment follows the others of its trace."""
     rejected = Rejections()
-    named = {
-        trace_id: [text(span, attrs.EXPERIMENT_ID) for span in spans] for trace_id, spans in by_trace.items()
-    }
+    named = {one: [text(span, attrs.EXPERIMENT_ID) for span in spans] for one, spans in by_trace.items()}
     holders = _holders(conn, workspace_id, [trace_id for trace_id, ids in named.items() if not any(ids)])
     by_experiment: dict[str, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
     for trace_id, spans in by_trace.items():
@@ -38,10 +36,11 @@ def store(conn: Connection, workspace_id: str, by_trace: Mapping[str, Sequence[S
             continue
         for span, experiment_id in zip(spans, named[trace_id], strict=True):
             by_experiment[experiment_id or usual][trace_id].append(span)
-    # Locked in one order, so that two requests cannot wait for each other.
+    # The lock keeps two merges apart, and either from the experiment's end. One order rules out a deadlock.
     for experiment_id, arrived in sorted(by_experiment.items()):
-        if experiment := _lock(conn, workspace_id, experiment_id):
-            _add(conn, experiment, arrived, rejected)
+        locked = select(experiments).filter_by(id=experiment_id, workspace_id=workspace_id).with_for_update()
+        if experiment_id.isprintable() and (row := conn.execute(locked).first()):
+            _add(conn, ExperimentRow.of(row), arrived, rejected)
         else:
             count = sum(map(len, arrived.values()))
             rejected[f"There is no experiment {experiment_id[:80]!r} in {workspace_id}."] += count
@@ -56,14 +55,6 @@ def _holders(conn: Connection, workspace_id: str, trace_ids: list[str]) -> dict[
     is_open = (c.status == "running", c.driver == "outside", c.workspace_id == workspace_id)
     query = select(t.trace_id, c.id).where(*is_open, t.experiment_key == c.key, t.trace_id.in_(trace_ids))
     return dict(conn.execute(query.order_by(c.key)).all())
-
-
-def _lock(conn: Connection, workspace_id: str, experiment_id: str) -> ExperimentRow | None:
-    """Lock the experiment, which keeps two merges apart, and either from its finalizing."""
-    if not experiment_id.isprintable():
-        return None
-    query = select(experiments).filter_by(id=experiment_id, workspace_id=workspace_id).with_for_update()
-    return next(map(ExperimentRow.of, conn.execute(query).all()), None)
 
 
 def _add(

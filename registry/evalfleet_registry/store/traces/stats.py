@@ -28,8 +28,6 @@ class Total(Protocol):
 
 
 class _Sum:
-    """The sum of the values."""
-
     def __init__(self) -> None:
         self.sum: float = 0
         self.count = 0
@@ -43,8 +41,6 @@ class _Sum:
 
 
 class _Mean(_Sum):
-    """The mean of the values."""
-
     def value(self) -> float | None:
         return self.sum / self.count if self.count else None
 
@@ -220,7 +216,8 @@ class Totals:
                     total.add(value)
 
     def groups(self) -> list[Group]:
-        return list(self._totals)
+        """Return the groups that have a value."""
+        return [group for group, total in self._totals.items() if total.value() is not None]
 
     def value(self, group: Group = ()) -> float | None:
         return self._totals.get(group, self.measure.total()).value()

@@ -1,4 +1,4 @@
-"""The routes that compare two experiments. A key that can only read may call them."""
+"""The routes that break an experiment down, and that compare two. A key that can only read may call them."""
 
 from typing import Annotated
 
@@ -8,9 +8,17 @@ from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.scalars import Count
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
-from evalfleet_registry.store.reports import case, comparison
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.reports import breakdown, case, comparison
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+
+@router.get("/experiments/{experiment_id}/breakdown")
+def get_breakdown(store: Store, workspace: Workspace, experiment_id: str, by: str | None = None) -> Response:
+    breakdown.settle(store, workspace, experiment_id)
+    with store.read() as conn:
+        return json_response(breakdown.read(conn, experiments.get(conn, experiment_id, workspace), by))
 
 
 @router.get("/compare")
