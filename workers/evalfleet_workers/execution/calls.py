@@ -10,9 +10,10 @@ import time
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from opentelemetry import context as trace_context
@@ -23,6 +24,9 @@ from evalfleet._runtime.trial import CLOCK_KEY, WaitClock, current_trial
 _CANCEL_GRACE_S = 0.5
 _RECHECK_S = 0.01
 
+OnWait = Callable[[bool], None] | None
+"""The listener for when a call starts and stops waiting for permits."""
+
 
 class Called(NamedTuple):
     """How a call ended."""
@@ -32,26 +36,32 @@ class Called(NamedTuple):
     timed_out: bool = False
     waited_s: float = 0
     """How long it waited for rate-limit permits, which counts toward neither its deadline nor its latency."""
+    ended_ns: int | None = None
 
 
 class _Call:
-    """One call that is being made, in a context of its own."""
+    """One call, in a context of its own. Its deadline runs from `begin`."""
 
-    def __init__(self, timeout_s: float, clock: WaitClock) -> None:
+    def __init__(self, fn: Callable[[], Any], timeout_s: float, clock: WaitClock) -> None:
+        self.fn = fn
         self.clock = clock
         self.context = contextvars.copy_context()
         self.context.run(trace_context.attach, trace_context.set_value(CLOCK_KEY, clock))
         self.loop = asyncio.get_running_loop()
+        self.began_at = 0.0
         self.ended: Called | None = None
         self.gave_awaitable = False
-        self._deadline = time.monotonic() + timeout_s
+        self._timeout_s = timeout_s
         self._woken: asyncio.Future[None] | None = None
 
-    def end(self, value: Any, error: BaseException | None) -> Called:
+    def begin(self) -> None:
+        self.began_at = time.monotonic()
+
+    def outcome(self, value: Any = None, error: BaseException | None = None, stopped: bool = False) -> Called:
         # Code that blocks the loop returns late instead of being cancelled.
-        late = self._left_s() < 0 and not self.gave_awaitable
-        self.ended = Called(timed_out=True) if late else Called(value, error)
-        return self.ended
+        if stopped or (self._left_s() < 0 and not self.gave_awaitable):
+            return Called(timed_out=True, waited_s=self.clock.waited_s())
+        return Called(value, error, False, self.clock.waited_s(), time.time_ns())
 
     async def wait(self) -> None:
         """Wait until it has ended and `wake` is called, or its time is up."""
@@ -68,7 +78,7 @@ class _Call:
             self._woken.set_result(None)
 
     def _left_s(self) -> float:
-        return self._deadline + self.clock.waited_s() - time.monotonic()
+        return self.began_at + self._timeout_s + self.clock.waited_s() - time.monotonic()
 
 
 class Caller:
@@ -81,18 +91,28 @@ class Caller:
         self._threads = _Threads()
         self._returned: deque[_Call] = deque()
         self._loop_told = False
+        self._lock = threading.Lock()
         self._pid = os.getpid()
 
-    async def call(self, fn: Callable[[], Any], timeout_s: float, on_loop: bool, clock: WaitClock) -> Called:
-        call = _Call(timeout_s, clock)
+    async def call(
+        self, fns: Sequence[Callable[[], Any]], timeout_s: float, on_loop: bool, on_wait: OnWait
+    ) -> list[Called]:
+        """Call the first function, and as many of the next as can follow it on one thread without a failure.
+
+        Each has a deadline of its own. A trip to a thread and back costs more than most scorers do.
+        """
+        calls = [_Call(fn, timeout_s, WaitClock(on_wait)) for fn in fns]
+        calls[0].begin()
         try:
-            called = await (self._on_loop if on_loop else self._on_thread)(call, fn)
-            if call.gave_awaitable and not called.timed_out:
-                awaitable, call.ended, call.gave_awaitable = called.value, None, False
-                called = await self._on_loop(call, lambda: awaitable)
+            await (self._on_loop(calls[0]) if on_loop else self._on_thread(calls))
+            for call in calls:
+                if call.gave_awaitable and (given := call.ended) and not given.timed_out:
+                    call.fn, call.ended, call.gave_awaitable = partial(getattr, given, "value"), None, False
+                    await self._on_loop(call)
         finally:
-            clock.close()
-        return Called(called.value, called.error, called.timed_out, clock.waited_s())
+            for call in calls:
+                call.clock.close()
+        return [call.ended for call in calls if call.ended]
 
     def close(self, then: Callable[[], None]) -> None:
         """Call `then` once every thread has ended: before returning, unless one was abandoned."""
@@ -107,8 +127,8 @@ class Caller:
         else:
             wait()
 
-    async def _on_loop(self, call: _Call, fn: Callable[[], Any]) -> Called:
-        task = call.loop.create_task(self._await(call, fn), context=call.context)
+    async def _on_loop(self, call: _Call) -> None:
+        task = call.loop.create_task(self._await(call), context=call.context)
         try:
             await call.wait()
         finally:
@@ -117,49 +137,57 @@ class Caller:
                 task.cancel()
                 await asyncio.wait([task], timeout=_CANCEL_GRACE_S)
                 self.abandoned |= not task.done()
-        return Called(timed_out=True) if stopped else task.result()
+        call.ended = call.outcome(stopped=True) if stopped else task.result()
 
-    async def _await(self, call: _Call, fn: Callable[[], Any]) -> Called:
+    async def _await(self, call: _Call) -> Called:
         # Everything is caught, because a SystemExit that leaves a task stops the loop.
         try:
-            value, error = fn(), None
+            value, error = call.fn(), None
             if inspect.isawaitable(value):
                 value = await value
         except BaseException as raised:
             value, error = None, raised
         self._exit_if_forked(error)
         call.wake()
-        return call.end(value, error)
+        call.ended = call.outcome(value, error)
+        return call.ended
 
-    async def _on_thread(self, call: _Call, fn: Callable[[], Any]) -> Called:
+    async def _on_thread(self, calls: list[_Call]) -> None:
         try:
-            self._threads.submit(partial(self._work, call, fn))
+            self._threads.submit(partial(self._work, calls))
         except RuntimeError as error:
-            return call.end(None, error)
+            calls[0].ended = calls[0].outcome(error=error)
         try:
-            await call.wait()
+            for call in calls:
+                if call.began_at:
+                    await call.wait()
         finally:
-            if (called := call.ended) is None:
-                self.abandoned = True
-                called = call.ended = Called(timed_out=True)
-        return called
+            with self._lock:
+                for call in calls:
+                    if call.began_at and call.ended is None:
+                        self.abandoned, call.ended = True, call.outcome(stopped=True)
 
-    def _work(self, call: _Call, fn: Callable[[], Any]) -> None:
-        if call.ended:  # It was given up before it began.
-            return
-        try:
-            value, error = call.context.run(fn), None
-            call.gave_awaitable = inspect.isawaitable(value)
-        except BaseException as raised:
-            value, error = None, raised
-        self._exit_if_forked(error)
-        call.end(value, error)
+    def _work(self, calls: list[_Call]) -> None:
+        for call, following in zip_longest(calls, calls[1:]):
+            if call.ended or not call.began_at:  # It was given up, or the one before it failed.
+                break
+            try:
+                value, error = call.context.run(call.fn), None
+                call.gave_awaitable = inspect.isawaitable(value)
+            except BaseException as raised:
+                value, error = None, raised
+            self._exit_if_forked(error)
+            with self._lock:
+                ended = call.ended or call.outcome(value, error)
+                if following and error is None and not (ended.timed_out or call.gave_awaitable):
+                    following.begin()
+                call.ended = ended
         # Waking the loop takes a system call, so one serves all that return before it has its turn.
-        self._returned.append(call)
+        self._returned.extend(calls)
         if not self._loop_told:
             self._loop_told = True
             with suppress(RuntimeError):  # The loop has closed.
-                call.loop.call_soon_threadsafe(self._wake_returned)
+                calls[0].loop.call_soon_threadsafe(self._wake_returned)
 
     def _wake_returned(self) -> None:
         self._loop_told = False

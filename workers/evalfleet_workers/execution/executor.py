@@ -150,7 +150,9 @@ class _Execution:
                     called = await self._try_agent(meter)
                     duration_s = max(0, time.perf_counter() - started - called.waited_s)
                     self._trial.agent_running = False
-                    if self._trial.imposed or not await self._steps.waited_to_retry(None, called, retries):
+                    if self._trial.imposed or not await self._steps.waited_to_retry(
+                        None, span, called, retries
+                    ):
                         break
                     trials.discard(self._trial)
                     self._trial = self._fresh_trial()
@@ -177,8 +179,9 @@ class _Execution:
         task = partial(ev.task, case.input, case=case) if ev.task_takes_case else partial(ev.task, case.input)
         self._trial.admit = meter.admit
         with _within(self._trial, meter):
-            calling = self._steps.call(None, task, ev.task_is_async)
-            return await (_until_over_budget(calling, meter) if ev.budget else calling)
+            calling = self._steps.call(None, [task], ev.task_is_async)
+            (called,) = await (_until_over_budget(calling, meter) if ev.budget else calling)
+        return called
 
     def _finish(self, case: Case, run: AgentRun, scorer_usage: Usage | None) -> Finished:
         job, scoring = self._job, self._scoring
@@ -236,7 +239,7 @@ def _report_call(worker: WorkerChannel, trace_id: str, position: int, call: Tool
     worker.send(CallSeen(trace_id, position, agent_run.stored_call(call, _MAX_CALL_BYTES)))
 
 
-async def _until_over_budget(calling: Awaitable[Called], meter: Meter) -> Called:
+async def _until_over_budget(calling: Awaitable[list[Called]], meter: Meter) -> list[Called]:
     """Await the agent. One that is over budget has a moment to end by itself, and is then given up."""
     loop, running = asyncio.get_running_loop(), True
     with suppress(TimeoutError):
@@ -251,7 +254,7 @@ async def _until_over_budget(calling: Awaitable[Called], meter: Meter) -> Called
                 return await calling
             finally:
                 running = False
-    return Called()
+    return [Called()]
 
 
 @contextmanager

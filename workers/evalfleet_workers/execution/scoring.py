@@ -1,8 +1,11 @@
 """The scorers' part of a trial."""
 
 from collections.abc import Mapping
-from functools import partial
+from itertools import takewhile
 from typing import Any
+
+from opentelemetry import context
+from opentelemetry.trace import Span, set_span_in_context
 
 from evalfleet import Case, Eval
 from evalfleet._declare.scorer import Scorer, read_scores
@@ -10,12 +13,32 @@ from evalfleet_core.base.values import clip, describe_error, redact, storable
 from evalfleet_core.model.experiments import PinnedScorer
 from evalfleet_core.model.results import ScoreDetail
 from evalfleet_workers.execution.agent_run import Originals, overdue
+from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
 from evalfleet_workers.job import AgentRun, Job
 from evalfleet_workers.tracing.recording import step_tracer
 
 _MAX_COMMENT_CHARS = 16_000
 _MAX_METADATA_BYTES = 64_000
+
+
+class _ScorerCall:
+    """A scorer with its arguments. Its span starts when it is first called, on whichever thread that is."""
+
+    def __init__(self, scorer: Scorer, arguments: Mapping[str, Any]) -> None:
+        self.scorer = scorer
+        self.on_loop = scorer.is_async or scorer.inline
+        self._arguments = {name: arguments[name] for name in scorer.parameters}
+        self._span: Span | None = None
+
+    @property
+    def span(self) -> Span:
+        self._span = self._span or step_tracer.start_span(f"scorer.{self.scorer.name}", attributes=FUNCTION)
+        return self._span
+
+    def __call__(self) -> Any:
+        context.attach(set_span_in_context(self.span))  # The call's context ends with it.
+        return self.scorer.fn(**self._arguments)
 
 
 class Scoring:
@@ -45,21 +68,29 @@ class Scoring:
             "error": run["error"],
             "case": case,
         }
-        for scorer in self._due:
-            if run["outcome"] == "ok" or scorer.declares_error:
-                with step_tracer.start_as_current_span(f"scorer.{scorer.name}", attributes=FUNCTION) as span:
-                    if lacking := self._unusable.keys() & scorer.parameters:
-                        self.errors[scorer.name] = self._unusable[min(lacking)]
-                    elif scorer.name not in self.errors:
-                        await self._run_scorer(scorer, arguments)
-                    set_status(span, self.errors.get(scorer.name))
+        due = [_ScorerCall(s, arguments) for s in self._due if run["outcome"] == "ok" or s.declares_error]
+        for scorer in (call.scorer for call in due):
+            if lacking := self._unusable.keys() & scorer.parameters:
+                self.errors[scorer.name] = self._unusable[min(lacking)]
+        made: list[Called] = []
+        for position, call in enumerate(due):
+            name, ended_ns = call.scorer.name, None
+            if made or name not in self.errors:
+                series = list(takewhile(self._can_share_a_thread, due[position:])) or [call]
+                made = made or await self._steps.call(name, series, call.on_loop)
+                ended_ns = (await self._settle(call, made.pop(0))).ended_ns
+            set_status(call.span, self.errors.get(name))
+            call.span.end(ended_ns)
 
-    async def _run_scorer(self, scorer: Scorer, arguments: Mapping[str, Any]) -> None:
-        fn = partial(scorer.fn, **{name: arguments[name] for name in scorer.parameters})
-        call = partial(self._steps.call, scorer.name, fn, scorer.is_async or scorer.inline)
-        retries = 0
-        while await self._steps.waited_to_retry(scorer.name, called := await call(), retries):
+    def _can_share_a_thread(self, call: _ScorerCall) -> bool:
+        return not (call.on_loop or call.scorer.name in self.errors)
+
+    async def _settle(self, call: _ScorerCall, called: Called) -> Called:
+        """Retry the scorer while that may help, and note its scores or its error."""
+        scorer, retries = call.scorer, 0
+        while await self._steps.waited_to_retry(scorer.name, call.span, called, retries):
             retries += 1
+            (called,) = await self._steps.call(scorer.name, [call], call.on_loop)
         self.retries += retries
         if called.timed_out:
             self.errors[scorer.name] = overdue("The scorer", self._steps.timeout_s(scorer.name))
@@ -67,6 +98,7 @@ class Scoring:
             self.errors[scorer.name] = describe_error(called.error)
         else:
             self._enter(scorer.name, called.value)
+        return called
 
     def _enter(self, scorer: str, returned: Any) -> None:
         scores, errors = read_scores(scorer, returned)

@@ -1,14 +1,13 @@
 """A step is one call of the agent or of a scorer. This is what the two share: suspicion, and retries."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from opentelemetry.trace import Span, Status, StatusCode
+from opentelemetry.trace import Span, Status, StatusCode, set_span_in_context
 
 from evalfleet import Eval
 from evalfleet._declare.budget import BudgetExceeded
-from evalfleet._runtime.trial import WaitClock
 from evalfleet_core.base.values import describe_error
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import retry
@@ -36,27 +35,28 @@ class Steps:
         self._caller = caller
         self._worker = worker
 
-    async def call(self, scorer: str | None, fn: Callable[[], Any], on_loop: bool) -> Called:
+    async def call(self, scorer: str | None, fns: Sequence[Callable[[], Any]], on_loop: bool) -> list[Called]:
+        """Take a step, and perhaps those after it. Only the last one taken can have failed."""
         worker, trace_id, timeout_s = self._worker, self._job["trace_id"], self.timeout_s(scorer)
         if worker is None:
-            called = await self._caller.call(fn, timeout_s, on_loop, WaitClock(None))
-            if _interrupts(called.error):
-                raise Interrupted from called.error
-            return called
-        if self._job["alone"]:
+            made = await self._caller.call(fns, timeout_s, on_loop, None)
+            if _interrupts(made[-1].error):
+                raise Interrupted from made[-1].error
+            return made
+        if self._job["alone"]:  # The worker must then hear of each step.
             worker.send(StepStarted(trace_id, scorer, timeout_s))
+            fns = fns[:1]
         stalled_s = worker.stalled_s()
-        clock = WaitClock(lambda waiting: worker.send(Waiting(trace_id, waiting)))
-        called = await self._caller.call(fn, timeout_s, on_loop, clock)
-        starved = called.timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
-        if (starved or isinstance(called.error, MemoryError)) and not self._job["alone"]:
+        made = await self._caller.call(fns, timeout_s, on_loop, lambda on: worker.send(Waiting(trace_id, on)))
+        starved = made[-1].timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
+        if (starved or isinstance(made[-1].error, MemoryError)) and not self._job["alone"]:
             raise Suspect
-        return called
+        return made
 
     def timeout_s(self, scorer: str | None) -> float:
         return self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
 
-    async def waited_to_retry(self, scorer: str | None, called: Called, retries: int) -> bool:
+    async def waited_to_retry(self, scorer: str | None, span: Span, called: Called, retries: int) -> bool:
         """Back off, if the call failed in a way that may pass and has a retry left."""
         if retries >= self._eval.transient_retries or called.error is None:
             return False
@@ -64,8 +64,10 @@ class Steps:
             return False
         if self._worker:
             self._worker.send(StepStarted(self._job["trace_id"], scorer, wait_s + self.timeout_s(scorer)))
-        with recording.step_tracer.start_as_current_span(attrs.RETRY, attributes=FUNCTION) as span:
-            set_status(span, describe_error(called.error))
+        with recording.step_tracer.start_span(
+            attrs.RETRY, set_span_in_context(span), attributes=FUNCTION
+        ) as wait:
+            set_status(wait, describe_error(called.error))
             await asyncio.sleep(wait_s)
         return True
 

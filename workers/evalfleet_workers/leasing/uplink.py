@@ -98,7 +98,7 @@ class Uplink:
                     return
                 self._pending.wait()
                 self._urgent.wait(_COMMIT_LINGER_S)
-            self._linger()
+                self._linger()
             self._pending.clear()
             self._urgent.clear()
             self._send(*self._batch())

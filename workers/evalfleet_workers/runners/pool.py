@@ -102,7 +102,7 @@ class RunnerPool:
     """All of a worker's runners. They work in `cwd`, or in their snapshot's root for a standing worker's None.
 
     A spare runner is started at once, so that the first trial waits only for its eval to load. A standing
-    worker's is replaced, for the next experiment.
+    worker's is replaced once the worker is idle, so that starting it slows no trial.
     """
 
     def __init__(
@@ -227,9 +227,8 @@ class RunnerPool:
                 runners = [
                     runner for id_, group in list(self._groups.items()) for runner in self._prune(id_, group)
                 ]
-                # Not while a runner is loading, which it would slow.
-                wanted = self._cwd is None and not (self._spare or self._closed.is_set())
-                if wanted and all(runner.loaded.is_set() for runner in runners):
+                busy = any(group.users for group in self._groups.values())
+                if self._cwd is None and not (busy or self._spare or self._closed.is_set()):
                     self._start_spare()
             for runner in runners:
                 if was_frozen:

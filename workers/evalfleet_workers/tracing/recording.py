@@ -26,6 +26,8 @@ MAX_TRACE_BYTES = 16_000_000
 MAX_SPAN_BYTES = 1_000_000
 
 _STATUS: Mapping[trace.StatusCode, Any] = {code: code.name.lower() for code in trace.StatusCode}
+_OUR_ATTRIBUTES = ({attrs.TYPE: "task"}, {attrs.TYPE: "function"})
+"""What a step's span has unless its code added more, and so needs no redacting."""
 
 step_tracer = collector.own_provider().get_tracer("evalfleet")
 """The tracer of the agent's and the scorers' own spans, which are kept past any limit."""
@@ -126,7 +128,9 @@ class Recording(SpanProcessor):
 
 def describe(span: ReadableSpan) -> Span:
     """Return a span as it is stored: redacted, and within the limit."""
-    attributes = storable(dict(span.attributes or {}), MAX_SPAN_BYTES).value
+    attributes = dict(span.attributes or {})
+    if attributes not in _OUR_ATTRIBUTES:
+        attributes = storable(attributes, MAX_SPAN_BYTES).value
     if span.end_time is None:
         attributes[attrs.UNFINISHED] = True
     status = span.status
