@@ -74,20 +74,24 @@ def export_spans(
 
 
 def _from_protobuf(body: bytes) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
     try:
-        return ExportTraceServiceRequest.FromString(body)
+        request.ParseFromString(body)
     except DecodeError as error:
         raise Refusal(f"The body is not an OTLP ExportTraceServiceRequest: {error}") from None
+    return request
 
 
 def from_json(body: bytes) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
     try:
         document = json.loads(body, object_pairs_hook=_as_protobuf_json)
         if not isinstance(document, dict):
             raise ValueError("it is not an object")
-        return json_format.ParseDict(document, ExportTraceServiceRequest(), ignore_unknown_fields=True)
+        json_format.ParseDict(document, request, ignore_unknown_fields=True)
     except Exception as error:  # Beside its ParseError, protobuf's parser lets built-in errors through.
         raise Refusal(f"The body is not OTLP/JSON: {str(error)[:500]}", "invalid_json") from None
+    return request
 
 
 def _as_protobuf_json(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
