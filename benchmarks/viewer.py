@@ -21,7 +21,7 @@ from evalfleet_core.base.settings import Settings
 from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.schema.comparisons import comparisons
+from evalfleet_registry.store.schema import comparisons
 from evalfleet_registry.viewer.experiment.table import ROWS
 from tests.support import Postgres
 from tests.support.browser import chromium

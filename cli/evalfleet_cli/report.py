@@ -23,8 +23,7 @@ from evalfleet_core.gates.thresholds import error_gate
 from evalfleet_core.gates.verdict import judge_experiment, pinned_gates
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.comparison import ROLES, CaseComparison, Comparison
-from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.public import public
+from evalfleet_core.model.experiments import Experiment, public
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry

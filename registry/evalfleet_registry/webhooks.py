@@ -13,8 +13,7 @@ import httpx
 from evalfleet_core.base.inert import spelled
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.version import __version__
-from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.public import public
+from evalfleet_core.model.experiments import Experiment, public
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import webhooks

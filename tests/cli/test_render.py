@@ -20,7 +20,7 @@ from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryErr
 from evalfleet_core.base.inert import UNSAFE
 from evalfleet_core.exports.json_text import result_line
 from evalfleet_core.gates.verdict import Verdict, judge_experiment
-from evalfleet_core.model.public import public
+from evalfleet_core.model.experiments import public
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.model_calls import COST_USD
 

@@ -18,8 +18,7 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.exports.files import write_whole
-from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.public import public
+from evalfleet_core.model.experiments import Experiment, public
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry

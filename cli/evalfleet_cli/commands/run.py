@@ -16,8 +16,7 @@ from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.figures import safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
-from evalfleet_core.model.experiments import Experiment, Gates, Selection
-from evalfleet_core.model.public import public
+from evalfleet_core.model.experiments import Experiment, Gates, Selection, public
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry

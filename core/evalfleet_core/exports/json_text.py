@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from evalfleet_core.base.inert import document
-from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.public import public
+from evalfleet_core.model.experiments import Experiment, public
 from evalfleet_core.model.results import Result
 
 _LEADING_FIELDS = dict.fromkeys(

@@ -7,8 +7,7 @@ from itertools import zip_longest
 from typing import Any, Literal
 
 from evalfleet_core.model.comparison import Difference, Divergence, DivergenceKind
-from evalfleet_core.model.context import CONFIG_KEY, DIGEST_KEY
-from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment
 
 _MAX_DEPTH = 4
 

@@ -1,13 +1,16 @@
 """An experiment, what it pins, and what its driver asks for."""
 
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, cast
 
 from annotated_types import Ge, MaxLen
 from typing_extensions import TypedDict
 
-from evalfleet_core.model.pause import PauseKind
 from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status
 from evalfleet_core.model.summary import Summary
+
+# The keys under which an experiment's config holds its context manifest.
+CONFIG_KEY = "context_manifest"
+DIGEST_KEY = "context_manifest_digest"
 
 
 class ScorerSpec(TypedDict):
@@ -158,6 +161,17 @@ class Tally(TypedDict):
     """Models with a call of unknown cost."""
 
 
+PauseKind = Literal["asked", "cost_cap", "disk_nearly_full", "disk_full", "worker_disk_full"]
+"""`asked` is any pause that a client requested. The two that name no worker are about the store's disk."""
+
+
+class Pause(NamedTuple):
+    """Why a running experiment starts no more trials: a message for people, and a kind for code."""
+
+    message: str
+    kind: PauseKind
+
+
 class PublicExperiment(TypedDict):
     """An experiment as users read it. A field that is added here becomes public."""
 
@@ -190,6 +204,12 @@ class Experiment(PublicExperiment):
     tally: Tally
     driver_id: str | None
     sealed: bool
+
+
+def public(experiment: Experiment) -> PublicExperiment:
+    """Return the experiment without the fields that only evalfleet's own processes read."""
+    fields = cast(dict[str, Any], experiment)
+    return cast(PublicExperiment, {name: fields[name] for name in PublicExperiment.__annotations__})
 
 
 class Takeover(TypedDict):

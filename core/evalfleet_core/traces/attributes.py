@@ -14,8 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalfleet_core.base.values import clip, storable, to_json
-from evalfleet_core.model.context import DIGEST_KEY
-from evalfleet_core.model.experiments import Plan
+from evalfleet_core.model.experiments import DIGEST_KEY, Plan
 from evalfleet_core.model.results import Measurements, Span
 
 ROOT = "eval.case"

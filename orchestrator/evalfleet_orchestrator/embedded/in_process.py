@@ -16,8 +16,7 @@ from evalfleet._runtime import guard
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.client.registry import Registry
-from evalfleet_core.model.context import CONFIG_KEY, DIGEST_KEY
-from evalfleet_core.model.experiments import Experiment, Takeover
+from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment, Takeover
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.working import DEFAULT_SLOTS
 from evalfleet_orchestrator.drive.connection import connect

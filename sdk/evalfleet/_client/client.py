@@ -13,8 +13,7 @@ from evalfleet_core.base.checks import json_fault, name_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.settings import Settings, checked_header, checked_url
-from evalfleet_core.model.experiments import PublicExperiment
-from evalfleet_core.model.public import public
+from evalfleet_core.model.experiments import PublicExperiment, public
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

@@ -15,7 +15,7 @@ from evalfleet._client.report import Report, Results
 from evalfleet._declare.case import Case
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.context import DIGEST_KEY
+from evalfleet_core.model.experiments import DIGEST_KEY
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from evalfleet_core.base.checks import json_fault, name_fault, quote
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.model.context import CONFIG_KEY, DIGEST_KEY
+from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY
 
 SCHEMA_VERSION = "atlan.eval.context-manifest/v1"
 SUBJECT_KINDS = ("agent", "harness", "skill")

@@ -17,8 +17,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT
 from evalfleet_registry.store.reports.stretches import IN_STRETCH, Stretch
-from evalfleet_registry.store.schema import results
-from evalfleet_registry.store.schema.data import records
+from evalfleet_registry.store.schema import records, results
 
 _LAST_CASED = 0x1E943
 _ROWS_PER_FETCH = 200

@@ -11,15 +11,14 @@ from evalfleet_core.base.checks import json_fault, name_fault
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.values import to_json
 from evalfleet_registry.refusals import Conflict, Invalid
-from evalfleet_registry.store import artifacts
+from evalfleet_registry.store import artifacts, schema
 from evalfleet_registry.store.artifacts import ArtifactPatch, NewArtifact, Object
 from evalfleet_registry.store.datasets import records
 from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.datasets.records import Content, RecordRow, SourceKind
 from evalfleet_registry.store.datasets.rows import DatasetRow
-from evalfleet_registry.store.schema import data
 
-_V = data.record_versions.c
+_V = schema.record_versions.c
 _ROWS_PER_INSERT = 100
 
 
@@ -78,10 +77,12 @@ def add(conn: Connection, dataset: DatasetRow, new: NewRecord) -> RecordRow:
         "source_kind": source_kind,
         "source_ref": source_ref,
     }
-    record = artifacts.create(conn, data.records, records.KIND, dataset.workspace_id, new["name"], **columns)
+    record = artifacts.create(
+        conn, schema.records, records.KIND, dataset.workspace_id, new["name"], **columns
+    )
     dataset = datasets.revise(conn, dataset, grown_by=1)
     version = _version(dataset, record.key, 1, content, new.get("label"), record.created_at)
-    conn.execute(insert(data.record_versions), version)
+    conn.execute(insert(schema.record_versions), version)
     return records.get(conn, dataset, record_id)
 
 
@@ -101,24 +102,24 @@ def edit(conn: Connection, dataset: DatasetRow, record: RecordRow, patch: Record
             dataset = datasets.revise(conn, dataset)
             retire(conn, dataset.revision, _V.key == record.version_key)
             version = _version(dataset, record.key, record.version + 1, content, label, dataset.updated_at)
-            conn.execute(insert(data.record_versions), version)
-            change(conn, data.records.c.key == record.key, updated_at=dataset.updated_at)
+            conn.execute(insert(schema.record_versions), version)
+            change(conn, schema.records.c.key == record.key, updated_at=dataset.updated_at)
     if patch.keys() & {"display_name", "description"}:
-        artifacts.change(conn, data.records, record.id, envelope=artifacts.patched(record.envelope, patch))
+        artifacts.change(conn, schema.records, record.id, envelope=artifacts.patched(record.envelope, patch))
 
 
 def archive(conn: Connection, dataset: DatasetRow, record: RecordRow) -> None:
     if not record.archived:
         dataset = datasets.revise(conn, dataset, grown_by=-1)
         retire(conn, dataset.revision, _V.key == record.version_key)
-        change(conn, data.records.c.key == record.key, archived=True, updated_at=dataset.updated_at)
+        change(conn, schema.records.c.key == record.key, archived=True, updated_at=dataset.updated_at)
 
 
 def archive_dataset(conn: Connection, dataset: DatasetRow) -> None:
     if not dataset.archived:
         dataset = datasets.revise(conn, dataset, archived=True, record_count=0)
         retire(conn, dataset.revision, _V.dataset_key == dataset.key)
-        active = (data.records.c.dataset_key == dataset.key) & ~data.records.c.archived
+        active = (schema.records.c.dataset_key == dataset.key) & ~schema.records.c.archived
         change(conn, active, archived=True, updated_at=dataset.updated_at)
 
 
@@ -126,7 +127,7 @@ def edit_dataset(conn: Connection, old: DatasetRow, patch: DatasetPatch) -> None
     """Apply a patch. It makes a new version of the dataset only if it changes `input_key` or `extra`."""
     _check_values({"extra": patch.get("extra")})
     name, envelope = patch.get("name") or old.name, artifacts.patched(old.envelope, patch)
-    artifacts.change(conn, data.datasets, old.id, name=name, envelope=envelope)
+    artifacts.change(conn, schema.datasets, old.id, name=name, envelope=envelope)
     datasets.check_naming(name, patch.get("input_key"))
     input_key = datasets.input_key_of(patch.get("input_key", old.input_key))
     extra = patch.get("extra", old.extra)
@@ -143,17 +144,17 @@ def edit_dataset(conn: Connection, old: DatasetRow, patch: DatasetPatch) -> None
         for row in records.scan(conn, old, old.revision)
     )
     while batch := list(islice(versions, _ROWS_PER_INSERT)):
-        conn.execute(insert(data.record_versions), batch)
+        conn.execute(insert(schema.record_versions), batch)
 
 
 def retire(conn: Connection, revision: int, which: ColumnElement[bool]) -> int:
     """Retire at this revision the chosen versions that are live, and count them."""
-    ending = update(data.record_versions).where(which, _V.live_until.is_(None)).values(live_until=revision)
+    ending = update(schema.record_versions).where(which, _V.live_until.is_(None)).values(live_until=revision)
     return conn.execute(ending).rowcount
 
 
 def change(conn: Connection, which: ColumnElement[bool], **values: Any) -> None:
-    conn.execute(update(data.records).where(which).values(**values))
+    conn.execute(update(schema.records).where(which).values(**values))
 
 
 def _check_values(values: Mapping[str, object]) -> None:

@@ -20,7 +20,7 @@ from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.datasets.records import check_size, pushed_name
 from evalfleet_registry.store.datasets.rows import DatasetRow
 from evalfleet_registry.store.db.database import now, upsert
-from evalfleet_registry.store.schema.data import pushes, record_versions, records, staged_records
+from evalfleet_registry.store.schema import pushes, record_versions, records, staged_records
 
 _ABANDONED_S = 24 * 3600
 _MISSING_NAMED = 5

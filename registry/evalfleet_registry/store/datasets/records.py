@@ -19,7 +19,7 @@ from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.artifacts import ArtifactRow, Object, Page, Window
 from evalfleet_registry.store.datasets.rows import DatasetRow
 from evalfleet_registry.store.db.database import first_page
-from evalfleet_registry.store.schema.data import record_versions, records
+from evalfleet_registry.store.schema import record_versions, records
 
 KIND = "dataset_record"
 SourceKind = Literal["manual", "session", "trace", "external"]
@@ -48,7 +48,7 @@ class Content(TypedDict):
 
 @dataclass(slots=True)
 class RecordRow(ArtifactRow):
-    """A record with one of its versions. `schema.data` says what each column is."""
+    """A record with one of its versions. `schema` says what each column is."""
 
     dataset_key: int
     alias: str

@@ -11,7 +11,7 @@ from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.artifacts import ArtifactRow, Object, Page, Window
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.schema.data import dataset_versions, datasets
+from evalfleet_registry.store.schema import dataset_versions, datasets
 
 KIND = "dataset"
 
@@ -20,7 +20,7 @@ _V = dataset_versions.c
 
 @dataclass(slots=True)
 class DatasetRow(ArtifactRow):
-    """A dataset as the store holds it. `schema.data` says what each column is."""
+    """A dataset as the store holds it. `schema` says what each column is."""
 
     input_key: str
     extra: Object | None

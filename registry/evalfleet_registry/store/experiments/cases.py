@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, bindparam, case, func, select
 
 from evalfleet_core.model.results import CaseName
-from evalfleet_registry.store.schema.data import cases, datasets, record_versions, records
+from evalfleet_registry.store.schema import cases, datasets, record_versions, records
 
 if TYPE_CHECKING:
     from evalfleet_registry.store.experiments.rows import ExperimentRow

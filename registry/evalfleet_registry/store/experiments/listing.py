@@ -12,8 +12,7 @@ from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.artifacts import Page, Window
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.schema import experiments
-from evalfleet_registry.store.schema.data import datasets
+from evalfleet_registry.store.schema import datasets, experiments
 
 _MAX_CHOICES = 500
 

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple, cast
 from sqlalchemy import Connection, Row, bindparam, select, update
 
 from evalfleet_core.analysis.summary import summarize
-from evalfleet_core.model.experiments import Experiment, Failure, PinnedScorer, Plan
-from evalfleet_core.model.pause import PauseKind
+from evalfleet_core.model.experiments import Experiment, Failure, PauseKind, PinnedScorer, Plan
 from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_core.model.summary import Summary
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
-from evalfleet_registry.store.experiments import results, spending, tally
+from evalfleet_registry.store.experiments import results, tally
 from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.schema import experiments
 
@@ -124,7 +123,7 @@ def require_running(experiment: ExperimentRow) -> None:
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> Summary:
     owners = tally.owners(experiment.tally, experiment.scorers)
     summary = summarize(results.measurements(conn, experiment.key), owners)
-    return cast(Summary, summary | spending.summary(experiment.tally))
+    return cast(Summary, summary | tally.summary(experiment.tally))
 
 
 def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experiment:

@@ -1,14 +1,19 @@
-"""An experiment's running figures, so that watching it never reads its results."""
+"""An experiment's running figures and bill, so that watching it never reads its results."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any, NotRequired, TypedDict
 
+from evalfleet_core.analysis.usage import MAX_MODELS
 from evalfleet_core.model.experiments import PinnedScorer, Tally
-from evalfleet_core.model.results import Measurements
-from evalfleet_registry.store.experiments import spending
+from evalfleet_core.model.results import Measurements, Usage
+from evalfleet_core.model.working import Commit
+from evalfleet_core.traces.usage import known_cost_usd
+
+_REMEMBERED_ATTEMPTS = 200
 
 
-class Sums(spending.Spending):
-    """The stored totals from which a `Tally` is made."""
+class Sums(TypedDict):
+    """The stored totals from which a `Tally` is made. The optional ones are absent until a model is called."""
 
     outcomes: dict[str, int]
     scorer_errors: int
@@ -16,6 +21,10 @@ class Sums(spending.Spending):
     """The scorer behind each score name seen so far."""
     scores: dict[str, list[float]]
     """By name: the values' total, their count, and how many of them were of failed trials."""
+    cost_usd: NotRequired[float]
+    unpriced: NotRequired[list[str]]
+    superseded: NotRequired[dict[str, Any]]
+    superseded_attempts: NotRequired[list[str]]
 
 
 def empty() -> Sums:
@@ -26,13 +35,36 @@ def add(sums: Sums, measurements: Measurements, score_owners: Mapping[str, str])
     outcome = measurements["outcome"]
     sums["outcomes"][outcome] = sums["outcomes"].get(outcome, 0) + 1
     sums["scorer_errors"] += bool(measurements["scorer_errors"])
-    spending.add(sums, measurements)
+    _add_spending(sums, measurements)
     sums["owners"].update(score_owners)
     for name, value in measurements["scores"].items():
         sums["owners"].setdefault(name, name)
         if value is not None:
             total, count, failed = sums["scores"].get(name, (0, 0, 0))
             sums["scores"][name] = [total + value, count + 1, failed + (outcome != "ok")]
+
+
+def add_superseded(sums: Sums, commits: Iterable[Commit]) -> bool:
+    """Count attempts whose results were discarded, once though a worker repeats them. Say if any was new."""
+    counted = sums.get("superseded_attempts", [])
+    new = [commit for commit in commits if _usages(commit["marks"]) and commit["trace_id"] not in counted]
+    for commit in new:
+        _add_spending(sums, commit["marks"])
+        total = sums.setdefault("superseded", {"attempts": 0, "cost_usd": 0.0})
+        total["attempts"] += 1
+        for usage in _usages(commit["marks"]):
+            for key in ("input_tokens", "output_tokens", "llm_calls"):
+                total[key] = total.get(key, 0) + usage[key]
+            so_far, more = total["cost_usd"], usage["cost_usd"]
+            total["cost_usd"] = None if so_far is None or more is None else round(so_far + more, 12)
+        counted.append(commit["trace_id"])
+        sums["superseded_attempts"] = counted[-_REMEMBERED_ATTEMPTS:]
+    return bool(new)
+
+
+def summary(sums: Sums) -> dict[str, Any]:
+    """Return the part of a summary that the results cannot give."""
+    return {"superseded_usage": sums["superseded"]} if "superseded" in sums else {}
 
 
 def owners(sums: Sums, scorers: Iterable[PinnedScorer]) -> dict[str, str]:
@@ -58,3 +90,16 @@ def view(sums: Sums, scorers: Iterable[PinnedScorer]) -> Tally:
         "cost_usd": sums.get("cost_usd", 0),
         "unpriced": sums.get("unpriced", []),
     }
+
+
+def _add_spending(sums: Sums, measurements: Measurements) -> None:
+    """Count what a trial's agent and scorers spent."""
+    for usage in _usages(measurements):
+        sums["cost_usd"] = round(sums.get("cost_usd", 0) + known_cost_usd(usage), 12)
+        unpriced = {name for name, own in usage.get("models", {}).items() if own["cost_usd"] is None}
+        sums["unpriced"] = sorted({*sums.get("unpriced", ()), *unpriced})[:MAX_MODELS]
+
+
+def _usages(measurements: Measurements) -> list[Usage]:
+    usages = measurements["usage"], measurements.get("scorer_usage")
+    return [usage for usage in usages if usage and usage["llm_calls"]]

@@ -21,7 +21,7 @@ from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import WITH_CASES, view
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.outside import experiments as outside
-from evalfleet_registry.store.schema.evidence import outside_results, results
+from evalfleet_registry.store.schema import outside_results, results
 
 KIND = "experiment_result"
 MAX_SCORE_NAMES = 1000

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.artifacts import ArtifactRow, Key, NewArtifact, Page, Window
-from evalfleet_registry.store.schema.evidence import sessions
+from evalfleet_registry.store.schema import sessions
 
 KIND = "session"
 

@@ -14,11 +14,11 @@ from evalfleet_core.analysis.slices import Label
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.summary import Summary
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
-from evalfleet_registry.store.experiments import cases, results, spending, tally
+from evalfleet_registry.store.experiments import cases, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import labels, stretches
-from evalfleet_registry.store.schema.evidence import breakdowns
+from evalfleet_registry.store.schema import breakdowns
 
 TRIALS_READ_AFRESH = 5000
 """Up to this many, a page derives its figures whole, with no regard for its deadline."""
@@ -121,7 +121,7 @@ def _completed(conn: Connection, experiment: ExperimentRow, figures: Figures) ->
     summary, breakdown = figures
     examples = [example for group in breakdown["errors"]["groups"] for example in group["examples"]]
     cases.add_aliases(conn, experiment, [*examples, *breakdown["flaky"]["cases"]])
-    return Figures(cast(Summary, summary | spending.summary(experiment.tally)), breakdown)
+    return Figures(cast(Summary, summary | tally.summary(experiment.tally)), breakdown)
 
 
 def _stored(conn: Connection, experiment: ExperimentRow) -> Breakdown | None:

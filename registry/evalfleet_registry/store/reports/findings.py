@@ -19,8 +19,7 @@ from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import snapshots, tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import pairing
-from evalfleet_registry.store.schema.comparisons import comparisons
-from evalfleet_registry.store.schema.data import datasets
+from evalfleet_registry.store.schema import comparisons, datasets
 
 KEPT_FROM_TRIALS = 2000
 """A smaller pair is compared in less time than a write may have to wait for."""

@@ -12,8 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.experiments import Dispatch, SentTrial
-from evalfleet_core.model.pause import Pause
+from evalfleet_core.model.experiments import Dispatch, Pause, SentTrial
 from evalfleet_core.model.results import Evidence, Measurements
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.usage import no_usage

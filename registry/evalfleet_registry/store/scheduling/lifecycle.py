@@ -6,8 +6,15 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, delete, func, select, update
 
-from evalfleet_core.model.experiments import CaseBatch, Experiment, Failure, NewExperiment, Plan, Takeover
-from evalfleet_core.model.pause import PauseKind
+from evalfleet_core.model.experiments import (
+    CaseBatch,
+    Experiment,
+    Failure,
+    NewExperiment,
+    PauseKind,
+    Plan,
+    Takeover,
+)
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database, DiskFull, now, upsert

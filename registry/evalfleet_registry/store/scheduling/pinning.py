@@ -13,13 +13,13 @@ from evalfleet_core.model.datasets import lacks_input
 from evalfleet_core.model.experiments import Experiment, NewExperiment, Plan
 from evalfleet_core.model.selection import Candidate, choose
 from evalfleet_registry.refusals import Conflict, Invalid
+from evalfleet_registry.store import schema
 from evalfleet_registry.store.datasets import records
 from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.datasets.rows import DatasetRow
 from evalfleet_registry.store.db.database import Database, upsert
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import lifecycle
-from evalfleet_registry.store.schema import data
 
 _CASES_PER_TRANSACTION = 5000
 
@@ -83,9 +83,9 @@ def _candidates(
 
 
 def _refer(conn: Connection, experiment_key: int, start: int, version_keys: list[int]) -> None:
-    version, record = data.record_versions.c, data.records.c
+    version, record = schema.record_versions.c, schema.records.c
     position = func.row_number().over(order_by=version.record_key) + (start - 1)
     rows = select(literal(experiment_key), position, record.id, version.key)
     rows = rows.where(version.key.in_(version_keys), record.key == version.record_key)
     columns = ["experiment_key", "position", "case_id", "record_version_key"]
-    conn.execute(upsert(conn, data.cases).from_select(columns, rows).on_conflict_do_nothing())
+    conn.execute(upsert(conn, schema.cases).from_select(columns, rows).on_conflict_do_nothing())

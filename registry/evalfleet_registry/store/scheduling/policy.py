@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from evalfleet_core.analysis.causes import cause
-from evalfleet_core.model.experiments import Failure, SentTrial
-from evalfleet_core.model.pause import Pause
+from evalfleet_core.model.experiments import Failure, Pause, SentTrial
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS
 

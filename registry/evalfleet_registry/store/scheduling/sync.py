@@ -10,7 +10,7 @@ from evalfleet_core.model.working import Claim, Commit, Fate, Grant, Release, Sy
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import lease_s, now, upsert
-from evalfleet_registry.store.experiments import cases, results, spending
+from evalfleet_registry.store.experiments import cases, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -109,7 +109,7 @@ def _commit(conn: Connection, experiment: ExperimentRow, offered: Sequence[Commi
         for trace_id in conn.scalars(stored):
             fates.setdefault(trace_id, "repeated")
         discarded = [commit for commit in offered if commit["trace_id"] not in fates]
-        if experiment.status == "running" and spending.add_superseded(experiment.tally, discarded):
+        if experiment.status == "running" and tally.add_superseded(experiment.tally, discarded):
             experiments.change(conn, experiment, tally=experiment.tally)
             if (current := experiments.get(conn, experiment.id)).status == "running":
                 lifecycle.hold_to_max_cost(conn, current)

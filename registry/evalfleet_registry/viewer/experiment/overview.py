@@ -10,8 +10,7 @@ from evalfleet_core.gates.differences import split_manifest
 from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, total_cost_usd
 from evalfleet_core.gates.verdict import judge_experiment, pinned_gates
 from evalfleet_core.model.breakdown import Bin
-from evalfleet_core.model.context import DIGEST_KEY
-from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.experiments import DIGEST_KEY, Experiment
 from evalfleet_core.model.status import ExperimentStatus
 from evalfleet_core.model.summary import Summary
 from evalfleet_core.wording.experiment import basis, cases_fact, resume_arguments, usage_facts

@@ -17,10 +17,10 @@ from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_registry import server
 from evalfleet_registry.atlan import routes
 from evalfleet_registry.atlan.datasets import MAX_SNAPSHOT_RECORDS, snapshot
+from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.schema import data
 
 WORKSPACE = {"workspace_id": "workspace_default"}
 
@@ -152,8 +152,8 @@ def test_every_revision_and_pin_stays_as_it_was(registry, store, call, seed):
     for alias, last in versions.items():
         assert [row["version"] for row in datasets.history(dataset_id, alias)] == list(range(last, 0, -1))
     assert [use["revision"] for use in datasets.uses(dataset_id)] == [revision for _, revision in pins][::-1]
-    assert count(store, data.cases, data.cases.c.body.is_not(None)) == 0, "A pin copied a body."
-    assert count(store, data.staged_records) == 0
+    assert count(store, schema.cases, schema.cases.c.body.is_not(None)) == 0, "A pin copied a body."
+    assert count(store, schema.staged_records) == 0
 
 
 def test_a_push_is_unseen_until_it_ends_and_each_request_can_be_repeated(registry, store):
