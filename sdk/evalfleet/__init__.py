@@ -3,8 +3,7 @@
 from evalfleet import scorers
 from evalfleet._agents.adapters import conversation, per_trial
 from evalfleet._agents.http import http_agent
-from evalfleet._client.client import Client, start_experiment
-from evalfleet._client.compare import compare
+from evalfleet._client.client import Client, compare, start_experiment
 from evalfleet._client.report import Report
 from evalfleet._client.run import Run
 from evalfleet._declare.budget import Budget

@@ -6,19 +6,26 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, cast
 
+from evalfleet._client.report import Report
 from evalfleet._declare.budget import Budget, Prices, check_budget, check_prices, check_retries
 from evalfleet._declare.case import Case
 from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
 from evalfleet._declare.scorer import Scorer
 from evalfleet.scorers import exact_match
-from evalfleet_core.base.checks import is_async, is_generator, json_fault, name_fault, quote
+from evalfleet_core.base.checks import (
+    check_count,
+    check_name,
+    is_async,
+    is_generator,
+    json_fault,
+    name_fault,
+    quote,
+)
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
-
-if TYPE_CHECKING:
-    from evalfleet._client.report import Report
+from evalfleet_core.model.scalars import SubjectKind
 
 CASE_KEYS = ("id", "input", "expected", "metadata", "tags")
 MAX_TRIALS = 10_000
@@ -76,12 +83,10 @@ class Eval:
         prices: Prices | None = None,
         transient_retries: int = 0,
         context_manifest: ContextManifest | None = None,
-        subject_kind: Literal["agent", "harness", "skill"] | None = None,
+        subject_kind: SubjectKind | None = None,
         subject_id: str | None = None,
     ) -> None:
-        if fault := name_fault(name):
-            raise InputError(f"The eval's name {quote(name)} {fault}.")
-        self.name = name
+        self.name = check_name("The eval's name", name)
         self.dataset = _dataset(dataset, data, fields)
         self.data = None if self.dataset else _data(data)
         self.task = task
@@ -92,7 +97,7 @@ class Eval:
         self.fields = _fields(fields)
         self.encoding = _encoding(encoding, data)
         self.stubs = _named("stubs", stubs)
-        self.trials = _count("trials", trials, MAX_TRIALS)
+        self.trials = check_count("trials", trials, MAX_TRIALS)
         self.config = with_manifest(_config(config), context_manifest)
         self.context_manifest = context_manifest
         check_subject(subject_kind, subject_id)
@@ -109,14 +114,14 @@ class Eval:
     def __repr__(self) -> str:
         return f"Eval({self.name!r})"
 
-    def run(self, *, concurrency: int | None = None, resume: str | None = None) -> "Report":
+    def run(self, *, concurrency: int | None = None, resume: str | None = None) -> Report:
         """Run the eval with the agent in this process, or go on with the interrupted experiment `resume`."""
         _check_run(concurrency, resume)
         from evalfleet_orchestrator.embedded.in_process import run
 
         return run(self, concurrency, resume)
 
-    async def arun(self, *, concurrency: int | None = None, resume: str | None = None) -> "Report":
+    async def arun(self, *, concurrency: int | None = None, resume: str | None = None) -> Report:
         """Do what `run` does, on the running event loop. Cancelling it commits nothing for the interrupted trials."""
         _check_run(concurrency, resume)
         from evalfleet_orchestrator.embedded.in_process import arun
@@ -134,7 +139,7 @@ def _declaring_folder(ev: Eval) -> Path:
 
 def _check_run(concurrency: int | None, resume: str | None) -> None:
     if concurrency is not None:
-        _count("concurrency", concurrency, 2**31 - 1)
+        check_count("concurrency", concurrency, 2**31 - 1)
     if resume is not None and name_fault(resume):
         raise InputError(
             f"resume must be an experiment's id, such as report.experiment_id, not {quote(resume)}."
@@ -146,10 +151,10 @@ def _dataset(dataset: str | None, data: object, fields: object) -> str | None:
         raise InputError(
             "Give an eval either data, its own cases, or dataset, the name of one in the registry."
         )
-    if dataset is not None and (fault := name_fault(dataset)):
-        raise InputError(f"dataset must be a dataset's id or name, and {quote(dataset)} {fault}.")
-    if dataset is not None and fields:
-        raise InputError("fields is for data. A dataset's columns are named by `dataset push --field`.")
+    if dataset is not None:
+        check_name("dataset must be a dataset's id or name, and", dataset)
+        if fields:
+            raise InputError("fields is for data. A dataset's columns are named by `dataset push --field`.")
     return dataset
 
 
@@ -160,8 +165,7 @@ def _data(data: Any) -> Data:
         )
     if callable(data) and is_async(data):
         raise InputError("data cannot be an async function. Wrap it: data=lambda: asyncio.run(load()).")
-    checked: Data = data
-    return checked
+    return cast(Data, data)
 
 
 def _takes_case(task: Any) -> bool:
@@ -211,8 +215,7 @@ def _named(argument: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"{argument} must be a dict, not {quote(value)}.")
     for key in value:
-        if fault := name_fault(key):
-            raise InputError(f"In {argument}, the name {quote(key)} {fault}.")
+        check_name(f"In {argument}, the name", key)
     return dict(value)
 
 
@@ -248,19 +251,9 @@ def _files(value: object) -> list[str]:
     return [os.fspath(glob) for glob in globs]
 
 
-def _count(argument: str, value: object, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
-        raise InputError(f"{argument} must be a whole number from 1 to {most:,}, not {quote(value)}.")
-    return value
-
-
-def _seconds(argument: str, value: object, *, zero: bool = False) -> float:
-    if (
-        isinstance(value, int | float)
-        and value is not True
-        and 0 <= value <= MAX_TIMEOUT_S
-        and (zero or value)
-    ):
+def _seconds(argument: str, value: float, *, zero: bool = False) -> float:
+    is_number = isinstance(value, int | float) and value is not True
+    if is_number and 0 <= value <= MAX_TIMEOUT_S and (zero or value):
         return value
     least = "0 or more" if zero else "above 0"
     raise InputError(

@@ -7,8 +7,9 @@ import math
 import re
 import reprlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
+from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import MAX_DEPTH, MAX_INT_BITS
 
 MAX_NAME_CHARS = 200
@@ -39,6 +40,25 @@ def name_fault(name: object) -> str | None:
     if _UNPRINTABLE.search(name):
         return "holds a control character or a lone surrogate"
     return None
+
+
+def check_name(subject: str, name: object) -> str:
+    """Return the name, or refuse it in a sentence that starts with `subject`."""
+    if fault := name_fault(name):
+        raise InputError(f"{subject} {quote(name)} {fault}.")
+    return cast(str, name)
+
+
+def check_amount(name: str, value: Any, *, whole: bool) -> None:
+    kind = int if whole else int | float
+    if isinstance(value, bool) or not isinstance(value, kind) or not 0 <= value < math.inf:
+        raise InputError(f"{name} must be a {'whole ' * whole}number, 0 or more, not {quote(value)}.")
+
+
+def check_count(name: str, value: object, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {quote(value)}.")
+    return value
 
 
 def json_fault(value: object, *, tuples: bool = True, depth: int = 0) -> str | None:

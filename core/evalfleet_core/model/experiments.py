@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired, cast
 from annotated_types import Ge, MaxLen
 from typing_extensions import TypedDict
 
-from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status
+from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status, SubjectKind
 from evalfleet_core.model.summary import Summary
 
 # The keys under which an experiment's config holds its context manifest.
@@ -118,7 +118,7 @@ class NewExperiment(TypedDict):
     config: dict[str, Any]
     plan: Plan
     scorers: list[ScorerSpec]
-    subject_kind: NotRequired[Literal["agent", "harness", "skill"] | None]
+    subject_kind: NotRequired[SubjectKind | None]
     subject_id: NotRequired[Name | None]
     driver: Literal["fleet", "embedded", "caller"]
     driver_id: Name

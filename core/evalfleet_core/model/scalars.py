@@ -11,4 +11,5 @@ Amount = Annotated[float, Interval(ge=0, le=1e15)]
 
 Outcome = Literal["ok", "error", "blocked", "timeout", "over_budget", "crashed", "lost"]
 Status = Literal["running", "completed", "failed"]
+SubjectKind = Literal["agent", "harness", "skill"]
 Driver = Literal["fleet", "embedded", "caller", "outside"]

@@ -1,10 +1,9 @@
 """Reading model calls out of spans, in the OpenTelemetry GenAI conventions, old and new, and in OpenInference."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import Span
+from evalfleet_core.model.results import Span
 
 OPERATION = "gen_ai.operation.name"
 OPENINFERENCE_KIND = "openinference.span.kind"
@@ -72,7 +71,7 @@ def is_model_span(attributes: Mapping[str, Any]) -> bool:
     return attributes.get(OPENINFERENCE_KIND) in ("LLM", "EMBEDDING") or _OLD_OPERATION in attributes
 
 
-def model_call(span: "Span") -> ModelCall | None:
+def model_call(span: Span) -> ModelCall | None:
     """Return the call that one span describes, or None if it is no model call and reports no usage."""
     attributes = span["attributes"]
     given, produced, cost_usd = (
@@ -100,7 +99,7 @@ def model_call(span: "Span") -> ModelCall | None:
     )
 
 
-def model_calls(spans: "Iterable[Span]") -> list[ModelCall]:
+def model_calls(spans: Iterable[Span]) -> list[ModelCall]:
     """Return the model calls of one trace, in the order in which they started, each counted once.
 
     Where spans nest, the innermost that report usage count: those above only repeat it or add it up.
@@ -123,7 +122,7 @@ def model_calls(spans: "Iterable[Span]") -> list[ModelCall]:
     return _without_duplicates(counted, by_id)
 
 
-def _ancestors(span_id: str, by_id: "Mapping[str, Span]") -> Iterator[str]:
+def _ancestors(span_id: str, by_id: Mapping[str, Span]) -> Iterator[str]:
     seen = {span_id}  # An outside harness's spans may form a loop.
     while (parent := by_id[span_id]["parent_span_id"]) and parent in by_id and parent not in seen:
         seen.add(span_id := parent)
@@ -144,7 +143,7 @@ def _filled_in(call: ModelCall, outer: list[ModelCall]) -> ModelCall:
     return call
 
 
-def _without_duplicates(calls: list[ModelCall], by_id: "Mapping[str, Span]") -> list[ModelCall]:
+def _without_duplicates(calls: list[ModelCall], by_id: Mapping[str, Span]) -> list[ModelCall]:
     """Merge the two spans of a call that a framework and its model's client each traced, side by side."""
     kept: list[ModelCall] = []
     unpaired: list[int] = []
@@ -161,7 +160,7 @@ def _without_duplicates(calls: list[ModelCall], by_id: "Mapping[str, Span]") -> 
     return kept
 
 
-def _are_one_call(outer: ModelCall, inner: ModelCall, by_id: "Mapping[str, Span]") -> bool:
+def _are_one_call(outer: ModelCall, inner: ModelCall, by_id: Mapping[str, Span]) -> bool:
     """Tell whether two libraries traced one call: one span lasts through the other, and they agree on it."""
     around, within = by_id[outer.span_id], by_id[inner.span_id]
     shorter, longer = sorted((outer.model or "", inner.model or ""), key=len)

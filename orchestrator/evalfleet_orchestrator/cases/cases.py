@@ -10,7 +10,12 @@ from typing import Any
 
 from evalfleet._declare.case import Case
 from evalfleet._eval import CASE_KEYS
-from evalfleet_core.base.checks import MAX_CASE_BYTES, json_fault, name_fault, quote
+from evalfleet_core.base.checks import (
+    MAX_CASE_BYTES,
+    check_name,
+    json_fault,
+    quote,
+)
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
 from evalfleet_orchestrator.cases.columns import Columns, Fields
@@ -92,9 +97,7 @@ def _id_text(given: object) -> str:
         given = str(int(given))
     if not isinstance(given, str):
         raise InputError(f"the id {quote(given)} is neither text nor a whole number. Put it in quotes.")
-    if fault := name_fault(given):
-        raise InputError(f"the id {quote(given)} {fault}.")
-    return str.__str__(given)
+    return str.__str__(check_name("the id", given))
 
 
 def _check(body: dict[str, Any], case_id: str | None) -> None:

@@ -4,6 +4,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from evalfleet._declare.case import Case
@@ -50,18 +51,13 @@ def conversation(agent: Agent) -> Agent:
     return converse_async if is_async(agent) else converse
 
 
+@dataclass(eq=False, repr=False)
 class _PerTrial:
     """A task that builds its agent anew at each call. `adapt` makes a task of what the factory returns."""
 
-    def __init__(
-        self,
-        factory: Callable[..., Any],
-        taken: set[str],
-        adapt: Callable[[Any], Agent] = lambda built: built,
-    ) -> None:
-        self.factory = factory
-        self.taken = taken
-        self.adapt = adapt
+    factory: Callable[..., Any]
+    taken: set[str]
+    adapt: Callable[[Any], Agent] = lambda built: built
 
     def __call__(self, input: Any, case: Case | None = None) -> Any:
         built = self._build(case)

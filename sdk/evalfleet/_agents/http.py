@@ -12,8 +12,6 @@ from evalfleet_core.base.values import clip, redact, to_json
 if TYPE_CHECKING:
     import ssl
 
-    import httpx
-
 
 def http_agent(
     url: str,
@@ -56,15 +54,12 @@ async def _post(url: str, headers: Mapping[str, str], request: Any) -> Any:
     async with httpx.AsyncClient(verify=_certificates(), timeout=None) as client:
         response = await client.post(url, content=to_json(request), headers=sent)
     if not response.is_success:
-        raise httpx.HTTPStatusError(_failure(response), request=response.request, response=response)
+        # httpx's own message has the URL's password and query, and not the reply.
+        where, reply = response.url.copy_with(userinfo=b"", query=None), clip(redact(response.text), 500)
+        message = f"{where} answered {response.status_code} {response.reason_phrase}: {reply}"
+        raise httpx.HTTPStatusError(message, request=response.request, response=response)
     kind = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     return response.json() if response.content and kind.endswith(("/json", "+json")) else response.text
-
-
-def _failure(response: "httpx.Response") -> str:
-    """Describe a failed request. httpx's own message has the URL's password and query, and not the reply."""
-    where = response.url.copy_with(userinfo=b"", query=None)
-    return f"{where} answered {response.status_code} {response.reason_phrase}: {clip(redact(response.text), 500)}"
 
 
 @functools.cache

@@ -1,24 +1,27 @@
-"""Starting experiments that the caller runs, and reading any experiment back."""
+"""Starting experiments that the caller runs, and reading or comparing any experiments."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Self
 
 from evalfleet._client.link import Link
+from evalfleet._client.report import Report
 from evalfleet._client.run import Run
 from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
-from evalfleet_core.base.checks import json_fault, name_fault, quote
+from evalfleet_core.base.checks import check_amount, check_name, json_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.settings import Settings, checked_header, checked_url
-from evalfleet_core.model.experiments import PublicExperiment, public
+from evalfleet_core.model.experiments import Gates, PublicExperiment, public
+from evalfleet_core.model.scalars import SubjectKind
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
-SubjectKind = Literal["agent", "harness", "skill"]
+    from evalfleet_core.model.comparison import Comparison
 
 
 class Client:
@@ -74,8 +77,7 @@ class Client:
         """Create an experiment that the caller runs. See `evalfleet.start_experiment`."""
         from evalfleet_core.client.datasets import Datasets
 
-        if fault := name_fault(name):
-            raise InputError(f"The experiment's name {quote(name)} {fault}.")
+        check_name("The experiment's name", name)
         if not isinstance(config, Mapping | None):
             raise InputError(f"config must be a dict, not {quote(config)}.")
         if fault := json_fault(dict(config or {})):
@@ -152,3 +154,38 @@ def start_experiment(
         subject_id=subject_id,
         tracer_provider=tracer_provider,
     )
+
+
+def compare(
+    baseline: Report | str,
+    candidate: Report | str,
+    tolerance: float = 0,
+    *,
+    per_case: bool = False,
+    max_errors: int | str = 0,
+) -> Comparison:
+    """Return what `evalfleet compare --json` prints. Its `verdict` is `pass`, `regression` or `error`.
+
+    Args:
+        baseline: A report, an experiment's id, a unique prefix of one, `latest`, or `previous`.
+        candidate: The same, apart from `previous`.
+        tolerance: The drop in a score's mean that is accepted.
+        per_case: Also fail if any one case fell by more than the tolerance.
+        max_errors: How many of the candidate's trials may have an error: a count, or a share such as "1%".
+    """
+    from evalfleet_core.client.comparisons import fetch_comparison
+    from evalfleet_core.gates.thresholds import allowed_errors
+
+    references = _reference(baseline), _reference(candidate)
+    check_amount("tolerance", tolerance, whole=False)
+    allowed_errors(str(max_errors), total=0)
+    gates: Gates = {"tolerance": tolerance, "per_case": per_case}
+    with closing(Link(Settings.from_env(), patience_s=3)) as link:
+        return fetch_comparison(link.registry, *references, gates, str(max_errors))
+
+
+def _reference(experiment: object) -> str:
+    reference = getattr(experiment, "experiment_id", experiment)
+    if not isinstance(reference, str):
+        raise InputError(f"compare takes reports or experiment ids, not {quote(experiment)}.")
+    return reference

@@ -1,16 +1,13 @@
 """What `Eval.run()` returns."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import Experiment
-    from evalfleet_core.model.summary import Summary
+from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from evalfleet._declare.case import Case
 from evalfleet._declare.scorer import read_scores
 from evalfleet_core.base.batches import batched
-from evalfleet_core.base.checks import name_fault, quote
+from evalfleet_core.base.checks import check_name, quote
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.values import describe_error, storable, to_json
@@ -28,10 +28,7 @@ Body = dict[str, Any]
 
 def case_id_of(case: object) -> str:
     case_id = case.id if isinstance(case, Case) else case
-    case_id = str(case_id) if type(case_id) is int else case_id
-    if fault := name_fault(case_id):
-        raise InputError(f"The case id {quote(case_id)} {fault}.")
-    return str(case_id)
+    return str(check_name("The case id", str(case_id) if type(case_id) is int else case_id))
 
 
 def body_of(result: Mapping[str, Any]) -> Body:

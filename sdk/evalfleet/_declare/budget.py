@@ -1,10 +1,9 @@
 """The limits on one trial: its budget, the prices that it is counted in, and its retries."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
-from evalfleet_core.base.checks import quote
+from evalfleet_core.base.checks import check_amount, quote
 from evalfleet_core.base.errors import InputError
 
 Prices = Mapping[str, Mapping[str, float]]
@@ -35,13 +34,6 @@ class Budget:
 
 class BudgetExceeded(BaseException):
     """The error that stops an agent at its budget. It is no `Exception`, so a loop that retries lets it through."""
-
-
-def check_amount(name: str, value: object, *, whole: bool) -> None:
-    if isinstance(value, bool) or not (
-        isinstance(value, int if whole else int | float) and 0 <= value < math.inf
-    ):
-        raise InputError(f"{name} must be a {'whole ' * whole}number, 0 or more, not {quote(value)}.")
 
 
 def check_budget(budget: object) -> Budget | None:

@@ -8,14 +8,15 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from evalfleet_core.base.checks import json_fault, name_fault, quote
+from evalfleet_core.base.checks import check_name, json_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY
+from evalfleet_core.model.scalars import SubjectKind
 
 SCHEMA_VERSION = "atlan.eval.context-manifest/v1"
-SUBJECT_KINDS = ("agent", "harness", "skill")
+SUBJECT_KINDS = get_args(SubjectKind)
 
 _KIND = (r"[a-z][a-z0-9_.-]{0,63}", "a lower-case letter and up to 63 more of a-z, 0-9, _, . and -")
 _SHORT_LINE = (r"[^\r\n\ud800-\udfff]{1,200}", "one line of 1 to 200 characters")
@@ -146,8 +147,8 @@ def check_subject(kind: object, subject_id: object) -> None:
         raise InputError("Give both subject_kind and subject_id, or neither.")
     if kind is not None and kind not in SUBJECT_KINDS:
         raise InputError(f"subject_kind must be one of {', '.join(SUBJECT_KINDS)}, not {quote(kind)}.")
-    if subject_id is not None and (fault := name_fault(subject_id)):
-        raise InputError(f"The subject_id {quote(subject_id)} {fault}.")
+    if subject_id is not None:
+        check_name("The subject_id", subject_id)
 
 
 def _describe(tool: object) -> object:

@@ -3,15 +3,20 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from evalfleet._declare.score import Score
-from evalfleet_core.base.checks import is_async, is_generator, name_fault, quote, without_partials
+from evalfleet_core.base.checks import (
+    check_name,
+    is_async,
+    is_generator,
+    name_fault,
+    quote,
+    without_partials,
+)
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import redact
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.experiments import ScorerSpec
+from evalfleet_core.model.experiments import ScorerSpec
 
 ARGUMENTS = ("input", "output", "expected", "metadata", "tool_calls", "usage", "duration_s", "error", "case")
 
@@ -43,11 +48,9 @@ class Scorer:
         if name is None:
             name = getattr(fn, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
             name = "lambda" if name == "<lambda>" else name
-        if fault := name_fault(name):
-            raise InputError(f"The scorer name {quote(name)} {fault}.")
+        self.name = check_name("The scorer name", name)
         if is_generator(fn):
             raise InputError(f"The scorer {name!r} yields. Return a dict to give several scores.")
-        self.name: str = name
         self.fn = fn
         self.is_async = is_async(fn)
         self.inline = getattr(inner, "_evalfleet_inline", None) is inner
@@ -56,7 +59,7 @@ class Scorer:
     def __repr__(self) -> str:
         return f"Scorer({self.name!r})"
 
-    def spec(self) -> "ScorerSpec":
+    def spec(self) -> ScorerSpec:
         from evalfleet._declare.fingerprint import digest, source_digest
 
         return {"name": self.name, "digest": digest(self.fn), "source_digest": source_digest(self.fn)}

@@ -28,7 +28,7 @@ def in_this_process(limit: RateLimit, count: int) -> list[float]:
     return times
 
 
-def join(reserve: ReservePermits, limit: RateLimit, first: bool) -> "Future[float]":
+def join(reserve: ReservePermits, limit: RateLimit, first: bool) -> Future[float]:
     """Take a place in the queue. Its result is the time until which its permit is good."""
     place: Future[float] = Future()
     with _lock:
@@ -41,7 +41,7 @@ def join(reserve: ReservePermits, limit: RateLimit, first: bool) -> "Future[floa
     return place
 
 
-def _serve(reserve: ReservePermits, limit: RateLimit, queue: "deque[Future[float]]") -> None:
+def _serve(reserve: ReservePermits, limit: RateLimit, queue: deque[Future[float]]) -> None:
     most = min(MAX_COUNT, max(limit.burst, math.floor(limit.requests_per_s * _AHEAD_S)))
     good_for_s = SLACK * max(1, 1 / limit.requests_per_s)
     while True:
@@ -63,7 +63,7 @@ def _serve(reserve: ReservePermits, limit: RateLimit, queue: "deque[Future[float
                 place.set_result(due + good_for_s)
 
 
-def _next(queue: "deque[Future[float]]") -> "Future[float] | None":
+def _next(queue: deque[Future[float]]) -> Future[float] | None:
     while queue:
         if (place := queue.popleft()).set_running_or_notify_cancel():
             return place
@@ -77,7 +77,7 @@ def _forget_the_parent() -> None:
 
 
 _lock = threading.Lock()
-_queues: "dict[tuple[ReservePermits, RateLimit], deque[Future[float]]]" = {}
+_queues: dict[tuple[ReservePermits, RateLimit], deque[Future[float]]] = {}
 _booked: dict[str, float] = {}
 if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=_forget_the_parent)

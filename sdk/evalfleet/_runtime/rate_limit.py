@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from evalfleet._runtime import guard
 from evalfleet._runtime.trial import current_clock, current_trial
-from evalfleet_core.base.checks import name_fault, quote
+from evalfleet_core.base.checks import check_count, check_name, quote
 from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.model.permits import MAX_BURST, MAX_RATE, MIN_RATE, RateLimit
 
@@ -25,17 +25,14 @@ class rate_limit:
     """
 
     def __init__(self, name: str, requests_per_s: float, *, burst: int = 1) -> None:
-        if fault := name_fault(name):
-            raise InputError(f"The rate limit's name {quote(name)} {fault}.")
+        check_name("The rate limit's name", name)
         rate = requests_per_s
         if isinstance(rate, bool) or not isinstance(rate, int | float) or not MIN_RATE <= rate <= MAX_RATE:
             raise InputError(
                 f"requests_per_s must be a number from {MIN_RATE:.5f} to {MAX_RATE:,}, not {quote(rate)}. "
                 "For 30 requests a minute, write 30 / 60."
             )
-        if isinstance(burst, bool) or not isinstance(burst, int) or not 1 <= burst <= MAX_BURST:
-            raise InputError(f"burst must be a whole number from 1 to {MAX_BURST:,}, not {quote(burst)}.")
-        self._limit = RateLimit(name, rate, burst)
+        self._limit = RateLimit(name, rate, check_count("burst", burst, MAX_BURST))
 
     def __enter__(self) -> None:
         clock = current_clock()

@@ -1,8 +1,7 @@
 """`record_usage`, which counts a model call that no instrumentor sees."""
 
-from evalfleet._declare.budget import check_amount
 from evalfleet._runtime.trial import current_trial
-from evalfleet_core.base.checks import name_fault, quote
+from evalfleet_core.base.checks import check_amount, check_name
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.traces import model_calls as names
 
@@ -24,8 +23,7 @@ def record_usage(
     trial = current_trial()
     if trial is None:
         return
-    if fault := name_fault(model):
-        raise InputError(f"The model's name {quote(model)} {fault}.")
+    check_name("The model's name", model)
     check_amount("input_tokens", input_tokens, whole=True)
     check_amount("output_tokens", output_tokens, whole=True)
     check_amount("cached_tokens", cached_tokens, whole=True)

@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._declare.case import Case
+from evalfleet_core.model.results import ToolCall
+from evalfleet_core.model.scalars import Outcome
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
-
-    from evalfleet_core.model.results import ToolCall
-    from evalfleet_core.model.scalars import Outcome
 
 TRIAL_KEY = "evalfleet.trial"
 CLOCK_KEY = "evalfleet.waits"
@@ -31,27 +30,27 @@ class Trial:
     case: Case
     stubs: Mapping[str, Any]
     tracer: "Tracer"
-    tool_calls: "list[ToolCall]" = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
     agent_running: bool = True
     """Calls made once the agent has ended, by a scorer or by a thread left behind, are not the agent's."""
-    imposed: "tuple[Outcome, str] | None" = None
+    imposed: tuple[Outcome, str] | None = None
     """An outcome and its reason, which stand whatever the agent goes on to do."""
-    on_call: "Callable[[int, ToolCall], None]" = lambda index, call: None
+    on_call: Callable[[int, ToolCall], None] = lambda index, call: None
     """The listener for each recorded call and its place in `tool_calls`, as it starts and as it ends."""
-    admit: "Callable[[Trial, ToolCall], int | None]" = lambda trial, call: None
+    admit: Callable[["Trial", ToolCall], int | None] = lambda trial, call: None
     """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
     over_budget: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _pid: int = field(default_factory=os.getpid)
 
-    def record(self, call: "ToolCall") -> int | None:
+    def record(self, call: ToolCall) -> int | None:
         """Add a call that is starting, if it is the agent's, and give its place. Raises if it is over budget."""
         self.stop_if_over_budget()
         if not (self.agent_running and self.is_here()):
             return None
         return self.enter(call, self.admit(self, call))
 
-    def enter(self, call: "ToolCall", index: int | None = None) -> int:
+    def enter(self, call: ToolCall, index: int | None = None) -> int:
         with self._lock:
             if index is None:
                 index = len(self.tool_calls)
@@ -69,7 +68,7 @@ class Trial:
         if self.over_budget:
             raise BudgetExceeded("This trial is over its budget.")
 
-    def impose(self, outcome: "Outcome", reason: str) -> None:
+    def impose(self, outcome: Outcome, reason: str) -> None:
         if self.agent_running and self.imposed is None:
             self.imposed = (outcome, reason)
 

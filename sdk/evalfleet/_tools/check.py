@@ -11,7 +11,7 @@ from typing import Any
 
 from evalfleet._runtime import guard
 from evalfleet._tools.paths import Target, Unresolved, divert_path, nearest, resolve
-from evalfleet._tools.tool import Tool, misfit, tools
+from evalfleet._tools.tool import Tool, tools
 from evalfleet_core.base.checks import without_partials
 from evalfleet_core.base.errors import InputError
 
@@ -31,7 +31,7 @@ def check_stubs(stubs: Mapping[str, Any]) -> None:
             matches = [_by_path(name)]
         elif not matches:
             _check_unmatched(name, stubs, known)
-        reasons = [misfit(stub, tool.signature, tool.is_async) for tool in matches]
+        reasons = [tool.misfit(stub) for tool in matches]
         if reasons and all(reasons):
             raise InputError(f"The stub for {name!r} does not fit its tool: {reasons[0]}.")
     _checked[:] = [stubs]

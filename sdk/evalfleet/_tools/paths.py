@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
-from evalfleet._tools.tool import Tool, current_stubs, stub_paths, tools
+from evalfleet._tools.tool import Args, Kwargs, Tool, current_stubs, stub_paths, tools
 from evalfleet_core.base.checks import quote
 
-Answer = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Answer = Callable[[Args, Kwargs], Any]
 
 _CALL = "'answer'.__call__(args, kwargs)"
 _KINDS = {
@@ -51,7 +51,7 @@ class Target(NamedTuple):
     owner: type | None
     """For a method, the class through which it was named. Other classes that inherit it are not meant."""
 
-    def covers(self, args: tuple[Any, ...]) -> bool:
+    def covers(self, args: Args) -> bool:
         if self.owner is None or not args:
             return True
         return self.owner in (args[0] if isinstance(args[0], type) else type(args[0])).__mro__
@@ -175,7 +175,7 @@ class _Diversion:
         stub_paths.setdefault(target.fn, set()).add(path)
         return tool
 
-    def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _answer(self, args: Args, kwargs: Kwargs) -> Any:
         routes = {path: call for path, (target, call) in self._routes.items() if target.covers(args)}
         trial, stubs = current_stubs()
         # A call that has no stubs at hand is blocked by the tool, since it may be some trial's.

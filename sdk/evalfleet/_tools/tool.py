@@ -7,7 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import Any, TypeVar, cast, overload
 
 from evalfleet._declare.case import Case
 from evalfleet._runtime import guard
@@ -15,13 +15,15 @@ from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.base.checks import is_async
 from evalfleet_core.base.errors import InputError, SideEffectBlocked
 from evalfleet_core.base.values import describe_error, storable
-
-if TYPE_CHECKING:
-    from evalfleet_core.model.results import ToolCall
+from evalfleet_core.model.results import ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+_Keep = Callable[[Any], Any]
+"""A function that records a call's result and returns it."""
 
-tools: "weakref.WeakSet[Tool]" = weakref.WeakSet()
+tools: weakref.WeakSet["Tool"] = weakref.WeakSet()
 """The tools that are marked with `@tool`."""
 stub_paths: dict[Callable[..., Any], set[str]] = {}
 """The import paths by which stubs have named a function."""
@@ -89,21 +91,35 @@ class Tool:
         self.wrapper = weakref.ref(wrapper)
         return wrapper
 
+    def misfit(self, stub: Any) -> str | None:
+        """Say why the stub could not answer every call to this tool, if it could not."""
+        if not callable(stub):
+            return None
+        if is_async(stub) and not self.is_async:
+            return "the stub is async and the tool is not"
+        parameters = self.signature.parameters.values()
+        args = tuple(None for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+        kwargs = {p.name: None for p in parameters if p.kind is p.KEYWORD_ONLY}
+        try:
+            args, kwargs = self._stub_arguments(stub, args, kwargs, None)
+            inspect.signature(stub).bind(*args, **kwargs)
+        except TypeError as error:
+            taken = ", ".join(self.signature.parameters)
+            return f"the tool takes ({taken}), and the stub {inspect.signature(stub)}: {error}"
+        return None
+
     @contextmanager
-    def _answering(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Iterator[tuple[Callable[[], Any], Callable[[Any], Any]]]:
-        """Yield what answers the call, and a function that records its result and returns it."""
+    def _answering(self, args: Args, kwargs: Kwargs) -> Iterator[tuple[Callable[[], Any], _Keep]]:
+        """Yield what answers the call, and what records its result."""
         trial, stubs = current_stubs()
-        key = self._stub_name(stubs)
+        key, given = self._stub_name(stubs), args[self.skipped :]
         has_stub = key in stubs
-        stubbed = has_stub and (trial is not None or not _wants_case(stubs[key], self.signature))
+        stubbed = has_stub and (trial is not None or not self._gives_case(stubs[key]))
         blocked = not stubbed and (has_stub or (self.side_effect and guard.is_on()))
 
         def answer() -> Any:
             if stubbed:
-                case = trial.case if trial else None
-                return _call_stub(stubs[key], self.signature, args[self.skipped :], kwargs, case)
+                return self._call_stub(stubs[key], given, kwargs, trial.case if trial else None)
             if has_stub:
                 raise SideEffectBlocked(
                     f"The stub for {key} takes `case`, and this call is part of no trial."
@@ -120,7 +136,7 @@ class Tool:
             return
         call: ToolCall = {
             "name": self.name,
-            "args": _copy(self._arguments(args[self.skipped :], kwargs)),
+            "args": _copy(self._arguments(given, kwargs)),
             "result": None,
             "error": "The call had not returned when the agent ended.",
             "stubbed": stubbed,
@@ -133,12 +149,36 @@ class Tool:
             return next((path for path in stub_paths.get(self.fn, ()) if path in stubs), self.name)
         return self.path or self.name
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _arguments(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
         try:
             return _named_arguments(self.signature.bind(*args, **kwargs))
         except TypeError:
             # A call with the wrong arguments is evidence too. The tool itself will raise.
             return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
+
+    def _call_stub(self, stub: Any, args: Args, kwargs: Kwargs, case: Case | None) -> Any:
+        if not callable(stub):
+            # One trial's agent may change the value, and the next must not see that.
+            return copy.deepcopy(stub)
+        args, kwargs = self._stub_arguments(stub, args, kwargs, case)
+        return stub(*args, **kwargs)
+
+    def _gives_case(self, stub: Any) -> bool:
+        """Say whether the stub is to be given the trial's case. A tool's own `case` parameter comes first."""
+        wants_case = callable(stub) and "case" in inspect.signature(stub).parameters
+        return wants_case and "case" not in self.signature.parameters
+
+    def _stub_arguments(
+        self, stub: Any, args: Args, kwargs: Kwargs, case: Case | None
+    ) -> tuple[Args, Kwargs]:
+        """Return the arguments by name and with the tool's defaults, unless either takes some only by position."""
+        extra = {"case": case} if self._gives_case(stub) else {}
+        parameters = (*inspect.signature(stub).parameters.values(), *self.signature.parameters.values())
+        if any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters):
+            return args, kwargs | extra
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return (), _named_arguments(bound) | extra
 
 
 def current_stubs() -> tuple[Trial | None, Mapping[str, Any]]:
@@ -157,7 +197,7 @@ def _copy(value: Any) -> Any:
 
 
 @contextmanager
-def _recording(trial: Trial, call: "ToolCall", blocked: bool) -> Iterator[Callable[[Any], Any]]:
+def _recording(trial: Trial, call: ToolCall, blocked: bool) -> Iterator[_Keep]:
     from evalfleet_core.traces import attributes as attrs
 
     def keep(result: Any) -> Any:
@@ -185,45 +225,6 @@ def _recording(trial: Trial, call: "ToolCall", blocked: bool) -> Iterator[Callab
                 trial.on_call(index, call)
 
 
-def _call_stub(
-    stub: Any,
-    signature: inspect.Signature,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    case: Case | None,
-) -> Any:
-    """Answer a call to the tool with this signature."""
-    if not callable(stub):
-        # One trial's agent may change the value, and the next must not see that.
-        return copy.deepcopy(stub)
-    args, kwargs = _stub_arguments(stub, signature, args, kwargs, case)
-    return stub(*args, **kwargs)
-
-
-def _wants_case(stub: Any, signature: inspect.Signature) -> bool:
-    """Say whether the stub is to be given the trial's case. A tool's own `case` parameter comes first."""
-    return (
-        callable(stub) and "case" in inspect.signature(stub).parameters and "case" not in signature.parameters
-    )
-
-
-def misfit(stub: Any, signature: inspect.Signature, tool_is_async: bool) -> str | None:
-    """Say why the stub could not answer every call to the tool, if it could not."""
-    if not callable(stub):
-        return None
-    if is_async(stub) and not tool_is_async:
-        return "the stub is async and the tool is not"
-    parameters = signature.parameters.values()
-    args = tuple(None for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
-    kwargs: Mapping[str, Any] = {p.name: None for p in parameters if p.kind is p.KEYWORD_ONLY}
-    try:
-        args, kwargs = _stub_arguments(stub, signature, args, kwargs, None)
-        inspect.signature(stub).bind(*args, **kwargs)
-    except TypeError as error:
-        return f"the tool takes ({', '.join(signature.parameters)}), and the stub {inspect.signature(stub)}: {error}"
-    return None
-
-
 def _named_arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
     """Return a call's arguments by name, as a model would give them."""
     named = dict(bound.arguments)
@@ -231,20 +232,3 @@ def _named_arguments(bound: inspect.BoundArguments) -> dict[str, Any]:
         if parameter.kind is parameter.VAR_KEYWORD:
             named.update(named.pop(parameter.name, {}))
     return named
-
-
-def _stub_arguments(
-    stub: Any,
-    signature: inspect.Signature,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    case: Case | None,
-) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
-    """Return the arguments by name and with the tool's defaults, unless either side takes some only by position."""
-    extra = {"case": case} if _wants_case(stub, signature) else {}
-    parameters = (*inspect.signature(stub).parameters.values(), *signature.parameters.values())
-    if any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters):
-        return args, {**kwargs, **extra}
-    bound = signature.bind(*args, **kwargs)
-    bound.apply_defaults()
-    return (), _named_arguments(bound) | extra
