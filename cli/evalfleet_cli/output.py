@@ -11,7 +11,7 @@ from typing import TextIO
 import click
 
 from evalfleet_core.base.errors import EvalfleetError
-from evalfleet_core.base.inert import document
+from evalfleet_core.base.figures import document
 from evalfleet_core.gates.verdict import Verdict
 
 

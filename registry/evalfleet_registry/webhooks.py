@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from evalfleet_core.base.inert import spelled
+from evalfleet_core.base.figures import spelled
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.version import __version__
 from evalfleet_core.model.experiments import Experiment, public

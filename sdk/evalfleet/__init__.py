@@ -1,8 +1,7 @@
 """Run large agent evaluations on a worker pool that finishes whatever crashes."""
 
 from evalfleet import scorers
-from evalfleet._agents.adapters import conversation, per_trial
-from evalfleet._agents.http import http_agent
+from evalfleet._agents.adapters import conversation, http_agent, per_trial
 from evalfleet._client.client import Client, compare, start_experiment
 from evalfleet._client.report import Report
 from evalfleet._client.run import Run

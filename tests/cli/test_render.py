@@ -17,7 +17,7 @@ from evalfleet_cli.render.verdict import Table, Untrusted, markdown_lines
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base import figures
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
-from evalfleet_core.base.inert import UNSAFE
+from evalfleet_core.base.figures import UNSAFE
 from evalfleet_core.exports.json_text import result_line
 from evalfleet_core.gates.verdict import Verdict, judge_experiment
 from evalfleet_core.model.experiments import public

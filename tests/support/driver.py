@@ -5,7 +5,7 @@ import json
 from evalfleet_core.base.ids import new_id, new_span_id, new_trace_id
 from evalfleet_core.model.working import WIRE_VERSION
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_core.traces.usage import no_usage
+from evalfleet_core.traces.model_calls import no_usage
 
 
 def played(registry, scores, **new):

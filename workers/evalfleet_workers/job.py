@@ -8,8 +8,7 @@ from evalfleet_core.model.results import Measurements, ScoreDetail, Span, ToolCa
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.working import Claim, Commit
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_core.traces.model_calls import model_calls
-from evalfleet_core.traces.usage import usage_of
+from evalfleet_core.traces.model_calls import model_calls, usage_of
 
 EncodedSpans = list[tuple[str, str]]
 """Each span's id and JSON text. A span is encoded once, where it ends, and stored as that text."""

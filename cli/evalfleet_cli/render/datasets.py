@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled, when
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.figures import count, preview, revisions, safe
-from evalfleet_core.base.inert import document
+from evalfleet_core.base.figures import count, document, preview, revisions, safe
 from evalfleet_core.model.datasets import Dataset, Pushed, Record, Use, lacks_input
 
 _NO_INPUT = "(its input lacks the input key)"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from evalfleet_core.analysis.summary import summary_of
-from evalfleet_core.base.inert import document, spelled
+from evalfleet_core.base.figures import document, spelled
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Result
 

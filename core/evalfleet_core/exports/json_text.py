@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from evalfleet_core.base.inert import document
+from evalfleet_core.base.figures import document
 from evalfleet_core.model.experiments import Experiment, public
 from evalfleet_core.model.results import Result
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from html import escape
 from typing import Any, NamedTuple
 
-from evalfleet_core.base.inert import document, spelled
+from evalfleet_core.base.figures import document, spelled
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Result
 

@@ -98,12 +98,9 @@ def _part(block: object) -> Part:
     match block:
         case {"type": "tool_call" | "tool_use" | "function_call"}:
             return _call(block)
-        case {"type": "tool_call_response", "response": answer} | {
-            "type": "tool_call_response",
-            "result": answer,
-        }:
+        case {"type": "tool_call_response", "response": answer}:
             return Part("result", answer)
-        case {"type": "tool_result", "content": answer}:
+        case {"type": "tool_call_response", "result": answer} | {"type": "tool_result", "content": answer}:
             return Part("result", answer)
         case {"type": "thinking", "thinking": text} | {"type": "reasoning" | "thinking", "content": text}:
             return Part("reasoning", text)

@@ -1,9 +1,10 @@
-"""Reading model calls out of spans, in the OpenTelemetry GenAI conventions, old and new, and in OpenInference."""
+"""Reading and adding up the model calls in spans, by the GenAI conventions, old and new, and by OpenInference."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from evalfleet_core.model.results import Span
+from evalfleet_core.base.values import clip
+from evalfleet_core.model.results import ModelUsage, Span, Usage
 
 OPERATION = "gen_ai.operation.name"
 OPENINFERENCE_KIND = "openinference.span.kind"
@@ -11,12 +12,7 @@ SCOPE = "otel.scope.name"
 _OLD_OPERATION = "llm.request.type"
 
 # Each fact's attribute names, with the one that evalfleet itself writes first.
-MODEL = (
-    "gen_ai.response.model",
-    "llm.model_name",
-    "embedding.model_name",
-    "gen_ai.request.model",
-)
+MODEL = ("gen_ai.response.model", "llm.model_name", "embedding.model_name", "gen_ai.request.model")
 PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
 INPUT_TOKENS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
 OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
@@ -40,6 +36,7 @@ _USAGE = (*INPUT_TOKENS, *OUTPUT_TOKENS, *CACHED_TOKENS, *CACHE_WRITE_TOKENS, *C
 READ = (OPERATION, OPENINFERENCE_KIND, SCOPE, _OLD_OPERATION, *MODEL, *PROVIDER, *_USAGE)
 """Every attribute that this module reads."""
 
+UNNAMED_MODEL = "(unnamed)"
 _OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings"})
 _MAX_NUMBER = 2**31 - 1
 _MAX_AT_ONCE = 200
@@ -74,9 +71,8 @@ def is_model_span(attributes: Mapping[str, Any]) -> bool:
 def model_call(span: Span) -> ModelCall | None:
     """Return the call that one span describes, or None if it is no model call and reports no usage."""
     attributes = span["attributes"]
-    given, produced, cost_usd = (
-        _number(attributes, keys) for keys in (INPUT_TOKENS, OUTPUT_TOKENS, COST_USD)
-    )
+    given, produced = _number(attributes, INPUT_TOKENS), _number(attributes, OUTPUT_TOKENS)
+    cost_usd = _number(attributes, COST_USD)
     reported = not (given is None and produced is None and cost_usd is None)
     if not (reported or is_model_span(attributes)):
         return None
@@ -120,6 +116,33 @@ def model_calls(spans: Iterable[Span]) -> list[ModelCall]:
     ]
     counted.sort(key=lambda call: by_id[call.span_id]["start_ns"])
     return _without_duplicates(counted, by_id)
+
+
+def no_usage() -> Usage:
+    return {"input_tokens": 0, "output_tokens": 0, "llm_calls": 0, "tool_calls": 0, "cost_usd": None}
+
+
+def usage_of(calls: Iterable[ModelCall], tool_calls: int = 0) -> Usage:
+    """Add up calls that have been priced. A cost is None unless every call's is known."""
+    by_model: dict[str, list[ModelCall]] = {}
+    for call in calls:
+        by_model.setdefault(clip(call.model or UNNAMED_MODEL, 200), []).append(call)
+    if not by_model:
+        return {**no_usage(), "tool_calls": tool_calls}
+    total = _sum([call for own in by_model.values() for call in own])
+    return {
+        "input_tokens": total["input_tokens"],
+        "output_tokens": total["output_tokens"],
+        "llm_calls": total["llm_calls"],
+        "tool_calls": tool_calls,
+        "cost_usd": total["cost_usd"],
+        "models": {model: _sum(own) for model, own in by_model.items()},
+    }
+
+
+def known_cost_usd(usage: Usage) -> float:
+    """Return the cost of the calls that have a price."""
+    return usage["cost_usd"] or sum(model["known_cost_usd"] for model in usage.get("models", {}).values())
 
 
 def _ancestors(span_id: str, by_id: Mapping[str, Span]) -> Iterator[str]:
@@ -171,6 +194,21 @@ def _are_one_call(outer: ModelCall, inner: ModelCall, by_id: Mapping[str, Span])
         and longer.startswith(shorter)
         and (same_tokens or not (outer.reported and inner.reported))
     )
+
+
+def _sum(calls: list[ModelCall]) -> ModelUsage:
+    known_usd = round(sum(call.cost_usd or 0.0 for call in calls), 12)
+    # A request that failed without using any tokens is not billed.
+    unknown = any(call.cost_usd is None and (call.reported or not call.failed) for call in calls)
+    return {
+        "llm_calls": len(calls),
+        "input_tokens": min(sum(call.input_tokens for call in calls), _MAX_NUMBER),
+        "output_tokens": min(sum(call.output_tokens for call in calls), _MAX_NUMBER),
+        "cached_tokens": min(sum(call.cached_tokens for call in calls), _MAX_NUMBER),
+        "duration_s": round(sum(call.duration_s for call in calls), 6),
+        "cost_usd": None if unknown else known_usd,
+        "known_cost_usd": known_usd,
+    }
 
 
 def _number(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> float | None:

@@ -28,10 +28,8 @@ def find_fault(receipt: Receipt, spans: Sequence[Span], versions: Mapping[str, i
     for name in receipt["scores"]:
         if name not in cited:
             return Fault(f"its score {name!r} has no span", True)
-        version, pinned = (
-            cited[name].get(attrs.SCORER_VERSION),
-            versions.get(cited[name].get(attrs.SCORER_ID, "")),
-        )
+        version = cited[name].get(attrs.SCORER_VERSION)
+        pinned = versions.get(cited[name].get(attrs.SCORER_ID, ""))
         if pinned is None:
             return Fault(f"its score {name!r} cites a scorer that the experiment did not pin", False)
         if version != pinned:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from pydantic import TypeAdapter
 
-from evalfleet_core.model.scalars import Status
+from evalfleet_core.model.scalars import Status, SubjectKind
 from evalfleet_registry.atlan import protocol
 from evalfleet_registry.atlan.datasets import snapshot
 from evalfleet_registry.atlan.protocol import Artifact, Bulk, Listed, OffsetPage, Search, Slots
@@ -25,7 +25,7 @@ from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.outside import experiments as outside
 from evalfleet_registry.store.outside import results
-from evalfleet_registry.store.outside.experiments import ExperimentPatch, NewExperiment, SubjectKind
+from evalfleet_registry.store.outside.experiments import ExperimentPatch, NewExperiment
 from evalfleet_registry.store.outside.results import VALUES, NewResult, Sent, StoredResult
 
 router = APIRouter(prefix="/eval/v1/experiments", tags=["experiments"])

@@ -20,7 +20,7 @@ from starlette.exceptions import HTTPException
 
 from evalfleet_core.base import figures
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.inert import spelled
+from evalfleet_core.base.figures import spelled
 from evalfleet_core.base.version import __version__
 from evalfleet_registry.http import store_errors
 from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS

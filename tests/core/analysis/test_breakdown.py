@@ -8,7 +8,7 @@ from evalfleet_core.analysis.breakdown import FiguresBuilder, histogram
 from evalfleet_core.analysis.slices import labels
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base.values import to_json
-from evalfleet_core.traces.usage import no_usage
+from evalfleet_core.traces.model_calls import no_usage
 
 
 def measured(value=None, error=None, **fields):

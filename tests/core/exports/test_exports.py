@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 import pytest
 
 from evalfleet_core.base.errors import InputError, RegistryUnavailable
-from evalfleet_core.base.inert import UNSAFE
+from evalfleet_core.base.figures import UNSAFE
 from evalfleet_core.exports import FORMATS, choose
 from evalfleet_core.exports.files import write_whole
 from evalfleet_core.model.experiments import PublicExperiment
-from evalfleet_core.traces.usage import no_usage
+from evalfleet_core.traces.model_calls import no_usage
 from tests.support.processes import strict_json
 
 ODD = "a\x00\x1b[2J\x7f\x9b\ud835\uffff\r]]><&\"',\n\té\u202e"

@@ -6,7 +6,7 @@ from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.gates.thresholds import allowed_errors, check_thresholds
 from evalfleet_core.gates.verdict import NO_PREVIOUS, judge_comparison, judge_experiment, with_verdict
-from evalfleet_core.traces.usage import no_usage
+from evalfleet_core.traces.model_calls import no_usage
 
 
 def summary(errors=0, trials=10):

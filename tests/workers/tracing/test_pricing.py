@@ -14,8 +14,7 @@ from opentelemetry import context
 from evalfleet import Budget, Eval, InputError, record_usage
 from evalfleet._runtime.trial import CLOCK_KEY, WaitClock
 from evalfleet_core.analysis.usage import MAX_MODELS, UsageSummarizer
-from evalfleet_core.traces.model_calls import model_calls
-from evalfleet_core.traces.usage import no_usage, usage_of
+from evalfleet_core.traces.model_calls import model_calls, no_usage, usage_of
 from evalfleet_workers.execution.retry import wait_s
 from evalfleet_workers.tracing.prices import _load_price_list, cost_usd
 

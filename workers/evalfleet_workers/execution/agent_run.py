@@ -10,7 +10,7 @@ from evalfleet._runtime.trial import Trial
 from evalfleet_core.base.values import describe_error, storable, user_traceback
 from evalfleet_core.model.results import ToolCall
 from evalfleet_core.model.scalars import Outcome
-from evalfleet_core.traces.usage import no_usage
+from evalfleet_core.traces.model_calls import no_usage
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun
 from evalfleet_workers.project.loading import left_out_hint

@@ -66,7 +66,9 @@ class Project:
         if rules is not None:
             rules = [*rules, *_read_gitignore(folder)]
             if folder == self._eval_file.parent:
-                rules, passing = _sparing_siblings(rules, self._eval_file), False
+                passing = False
+                if _is_ignored(self._eval_file, rules):  # Its siblings are wanted all the same.
+                    rules = _without_blankets(rules, folder)
         try:
             entries = sorted(folder.iterdir())
         except OSError:
@@ -180,17 +182,12 @@ def _is_ignored(path: Path, rules: list[_Gitignore]) -> bool:
     return False
 
 
-def _sparing_siblings(rules: list[_Gitignore], eval_file: Path) -> list[_Gitignore]:
-    return _without_blankets(rules, eval_file.parent) if _is_ignored(eval_file, rules) else rules
-
-
 def _without_blankets(rules: list[_Gitignore], folder: Path) -> list[_Gitignore]:
     """Drop the patterns that ignore all of a folder. Narrower ones, like `*.log`, still hold within it."""
     any_child = (folder / "\x01").as_posix()
     narrowed = []
     for prefix, spec in rules:
-        kept = [
-            pattern for pattern in spec.patterns if not pattern.match_file(any_child.removeprefix(prefix))
-        ]
+        child = any_child.removeprefix(prefix)
+        kept = [pattern for pattern in spec.patterns if not pattern.match_file(child)]
         narrowed.append(_Gitignore(prefix, type(spec)(kept)))
     return narrowed

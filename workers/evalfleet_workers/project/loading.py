@@ -44,7 +44,11 @@ def load_eval(eval_file: Path, name: str | None, root: Path, left_out: Sequence[
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        raise InputError(_import_failure(shown, error, left_out)) from None
+        advice = left_out_hint(error, left_out)
+        if isinstance(error, SystemExit):
+            advice = 'It exits when imported. Put that code under `if __name__ == "__main__":`.'
+        message = f"Cannot load {shown}:\n{user_traceback(error).rstrip()}\n{advice}"
+        raise InputError(message.rstrip()) from None
     return _choose(list(_declared(module)), name, shown)
 
 
@@ -67,13 +71,6 @@ def _check_file(file: Path) -> None:
         raise InputError(f"There is no file {file}. Give the Python file that declares the Eval.")
     if file.resolve().suffix != ".py":
         raise InputError(f"{file} is not a .py file. Give the Python file that declares the Eval.")
-
-
-def _import_failure(file: str, error: BaseException, left_out: Sequence[str]) -> str:
-    advice = left_out_hint(error, left_out)
-    if isinstance(error, SystemExit):
-        advice = 'It exits when imported. Put that code under `if __name__ == "__main__":`.'
-    return f"Cannot load {file}:\n{user_traceback(error).rstrip()}\n{advice}".rstrip()
 
 
 def _declared(module: ModuleType) -> Iterator[tuple[str | None, Eval]]:

@@ -17,12 +17,13 @@ from evalfleet_core.traces.model_calls import (
     COST_USD,
     READ,
     SCOPE,
+    UNNAMED_MODEL,
     ModelCall,
     is_model_span,
     model_call,
     model_calls,
+    usage_of,
 )
-from evalfleet_core.traces.usage import UNNAMED_MODEL, usage_of
 from evalfleet_workers.tracing.framework_tools import FrameworkTools, tool_name
 from evalfleet_workers.tracing.prices import cost_usd
 

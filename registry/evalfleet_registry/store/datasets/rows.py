@@ -31,9 +31,7 @@ class DatasetRow(ArtifactRow):
 
 def get(conn: Connection, workspace_id: str, dataset_id: str, *, lock: bool = False) -> DatasetRow:
     """Return a dataset, archived or not. Whoever makes a revision takes the `lock` first."""
-    if row := artifacts.find(conn, datasets, workspace_id, id=dataset_id, lock=lock):
-        return DatasetRow.of(row)
-    raise _unknown(workspace_id, dataset_id)
+    return _required(conn, workspace_id, "id", dataset_id, lock)
 
 
 def named(conn: Connection, workspace_id: str, name: str) -> DatasetRow | None:
@@ -43,11 +41,7 @@ def named(conn: Connection, workspace_id: str, name: str) -> DatasetRow | None:
 
 def find(conn: Connection, workspace_id: str, reference: str) -> DatasetRow:
     """Find a dataset by id or exact name. Neither is ambiguous: names are unique, and none looks like an id."""
-    if reference.startswith(wire.ID_PREFIX):
-        return get(conn, workspace_id, reference)
-    if row := named(conn, workspace_id, reference):
-        return row
-    raise _unknown(workspace_id, reference)
+    return _required(conn, workspace_id, "id" if reference.startswith(wire.ID_PREFIX) else "name", reference)
 
 
 def page(conn: Connection, workspace_id: str, before: int | None, limit: int) -> list[DatasetRow]:
@@ -147,5 +141,7 @@ def use_view(experiment: ExperimentRow) -> wire.Use:
     }
 
 
-def _unknown(workspace_id: str, ref: str) -> NotFound:
-    return NotFound(f"There is no dataset {ref!r} in {workspace_id}. `evalfleet dataset list` shows them.")
+def _required(conn: Connection, workspace_id: str, column: str, value: str, lock: bool = False) -> DatasetRow:
+    if row := artifacts.find(conn, datasets, workspace_id, lock=lock, **{column: value}):
+        return DatasetRow.of(row)
+    raise NotFound(f"There is no dataset {value!r} in {workspace_id}. `evalfleet dataset list` shows them.")

@@ -7,7 +7,7 @@ from evalfleet_core.analysis.usage import MAX_MODELS
 from evalfleet_core.model.experiments import PinnedScorer, Tally
 from evalfleet_core.model.results import Measurements, Usage
 from evalfleet_core.model.working import Commit
-from evalfleet_core.traces.usage import known_cost_usd
+from evalfleet_core.traces.model_calls import known_cost_usd
 
 _REMEMBERED_ATTEMPTS = 200
 

@@ -1,13 +1,13 @@
 """Experiments that an outside harness runs. They have no plan and are never sealed, so no worker sees them."""
 
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.experiments import Failure, PinnedScorer, ScorerSpec
-from evalfleet_core.model.scalars import Status
+from evalfleet_core.model.scalars import Status, SubjectKind
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts, schema
 from evalfleet_registry.store.artifacts import ArtifactPatch, Key, NewArtifact, Object
@@ -18,7 +18,6 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import breakdown
 
 KIND = "experiment"
-SubjectKind = Literal["agent", "harness", "skill"]
 _TITLE_CHARS = 500
 
 

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Measurements, Result
-from evalfleet_core.traces.usage import no_usage
+from evalfleet_core.traces.model_calls import no_usage
 from evalfleet_registry.refusals import Conflict, Invalid
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.artifacts import Key, NewArtifact, Object, Page, Window

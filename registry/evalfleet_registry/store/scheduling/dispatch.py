@@ -15,7 +15,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import Dispatch, Pause, SentTrial
 from evalfleet_core.model.results import Evidence, Measurements
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_core.traces.usage import no_usage
+from evalfleet_core.traces.model_calls import no_usage
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database

@@ -9,8 +9,7 @@ from urllib.parse import quote, unquote
 from fastapi import Query
 
 from evalfleet_core.analysis.slices import MAX_CHARS
-from evalfleet_core.base.figures import preview
-from evalfleet_core.base.inert import UNSAFE
+from evalfleet_core.base.figures import UNSAFE, preview
 from evalfleet_core.model.breakdown import Slice
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_registry.refusals import InvalidQuery

@@ -8,8 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from evalfleet_core.analysis.summary import counted
-from evalfleet_core.base.figures import as_text
-from evalfleet_core.base.inert import spelled
+from evalfleet_core.base.figures import as_text, spelled
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces.messages import has_messages, message
 from evalfleet_core.traces.tree import depth_first
