@@ -16,8 +16,6 @@ from evalfleet_core.gates.verdict import Verdict
 
 
 class Exit(IntEnum):
-    """The command's exit codes."""
-
     PASSED = 0
     GATE_FAILED = 1
     BAD_INPUT = 2
@@ -42,19 +40,18 @@ def answer(lines: Iterable[str], stream: TextIO | None = None) -> None:
     """Write lines, and stop quietly if their reader has left, as `head` does."""
     stream = stream or sys.stdout
     plain = not is_terminal(stream) or os.environ.get("NO_COLOR")
-    _write((f"{click.unstyle(line) if plain else line}\n" for line in lines), stream, None)
+    answer_with_file((f"{click.unstyle(line) if plain else line}\n" for line in lines), stream, encoding=None)
 
 
 def answer_json(value: object, stream: TextIO | None = None) -> None:
     answer_with_file([f"{document(value)}\n"], stream)
 
 
-def answer_with_file(chunks: Iterable[str], stream: TextIO | None = None) -> None:
-    """Write a file's text as it is, in UTF-8 whatever the locale."""
-    _write(chunks, stream or sys.stdout, "utf-8")
-
-
-def _write(chunks: Iterable[str], stream: TextIO, encoding: str | None) -> None:
+def answer_with_file(
+    chunks: Iterable[str], stream: TextIO | None = None, encoding: str | None = "utf-8"
+) -> None:
+    """Write text as it is, by default in UTF-8 whatever the locale. None keeps the stream's encoding."""
+    stream = stream or sys.stdout
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:

@@ -119,9 +119,7 @@ def show(reference: str, record: str | None, as_json: bool) -> None:
 
 @dataset.command()
 @_reference
-@click.option(
-    "--revision", type=int, callback=options.whole_number, metavar="N", help="As it stood at revision N."
-)
+@options.number("--revision", help="As it stood at revision N.")
 def export(reference: str, revision: int | None) -> None:
     """Write a dataset's cases to standard output, as JSON Lines that `push` and data= read back."""
     with _opened(reference) as (datasets, found):

@@ -9,16 +9,21 @@ import click
 
 from evalfleet._declare.manifest import SUBJECT_KINDS
 from evalfleet_cli.commands import options
-from evalfleet_cli.output import answer, answer_json, answer_with_file, tell
+from evalfleet_cli.output import answer, answer_json, answer_with_file, exit_for_verdict, tell
+from evalfleet_cli.render.comparison import case_lines, comparison_lines, comparison_tables
 from evalfleet_cli.render.report import heading, incomplete_note, listing_lines, verdict_lines
 from evalfleet_cli.render.trace import trace_lines
-from evalfleet_cli.report import print_report
+from evalfleet_cli.render.verdict import closing_lines, markdown_lines, threshold_table, verdict_ending
+from evalfleet_cli.report import print_report, regressed_in_detail
 from evalfleet_core import exports
+from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
+from evalfleet_core.client.comparisons import fetch_case, fetch_comparison
 from evalfleet_core.exports.files import write_whole
-from evalfleet_core.model.experiments import Experiment, public
+from evalfleet_core.gates.verdict import judge_comparison, with_verdict
+from evalfleet_core.model.experiments import Experiment, Gates, public
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -27,15 +32,11 @@ _TRIALS_PER_PAGE = 20
 
 
 @click.command("list")
-@click.option("--name", metavar="NAME", callback=options.valid_text, help="Only those of this eval.")
+@options.text("--name", metavar="NAME", help="Only those of this eval.")
 @click.option("--status", type=click.Choice(["running", "completed", "failed"]), help="Only those in it.")
-@click.option(
-    "--subject", "subject_id", metavar="ID", callback=options.valid_text, help="Only this subject's."
-)
+@options.text("--subject", "subject_id", metavar="ID", help="Only this subject's.")
 @click.option("--subject-kind", type=click.Choice(SUBJECT_KINDS), help="Only those of such a subject.")
-@click.option(
-    "--dataset", metavar="DATASET", callback=options.valid_text, help="Only those on it: id or name."
-)
+@options.text("--dataset", metavar="DATASET", help="Only those on it: id or name.")
 @click.option(
     "--config", multiple=True, metavar="KEY=VALUE", help="Only those with this setting. Repeatable."
 )
@@ -59,9 +60,7 @@ def list_experiments(as_json: bool, config: tuple[str, ...], **filters: str | No
 
 @click.command()
 @options.experiment
-@click.option(
-    "--by", metavar="tag|KEY", callback=options.valid_text, help="Slice the scores by tag or a metadata key."
-)
+@options.text("--by", metavar="tag|KEY", help="Slice the scores by tag or a metadata key.")
 @click.option("--breakdown", "slices", is_flag=True, help="Slice them by tag and by every metadata key.")
 @options.as_json
 @options.markdown
@@ -76,9 +75,7 @@ def show(reference: str, by: str | None, slices: bool, as_json: bool, markdown: 
 @click.command()
 @options.experiment
 @click.argument("case_id", callback=options.valid_text)
-@click.option(
-    "--trial", type=click.IntRange(0, 2**31 - 1), default=0, metavar="K", help="Which trial, counting from 0."
-)
+@options.trial(default=0, help="Which trial, counting from 0.")
 @options.as_json
 def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
     """Show what happened in one trial, as a tree of spans.
@@ -125,6 +122,64 @@ def export(reference: str, format: str | None, output: str | None) -> None:
 
 
 @click.command()
+@click.argument("baseline", callback=options.valid_text)
+@click.argument("candidate", callback=options.valid_text)
+@options.gates
+@options.max_errors
+@options.text(
+    "--case",
+    "case_id",
+    metavar="ID",
+    help="Show one case: both outputs, and where the tool calls part. It gates nothing.",
+)
+@options.trial(help="With --case: this trial of each, and not the two whose scores are furthest apart.")
+@options.markdown
+@options.as_json
+def compare(
+    baseline: str,
+    candidate: str,
+    gates: Gates,
+    max_errors: str,
+    case_id: str | None,
+    trial: int | None,
+    markdown: bool,
+    as_json: bool,
+) -> None:
+    """Say whether CANDIDATE is worse than BASELINE, and where.
+
+    Each is an experiment. BASELINE may also be `previous`: the last completed run of the candidate's eval
+    before it.
+    """
+    options.one_format(as_json, markdown)
+    if case_id is not None:
+        if gates or markdown or max_errors != "0":
+            raise InputError(
+                "--case shows one case and gives no verdict, so it takes no gate and no --markdown."
+            )
+        with connect() as registry:
+            case = fetch_case(registry, baseline, candidate, case_id, trial)
+        return answer_json(case) if as_json else answer(case_lines(case))
+    if trial is not None:
+        raise InputError("--trial needs --case.")
+    with connect() as registry:
+        found = fetch_comparison(registry, baseline, candidate, gates, max_errors)
+        side = found["candidate"]
+        experiment = registry.experiment(side["experiment_id"], summary=side["status"] == "completed")
+        verdict = judge_comparison(found, summary_of(experiment), gates)
+        closer = [] if as_json else regressed_in_detail(registry, found)
+    if as_json:
+        answer_json(with_verdict(found, verdict))
+    elif markdown:
+        tables = [threshold_table(verdict), *comparison_tables(found, closer)]
+        answer(markdown_lines(side["name"], verdict, tables))
+    else:
+        answer([*comparison_lines(found, closer), *verdict_ending(verdict)][1:])
+    if (as_json or markdown) and not verdict.passed:
+        tell("\n".join(closing_lines(verdict)))
+    click.get_current_context().exit(exit_for_verdict(verdict))
+
+
+@click.command()
 @options.experiment
 @options.as_json
 def pause(reference: str, as_json: bool) -> None:
@@ -159,11 +214,10 @@ def cancel(reference: str, as_json: bool) -> None:
 
 
 def _print(experiment: Experiment, as_json: bool) -> None:
-    return (
+    if as_json:
         answer_json(public(experiment))
-        if as_json
-        else answer([*heading(experiment), *verdict_lines(experiment)])
-    )
+    else:
+        answer([*heading(experiment), *verdict_lines(experiment)])
 
 
 def connect() -> AbstractContextManager["Registry"]:

@@ -60,7 +60,7 @@ def view(port: int) -> None:
     with importing():
         from evalfleet_registry import server
 
-    logs.log_to_stderr("text")
+    logs.log_to_stderr()
     with contextlib.suppress(KeyboardInterrupt):
         server.view(settings, port, _announce)
 
@@ -71,30 +71,21 @@ def _announce(address: str) -> None:
 
 
 @click.command()
-@click.option(
-    "--concurrency",
-    "slots",
-    type=int,
-    callback=options.whole_number,
-    default=16,
-    show_default=True,
-    metavar="N",
-    help="How many trials this worker runs at once.",
+@options.number(
+    "--concurrency", "slots", default=16, show_default=True, help="How many trials this worker runs at once."
 )
 @click.option(
     "--grace-s",
     type=float,
-    callback=options.seconds,
+    callback=options.must_be("0 or more seconds", lambda seconds: seconds >= 0),
     default=25,
     show_default=True,
     metavar="S",
     help="After SIGTERM, how long running trials have to finish before they are handed back.",
 )
-@click.option(
+@options.number(
     "--runner-memory-mb",
     "memory_mb",
-    type=int,
-    callback=options.whole_number,
     metavar="MB",
     help="Cap the memory of each process that runs an eval's code.",
 )

@@ -16,22 +16,21 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _MAX_COUNT = 2**31 - 1
 
 
-def whole_number(ctx: click.Context, param: click.Parameter, value: int | None) -> int | None:
+def _whole_number(ctx: click.Context, param: click.Parameter, value: int | None) -> int | None:
     if value is not None and not 1 <= value <= _MAX_COUNT:
         raise InputError(f"{param.opts[0]} must be {'at least 1' if value < 1 else 'smaller'}, not {value}.")
     return value
 
 
-def seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
-    if not value >= 0:
-        raise InputError(f"{param.opts[0]} must be 0 or more seconds, not {value:g}.")
-    return value
+def must_be(wanted: str, holds: Callable[[float], bool]) -> Callable[..., float | None]:
+    """Return an option's callback that refuses a number unless it `holds`."""
 
+    def check(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+        if value is not None and not holds(value):
+            raise InputError(f"{param.opts[0]} must be {wanted}, not {value:g}.")
+        return value
 
-def _dollars(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 < value <= 1e9:
-        raise InputError(f"{param.opts[0]} must be US dollars above 0 and up to a billion, not {value:g}.")
-    return value
+    return check
 
 
 def valid_text(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
@@ -42,15 +41,9 @@ def valid_text(ctx: click.Context, param: click.Parameter, value: str | None) ->
     return value
 
 
-def valid_max_errors(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+def _valid_max_errors(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     if value is not None:
         allowed_errors(value, total=0)
-    return value
-
-
-def _amount(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value <= 1e15:
-        raise InputError(f"{param.opts[0]} must be a number from 0 to 1e15, not {value:g}.")
     return value
 
 
@@ -58,9 +51,9 @@ def _min_scores(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ..
     floors: dict[str, float] = {}
     for pair in pairs:
         valid_text(ctx, param, pair)
-        name, _, text = pair.rpartition("=")
+        name, _, given = pair.rpartition("=")
         try:
-            floor = float(text)
+            floor = float(given)
         except ValueError:
             floor = math.nan
         if not (name and math.isfinite(floor)):
@@ -87,21 +80,22 @@ def gathered(name: str, **flags: Decorator) -> Decorator:
 
 
 def _threshold(flag: str, key: str, metavar: str, help: str) -> Decorator:
-    return click.option(flag, key, type=float, callback=_amount, metavar=metavar, help=help)
+    amount = must_be("a number from 0 to 1e15", lambda value: 0 <= value <= 1e15)
+    return click.option(flag, key, type=float, callback=amount, metavar=metavar, help=help)
 
 
 def parse_overrides(pairs: tuple[str, ...]) -> dict[str, Any]:
     """Read each `KEY=VALUE`, the value as strict JSON or else as text."""
     overrides = {}
     for pair in pairs:
-        key, separator, text = pair.partition("=")
+        key, separator, value = pair.partition("=")
         if not (key and separator):
             raise InputError(f"--set takes KEY=VALUE, such as model=candidate, not {pair!r}.")
         try:
-            overrides[key] = json.loads(text)
+            overrides[key] = json.loads(value)
             json.dumps(overrides[key], allow_nan=False)
         except (ValueError, RecursionError):
-            overrides[key] = text
+            overrides[key] = value
     return overrides
 
 
@@ -110,19 +104,19 @@ def one_format(as_json: bool, markdown: bool) -> None:
         raise InputError("Give --json or --markdown, not both. `evalfleet show` prints the other afterwards.")
 
 
+# Kinds of option, which take the rest of `click.option`'s arguments.
+text = functools.partial(click.option, callback=valid_text)
+number = functools.partial(click.option, type=int, callback=_whole_number, metavar="N")
+trial = functools.partial(click.option, "--trial", type=click.IntRange(0, _MAX_COUNT), metavar="K")
+error_limit = functools.partial(click.option, "--max-errors", callback=_valid_max_errors, metavar="N|P%")
+
 experiment = click.argument("reference", metavar="EXP", callback=valid_text)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
 markdown = click.option(
     "--markdown", is_flag=True, help="Print the verdict as Markdown, for a pull request or a CI summary."
 )
-max_errors = click.option(
-    "--max-errors",
-    default="0",
-    show_default=True,
-    callback=valid_max_errors,
-    metavar="N|P%",
-    help="Exit 1 if more trials than this have a failed outcome or a scorer error.",
-)
+TOO_MANY_ERRORS = "Exit 1 if more trials than this have a failed outcome or a scorer error."
+max_errors = error_limit(default="0", show_default=True, help=TOO_MANY_ERRORS)
 gates = gathered(
     "gates",
     tolerance=_threshold(
@@ -151,13 +145,11 @@ detach = click.option(
     is_flag=True,
     help="Leave it to the standing fleet's `evalfleet orchestrator`, and exit at once.",
 )
-concurrency = click.option(
-    "--concurrency", type=int, callback=whole_number, metavar="N", help="Run at most N trials at once."
-)
+concurrency = number("--concurrency", help="Run at most N trials at once.")
 max_cost = click.option(
     "--max-cost",
     type=float,
-    callback=_dollars,
+    callback=must_be("US dollars above 0 and up to a billion", lambda usd: 0 < usd <= 1e9),
     metavar="USD",
     help="Pause once the agent and the scorers have spent this many US dollars in all.",
 )

@@ -30,22 +30,13 @@ _selection = options.gathered(
     case_ids=click.option(
         "--case", "case_ids", multiple=True, metavar="ID", help="Run this case. Repeatable."
     ),
-    sample=click.option(
-        "--sample", type=int, callback=options.whole_number, metavar="N", help="Run N cases drawn at random."
-    ),
+    sample=options.number("--sample", help="Run N cases drawn at random."),
     seed=click.option(
         "--seed", type=click.IntRange(0, 2**53), metavar="S", help="Which sample to draw. The default is 0."
     ),
-    limit=click.option(
-        "--limit", type=int, callback=options.whole_number, metavar="N", help="Run the first N cases."
-    ),
+    limit=options.number("--limit", help="Run the first N cases."),
 )
-_max_errors = click.option(
-    "--max-errors",
-    callback=options.valid_max_errors,
-    metavar="N|P%",
-    help="Exit 1 if more trials than this have a failed outcome or a scorer error.  [default: as for EXP]",
-)
+_max_errors = options.error_limit(help=f"{options.TOO_MANY_ERRORS}  [default: as for EXP]")
 _as_stored = click.option(
     "--as-stored",
     is_flag=True,
@@ -58,7 +49,7 @@ _as_stored = click.option(
 @options.concurrency
 @options.max_cost
 @_selection
-@click.option("--trials", type=int, callback=options.whole_number, metavar="K", help="Run each case K times.")
+@options.number("--trials", metavar="K", help="Run each case K times.")
 @click.option(
     "--set",
     "pairs",
@@ -67,10 +58,9 @@ _as_stored = click.option(
     help="Override a config key. VALUE is read as JSON, or else as text. Repeatable.",
 )
 @options.max_errors
-@click.option(
+@options.text(
     "--baseline",
     metavar="EXP|previous",
-    callback=options.valid_text,
     help="Exit 1 on a regression from this experiment. `previous` is this eval's last completed run.",
 )
 @options.gates

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, tell
 from evalfleet_cli.render.text import command, titled
 from evalfleet_core.base.errors import InputError
@@ -24,12 +25,6 @@ def _file(ctx: click.Context, param: click.Parameter, value: str) -> Path:
     if value in ("-", ""):
         raise InputError(f"`evalfleet {ctx.info_name}` needs a file's name, and does not use pipes.")
     return Path(value)
-
-
-def _days(ctx: click.Context, param: click.Parameter, value: float) -> float:
-    if not 0 <= value < math.inf:
-        raise InputError(f"--older-than must be 0 or more days, not {value:g}.")
-    return value
 
 
 @click.command()
@@ -72,7 +67,7 @@ def restore(file: Path) -> None:
     "--older-than",
     "days",
     type=float,
-    callback=_days,
+    callback=options.must_be("0 or more days", lambda days: 0 <= days < math.inf),
     required=True,
     metavar="DAYS",
     help="Only experiments that ended at least this long ago.",

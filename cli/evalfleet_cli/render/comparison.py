@@ -30,11 +30,8 @@ def comparison_lines(comparison: Comparison, closer: Sequence[CaseComparison]) -
     yield from table_lines(comparison_tables(comparison, closer))
     if closer:
         pair = [comparison[side]["experiment_id"] for side in ROLES]
-        yield from (
-            "",
-            paint("Look closer", "quiet"),
-            f"  {command('compare', *pair, '--case', _name(closer[0]))}",
-        )
+        look = command("compare", *pair, "--case", _name(closer[0]))
+        yield from ("", paint("Look closer", "quiet"), f"  {look}")
 
 
 def comparison_tables(comparison: Comparison, closer: Sequence[CaseComparison]) -> Iterator[Table]:

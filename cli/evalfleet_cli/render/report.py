@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from evalfleet_cli.render.text import command, facts, paint, paragraphs, table, titled, when
+from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled, when
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import cost, count, duration, preview, safe, score, usd
 from evalfleet_core.gates.thresholds import error_gate
@@ -73,16 +73,13 @@ def verdict_lines(experiment: Experiment) -> list[str]:
     """Say why the command exits as it does, and what to do about it."""
     if failure := experiment["failure"]:
         return _no_verdict(failure)
-    if experiment["status"] != "completed" and experiment["driver"] == "outside":
-        return [f"{paint('Not finished', 'warning')} by its outside harness, so these figures may change."]
     if experiment["status"] != "completed":
-        resume = f"  {command(*resume_arguments(experiment))}"
+        unfinished, resume = paint("Not finished", "warning"), f"  {command(*resume_arguments(experiment))}"
+        if experiment["driver"] == "outside":
+            return [f"{unfinished} by its outside harness, so these figures may change."]
         if reason := experiment["paused"]:
             return [f"{paint('Paused:', 'warning')} {safe(reason).rstrip('.')}. To go on:", resume]
-        return [
-            f"{paint('Not finished', 'warning')}, so these figures may change. If it has stopped:",
-            resume,
-        ]
+        return [f"{unfinished}, so these figures may change. If it has stopped:", resume]
     gate = error_gate(experiment)
     if not gate.errors:
         return [f"{paint('Completed', 'good')} with no errors."]
@@ -124,12 +121,8 @@ def _scores(stats: Mapping[str, ScoreStats], trials: int) -> list[str]:
         rates = [score(by_k.get(str(trials))) for by_k in (own["pass_at_k"], own["pass_hat_k"]) if repeats]
         *parts, last = basis(own)
         counted = ", ".join([*parts, paint(last, "bad") if own["scorer_errors"] else last])
-        rows.append([safe(name, 60), paint(score(own["value"]), "strong"), _interval(own), *rates, counted])
+        rows.append([safe(name, 60), paint(score(own["value"]), "strong"), interval(own), *rates, counted])
     return titled(("Score", "Value", "95% interval", *repeats, "Trials"), rows)
-
-
-def _interval(estimate: Estimate) -> str:
-    return " to ".join(map(score, estimate["ci95"] or ()))
 
 
 def _slices(breakdown: Breakdown) -> list[list[str]]:
@@ -147,9 +140,8 @@ def _slice_table(key: str, slices: Sequence[Slice]) -> list[str]:
 
 
 def _estimate(estimate: Estimate) -> str:
-    return paint(score(estimate["value"]), "strong") + (
-        f" ({_interval(estimate)})" if estimate["ci95"] else ""
-    )
+    value = paint(score(estimate["value"]), "strong")
+    return f"{value} ({interval(estimate)})" if estimate["ci95"] else value
 
 
 def _facts(summary: Summary, config: Mapping[str, Any], cases: str) -> list[str]:
@@ -206,6 +198,8 @@ def _error_groups(errors: Errors) -> list[str]:
 
 
 def _flaky(flaky: Flaky) -> list[str]:
+    if not flaky["cases"]:
+        return []
     rows = []
     for case in flaky["cases"][:_ROWS_SHOWN]:
         passes = (
@@ -215,9 +209,7 @@ def _flaky(flaky: Flaky) -> list[str]:
     title = count(flaky["count"], "flaky case")
     if flaky["count"] > len(rows):
         title = f"First {len(rows)} of {title}"
-    return (
-        [paint(f"{title}, with the trials that passed", "quiet"), *table(rows, indent="  ")] if rows else []
-    )
+    return [paint(f"{title}, with the trials that passed", "quiet"), *table(rows, indent="  ")]
 
 
 def _told_by_verdict(experiment: Experiment, sample: Sequence[Result]) -> bool:

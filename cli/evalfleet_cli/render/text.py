@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import click
 
-from evalfleet_core.base.figures import command_line
+from evalfleet_core.base.figures import command_line, score
+from evalfleet_core.model.summary import Estimate
 
 Tone = Literal["good", "bad", "warning", "strong", "quiet", "command"]
 _STYLES: dict[Tone, dict[str, Any]] = {
@@ -55,6 +56,10 @@ def facts(by_label: Mapping[str, str], indent: str = "") -> list[str]:
 def paragraphs(*sections: Sequence[str]) -> list[str]:
     """Join the sections that have lines, each after a blank one."""
     return [line for section in sections if section for line in ("", *section)]
+
+
+def interval(estimate: Estimate) -> str:
+    return " to ".join(map(score, estimate["ci95"] or ()))
 
 
 def when(timestamp_s: float) -> str:

@@ -15,26 +15,21 @@ from evalfleet_core.wording.experiment import case_name
 _MAX_INDENT = 60
 
 
-def trace_lines(trace: Trace, result: Result | None, width: int) -> Iterator[str]:
-    if result:
-        yield from _heading(result)
-    yield paint(f"trace {safe(trace['trace_id'])}", "quiet")
-    if result:
-        yield ""
-        yield from _values(result, max(3 * width, 200))
-    yield ""
-    yield from _tree(trace["spans"], max(width, 80))
-    if not trace["spans"]:
-        yield paint("No spans of this trace are stored.", "quiet")
-    if result:
-        yield from _notes(result)
+def trace_lines(trace: Trace, result: Result | None, width: int) -> list[str]:
+    named = paint(f"trace {safe(trace['trace_id'])}", "quiet")
+    tree = list(_tree(trace["spans"], max(width, 80))) or [
+        paint("No spans of this trace are stored.", "quiet")
+    ]
+    if not result:
+        return [named, "", *tree]
+    return [_heading(result), named, "", *_values(result, max(3 * width, 200)), "", *tree, *_notes(result)]
 
 
-def _heading(result: Result) -> Iterator[str]:
+def _heading(result: Result) -> str:
     outcome = paint(safe(result["outcome"]), "good" if result["outcome"] == "ok" else "bad")
     attempts = f", on attempt {result['attempts']}" if result["attempts"] > 1 else ""
     case_id = paint(safe(case_name(result)), "strong")
-    yield f"{case_id}, trial {result['trial']}: {outcome} in {duration(result['duration_s'])}{attempts}"
+    return f"{case_id}, trial {result['trial']}: {outcome} in {duration(result['duration_s'])}{attempts}"
 
 
 def _values(result: Result, limit: int) -> list[str]:
@@ -52,14 +47,6 @@ def _values(result: Result, limit: int) -> list[str]:
 
 
 def _tree(spans: Sequence[Span], width: int) -> Iterator[str]:
-    for span, branch, trunk in _drawn(spans):
-        yield paint(branch, "quiet") + "  ".join(filter(None, _label(span)))
-        for mark, text in _details(span, max(width - len(trunk) - 7, 40)):
-            yield f"{paint(trunk + mark.ljust(5), 'quiet')} {text}"
-
-
-def _drawn(spans: Sequence[Span]) -> Iterator[tuple[Span, str, str]]:
-    """Yield each span, with the drawing before its own line and before its details."""
     trunks: list[str] = []
     for span, depth, is_last, has_children in depth_first(spans):
         branch = trunk = ""
@@ -67,7 +54,10 @@ def _drawn(spans: Sequence[Span]) -> Iterator[tuple[Span, str, str]]:
             above = trunks[depth - 1][-_MAX_INDENT:]
             branch, trunk = (above + "└─ ", above + "   ") if is_last else (above + "├─ ", above + "│  ")
         trunks[depth:] = [trunk]
-        yield span, branch, trunk + ("│ " if has_children else "  ")
+        yield paint(branch, "quiet") + "  ".join(filter(None, _label(span)))
+        margin = trunk + ("│ " if has_children else "  ")
+        for mark, text in _details(span, max(width - len(margin) - 7, 40)):
+            yield f"{paint(margin + mark.ljust(5), 'quiet')} {text}"
 
 
 def _label(span: Span) -> list[str]:

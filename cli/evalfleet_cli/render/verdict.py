@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from evalfleet_cli.render.text import Tone, paint, table
+from evalfleet_cli.render.text import Tone, interval, paint, table
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import count, safe, score
 from evalfleet_core.gates.thresholds import describe_threshold
@@ -56,8 +56,7 @@ def threshold_table(verdict: Verdict) -> Table:
 def experiment_table(experiment: Experiment) -> Table:
     summary = summary_of(experiment)
     rows = [
-        [Untrusted(name), score(stats["value"]), " to ".join(map(score, stats["ci95"] or ()))]
-        for name, stats in summary["stats"].items()
+        [Untrusted(name), score(stats["value"]), interval(stats)] for name, stats in summary["stats"].items()
     ]
     trials, errors = count(experiment["progress"]["done"], "trial"), count(summary["errors"], "error")
     title = f"{trials} and {errors} in {_code(experiment['experiment_id'])}"
@@ -72,11 +71,8 @@ def closing_lines(verdict: Verdict) -> list[str]:
     lines = [f"{paint('Warning:', 'warning')} {safe(warning)}" for warning in verdict.warnings]
     if verdict.passed:
         return [*lines, f"{paint('Passed', 'good')} every gate."]
-    return [
-        *lines,
-        paint(f"{_WORDS[verdict.passed]}:", "bad"),
-        *(f"  {safe(one)}" for one in verdict.reasons),
-    ]
+    reasons = [f"  {safe(reason)}" for reason in verdict.reasons]
+    return [*lines, paint(f"{_WORDS[verdict.passed]}:", "bad"), *reasons]
 
 
 def markdown_lines(name: str, verdict: Verdict, tables: Iterable[Table]) -> Iterator[str]:
