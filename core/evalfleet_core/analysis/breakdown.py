@@ -50,17 +50,15 @@ class FiguresBuilder:
                 seen += 1
                 if summarizer.add(measurements):
                     self._errors.add(case_id, measurements)
-            if seen > 1 and (
-                mixed := [score for score in summarizer.scores if 0 < score.passes < score.trials]
-            ):
+            if seen > 1 and (mixed := [own for own in summarizer.scores if 0 < own.passes < own.trials]):
                 self._flaky_count += 1
                 if len(self._flaky) < MAX_FLAKY_LISTED:
-                    counts = {score.name: Passes(passed=score.passes, trials=score.trials) for score in mixed}
+                    counts = {own.name: Passes(passed=own.passes, trials=own.trials) for own in mixed}
                     self._flaky.append({"case_id": case_id, "scores": counts})
             means = summarizer.end_case()
             if labels := labels_of(case_id):
-                for own in self._slices.of(labels):
-                    own.add(means)
+                for one in self._slices.of(labels):
+                    one.add(means)
 
     def figures(self) -> Figures:
         """Return the figures of the cases so far."""
@@ -75,8 +73,7 @@ class FiguresBuilder:
             "histograms": {name: histogram(counts) for name, counts in summarizer.usage.counts().items()},
             "slices": {
                 key: [
-                    own.document(value, summarizer)
-                    for value, own in sorted(values.items(), key=_in_reading_order)
+                    values[value].document(value, summarizer) for value in sorted(values, key=_reading_order)
                 ]
                 for key, values in self._slices.kept().items()
             },
@@ -131,10 +128,10 @@ class _SliceMeans:
         return {"value": value, "cases": self._cases, "scores": scores}
 
 
-def _in_reading_order(item: tuple[str, object]) -> tuple[float, str]:
+def _reading_order(value: str) -> tuple[float, str]:
     """Sort numbers by size, and then text."""
     try:
-        number = float(item[0])
+        number = float(value)
     except ValueError:
         number = math.inf
-    return number if math.isfinite(number) else math.inf, item[0]
+    return number if math.isfinite(number) else math.inf, value

@@ -15,13 +15,13 @@ _VARYING = re.compile(r"(?<![\w-])[\w-]*\d[\w-]*")
 
 def cause(measurements: Measurements) -> str:
     """Return the outcome and error, less the numbers and ids that differ from one trial to the next."""
-    return f"{measurements['outcome']}: {_pattern((measurements['error'] or '')[:_ERROR_CHARS])}"
+    return _cause(measurements["outcome"], (measurements["error"] or "")[:_ERROR_CHARS])
 
 
 @lru_cache(maxsize=256)
-def _pattern(error: str) -> str:
-    kind, colon, message = error.partition(":")
-    return f"{kind}{colon}{_VARYING.sub('…', message)}"
+def _cause(kind: str, error: str) -> str:
+    exception, colon, message = error.partition(":")
+    return f"{kind}: {exception}{colon}{_VARYING.sub('…', message)}"
 
 
 class ErrorGroups:
@@ -34,20 +34,17 @@ class ErrorGroups:
     def add(self, case_id: str, measurements: Measurements) -> None:
         """Count a trial once for its outcome, unless that is `ok`, and once for each scorer that failed."""
         if measurements["outcome"] != "ok":
-            self._count(
-                case_id, measurements["outcome"], None, cause(measurements), measurements["error"] or ""
-            )
+            self._count(case_id, measurements["outcome"], None, measurements["error"] or "")
         for scorer, error in measurements["scorer_errors"].items():
-            self._count(
-                case_id, "scorer_error", scorer, f"scorer_error: {_pattern(error[:_ERROR_CHARS])}", error
-            )
+            self._count(case_id, "scorer_error", scorer, error)
 
     def document(self) -> Errors:
         groups = [group for _, group in self._largest(MAX_GROUPS)]
         return {"groups": groups, "others": self._errors - sum(group["trials"] for group in groups)}
 
-    def _count(self, case_id: str, kind: str, scorer: str | None, shared: str, error: str) -> None:
+    def _count(self, case_id: str, kind: str, scorer: str | None, error: str) -> None:
         self._errors += 1
+        shared = _cause(kind, error[:_ERROR_CHARS])
         group = self._groups.get((scorer, shared))
         if group is None:
             # Forgetting the rarest leaves room for a common cause that starts late.

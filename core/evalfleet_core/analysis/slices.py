@@ -86,10 +86,8 @@ class Slices(Generic[T]):
         if key == TAG or self._only is not None:
             self._notes[key] = f"only the first {self._max_values:,} short values have a slice"
         else:
-            reason = (
-                "its values are objects or long text" if value is None else f"it has over {MAX_VALUES} values"
-            )
-            self._dropped[key] = reason
+            too_many = f"it has over {MAX_VALUES} values"
+            self._dropped[key] = "its values are objects or long text" if value is None else too_many
             del self._keys[key]
         return None
 

@@ -4,7 +4,7 @@ import json
 import math
 from array import array
 from collections.abc import Mapping, Sequence
-from typing import TypedDict, get_args
+from typing import NamedTuple, TypedDict, get_args
 
 from evalfleet_core.analysis.causes import ErrorGroups
 from evalfleet_core.analysis.slices import Slices, labels
@@ -19,6 +19,14 @@ _SLICES_LISTED = 10
 
 _SliceSums = dict[str, tuple[int, float, float]]
 """A slice's paired cases and each side's total, by score."""
+
+
+class CaseSide(NamedTuple):
+    """One experiment's trials of a case, which are none if it lacks the case."""
+
+    trials: list[Measurements]
+    body: str | None
+    """The case as JSON text, or None if it was not read."""
 
 
 class CaseFindings(TypedDict):
@@ -68,39 +76,31 @@ class FindingsBuilder:
         self._slices: Slices[_SliceSums] = Slices(dict)
         self._errors = {role: ErrorGroups() for role in ROLES}
 
-    def add(
-        self,
-        case_id: str,
-        baseline: Sequence[Measurements],
-        baseline_body: str | None,
-        candidate: Sequence[Measurements],
-        candidate_body: str | None,
-    ) -> None:
-        """Add a case. A side that lacks it has no trials. The bodies are the case as JSON text."""
+    def add(self, case_id: str, baseline: CaseSide, candidate: CaseSide) -> None:
         moves: dict[str, tuple[float, float]] = {}
         worst = best = 0.0
         for name, pairs in self.scores.items():
-            before, before_count = case_mean(baseline, name, self._owners[0])
-            after, after_count = case_mean(candidate, name, self._owners[1])
+            before, before_count = case_mean(baseline.trials, name, self._owners[0])
+            after, after_count = case_mean(candidate.trials, name, self._owners[1])
             change = pairs.add(before, after, before_count == after_count == 1)
             if before is not None and after is not None:
                 moves[name] = before, after
                 if change:
                     worst, best = min(worst, change), max(best, change)
-        for side, trials in zip(ROLES, (baseline, candidate), strict=True):
-            for measurements in trials:
-                self._errors[side].add(case_id, measurements)
-        if not (baseline and candidate):
-            self._cases["missing" if baseline else "added"].add(case_id)
+        for role, side in zip(ROLES, (baseline, candidate), strict=True):
+            for measurements in side.trials:
+                self._errors[role].add(case_id, measurements)
+        if not (baseline.trials and candidate.trials):
+            self._cases["missing" if baseline.trials else "added"].add(case_id)
             return
         self._paired += 1
         if worst:
             self._cases["regressed"].add(case_id, -worst)
         if best:
             self._cases["improved"].add(case_id, best)
-        if baseline_body and candidate_body:
-            body = json.loads(candidate_body)
-            if baseline_body != candidate_body and json.loads(baseline_body) != body:
+        if baseline.body and candidate.body:
+            body = json.loads(candidate.body)
+            if baseline.body != candidate.body and json.loads(baseline.body) != body:
                 self._cases["changed"].add(case_id)
             for totals in self._slices.of(labels(body)):
                 for name, (before, after) in moves.items():

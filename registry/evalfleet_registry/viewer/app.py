@@ -10,8 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalfleet_registry.api.app import NO_TELEMETRY, healthz
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.viewer import datasets, home, pages
-from evalfleet_registry.viewer.comparison import page as comparison
+from evalfleet_registry.viewer import comparison, datasets, home, pages
 from evalfleet_registry.viewer.experiment import page as experiment
 from evalfleet_registry.viewer.signin import SignIn
 from evalfleet_registry.viewer.trial import page as trial

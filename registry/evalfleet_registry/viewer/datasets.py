@@ -121,7 +121,7 @@ def question(given: object) -> object:
 
 
 def _changed(case: Any, earlier: Any) -> list[str]:
+    if not (case and earlier):
+        return []
     # Compared as JSON, since to Python 1 is True.
-    return (
-        [key for key in case if to_json(case[key]) != to_json(earlier.get(key))] if case and earlier else []
-    )
+    return [key for key in case if to_json(case[key]) != to_json(earlier.get(key))]

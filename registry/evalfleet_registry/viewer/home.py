@@ -74,9 +74,8 @@ def compare_picked(
     if pick is None or len(pick) != 2:
         raise Invalid(f"A comparison takes two experiments, not {len(pick or ())}. Go back and tick two.")
     with store.read() as conn:
-        earlier, later = sorted(
-            (experiments.get(conn, one, workspace) for one in pick), key=lambda row: row.key
-        )
+        picked = [experiments.get(conn, one, workspace) for one in pick]
+    earlier, later = sorted(picked, key=lambda row: row.key)
     return RedirectResponse(link(request, "/compare", baseline=earlier.id, candidate=later.id), 303)
 
 

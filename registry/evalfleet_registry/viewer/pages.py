@@ -181,9 +181,7 @@ def _cost(spent: Mapping[str, Any] | float | None) -> str:
 def _when(timestamp_s: float) -> Markup:
     """Write a time in UTC, which the page's script turns into the reader's own time."""
     moment = datetime.fromtimestamp(timestamp_s, UTC)
-    return Markup('<time datetime="{:%Y-%m-%dT%H:%M:%SZ}">{:%Y-%m-%d %H:%M} UTC</time>').format(
-        moment, moment
-    )
+    return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M} UTC</time>').format(moment)
 
 
 def _count(number: int, noun: str | None = None) -> str:

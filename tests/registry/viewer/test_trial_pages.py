@@ -19,7 +19,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.store.reports import findings, pairing
-from evalfleet_registry.viewer.comparison import background
+from evalfleet_registry.viewer import comparison
 from tests.support.browser import viewing
 
 PLACES = ("case", "input", "output", "tool", "argument", "error", "comment", "printed", "tag", "config")
@@ -253,7 +253,7 @@ def test_a_slow_comparison_runs_once_in_the_background_and_the_page_follows(site
 
     monkeypatch.setattr(pairing, "paired", held)
     monkeypatch.setattr(findings, "KEPT_FROM_TRIALS", 0)
-    monkeypatch.setattr(background, "_WAIT_S", 0)
+    monkeypatch.setattr(comparison, "_WAIT_S", 0)
     path = f"/compare?baseline={site.good}&candidate={site.bad}"
     try:
         page.goto(site.address + path)

@@ -16,8 +16,7 @@ from evalfleet_registry.store.browse.search import Search, may_hold
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT, decode_measurements
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import labels as breakdown_labels
-from evalfleet_registry.store.reports import stretches
+from evalfleet_registry.store.reports import breakdown, stretches
 from evalfleet_registry.store.schema import results
 
 ANY_ERROR = "any_error"
@@ -57,7 +56,7 @@ class _Found(NamedTuple):
     """What each is sorted by, or NaN if it has none."""
 
 
-_MEMORY: stretches.Memory[dict[int, _Found]] = stretches.Memory(24, dict)
+_MEMORY: stretches.Memory[dict[int, _Found]] = stretches.Memory(24, lambda choice: {})
 
 
 def choose(
@@ -103,20 +102,14 @@ class _Scan:
     """A scan applies one choice to a stretch at a time."""
 
     def __init__(self, conn: Connection, experiment: ExperimentRow, choice: Choice) -> None:
-        self._conn, self._choice, self._outside = conn, choice, experiment.plan is None
-        self._search = None
-        if choice.text:
-            self._search = Search(conn, choice.text, on_dataset="dataset" in (experiment.plan or {}))
+        self._conn, self._choice = conn, choice
+        self._search = Search(conn, experiment, choice.text) if choice.text else None
         c = results.c
         self._decodes = (
             choice.sort is not None or choice.failing is not None or choice.outcome == SCORER_ERROR
         )
-        columns = (
-            c.number,
-            c.case_id if choice.label else null(),
-            MEASUREMENTS_TEXT if self._decodes else null(),
-        )
-        self._query = select(*columns).where(stretches.IN_STRETCH).order_by(c.number)
+        case_id, text = c.case_id if choice.label else null(), MEASUREMENTS_TEXT if self._decodes else null()
+        self._query = select(c.number, case_id, text).where(stretches.IN_STRETCH).order_by(c.number)
         if choice.outcome in (ANY_ERROR, SCORER_ERROR):
             self._query = self._query.where(c.failed)
         elif choice.outcome:
@@ -124,7 +117,7 @@ class _Scan:
 
     def read(self, stretch: stretches.Stretch, stored: int) -> _Found:
         choice = self._choice
-        mentioning = self._search.numbers(stretch, outside=self._outside) if self._search else None
+        mentioning = self._search.numbers(stretch) if self._search else None
         rows: Any = [] if mentioning == set() else self._conn.execute(self._query, stretch.bounds).all()
         if mentioning is not None:
             rows = [row for row in rows if row[0] in mentioning]
@@ -144,7 +137,7 @@ class _Scan:
 
     def _labelled(self, stretch: stretches.Stretch, label: Label) -> set[str]:
         likely = may_hold(self._conn, cases.resolved.c.body, label[1] or "")
-        found = breakdown_labels.in_order(self._conn, stretch.experiment_key, stretch.of_cases, likely)
+        found = breakdown.case_labels(self._conn, stretch.experiment_key, stretch.of_cases, likely)
         return {case_id for case_id, labels in found if label in labels}
 
 
@@ -152,9 +145,6 @@ def _figure(sort: str, measurements: Measurements) -> float:
     """Return what a result is sorted by, or NaN if it has none."""
     if sort == "duration":
         return measurements["duration_s"]
-    figure = (
-        measurements["usage"]["cost_usd"]
-        if sort == "cost"
-        else counted(measurements, sort.removeprefix(SCORE))
-    )
+    cost_usd = measurements["usage"]["cost_usd"]
+    figure = cost_usd if sort == "cost" else counted(measurements, sort.removeprefix(SCORE))
     return math.nan if figure is None else figure

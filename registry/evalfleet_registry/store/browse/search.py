@@ -16,6 +16,7 @@ from sqlalchemy import ColumnElement, Connection, func, or_, select
 from evalfleet_core.base.values import to_json
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports.stretches import IN_STRETCH, Stretch
 from evalfleet_registry.store.schema import records, results
 
@@ -27,8 +28,9 @@ _shown = json.JSONEncoder(ensure_ascii=False).encode
 class Search:
     """A search looks in a trial's case id, input, expected value, output, tool calls and errors."""
 
-    def __init__(self, conn: Connection, text: str, *, on_dataset: bool) -> None:
-        self._conn = conn
+    def __init__(self, conn: Connection, experiment: ExperimentRow, text: str) -> None:
+        self._conn, self._outside = conn, experiment.plan is None
+        on_dataset = "dataset" in (experiment.plan or {})
         words = text.casefold().split()
         self._in_text = re.compile(r"\s+".join(map(re.escape, words))).search
         escaped = r"(?:\s|\\[nrt])+".join(re.escape(_shown(word)[1:-1]) for word in words)
@@ -44,25 +46,23 @@ class Search:
         r = results.c
         found = may_hold(conn, r.evidence, text) | (r.failed & may_hold(conn, MEASUREMENTS_TEXT, text))
         stretch = select(r.number, r.case_id, r.failed, MEASUREMENTS_TEXT, r.evidence).where(IN_STRETCH)
-        self._results = stretch.where(found)
-        self._outside_results = stretch.where(found | _may_name(conn, r.case_id, text))
+        self._results = stretch.where(found | _may_name(conn, r.case_id, text) if self._outside else found)
 
-    def numbers(self, stretch: Stretch, *, outside: bool) -> set[int]:
+    def numbers(self, stretch: Stretch) -> set[int]:
         """Return the numbers of the trials that match, some of which may have no result yet."""
         trials = len(stretch.numbers) // len(stretch.positions)
         found: set[int] = set()
         own = self._cases.where(cases.resolved.c.experiment_key == stretch.experiment_key, stretch.of_cases)
-        for position, case_id, name, body in () if outside else self._rows(own, {}):
+        for position, case_id, name, body in () if self._outside else self._rows(own, {}):
             if case_id == self._record_id or self._holds(name) or self._in_case(json.loads(body or "{}")):
                 found.update(range(position * trials, (position + 1) * trials))
         if len(found) == len(stretch.numbers):
             return found
-        query = self._outside_results if outside else self._results
-        for number, case_id, failed, measurements, evidence in self._rows(query, stretch.bounds):
+        for number, case_id, failed, measurements, evidence in self._rows(self._results, stretch.bounds):
             if number not in found and (
                 self._in_evidence(json.loads(evidence))
                 or (failed and self._in_errors(json.loads(measurements)))
-                or (outside and self._holds(case_id))
+                or (self._outside and self._holds(case_id))
             ):
                 found.add(number)
         return found

@@ -1,33 +1,37 @@
 """An experiment's breakdown: stored with the summary once it has ended, and derived on request until then."""
 
+import json
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
 from typing import cast
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from evalfleet_core.analysis.breakdown import Figures, FiguresBuilder
-from evalfleet_core.analysis.slices import Label
+from evalfleet_core.analysis.slices import Label, labels
+from evalfleet_core.base.batches import batched
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.summary import Summary
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
 from evalfleet_registry.store.experiments import cases, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import labels, stretches
+from evalfleet_registry.store.reports import stretches
 from evalfleet_registry.store.schema import breakdowns
 
 TRIALS_READ_AFRESH = 5000
 """Up to this many, a page derives its figures whole, with no regard for its deadline."""
 _TRIALS_READ_UNDER_LOCK = 5000
+_CASES_PER_QUERY = 1000
+_BYTES_PER_QUERY = 4_000_000
 
 
 def derive(conn: Connection, experiment: ExperimentRow, by: str | None = None) -> Figures:
     """Derive the figures by reading every result once."""
-    upcoming = labels.in_order(conn, experiment.key)
+    upcoming = case_labels(conn, experiment.key)
 
     def labels_of(wanted: str) -> tuple[Label, ...]:
         return next((own for case_id, own in upcoming if case_id == wanted), ())
@@ -72,15 +76,10 @@ def settle(database: Database, workspace_id: str, experiment_id: str) -> None:
         keep(conn, experiment, figures)
 
 
-@dataclass
-class _Progress:
-    """The figures of a large experiment as far as they have been read, and the start of each stretch in them."""
-
-    builder: FiguresBuilder | None = None
-    starts: set[int] = field(default_factory=set)
-
-
-_MEMORY = stretches.Memory(16, _Progress)
+_MEMORY: stretches.Memory[tuple[FiguresBuilder, set[int]]] = stretches.Memory(
+    16, lambda owners: (FiguresBuilder(dict(owners)), set())
+)
+"""The figures of a large experiment as far as they have been read, and the start of each stretch in them."""
 
 
 def so_far(conn: Connection, experiment: ExperimentRow, deadline: float) -> tuple[Figures, bool]:
@@ -94,17 +93,16 @@ def so_far(conn: Connection, experiment: ExperimentRow, deadline: float) -> tupl
     if experiment.done <= TRIALS_READ_AFRESH:
         return derive(conn, experiment), False
     owners = tally.owners(experiment.tally, experiment.scorers)
-    with _MEMORY.of(conn, experiment, tuple(owners.items())) as progress:
-        builder = progress.builder = progress.builder or FiguresBuilder(owners)
+    with _MEMORY.of(conn, experiment, tuple(owners.items())) as (builder, starts):
         behind = advanced = False
         for stretch in stretches.of(conn, experiment):
-            if stretch.numbers.start in progress.starts or not _is_final(conn, experiment, stretch):
+            if stretch.numbers.start in starts or not _is_final(conn, experiment, stretch):
                 continue
             if behind := advanced and time.monotonic() > deadline:
                 break
-            by_case = defaultdict(tuple, labels.in_order(conn, experiment.key, stretch.of_cases))
+            by_case = defaultdict(tuple, case_labels(conn, experiment.key, stretch.of_cases))
             builder.add(results.measurements(conn, experiment.key, stretch.numbers), by_case.__getitem__)
-            progress.starts.add(stretch.numbers.start)
+            starts.add(stretch.numbers.start)
             advanced = True
         figures = deepcopy(builder.figures())
     return _completed(conn, experiment, figures), behind
@@ -127,3 +125,22 @@ def _completed(conn: Connection, experiment: ExperimentRow, figures: Figures) ->
 def _stored(conn: Connection, experiment: ExperimentRow) -> Breakdown | None:
     query = select(breakdowns.c.document).where(breakdowns.c.experiment_key == experiment.key)
     return cast(Breakdown | None, conn.scalar(query))
+
+
+def case_labels(
+    conn: Connection, experiment_key: int, *wanted: ColumnElement[bool]
+) -> Iterator[tuple[str, tuple[Label, ...]]]:
+    """Yield each wanted case's id and labels, in the order of its results, in flat memory."""
+    c = cases.resolved.c
+    chosen = c.experiment_key == experiment_key, c.position > bindparam("after"), *wanted
+    sizes = select(c.position, func.length(c.body)).where(*chosen).order_by(c.position)
+    bodies = select(c.case_id, c.body).where(*chosen, c.position <= bindparam("last")).order_by(c.position)
+    after = -1
+    while rows := conn.execute(sizes.limit(_CASES_PER_QUERY), {"after": after}).all():
+        for batch in batched(rows, lambda row: row[1] or 0, _BYTES_PER_QUERY):
+            page = conn.execute(bodies, {"after": after, "last": batch[-1].position}).all()
+            # Decoding a page at once takes half the time of decoding each row.
+            decoded = json.loads(f"[{','.join([body or '{}' for _, body in page])}]")
+            for (case_id, _), body in zip(page, decoded, strict=True):
+                yield case_id, labels(body)
+            after = batch[-1].position

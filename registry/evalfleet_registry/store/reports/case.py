@@ -90,15 +90,10 @@ def compare_case(
     named = CaseName(case_id=shown["case_id"])
     if "case_alias" in shown:
         named["case_alias"] = shown["case_alias"]
-    return {
-        **named,
-        "scores": scores,
-        "baseline": old_result,
-        "candidate": new_result,
-        "divergence": divergence(old_result.get("tool_calls", []), new_result.get("tool_calls", []))
-        if old_result and new_result
-        else None,
-    }
+    parting = None
+    if old_result and new_result:
+        parting = divergence(old_result.get("tool_calls", []), new_result.get("tool_calls", []))
+    return {**named, "scores": scores, "baseline": old_result, "candidate": new_result, "divergence": parting}
 
 
 def inputs(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]) -> dict[str, Any]:

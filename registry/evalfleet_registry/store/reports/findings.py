@@ -78,7 +78,7 @@ def _derive(
     unnamed = 0
     for key, old, new in pairing.paired(conn, before, after):
         unnamed += isinstance(key, int)
-        builder.add(key if isinstance(key, str) else f"#{key}", *old, *new)
+        builder.add(key if isinstance(key, str) else f"#{key}", old, new)
         on_case()
     return {
         **builder.document(),

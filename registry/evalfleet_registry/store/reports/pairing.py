@@ -7,21 +7,21 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import Connection, Row, Text, bindparam, select, type_coerce
+from sqlalchemy import Connection, Row, bindparam, select
 
+from evalfleet_core.gates.findings import CaseSide
 from evalfleet_core.model.results import CaseBody, Measurements
 from evalfleet_registry.store.experiments import cases
+from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT, decode_measurements
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import results
 
 _TRIALS_PER_QUERY = 500
 
 _C = results.c
-_MEASUREMENTS = select(_C.number, _C.case_id, type_coerce(_C.marks, Text)).where(
-    _C.experiment_key == bindparam("key")
-)
+_MEASUREMENTS = select(_C.number, _C.case_id, MEASUREMENTS_TEXT).where(_C.experiment_key == bindparam("key"))
 _PAGE = _MEASUREMENTS.where(_C.number > bindparam("after")).order_by(_C.number).limit(bindparam("limit"))
 _NAMED = _MEASUREMENTS.where(_C.case_id.in_(bindparam("ids", expanding=True)))
 _NUMBERED = _C.number.in_(bindparam("numbers", expanding=True))
@@ -33,14 +33,6 @@ _TrialRow = Row[Any, Any, Any]
 Key = str | int
 """A case's id, or the result's number where an outside harness gave none."""
 _Trials = dict[Key, list[_TrialRow]]
-
-
-class CaseSide(NamedTuple):
-    """One experiment's trials of a case."""
-
-    trials: list[Measurements]
-    body: str | None
-    """The case as JSON text, or None if it was not read."""
 
 
 def paired(
@@ -76,8 +68,7 @@ def measurements_of(
 
 
 def _decoded(rows: Sequence[_TrialRow]) -> list[Measurements]:
-    trials: list[Measurements] = json.loads(f"[{','.join([row[2] for row in rows])}]")
-    return trials
+    return decode_measurements([row[2] for row in rows])
 
 
 def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[_Trials]:

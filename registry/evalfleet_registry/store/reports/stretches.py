@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, and_, bindparam, func, select
 
@@ -61,24 +61,24 @@ def of(conn: Connection, experiment: ExperimentRow) -> Iterator[Stretch]:
     step = max(1, TRIALS // trials)
     for first in range(0, 0 if highest is None else highest // trials + 1, step):
         numbers = range(first * trials, (first + step) * trials)
-        stored = (
-            len(numbers[: max(0, experiment.total - numbers.start)])
-            if experiment.done == experiment.total
-            else None
-        )
+        planned = numbers[: max(0, experiment.total - numbers.start)]
+        stored = len(planned) if experiment.done == experiment.total else None
         yield Stretch(experiment.key, numbers, range(first, first + step), stored)
 
 
 class Memory(Generic[T]):
-    """What this process has learned so far, for the few questions that were asked last."""
+    """What this process has learned so far, for the few questions that were asked last.
 
-    def __init__(self, questions: int, new: Callable[[], T]) -> None:
-        self._entry = lru_cache(questions)(lambda *_: (threading.Lock(), new()))
+    `new` takes a question, and returns what is known of it at first.
+    """
+
+    def __init__(self, questions: int, new: Callable[[Any], T]) -> None:
+        self._entry = lru_cache(questions)(lambda question, *_: (threading.Lock(), new(question)))
 
     @contextmanager
     def of(self, conn: Connection, experiment: ExperimentRow, question: Hashable) -> Iterator[T]:
         """Lend what was learned to one request at a time. If that one fails, nothing half learned is kept."""
-        lock, learned = self._entry(conn.engine, experiment.id, question)
+        lock, learned = self._entry(question, conn.engine, experiment.id)
         with lock:
             try:
                 yield learned

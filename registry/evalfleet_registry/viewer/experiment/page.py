@@ -2,22 +2,37 @@
 
 import functools
 import time
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
 
 from evalfleet_core import exports
+from evalfleet_core.analysis.breakdown import Figures
 from evalfleet_core.base.batches import batched
+from evalfleet_core.base.figures import command_line, duration, usd
+from evalfleet_core.client.comparisons import PREVIOUS
+from evalfleet_core.gates.differences import split_manifest
+from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, total_cost_usd
+from evalfleet_core.gates.verdict import judge_experiment, pinned_gates
+from evalfleet_core.model.breakdown import Bin
+from evalfleet_core.model.experiments import DIGEST_KEY, Experiment
 from evalfleet_core.model.results import Result
+from evalfleet_core.model.status import ExperimentStatus
+from evalfleet_core.wording.experiment import basis, cases_fact, resume_arguments, usage_facts
 from evalfleet_registry.http.dependencies import Store
-from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store.browse import previews
+from evalfleet_registry.store.db.database import Connection, Database, now
 from evalfleet_registry.store.experiments import cases, results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import breakdown, comparison
-from evalfleet_registry.viewer.experiment import overview, table
+from evalfleet_registry.store.reports import comparison
+from evalfleet_registry.store.reports.breakdown import so_far
+from evalfleet_registry.store.reports.findings import quick_findings
+from evalfleet_registry.store.scheduling import status
+from evalfleet_registry.viewer.experiment import table
 from evalfleet_registry.viewer.pages import Workspace, render, templates
 
 router = APIRouter()
@@ -28,6 +43,7 @@ _FIGURES_S = 0.45
 
 _RESULTS_PER_READ = 500
 _CHUNK_CHARS = 1 << 18
+_MANIFEST_FIELDS = ("kind", "name", "version", "digest")
 
 
 @router.get("/experiments/{experiment_id}")
@@ -44,7 +60,7 @@ def page(
     with store.read() as conn:
         experiment = comparison.find(conn, workspace, experiment_id)
         shown = table.read(conn, experiment, asked, started + _TABLE_S)
-        figures, behind = breakdown.so_far(conn, experiment, started + _FIGURES_S)
+        figures, behind = so_far(conn, experiment, started + _FIGURES_S)
     return render(
         request,
         "experiment.html",
@@ -55,7 +71,7 @@ def page(
         options=table.options(experiment, asked, figures.breakdown["slices"]),
         token=table.token,
         formats=exports.FORMATS,
-        **overview.read(store, experiment, figures, by),
+        **_overview(store, experiment, figures, by),
     )
 
 
@@ -75,29 +91,117 @@ def export(store: Store, workspace: Workspace, experiment_id: str, format: str |
 @functools.cache
 def _compile_templates() -> None:
     """Compile the page's templates before reading, so that the first request's deadlines allow for it."""
-    for name in templates.list_templates(
-        filter_func=lambda name: name.startswith(("experiment", "base", "parts"))
-    ):
-        templates.get_template(name)
+    for name in templates.list_templates():
+        if name.startswith(("experiment", "base", "parts")):
+            templates.get_template(name)
 
 
-def _file(store: Database, experiment: ExperimentRow, chosen: exports.Format) -> Iterator[str]:
+def _file(store: Database, row: ExperimentRow, chosen: exports.Format) -> Iterator[str]:
     with store.read() as conn:
-        view = (
-            experiments.view_with_summary(conn, experiment)
-            if chosen.needs_summary
-            else experiments.view(experiment)
-        )
-    yield from chosen.write(view, _results(store, experiment))
+        view = experiments.view_with_summary(conn, row) if chosen.needs_summary else experiments.view(row)
+    yield from chosen.write(view, _results(store, row))
 
 
-def _results(store: Database, experiment: ExperimentRow) -> Iterator[Result]:
+def _results(store: Database, row: ExperimentRow) -> Iterator[Result]:
     """Yield every result. No transaction stays open while a slow client reads."""
     after: int | None = -1
     while after is not None:
         with store.read() as conn:
-            items, after = results.page(
-                conn, experiment.key, after, _RESULTS_PER_READ, failed=False, case_id=None
-            )
-            cases.add_aliases(conn, experiment, items)
+            items, after = results.page(conn, row.key, after, _RESULTS_PER_READ, failed=False, case_id=None)
+            cases.add_aliases(conn, row, items)
         yield from items
+
+
+class Bar(NamedTuple):
+    """A histogram's bin, with its edges in words."""
+
+    trials: int
+    low: str
+    high: str
+
+
+def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | None) -> dict[str, Any]:
+    """Return the variables for all but the results table. `by` is the token of the key whose slices to show."""
+    summary, breakdown = figures
+    experiment = experiments.view(row, summary)
+    gates, errors = pinned_gates(experiment), error_gate(experiment)
+    terms = {name: gates.get(name) for name in ("tolerance", "per_case")} | {"max_errors": errors.max_errors}
+    config, manifest = split_manifest(row.config)
+    keys = list(breakdown["slices"])
+    examples = {case["case_id"] for group in breakdown["errors"]["groups"] for case in group["examples"]}
+    with store.read() as conn:
+        baseline, pace, ended_at = _baseline(conn, row), _pace(conn, row), row.finished_at or now(conn)
+        failed_trials = previews.failed_trials(conn, row, examples)
+    decision = None
+    pinned = baseline if row.status == "completed" and gates.get("baseline") else None
+    if pinned and (found := quick_findings(store, pinned, row)):
+        with store.read() as conn:  # Errors are judged by a gate of their own.
+            decision = comparison.judge(conn, pinned, row, found, gates, allowed=row.total)
+    covered = sum(summary["outcomes"].values())
+    # The tally covers every trial, but cannot tell how many had an error of both kinds.
+    tallied = row.done - row.tally["outcomes"].get("ok", 0), row.tally["scorer_errors"]
+    return {
+        "experiment": experiment,
+        "row": row,
+        "plan": row.plan or {},
+        "trials": row.plan["trials"] if row.plan else 1,
+        "summary": summary,
+        "breakdown": breakdown,
+        "slice_key": next((key for key in keys if table.token(key) == by), keys[0] if keys else None),
+        "elapsed_s": ended_at - row.created_at,
+        "pace": pace,
+        "next_command": _next_command(experiment),
+        "baseline": baseline,
+        "baseline_decision": decision,
+        "gates_missed": judge_experiment(experiment, decision).gates_missed,
+        "gates": gates,
+        "terms": {name: given for name, given in terms.items() if given and given != "0"},
+        "error_gate": errors,
+        "thresholds": check_thresholds(summary, gates),
+        "judged": row.status == "completed",
+        "total_cost_usd": total_cost_usd(summary),
+        "latency_bars": _bars(breakdown["histograms"]["duration_s"], duration),
+        "cost_bars": _bars(breakdown["histograms"]["cost_usd"], usd),
+        "basis": basis,
+        "describe_threshold": describe_threshold,
+        "failed_trials": failed_trials,
+        "cases_fact": cases_fact(row.plan),
+        "usage_facts": usage_facts(summary),
+        "config": config,
+        "manifest": [[item.get(name, "") for name in _MANIFEST_FIELDS] for item in manifest or ()],
+        "manifest_digest": row.config.get(DIGEST_KEY),
+        "covered": covered,
+        "errors": max(summary["errors"], *tallied),
+        "errors_exact": covered >= row.done or 0 in tallied,
+    }
+
+
+def _baseline(conn: Connection, row: ExperimentRow) -> ExperimentRow | None:
+    try:
+        return comparison.resolve(conn, row.workspace_id, row.baseline_experiment_id or PREVIOUS, row.id)[0]
+    except NotFound:
+        return None
+
+
+def _pace(conn: Connection, row: ExperimentRow) -> ExperimentStatus | None:
+    if row.status != "running" or row.plan is None:
+        return None
+    running = status.read(conn, row.workspace_id)["experiments"]
+    return next((one for one in running if one["experiment_id"] == row.id), None)
+
+
+def _next_command(experiment: Experiment) -> str | None:
+    """Return the command that goes on from the experiment, unless only its own caller or a new run can."""
+    plan = experiment["plan"]
+    if plan is None or plan["code"] is None or not experiment["sealed"]:
+        return None
+    if experiment["status"] == "running":
+        return command_line(*resume_arguments(experiment))
+    return command_line("retry", experiment["experiment_id"])
+
+
+def _bars(bins: Sequence[Bin], written: Callable[[float], str]) -> list[Bar]:
+    """Return a histogram's bars, or none if every trial has zero, as when an outside harness times nothing."""
+    if not any(one["high"] for one in bins):
+        return []
+    return [Bar(one["count"], written(one["low"]), written(one["high"])) for one in bins]

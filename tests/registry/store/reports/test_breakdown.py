@@ -7,7 +7,7 @@ import pytest
 from evalfleet_core.base.values import to_json
 from evalfleet_core.client.comparisons import fetch_breakdown
 from evalfleet_registry.store.experiments import results
-from evalfleet_registry.store.reports import labels
+from evalfleet_registry.store.reports import breakdown as stored_breakdown
 from tests.support.driver import Driver
 
 ODD = "a\0\ud835"
@@ -25,8 +25,8 @@ def values(breakdown, key):
 
 @pytest.mark.parametrize("failure", [None, {"reason": "Cancelled.", "case_ids": []}])
 def test_an_ended_experiment_is_read_without_its_results(registry, monkeypatch, failure):
-    monkeypatch.setattr(labels, "_CASES_PER_QUERY", 3)
-    monkeypatch.setattr(labels, "_BYTES_PER_QUERY", 10_000)
+    monkeypatch.setattr(stored_breakdown, "_CASES_PER_QUERY", 3)
+    monkeypatch.setattr(stored_breakdown, "_BYTES_PER_QUERY", 10_000)
     driver = Driver(registry, cases=0, trials=2, seal=False)
     bodies = [*map(to_json, CASES[:3]), json.dumps(CASES[3])]
     registry.add_cases(driver.id, {"start": 0, "cases": [(f"c{n}", body) for n, body in enumerate(bodies)]})

@@ -1,7 +1,11 @@
 """The pages that compare two experiments, and one case in both."""
 
+import threading
+import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from typing import Annotated, Literal
+from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -14,9 +18,11 @@ from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.results import Result
 from evalfleet_core.wording import comparison as words
 from evalfleet_registry.http.dependencies import Store
+from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import comparison
 from evalfleet_registry.store.reports.case import CaseRun, compare_case, inputs
-from evalfleet_registry.viewer.comparison import background
+from evalfleet_registry.store.reports.findings import Findings, findings, quick_findings
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render
 from evalfleet_registry.viewer.trial import calls
 from evalfleet_registry.viewer.trial.page import TrialNumber, stored_spans
@@ -25,6 +31,9 @@ router = APIRouter()
 
 _CASES_PER_PAGE = 25
 _LABELS = {"regressed": "Regressed", "improved": "Improved", **words.UNPAIRED}
+_WAIT_S = 0.4
+_FINISHED_KEPT = 8
+_CASES_PER_BREAK = 4
 
 
 @router.get("/compare")
@@ -44,8 +53,8 @@ def comparison_page(
         before, after = comparison.resolve(conn, workspace, baseline, candidate)
     gates = Gates(tolerance=tolerance, per_case=per_case)
     allowed = comparison.allowed_errors(max_errors, after)
-    found = background.findings_or_reading(store, before, after)
-    if isinstance(found, background.Reading):
+    found = _findings_or_reading(store, before, after)
+    if isinstance(found, Reading):
         total = before.done // (before.plan["trials"] if before.plan else 1)
         read = min(found.cases_read, total)
         return render(
@@ -140,3 +149,53 @@ def _flags(tolerance: float, max_errors: str, per_case: bool) -> Iterator[str]:
         yield from ("--max-errors", max_errors)
     if per_case:
         yield "--per-case"
+
+
+class Reading:
+    """A pass over a large pair's results, in the background. It takes seconds, and no page may wait."""
+
+    def __init__(self) -> None:
+        self.cases_read = 0
+        self.future: Future[Findings] = Future()
+
+    def run(self, database: Database, before: ExperimentRow, after: ExperimentRow) -> None:
+        with _one_at_a_time:
+            try:
+                self.future.set_result(findings(database, before, after, self._on_case))
+            except Exception as error:
+                self.future.set_exception(error)
+
+    def _on_case(self) -> None:
+        self.cases_read += 1
+        # A page gives up the GIL for every row that it fetches, and would wait 5 ms each time to get it back.
+        if self.cases_read % _CASES_PER_BREAK == 0:
+            time.sleep(0)
+
+
+_one_at_a_time = threading.Lock()
+_lock = threading.Lock()
+_readings: WeakKeyDictionary[Database, dict[tuple[str, str], Reading]] = WeakKeyDictionary()
+
+
+def _findings_or_reading(
+    database: Database, before: ExperimentRow, after: ExperimentRow
+) -> Findings | Reading:
+    """Return the pair's findings, or the reading that will give them. All who ask share one."""
+    if (found := quick_findings(database, before, after)) is not None:
+        return found
+    pair = before.id, after.id
+    with _lock:
+        readings = _readings.setdefault(database, {})
+        if (reading := readings.get(pair)) is None:
+            # A few stay, for a store that could not keep what they found.
+            for finished in [key for key, other in readings.items() if other.future.done()][:-_FINISHED_KEPT]:
+                del readings[finished]
+            reading = readings[pair] = Reading()
+            # Not an executor's thread, which would hold up the server's exit.
+            threading.Thread(target=reading.run, args=(database, before, after), daemon=True).start()
+    if not wait([reading.future], _WAIT_S).done:
+        return reading
+    if reading.future.exception():
+        with _lock:
+            readings.pop(pair, None)
+    return reading.future.result()
