@@ -62,6 +62,17 @@ def _min_scores(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ..
     return floors
 
 
+def stacked(*flags: Decorator) -> Decorator:
+    """Return a decorator that adds the flags, in this order."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for flag in reversed(flags):
+            command = flag(command)
+        return command
+
+    return decorate
+
+
 def gathered(name: str, **flags: Decorator) -> Decorator:
     """Return a decorator that adds the flags, and passes those that were given as the one argument `name`."""
 
@@ -71,10 +82,7 @@ def gathered(name: str, **flags: Decorator) -> Decorator:
             given = {key: value for key in flags if (value := arguments.pop(key)) not in (None, (), {})}
             command(**arguments, **{name: given})
 
-        decorated: Callable[..., None] = gather
-        for flag in reversed(flags.values()):
-            decorated = flag(decorated)
-        return decorated
+        return stacked(*flags.values())(gather)
 
     return decorate
 
@@ -139,17 +147,4 @@ gates = gathered(
     max_p90_latency_s=_threshold(
         "--max-p90-latency", "max_p90_latency_s", "SECONDS", "Exit 1 if the trials' p90 latency is higher."
     ),
-)
-detach = click.option(
-    "--detach",
-    is_flag=True,
-    help="Leave it to the standing fleet's `evalfleet orchestrator`, and exit at once.",
-)
-concurrency = number("--concurrency", help="Run at most N trials at once.")
-max_cost = click.option(
-    "--max-cost",
-    type=float,
-    callback=must_be("US dollars above 0 and up to a billion", lambda usd: 0 < usd <= 1e9),
-    metavar="USD",
-    help="Pause once the agent and the scorers have spent this many US dollars in all.",
 )

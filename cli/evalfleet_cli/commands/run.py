@@ -36,18 +36,34 @@ _selection = options.gathered(
     ),
     limit=options.number("--limit", help="Run the first N cases."),
 )
-_max_errors = options.error_limit(help=f"{options.TOO_MANY_ERRORS}  [default: as for EXP]")
+_limits = options.stacked(
+    options.number("--concurrency", help="Run at most N trials at once."),
+    click.option(
+        "--max-cost",
+        type=float,
+        callback=options.must_be("US dollars above 0 and up to a billion", lambda usd: 0 < usd <= 1e9),
+        metavar="USD",
+        help="Pause once the agent and the scorers have spent this many US dollars in all.",
+    ),
+)
+_detach = click.option(
+    "--detach",
+    is_flag=True,
+    help="Leave it to the standing fleet's `evalfleet orchestrator`, and exit at once.",
+)
 _as_stored = click.option(
     "--as-stored",
     is_flag=True,
     help="Score values that were converted to JSON or redacted when stored, instead of giving a scorer error.",
 )
+_max_errors = options.error_limit(help=f"{options.TOO_MANY_ERRORS}  [default: as for EXP]")
+_reporting = options.stacked(_detach, options.markdown, options.as_json)
+_deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
 
 
 @click.command()
 @click.argument("target", metavar="FILE[:NAME]")
-@options.concurrency
-@options.max_cost
+@_limits
 @_selection
 @options.number("--trials", metavar="K", help="Run each case K times.")
 @click.option(
@@ -67,9 +83,7 @@ _as_stored = click.option(
 @click.option(
     "--no-early-abort", is_flag=True, help="Go on even if the first 20 trials all fail with the same error."
 )
-@options.detach
-@options.markdown
-@options.as_json
+@_reporting
 def run(
     target: str,
     trials: int | None,
@@ -116,11 +130,8 @@ def run(
 
 @click.command()
 @options.experiment
-@options.concurrency
-@options.max_cost
-@options.detach
-@options.markdown
-@options.as_json
+@_limits
+@_reporting
 def resume(reference: str, **flags: Any) -> None:
     """Go on with a paused or interrupted experiment.
 
@@ -135,13 +146,7 @@ def resume(reference: str, **flags: Any) -> None:
 
 @click.command()
 @options.experiment
-@options.concurrency
-@options.max_cost
-@_max_errors
-@_as_stored
-@options.detach
-@options.markdown
-@options.as_json
+@_deriving
 def retry(**arguments: Any) -> None:
     """Run an experiment's failed trials again, as a new experiment.
 
@@ -154,13 +159,7 @@ def retry(**arguments: Any) -> None:
 @click.command()
 @options.experiment
 @click.argument("target", metavar="FILE[:NAME]")
-@options.concurrency
-@options.max_cost
-@_max_errors
-@_as_stored
-@options.detach
-@options.markdown
-@options.as_json
+@_deriving
 def rescore(**arguments: Any) -> None:
     """Score an experiment's stored outputs again, as a new experiment.
 

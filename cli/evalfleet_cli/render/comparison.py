@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from evalfleet_cli.render.text import command, paint
 from evalfleet_cli.render.verdict import Table, Untrusted, table_lines
+from evalfleet_core import wording
 from evalfleet_core.base.figures import as_json, count, safe, score
 from evalfleet_core.model.breakdown import Errors
 from evalfleet_core.model.comparison import (
@@ -17,9 +18,7 @@ from evalfleet_core.model.comparison import (
     Side,
 )
 from evalfleet_core.model.results import CaseName
-from evalfleet_core.wording import comparison as words
-from evalfleet_core.wording.comparison import signed
-from evalfleet_core.wording.experiment import case_name
+from evalfleet_core.wording import case_name, signed
 
 _CASES_SHOWN = 5
 _ROWS_SHOWN = 20
@@ -78,7 +77,7 @@ def _sides(before: Side, after: Side) -> Table:
         ["Experiment", Untrusted(before["experiment_id"]), Untrusted(after["experiment_id"]), ""],
         ["Trials", f"{before['trials']:,}", f"{after['trials']:,}", ""],
     ]
-    rows += words.costs(before, after)
+    rows += wording.costs(before, after)
     return Table("Comparison", ("", "Baseline", "Candidate", "Change"), rows)
 
 
@@ -106,7 +105,7 @@ def _scores(comparison: Comparison) -> Table:
 
 def _rules(comparison: Comparison) -> Table:
     rows = [
-        [Untrusted(name), f"{row['pairs']:,}", words.rule(row), words.detectable_drop(row)]
+        [Untrusted(name), f"{row['pairs']:,}", wording.rule(row), wording.detectable_drop(row)]
         for name, row in comparison["scores"].items()
         if row["rule"]
     ]
@@ -147,10 +146,12 @@ def _divergence(case: CaseComparison) -> list[list[str]]:
     if not (len(results) == 2 and any(result.get("tool_calls") for result in results)):
         return []
     cut = any("tool_calls" in result.get("truncated", ()) for result in results)
-    note = [["Note", words.CALLS_CUT]] if cut else []
+    note = [["Note", wording.CALLS_CUT]] if cut else []
     if not (parting := case["divergence"]):
         return [["Trajectories", "the same calls, with the same results"], *note]
-    rows = [["Trajectories", f"part at tool call {parting['index'] + 1}: {words.PARTINGS[parting['kind']]}"]]
+    rows = [
+        ["Trajectories", f"part at tool call {parting['index'] + 1}: {wording.PARTINGS[parting['kind']]}"]
+    ]
     for side in ROLES:
         rows.append([f"{side.capitalize()} call", _call(parting[side], parting["kind"] == "result")])
     if parting["kind"] != "result" and (earlier := parting["first_changed_result"]) is not None:
@@ -169,7 +170,7 @@ def _call(call: object, answered: bool) -> str:
 def _unpaired(comparison: Comparison) -> Table:
     rows = [
         [
-            words.UNPAIRED[kind],
+            wording.UNPAIRED[kind],
             f"{listed['count']:,}",
             _names(listed["items"][:_CASES_SHOWN], listed["count"]),
         ]
@@ -198,7 +199,7 @@ def _slices(comparison: Comparison) -> Table:
 
 def _errors(errors: dict[Role, Errors]) -> Table:
     rows = []
-    for old, new, group in list(words.causes(errors))[:_CASES_SHOWN]:
+    for old, new, group in list(wording.causes(errors))[:_CASES_SHOWN]:
         cause = Untrusted(f"{group['scorer'] or group['kind']}: {group['error']}")
         rows.append([f"{old:,}", f"{new:,}", cause, _names(group["examples"][:3], 0)])
     return Table("Errors by cause", ("Baseline", "Candidate", "Such as", "In"), rows)

@@ -11,7 +11,7 @@ from evalfleet_core.model.breakdown import Breakdown, Errors, Flaky, Slice
 from evalfleet_core.model.experiments import Experiment, Failure
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.summary import Estimate, Percentiles, ScoreStats, Summary
-from evalfleet_core.wording.experiment import basis, case_name, cases_fact, resume_arguments, usage_facts
+from evalfleet_core.wording import basis, case_name, cases_fact, resume_arguments, usage_facts
 
 _CASES_NAMED = 20
 _ROWS_SHOWN = 5

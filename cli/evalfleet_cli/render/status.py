@@ -3,7 +3,7 @@
 from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled
 from evalfleet_core.base.figures import count, duration, safe
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
-from evalfleet_core.wording.fleet import is_awaited, lacks, outlook, rate
+from evalfleet_core.wording import is_awaited, lacks, outlook, rate
 
 _WORKERS_SHOWN = 20
 

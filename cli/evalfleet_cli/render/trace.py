@@ -10,7 +10,7 @@ from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.messages import Part, exchange, has_messages, message
 from evalfleet_core.traces.model_calls import model_call
 from evalfleet_core.traces.tree import depth_first
-from evalfleet_core.wording.experiment import case_name
+from evalfleet_core.wording import case_name
 
 _MAX_INDENT = 60
 

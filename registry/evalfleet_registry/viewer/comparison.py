@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, Query, Request, Response
 
+from evalfleet_core import wording
 from evalfleet_core.base.figures import as_text
 from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates.differences import divergence
@@ -16,13 +17,12 @@ from evalfleet_core.gates.findings import KINDS
 from evalfleet_core.model.comparison import CaseKind
 from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.results import Result
-from evalfleet_core.wording import comparison as words
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import comparison
 from evalfleet_registry.store.reports.case import CaseRun, compare_case, inputs
 from evalfleet_registry.store.reports.findings import Findings, findings, quick_findings
+from evalfleet_registry.store.reports.pairing import Sides
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render
 from evalfleet_registry.viewer.trial import calls
 from evalfleet_registry.viewer.trial.page import TrialNumber, stored_spans
@@ -30,7 +30,7 @@ from evalfleet_registry.viewer.trial.page import TrialNumber, stored_spans
 router = APIRouter()
 
 _CASES_PER_PAGE = 25
-_LABELS = {"regressed": "Regressed", "improved": "Improved", **words.UNPAIRED}
+_LABELS = {"regressed": "Regressed", "improved": "Improved", **wording.UNPAIRED}
 _WAIT_S = 0.4
 _FINISHED_KEPT = 8
 _CASES_PER_BREAK = 4
@@ -50,10 +50,10 @@ def comparison_page(
     page: PageNumber = 1,
 ) -> Response:
     with store.read() as conn:
-        before, after = comparison.resolve(conn, workspace, baseline, candidate)
+        before, after = sides = comparison.resolve(conn, workspace, baseline, candidate)
     gates = Gates(tolerance=tolerance, per_case=per_case)
     allowed = comparison.allowed_errors(max_errors, after)
-    found = _findings_or_reading(store, before, after)
+    found = _findings_or_reading(store, sides)
     if isinstance(found, Reading):
         total = before.done // (before.plan["trials"] if before.plan else 1)
         read = min(found.cases_read, total)
@@ -63,8 +63,8 @@ def comparison_page(
     kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
     with store.read() as conn:
-        compared = comparison.judge(conn, before, after, found, gates, allowed)
-        listed = ids._replace(rows=comparison.listed(conn, before, after, kind, ids.rows))
+        compared = comparison.judge(conn, sides, found, gates, allowed)
+        listed = ids._replace(rows=comparison.listed(conn, sides, kind, ids.rows))
         shown_inputs = inputs(conn, before if kind == "missing" else after, ids.rows)
     statuses = {before.status, after.status}
     reach = [
@@ -85,7 +85,6 @@ def comparison_page(
         labels=_LABELS,
         listed=listed,
         inputs=shown_inputs,
-        words=words,
     )
 
 
@@ -127,7 +126,6 @@ def case_page(
         trials=sorted(trials),
         trial=trial,
         unequal_texts=_unequal_texts,
-        words=words,
     )
 
 
@@ -158,10 +156,10 @@ class Reading:
         self.cases_read = 0
         self.future: Future[Findings] = Future()
 
-    def run(self, database: Database, before: ExperimentRow, after: ExperimentRow) -> None:
+    def run(self, database: Database, sides: Sides) -> None:
         with _one_at_a_time:
             try:
-                self.future.set_result(findings(database, before, after, self._on_case))
+                self.future.set_result(findings(database, sides, self._on_case))
             except Exception as error:
                 self.future.set_exception(error)
 
@@ -177,13 +175,11 @@ _lock = threading.Lock()
 _readings: WeakKeyDictionary[Database, dict[tuple[str, str], Reading]] = WeakKeyDictionary()
 
 
-def _findings_or_reading(
-    database: Database, before: ExperimentRow, after: ExperimentRow
-) -> Findings | Reading:
+def _findings_or_reading(database: Database, sides: Sides) -> Findings | Reading:
     """Return the pair's findings, or the reading that will give them. All who ask share one."""
-    if (found := quick_findings(database, before, after)) is not None:
+    if (found := quick_findings(database, sides)) is not None:
         return found
-    pair = before.id, after.id
+    pair = sides.baseline.id, sides.candidate.id
     with _lock:
         readings = _readings.setdefault(database, {})
         if (reading := readings.get(pair)) is None:
@@ -192,7 +188,7 @@ def _findings_or_reading(
                 del readings[finished]
             reading = readings[pair] = Reading()
             # Not an executor's thread, which would hold up the server's exit.
-            threading.Thread(target=reading.run, args=(database, before, after), daemon=True).start()
+            threading.Thread(target=reading.run, args=(database, sides), daemon=True).start()
     if not wait([reading.future], _WAIT_S).done:
         return reading
     if reading.future.exception():

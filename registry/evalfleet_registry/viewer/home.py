@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from evalfleet_core import wording
 from evalfleet_core.base.figures import cost
 from evalfleet_core.model.experiments import Experiment, Tally
 from evalfleet_core.model.scalars import Status
 from evalfleet_core.model.summary import Summary
-from evalfleet_core.wording import fleet
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.refusals import Invalid
 from evalfleet_registry.store import artifacts
@@ -50,7 +50,7 @@ def list_page(
         choices = listing.choices(conn, workspace, wanted)
         running = read_status(conn, workspace)["experiments"]
         charts = trends.charts(conn, workspace, wanted) if page == 1 else []
-    outlooks = {one["experiment_id"]: fleet.outlook(one) for one in running}
+    outlooks = {one["experiment_id"]: wording.outlook(one) for one in running}
     return render(
         request,
         "home.html",
@@ -84,10 +84,10 @@ def fleet_page(request: Request, store: Store, workspace: Workspace) -> Response
     with store.read() as conn:
         status = read_status(conn, workspace)
     names = {one["experiment_id"]: one["name"] for one in status["experiments"]}
-    return render(request, "fleet.html", live=True, fleet=status, names=names, wording=fleet)
+    return render(request, "fleet.html", live=True, fleet=status, names=names)
 
 
-def _row(experiment: Experiment, previous_id: str | None, outlook: fleet.Outlook | None) -> dict[str, Any]:
+def _row(experiment: Experiment, previous_id: str | None, outlook: wording.Outlook | None) -> dict[str, Any]:
     """Return a row of the list. A running experiment's is from its tally, as a summary reads every result."""
     summary, tally = experiment["summary"], experiment["tally"]
     so_far = {name: {"value": value, "ci95": None} for name, value in tally["scores"].items()}

@@ -18,6 +18,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.exceptions import HTTPException
 
+from evalfleet_core import wording
 from evalfleet_core.base import figures
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import spelled
@@ -202,6 +203,7 @@ templates.globals |= {
     "named_workspace": lambda: _request.get().query_params.get("workspace"),
     "command_line": figures.command_line,
     "marked": marked,
+    "wording": wording,
     "version": __version__,
 }
 templates.filters |= {

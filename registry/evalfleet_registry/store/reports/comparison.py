@@ -22,32 +22,31 @@ from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import pairing
 from evalfleet_registry.store.reports.findings import Findings, findings
+from evalfleet_registry.store.reports.pairing import Sides
 
 _CASES_LISTED = 100
 
 
-def resolve(
-    conn: Connection, workspace_id: str, baseline: str, candidate: str
-) -> tuple[ExperimentRow, ExperimentRow]:
+def resolve(conn: Connection, workspace_id: str, baseline: str, candidate: str) -> Sides:
     """Find both experiments. The baseline may be `previous`: the eval's last completed run before the candidate."""
     after = find(conn, workspace_id, candidate)
     if baseline != PREVIOUS:
-        return find(conn, workspace_id, baseline), after
+        return Sides(find(conn, workspace_id, baseline), after)
     wanted = listing.Filter(name=after.title, status="completed")
     if not (earlier := listing.cursor_page(conn, workspace_id, wanted, after.key, 1)):
         raise NotFound(f"{after.title!r} has no completed run before {after.id}.")
-    return earlier[0], after
+    return Sides(earlier[0], after)
 
 
 def compare(
     database: Database, workspace_id: str, baseline: str, candidate: str, gates: Gates, max_errors: str
 ) -> Comparison:
     with database.read() as conn:
-        before, after = resolve(conn, workspace_id, baseline, candidate)
-    allowed = allowed_errors(max_errors, after)
-    found = findings(database, before, after)
+        sides = resolve(conn, workspace_id, baseline, candidate)
+    allowed = allowed_errors(max_errors, sides.candidate)
+    found = findings(database, sides)
     with database.read() as conn:
-        return judge(conn, before, after, found, gates, allowed, _CASES_LISTED)
+        return judge(conn, sides, found, gates, allowed, _CASES_LISTED)
 
 
 def allowed_errors(max_errors: str, candidate: ExperimentRow) -> int:
@@ -58,19 +57,13 @@ def allowed_errors(max_errors: str, candidate: ExperimentRow) -> int:
 
 
 def judge(
-    conn: Connection,
-    before: ExperimentRow,
-    after: ExperimentRow,
-    found: Findings,
-    gates: Gates,
-    allowed: int,
-    limit: int = 0,
+    conn: Connection, sides: Sides, found: Findings, gates: Gates, allowed: int, limit: int = 0
 ) -> Comparison:
     """Build the comparison from the findings, with `allowed` errors, listing `limit` cases of each kind."""
     tolerance, per_case = gates.get("tolerance", 0), gates.get("per_case", False)
     unfinished = [
         f"The {role}, {side.id}, {'failed' if side.status == 'failed' else 'is not finished'}."
-        for role, side in (("baseline", before), ("candidate", after))
+        for role, side in sides._asdict().items()
         if side.status != "completed"
     ]
     decision: Decision = {"verdict": "error", "scores": {}, "reasons": unfinished, "warnings": []}
@@ -80,20 +73,20 @@ def judge(
             tolerance=tolerance,
             per_case=per_case,
             missing_cases=len(found["ranked"]["missing"]),
-            errors=summary_of(experiments.view(after))["errors"],
+            errors=summary_of(experiments.view(sides.candidate))["errors"],
             allowed_errors=allowed,
         )
-        decision["warnings"] += _warnings(before, after, found)
+        decision["warnings"] += _warnings(sides, found)
     differing = {
-        kind: {"count": len(ids), "items": listed(conn, before, after, kind, ids[:limit])}
+        kind: {"count": len(ids), "items": listed(conn, sides, kind, ids[:limit])}
         for kind, ids in found["ranked"].items()
     }
     groups = [group for side in found["errors"].values() for group in side["groups"]]
-    _add_aliases(conn, before, after, [item for group in groups for item in group["examples"]])
+    _add_aliases(conn, sides, [item for group in groups for item in group["examples"]])
     return {
         **decision,
-        "baseline": _side(before),
-        "candidate": _side(after),
+        "baseline": _side(sides.baseline),
+        "candidate": _side(sides.candidate),
         "tolerance": tolerance,
         "per_case": per_case,
         "cases": cast(ComparedCases, {"paired": found["paired"], **differing}),
@@ -103,17 +96,15 @@ def judge(
     }
 
 
-def listed(
-    conn: Connection, before: ExperimentRow, after: ExperimentRow, kind: CaseKind, case_ids: Sequence[str]
-) -> list[ListedCase]:
+def listed(conn: Connection, sides: Sides, kind: CaseKind, case_ids: Sequence[str]) -> list[ListedCase]:
     """Describe some of the findings' `ranked` cases of one kind."""
     items: list[ListedCase] = [{"case_id": case_id} for case_id in case_ids]
     if kind in ("regressed", "improved"):
-        old_owners, new_owners = (tally.owners(side.tally, side.scorers) for side in (before, after))
-        olds, news = (pairing.measurements_of(conn, side, case_ids) for side in (before, after))
+        old_owners, new_owners = (tally.owners(side.tally, side.scorers) for side in sides)
+        olds, news = (pairing.measurements_of(conn, side, case_ids) for side in sides)
         for item, old, new in zip(items, olds, news, strict=True):
             item["scores"] = moved_scores(old, old_owners, new, new_owners)
-    _add_aliases(conn, before, after, items)
+    _add_aliases(conn, sides, items)
     return items
 
 
@@ -123,8 +114,8 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     return experiments.find(conn, workspace_id, reference)
 
 
-def _warnings(before: ExperimentRow, after: ExperimentRow, found: Findings) -> Iterator[str]:
-    if before.id == after.id:
+def _warnings(sides: Sides, found: Findings) -> Iterator[str]:
+    if sides.baseline.id == sides.candidate.id:
         yield "The baseline and the candidate are the same experiment."
     if changed := len(found["ranked"]["changed"]):
         which = "1 case has" if changed == 1 else f"{changed:,} cases have"
@@ -139,10 +130,8 @@ def _warnings(before: ExperimentRow, after: ExperimentRow, found: Findings) -> I
         yield "Some results have no case id, and were paired in the order of their upload."
 
 
-def _add_aliases(
-    conn: Connection, before: ExperimentRow, after: ExperimentRow, named: Sequence[CaseName]
-) -> None:
-    cases.add_aliases(conn, before if before.dataset_id else after, named)
+def _add_aliases(conn: Connection, sides: Sides, named: Sequence[CaseName]) -> None:
+    cases.add_aliases(conn, sides.baseline if sides.baseline.dataset_id else sides.candidate, named)
 
 
 def _side(experiment: ExperimentRow) -> Side:

@@ -19,6 +19,7 @@ from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import snapshots, tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import pairing
+from evalfleet_registry.store.reports.pairing import Sides
 from evalfleet_registry.store.schema import comparisons, datasets
 
 KEPT_FROM_TRIALS = 2000
@@ -37,46 +38,42 @@ class Findings(CaseFindings):
     differences: list[Difference]
 
 
-def findings(
-    database: Database,
-    before: ExperimentRow,
-    after: ExperimentRow,
-    on_case: Callable[[], None] = lambda: None,
-) -> Findings:
+def findings(database: Database, sides: Sides, on_case: Callable[[], None] = lambda: None) -> Findings:
     """Return the pair's findings. `on_case` is called for each case that has to be read."""
     with database.read() as conn:
-        if (found := _known(conn, before, after)) is not None:
+        if (found := _known(conn, sides)) is not None:
             return found
-        found = _derive(conn, before, after, on_case)
-    if before.done + after.done >= KEPT_FROM_TRIALS:
+        found = _derive(conn, sides, on_case)
+    if sum(side.done for side in sides) >= KEPT_FROM_TRIALS:
         with suppress(DiskFull, DBAPIError), database.write() as conn:  # The answer does not depend on it.
-            row = {"baseline_key": before.key, "candidate_key": after.key, "form": _FORM, "findings": found}
+            row = _key(sides) | {"findings": found}
             conn.execute(upsert(conn, comparisons).on_conflict_do_nothing(), row)
     return found
 
 
-def quick_findings(database: Database, before: ExperimentRow, after: ExperimentRow) -> Findings | None:
+def quick_findings(database: Database, sides: Sides) -> Findings | None:
     """Return the findings, unless that would take a pass over a large pair."""
-    if before.done + after.done < KEPT_FROM_TRIALS:
-        return findings(database, before, after)
+    if sum(side.done for side in sides) < KEPT_FROM_TRIALS:
+        return findings(database, sides)
     with database.read() as conn:
-        return _known(conn, before, after)
+        return _known(conn, sides)
 
 
-def _known(conn: Connection, before: ExperimentRow, after: ExperimentRow) -> Findings | None:
+def _known(conn: Connection, sides: Sides) -> Findings | None:
     """Return the findings if that takes no pass over the results. They are empty until both are completed."""
-    if not before.status == after.status == "completed":
+    if any(side.status != "completed" for side in sides):
         return {**FindingsBuilder({}, {}).document(), "pairs": {}, "unnamed": 0, "differences": []}
-    key = {"baseline_key": before.key, "candidate_key": after.key, "form": _FORM}
-    return cast(Findings | None, conn.scalar(select(comparisons.c.findings).filter_by(**key)))
+    return cast(Findings | None, conn.scalar(select(comparisons.c.findings).filter_by(**_key(sides))))
 
 
-def _derive(
-    conn: Connection, before: ExperimentRow, after: ExperimentRow, on_case: Callable[[], None]
-) -> Findings:
-    builder = FindingsBuilder(*(tally.owners(side.tally, side.scorers) for side in (before, after)))
+def _key(sides: Sides) -> dict[str, object]:
+    return {"baseline_key": sides.baseline.key, "candidate_key": sides.candidate.key, "form": _FORM}
+
+
+def _derive(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Findings:
+    builder = FindingsBuilder(*(tally.owners(side.tally, side.scorers) for side in sides))
     unnamed = 0
-    for key, old, new in pairing.paired(conn, before, after):
+    for key, old, new in pairing.paired(conn, sides):
         unnamed += isinstance(key, int)
         builder.add(key if isinstance(key, str) else f"#{key}", old, new)
         on_case()
@@ -85,9 +82,9 @@ def _derive(
         "pairs": {name: pairs.state() for name, pairs in builder.scores.items()},
         "unnamed": unnamed,
         "differences": [
-            *differences.of_settings(experiments.view(before), experiments.view(after)),
-            *differences.between("dataset", _dataset(conn, before), _dataset(conn, after)),
-            *_code_differences(conn, before, after),
+            *differences.of_settings(*map(experiments.view, sides)),
+            *differences.between("dataset", *(_dataset(conn, side) for side in sides)),
+            *_code_differences(conn, sides),
         ],
     }
 
@@ -99,9 +96,9 @@ def _dataset(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
     return {"name": name, "revision": experiment.dataset_revision}
 
 
-def _code_differences(conn: Connection, before: ExperimentRow, after: ExperimentRow) -> list[Difference]:
+def _code_differences(conn: Connection, sides: Sides) -> list[Difference]:
     """Return the files that differ, by name only: a key that can only read may not see code."""
-    digests = [code["digest"] for side in (before, after) if side.plan and (code := side.plan["code"])]
+    digests = [code["digest"] for side in sides if side.plan and (code := side.plan["code"])]
     if len(set(digests)) < 2:
         return []
     try:

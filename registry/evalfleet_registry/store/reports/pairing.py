@@ -7,7 +7,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, select
 
@@ -35,11 +35,17 @@ Key = str | int
 _Trials = dict[Key, list[_TrialRow]]
 
 
-def paired(
-    conn: Connection, baseline: ExperimentRow, candidate: ExperimentRow
-) -> Iterator[tuple[Key, CaseSide, CaseSide]]:
+class Sides(NamedTuple):
+    """The two experiments of a comparison."""
+
+    baseline: ExperimentRow
+    candidate: ExperimentRow
+
+
+def paired(conn: Connection, sides: Sides) -> Iterator[tuple[Key, CaseSide, CaseSide]]:
     """Yield the baseline's cases in order, and then those that only the candidate has."""
-    digests = [side.plan and side.plan["cases_digest"] for side in (baseline, candidate)]
+    baseline, candidate = sides
+    digests = [side.plan and side.plan["cases_digest"] for side in sides]
     same_cases = bool(digests[0]) and digests[0] == digests[1]
     matched = 0
     for page in _pages(conn, baseline):

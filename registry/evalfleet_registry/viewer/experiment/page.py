@@ -20,7 +20,7 @@ from evalfleet_core.model.breakdown import Bin
 from evalfleet_core.model.experiments import DIGEST_KEY, Experiment
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.status import ExperimentStatus
-from evalfleet_core.wording.experiment import basis, cases_fact, resume_arguments, usage_facts
+from evalfleet_core.wording import cases_fact, resume_arguments, usage_facts
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.browse import previews
@@ -31,6 +31,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import comparison
 from evalfleet_registry.store.reports.breakdown import so_far
 from evalfleet_registry.store.reports.findings import quick_findings
+from evalfleet_registry.store.reports.pairing import Sides
 from evalfleet_registry.store.scheduling import status
 from evalfleet_registry.viewer.experiment import table
 from evalfleet_registry.viewer.pages import Workspace, render, templates
@@ -134,9 +135,9 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
         failed_trials = previews.failed_trials(conn, row, examples)
     decision = None
     pinned = baseline if row.status == "completed" and gates.get("baseline") else None
-    if pinned and (found := quick_findings(store, pinned, row)):
+    if pinned and (found := quick_findings(store, Sides(pinned, row))):
         with store.read() as conn:  # Errors are judged by a gate of their own.
-            decision = comparison.judge(conn, pinned, row, found, gates, allowed=row.total)
+            decision = comparison.judge(conn, Sides(pinned, row), found, gates, allowed=row.total)
     covered = sum(summary["outcomes"].values())
     # The tally covers every trial, but cannot tell how many had an error of both kinds.
     tallied = row.done - row.tally["outcomes"].get("ok", 0), row.tally["scorer_errors"]
@@ -162,7 +163,6 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
         "total_cost_usd": total_cost_usd(summary),
         "latency_bars": _bars(breakdown["histograms"]["duration_s"], duration),
         "cost_bars": _bars(breakdown["histograms"]["cost_usd"], usd),
-        "basis": basis,
         "describe_threshold": describe_threshold,
         "failed_trials": failed_trials,
         "cases_fact": cases_fact(row.plan),

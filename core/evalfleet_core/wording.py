@@ -1,0 +1,186 @@
+"""How an experiment, a comparison and the fleet are put into words, in the terminal and the viewer alike."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from evalfleet_core.base.figures import cost, count, duration, duration_or_unknown, safe, usd_or_unknown
+from evalfleet_core.gates.regression import MIN_PAIRS
+from evalfleet_core.model.breakdown import ErrorGroup, Errors
+from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
+from evalfleet_core.model.experiments import Experiment, Plan
+from evalfleet_core.model.results import CaseName
+from evalfleet_core.model.status import ExperimentStatus, FleetStatus
+from evalfleet_core.model.summary import ScoreStats, Summary
+
+_NOUNS = {
+    "tool_calls": "tool call",
+    "llm_calls": "model call",
+    "input_tokens": "input token",
+    "output_tokens": "output token",
+}
+PARTINGS = {
+    "tool": "another tool is called",
+    "arguments": "the arguments differ",
+    "missing": "the candidate stops calling tools",
+    "extra": "the candidate goes on calling tools",
+    "result": "the same call is answered differently",
+}
+UNPAIRED = {"missing": "Only in the baseline", "added": "Only in the candidate", "changed": "Other content"}
+CALLS_CUT = "The calls were too large to store whole, and are compared as stored."
+
+_TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t", "sign": "sign"}
+
+
+# An experiment
+
+
+def case_name(case: CaseName) -> str:
+    """Return the id by which people know a case: for a dataset's record, the one in the pushed file."""
+    return case.get("case_alias") or case["case_id"]
+
+
+def cases_fact(plan: Plan | None) -> str:
+    """Say where a run's cases came from and how they were selected, unless they are all of its `data`."""
+    if plan is None:
+        return ""
+    dataset, selection = plan.get("dataset"), plan.get("selection", {})
+    parts = [f"dataset {safe(dataset['name'])} at revision {dataset['revision']}"] if dataset else []
+    if tags := selection.get("tags"):
+        parts.append(f"tagged {safe(' or '.join(tags), 100)}")
+    if case_ids := selection.get("case_ids"):
+        parts.append(f"only {safe(', '.join(case_ids), 100)}")
+    if sample := selection.get("sample"):
+        parts.append(f"a sample of {sample:,} with seed {selection.get('seed', 0)}")
+    if limit := selection.get("limit"):
+        parts.append(f"the first {limit:,}")
+    return "; ".join(parts)
+
+
+def basis(stats: ScoreStats) -> list[str]:
+    """Say how one score counted the trials. Scorer errors, if there were any, come last."""
+    parts = [f"{stats['scored']:,} scored"]
+    if stats["failed"]:
+        parts.append(f"{stats['failed']:,} failed (counted as 0)")
+    if stats["skipped"]:
+        parts.append(f"{stats['skipped']:,} skipped")
+    if stats["lost"]:
+        parts.append(f"{stats['lost']:,} lost")
+    if stats["scorer_errors"]:
+        parts.append(count(stats["scorer_errors"], "scorer error"))
+    return parts
+
+
+def resume_arguments(experiment: Experiment) -> list[str]:
+    """Return the arguments of the `evalfleet` command that goes on with the experiment."""
+    limit = experiment.get("max_cost_usd")
+    reached = limit is not None and experiment["tally"].get("cost_usd", 0) >= limit
+    return ["resume", experiment["experiment_id"], *(["--max-cost", "USD"] if reached else [])]
+
+
+def usage_facts(summary: Summary) -> dict[str, list[str]]:
+    """Return the lines for the report's list of facts, by label."""
+    retries = {"of the agent": summary.get("retries"), "of scorers": summary.get("scorer_retries")}
+    return {
+        "Usage": _totals(summary["usage"]),
+        "Scorers' usage": _totals(summary.get("scorer_usage", {})),
+        "Superseded": _totals(summary.get("superseded_usage", {})),
+        "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
+    }
+
+
+def _totals(usage: Mapping[str, Any]) -> list[str]:
+    parts = [count(usage[key], noun) for key, noun in _NOUNS.items() if usage.get(key)]
+    if usage.get("llm_calls") or usage.get("cost_usd") is not None:
+        parts.append(cost(usage, unknown="cost unknown"))
+    return parts
+
+
+# A comparison
+
+
+def signed(change: float | None) -> str:
+    if change is None:
+        return "n/a"
+    return f"{change:+.1g}" if 0 < abs(change) < 0.0005 else f"{change:+.3f}"
+
+
+def rule(row: ScoreDecision) -> str:
+    """Name the rule that judged a score which could be compared."""
+    if row["rule"] == "small_sample" or row["test"] is None:
+        return f"mean alone (fewer than {MIN_PAIRS} pairs)"
+    return f"{_TESTS[row['test']]} test"
+
+
+def detectable_drop(row: ScoreDecision) -> str:
+    return f"{row['detectable_drop']:.3f}" if row["detectable_drop"] else "any"
+
+
+def costs(before: Side, after: Side) -> Iterator[list[str]]:
+    """Yield a row for the cost and for each latency: a label, each side's figure, and the change."""
+    for label, old, new, show in (
+        ("Total cost", before["cost_usd"], after["cost_usd"], usd_or_unknown),
+        ("Latency p50", before["latency_p50_s"], after["latency_p50_s"], duration_or_unknown),
+        ("Latency p90", before["latency_p90_s"], after["latency_p90_s"], duration_or_unknown),
+    ):
+        if old is not None or new is not None:
+            yield [label, show(old), show(new), f"{new / old - 1:+.0%}" if old and new is not None else ""]
+
+
+def causes(errors: dict[Role, Errors]) -> Iterator[tuple[int, int, ErrorGroup]]:
+    """Yield each cause of error, the candidate's first, as its trials on each side and its group."""
+    before, after = (
+        {(group["scorer"], group["cause"]): group for group in errors[side]["groups"]} for side in ROLES
+    )
+    for key in {**after, **before}:
+        old, new = (side[key]["trials"] if key in side else 0 for side in (before, after))
+        yield old, new, after.get(key) or before[key]
+
+
+# The fleet
+
+
+class Lack(NamedTuple):
+    """A process that the standing fleet lacks, and the command that starts it."""
+
+    warning: str
+    advice: str
+    """Follows the warning directly, and leads up to the command."""
+    command: str
+
+
+class Outlook(NamedTuple):
+    """When a running experiment will end, in words, and whether anything is running it."""
+
+    words: str
+    stalled: bool
+
+
+def is_awaited(status: FleetStatus) -> bool:
+    """Say whether an experiment depends on the standing fleet."""
+    return any(one["driver"] == "fleet" and one["paused"] is None for one in status["experiments"])
+
+
+def lacks(status: FleetStatus) -> list[Lack]:
+    """Return what the standing fleet lacks to finish an experiment unattended."""
+    found = []
+    if not status["orchestrators"]:
+        advice = ", so a detached experiment waits. Start one with"
+        found.append(Lack("No orchestrator is running", advice, "orchestrator"))
+    if not any(worker["standing"] and worker["slots"] for worker in status["workers"]):
+        found.append(Lack("No workers are running.", " Start one with", "worker"))
+    return found
+
+
+def outlook(one: ExperimentStatus) -> Outlook:
+    if one["paused"] is not None:
+        return Outlook(f"paused: {safe(one['paused'], 80)}", True)
+    if not one["workers"]:
+        return Outlook("waiting for workers" if one["driver"] == "fleet" else "stopped: resume it", True)
+    if one["progress"]["done"] == one["progress"]["total"]:
+        return Outlook("verifying traces", False)
+    left_s = one["time_left_s"]
+    return Outlook("unknown" if left_s is None else f"about {duration(max(left_s, 1))}", False)
+
+
+def rate(trials_per_s: float) -> str:
+    return f"{trials_per_s * 60:,.1f}/min" if 0 < trials_per_s < 1 else f"{trials_per_s:,.1f}/s"

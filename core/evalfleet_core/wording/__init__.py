@@ -1,1 +1,0 @@
-"""The sentences that both the command and the viewer show."""
