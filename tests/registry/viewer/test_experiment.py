@@ -249,12 +249,10 @@ def test_an_outside_harness_needs_no_case_ids_and_has_its_own_scale(site):
         {"name": "two", "case_id": "named", "input": "Hi", "output": "Early", "scores": {"stars": -1.5e-7}},
     ]
     with site.database.write() as conn:
-        row = outside.create(
-            conn, DEFAULT_WORKSPACE, {"name": "theirs", "config": {"context_manifest": 1}}, {}
-        )
+        row = outside.create(conn, DEFAULT_WORKSPACE, {"name": "theirs", "config": {"context_manifest": 1}})
         with results.uploading(conn, row) as upload:
             for result in uploads:
-                upload.add(result, {})
+                upload.add(result)
     page = site.get(row, sort="score:stars")
     assert cases(page) == ["named", "#0"] and "Late 4.000" in words(page, "rows")
     assert "Not finished by its outside harness" in words(page)
