@@ -159,7 +159,9 @@ class Caller:
             calls[0].ended = calls[0].outcome(error=error)
         try:
             for call in calls:
-                if call.began_at:
+                with self._lock:
+                    began = call.began_at
+                if began:
                     await call.wait()
         finally:
             with self._lock:
