@@ -37,7 +37,7 @@ def test_a_page_can_be_followed(project, page):
 
 
 def test_the_readme_leads_to_every_page_and_no_link_is_broken():
-    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").rglob("*.md")]
+    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("C*.md"), *(CHECKOUT / "docs").rglob("*.md")]
     links = {
         page: {
             (page.parent / target).resolve()
@@ -47,3 +47,14 @@ def test_the_readme_leads_to_every_page_and_no_link_is_broken():
     }
     assert {target for targets in links.values() for target in targets if not target.exists()} == set()
     assert set(pages[1:]) - links[pages[0]] == set()
+
+
+def test_the_architecture_names_real_definitions_in_twenty_files_up_to_a_stored_result():
+    page = (CHECKOUT / "docs/architecture.md").read_text(encoding="utf-8")
+    life = page[page.index("### 1. Start") : page.index("### 6. Finalize")]
+    rows = re.findall(r"^\| \[.*?\]\(\.\./(.*?)\) \| (.*?) \|", life, re.M)
+
+    assert 0 < len(rows) <= 20
+    for file, names in rows:
+        defined = re.findall(r"(?:def|class) (\w+)", (CHECKOUT / file).read_text(encoding="utf-8"))
+        assert set(re.findall(r"\w+", names)) <= set(defined), file
