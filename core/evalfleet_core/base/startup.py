@@ -5,9 +5,6 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_YOUNG_OBJECTS = 20_000
-"""How many new objects start a collection. At Python's 700, most are a request's, and still in use."""
-
 _own_process = False
 
 
@@ -15,7 +12,6 @@ def own_process() -> None:
     """Declare that none of the user's code will run in this process."""
     global _own_process
     _own_process = True
-    gc.set_threshold(_YOUNG_OBJECTS)
     # The interpreter would take every module apart on its way out.
     atexit.register(gc.freeze)
 
