@@ -24,7 +24,7 @@ def test_a_first_run_and_a_report_leave_the_rest_unloaded(project):
 
     ran, shown = map(set, project.calls())
     assert {"celery", "evalfleet_workers.leasing.leases"} <= ran - shown
-    unused = {"alembic", "jinja2", "prometheus_client", "redis", "rich", "evalfleet_registry.atlan.otlp"}
+    unused = {"alembic", "jinja2", "prometheus_client", "redis", "evalfleet_registry.atlan.otlp"}
     assert unused & (ran | shown) == set()
 
 

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
 from evalfleet_registry import server
+from evalfleet_registry.http.uvicorn_server import EmbeddedServer
 from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.viewer.app import create_viewer
 from tests.support.services import HOST, _program
@@ -34,7 +35,7 @@ def viewing(store):
     """The address of the pages of a database URL or a SQLite file, with no key. It saves starting a process."""
     url = store if "://" in str(store) else f"sqlite:///{store}"
     with server._listen(HOST, 0) as listener, closing(open_store(url)) as database:
-        serving = server._server(create_viewer(database, DEFAULT_WORKSPACE))
+        serving = EmbeddedServer(create_viewer(database, DEFAULT_WORKSPACE))
         listener.listen()
         address = server._url(listener)
         thread = threading.Thread(target=serving.run, args=([listener],), daemon=True)
@@ -42,5 +43,5 @@ def viewing(store):
         try:
             yield address
         finally:
-            serving.should_exit = serving.force_exit = True
+            serving.stopped.set_result(None)
             thread.join()
