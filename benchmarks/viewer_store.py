@@ -11,7 +11,7 @@ from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.verify import score_spans
 from evalfleet_registry.store.datasets import pushing
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.scheduling import dispatch, lifecycle, pinning, sync, uptime, workers
+from evalfleet_registry.store.scheduling import dispatch, lifecycle, pinning, sync, workers
 
 TRIALS_PER_CASE = 3
 SCORERS = ("correct", "tool_choice", "tone")
@@ -74,7 +74,7 @@ class Played:
         return self
 
     def _claim(self):
-        clock = uptime.tick(self.database)
+        clock = workers.tick(self.database)
         beat = {"worker_id": self._worker_id, "wire_version": WIRE_VERSION, "version": "", "standing": False}
         with self.database.write() as conn:
             workers.heartbeat(

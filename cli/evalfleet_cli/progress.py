@@ -9,7 +9,7 @@ from evalfleet_cli.output import tell
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.figures import count, duration, safe, score
 from evalfleet_core.model.experiments import Experiment
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher
 
 if TYPE_CHECKING:
     from evalfleet_cli.render.bar import Bar

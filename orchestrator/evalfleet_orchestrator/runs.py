@@ -14,8 +14,7 @@ from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.experiments import Experiment, Gates, Plan, Selection
-from evalfleet_orchestrator.drive.loop import drive
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher, drive
 from evalfleet_orchestrator.start import gates
 from evalfleet_orchestrator.start.deriving import DeriveRequest, derive
 from evalfleet_orchestrator.start.loader import Loader

@@ -8,7 +8,7 @@ from evalfleet._client.run import Run
 from evalfleet._declare.budget import Budget
 from evalfleet._declare.case import Case
 from evalfleet._declare.manifest import ContextItem, ContextManifest
-from evalfleet._declare.score import Score
+from evalfleet._declare.scorer import Score
 from evalfleet._eval import Eval
 from evalfleet._runtime.rate_limit import rate_limit
 from evalfleet._runtime.record_usage import record_usage

@@ -166,3 +166,18 @@ def test_eval_run_resumes_on_the_records_that_it_pinned(project, monkeypatch):
     assert [row["output"] for row in Eval("numbers", dataset=dataset_id, task=int).run().results] == [20, 30]
     with pytest.raises(InputError, match="no dataset 'another'"):
         Eval("numbers", dataset="another", task=int).run()
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        (b"text,label\nhi,1\n", {"--field"}),
+        (b"question,prompt\nhi,ho\n", {"--field"}),
+        (b"input\ncaf\xe9\n", {"--encoding"}),
+        (b"input,metadata\nhi,fields= and encoding=\n", set()),
+    ],
+)
+def test_a_refusal_names_only_the_flag_that_would_mend_it(project, content, flags):
+    (project.root / "odd.csv").write_bytes(content)
+    refused = project.read("dataset", "push", "odd.csv", "--name", "odd", code=2).stderr
+    assert {flag for flag in ("--field", "--encoding") if flag in refused} == flags

@@ -23,8 +23,8 @@ from evalfleet_core.model.datasets import Dataset, naming_fault
 
 _SHOWN = 5
 _FLAGS = {
-    "fields=": "For this command, write --field KEY=COLUMN, or --field KEY= in place of None.",
-    "encoding=": "For this command, write --encoding NAME.",
+    "fields": "\nFor this command, write --field KEY=COLUMN, or --field KEY= in place of None.",
+    "encoding": "\nFor this command, write --encoding NAME.",
 }
 
 _reference = click.argument("reference", metavar="DATASET", callback=options.valid_text)
@@ -75,7 +75,7 @@ def push(
         try:
             spool.write(Path(folder), read_file(file, _fields(pairs), encoding), {})
         except InputError as error:
-            raise _in_flags(error) from None
+            raise InputError(f"{error}{_FLAGS.get(error.argument, '')}") from None
         with connection.connect(Settings.from_env()) as registry:
             pushed = Datasets(registry).push(
                 name, spool.batches(Path(folder)), input_key=input_key, archive_missing=archive_missing
@@ -151,9 +151,3 @@ def _fields(pairs: tuple[str, ...]) -> dict[str, str | None]:
             )
         fields[key] = column or None
     return fields
-
-
-def _in_flags(error: InputError) -> InputError:
-    """Add this command's flags to the reader's advice, which names `Eval`'s arguments."""
-    hints = [hint for argument, hint in _FLAGS.items() if argument in str(error)]
-    return InputError("\n".join([str(error), *hints]))

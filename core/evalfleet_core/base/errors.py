@@ -16,6 +16,11 @@ class EvalfleetError(Exception):
 class InputError(EvalfleetError, ValueError):
     """An eval, a file or an argument is wrong. The message says which, and how to mend it."""
 
+    def __init__(self, *args: object, argument: str = "") -> None:
+        super().__init__(*args)
+        self.argument = argument
+        """The argument of `Eval` that the message says to set, which a command may know as a flag."""
+
 
 class RegistryError(EvalfleetError):
     """The registry refused a request. `status` is the HTTP status, or 0 if there was no answer."""

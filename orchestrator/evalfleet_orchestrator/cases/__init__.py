@@ -80,7 +80,7 @@ def _file_rows(data: DataFile, unit: str) -> Rows:
         yield from reader(data)
     except Unreadable as fault:
         place = f"{path}, {unit} {fault.number}" if fault.number else path
-        raise InputError(f"{place}: {fault}.") from None
+        raise InputError(f"{place}: {fault}.", argument=fault.argument) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 

@@ -10,12 +10,7 @@ from typing import Any
 
 from evalfleet._declare.case import Case
 from evalfleet._eval import CASE_KEYS
-from evalfleet_core.base.checks import (
-    MAX_CASE_BYTES,
-    check_name,
-    json_fault,
-    quote,
-)
+from evalfleet_core.base.checks import MAX_CASE_BYTES, check_name, json_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
 from evalfleet_orchestrator.cases.columns import Columns, Fields
@@ -41,7 +36,7 @@ def to_cases(
                     raise InputError(f"{TOO_LARGE}.")
                 case_id = ids.add(case_id or ids.derive(body["input"]), number)
             except InputError as error:
-                raise InputError(f"{name}, {unit} {number}: {error}") from None
+                raise InputError(f"{name}, {unit} {number}: {error}", argument=error.argument) from None
             empty = False
             yield case_id, text
     if empty:
@@ -133,7 +128,8 @@ class _Ids:
             raise InputError(
                 f"the id {case_id!r} repeats that of {self._unit} {first}. "
                 "Give each case its own; ids are compared as text. "
-                'If that column holds no ids, say fields={"id": None}.'
+                'If that column holds no ids, say fields={"id": None}.',
+                argument="fields",
             )
         return case_id
 

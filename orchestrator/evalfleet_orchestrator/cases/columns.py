@@ -76,19 +76,21 @@ class Columns:
             if len(found) > 1:
                 raise InputError(
                     f"both {quote(found[0])} and {quote(found[1])} could be the case's {key}. "
-                    f"Choose one, as in fields={ {key: found[0]} }."
+                    f"Choose one, as in fields={ {key: found[0]} }.",
+                    argument="fields",
                 )
             if found:
                 filling[key] = found[0]
                 self.unseen.pop(key, None)
         if "input" not in filling:
-            raise InputError(f"{no_input(columns, self._fields)}.")
+            raise InputError(f"{no_input(columns, self._fields)}.", argument="fields")
         for column in columns:
             # Otherwise `answer` would stand in for `expected` in just the rows that leave it out.
             fills = column in filling.values()
             if (key := _KEY_OF.get(_folded(column), "")) and self._fills.setdefault(column, fills) != fills:
                 raise InputError(
                     f"{quote(column)} would be the {key} of some cases and metadata in others. "
-                    f"Choose one column for all, as in fields={ {key: key} }."
+                    f"Choose one column for all, as in fields={ {key: key} }.",
+                    argument="fields",
                 )
         return Layout(filling, tuple(column for column in columns if column not in filling.values()))

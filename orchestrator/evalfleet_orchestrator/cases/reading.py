@@ -23,9 +23,9 @@ TOO_LONG = "an integer is too long. Write it as text"
 class Unreadable(Exception):
     """A fault in a data file, at a line or row if it has one."""
 
-    def __init__(self, number: int | None, cause: str) -> None:
+    def __init__(self, number: int | None, cause: str, argument: str = "") -> None:
         super().__init__(cause)
-        self.number = number
+        self.number, self.argument = number, argument
 
 
 class DataFile(NamedTuple):
@@ -41,9 +41,8 @@ class DataFile(NamedTuple):
         try:
             file: TextIO = self.path.open(encoding="utf-8" if self.encoding is None else self.encoding)
         except (LookupError, TypeError, ValueError):
-            raise Unreadable(
-                None, f'encoding={quote(self.encoding)} names no text encoding. Try "cp1252" or "utf-16"'
-            ) from None
+            cause = f'encoding={quote(self.encoding)} names no text encoding. Try "cp1252" or "utf-16"'
+            raise Unreadable(None, cause, "encoding") from None
         with file:
             try:
                 if file.read(1) != "\ufeff":
@@ -56,6 +55,7 @@ class DataFile(NamedTuple):
                     self._line_at(file.buffer.tell() - unread) if unread else None,
                     f"the text is not {self.encoding or 'UTF-8'}. Save the file as UTF-8, "
                     'or name its encoding, as in encoding="cp1252" or encoding="utf-16"',
+                    "encoding",
                 ) from None
 
     def _line_at(self, offset: int) -> int:

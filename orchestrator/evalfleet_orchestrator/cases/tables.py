@@ -56,7 +56,7 @@ def find_header(rows: Grid, fields: Fields) -> Header | None:
 
 def no_header(rows: Grid, fields: Fields) -> Unreadable:
     number, cells = max(rows, key=lambda row: len(filled(row[1])))
-    return Unreadable(number, f"the file needs a header, and {no_input(filled(cells), fields)}")
+    return Unreadable(number, f"the file needs a header, and {no_input(filled(cells), fields)}", "fields")
 
 
 def table_rows(header: Header, below: Grid, fields: Fields) -> Rows:

@@ -13,7 +13,7 @@ from evalfleet_core.base.startup import importing
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Dispatch, Takeover
 from evalfleet_core.model.working import DEFAULT_SLOTS, FLEET_DRIVER_ID
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_workers.broker import tasks
 from evalfleet_workers.broker.app import create_app
 

@@ -10,13 +10,25 @@ from evalfleet_core.base.errors import ExperimentFailed, RegistryError, Registry
 from evalfleet_core.base.ids import has_exited
 from evalfleet_core.model.experiments import Dispatch, Experiment, Takeover
 from evalfleet_core.model.working import FLEET_DRIVER_ID
-from evalfleet_orchestrator.drive.watcher import Watcher
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
 _BUSY_WAIT_S = 0.15
 _QUIET_WAIT_S = 0.25
+
+
+class Watcher:
+    """A listener to an experiment's progress. This one ignores it all."""
+
+    def started(self, experiment: Experiment) -> None:
+        """Note that the experiment is stored, and about to be driven."""
+
+    def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
+        """Note the experiment's state after a dispatch, which may be many times a second."""
+
+    def notice(self, text: str) -> None:
+        """Tell the user something that they should know, such as an outage."""
 
 
 def drive(

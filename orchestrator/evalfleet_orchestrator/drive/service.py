@@ -18,8 +18,7 @@ from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.working import BEATS_PER_LEASE, FLEET_DRIVER_ID, ORCHESTRATOR_PREFIX, WIRE_VERSION
 from evalfleet_orchestrator.drive.drivers import Publisher
-from evalfleet_orchestrator.drive.loop import drive
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher, drive
 from evalfleet_workers.broker.app import create_app
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment,
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.working import DEFAULT_SLOTS
 from evalfleet_orchestrator.drive.connection import connect
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.embedded.local_fleet import LocalFleet
 from evalfleet_orchestrator.start.submission import Submission, prepare, start
 from evalfleet_workers.execution import printing

@@ -7,8 +7,7 @@ from functools import partial
 
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Dispatch, TrialRef
-from evalfleet_orchestrator.drive.loop import drive
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher, drive
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.job import commit_of

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.model.experiments import Experiment, Plan
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.start.submission import Submission
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates.thresholds import require_scores
 from evalfleet_core.model.experiments import Experiment, Gates
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.start.submission import Submission
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ from evalfleet_core.base.ids import new_id
 from evalfleet_core.client.datasets import Datasets
 from evalfleet_core.model.experiments import Experiment, NewExperiment, Plan, ScorerSpec, Selection, Takeover
 from evalfleet_orchestrator.cases import read_cases, spool
-from evalfleet_orchestrator.drive.loop import take_over
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher, take_over
 from evalfleet_orchestrator.start.git import git_state
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.store.db.database import DiskFull
 from evalfleet_registry.store.experiments import results, snapshots
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.scheduling import copying, dispatch, lifecycle, sync, uptime, workers
+from evalfleet_registry.store.scheduling import copying, dispatch, lifecycle, sync, workers
 from evalfleet_registry.store.traces import rows as traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
@@ -110,7 +110,7 @@ async def apply_sync(store: Store, request: Request, body: Sync) -> Response:
 
 @router.post("/heartbeat")
 def heartbeat(store: Store, beat: Heartbeat) -> Response:
-    uptime.tick(store)
+    workers.tick(store)
     with store.write() as conn:
         return json_response(workers.heartbeat(conn, beat))
 

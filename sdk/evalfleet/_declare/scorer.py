@@ -3,17 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from evalfleet._declare.score import Score
-from evalfleet_core.base.checks import (
-    check_name,
-    is_async,
-    is_generator,
-    name_fault,
-    quote,
-    without_partials,
-)
+from evalfleet_core.base.checks import check_name, is_async, is_generator, name_fault, quote, without_partials
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import redact
 from evalfleet_core.model.experiments import ScorerSpec
@@ -21,6 +14,19 @@ from evalfleet_core.model.experiments import ScorerSpec
 ARGUMENTS = ("input", "output", "expected", "metadata", "tool_calls", "usage", "duration_s", "error", "case")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A value with its explanation: a bool, a number in [0, 1], or None to abstain.
+
+    `name` defaults to the scorer's. Where a scorer returns a dict, the keys are the names.
+    """
+
+    value: float | None
+    name: str | None = None
+    comment: str | None = None
+    metadata: Any = None
 
 
 def inline(fn: _Function) -> _Function:

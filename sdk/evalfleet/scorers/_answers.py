@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from evalfleet._declare.score import Score
-from evalfleet._declare.scorer import factory, inline
+from evalfleet._declare.scorer import Score, factory, inline
 from evalfleet.scorers._declaring import amount, named, shown
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError

@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from evalfleet._declare.score import Score
-from evalfleet._declare.scorer import factory
+from evalfleet._declare.scorer import Score, factory
 from evalfleet.scorers._declaring import check_name, named
 from evalfleet.scorers._endpoint import Endpoint
 from evalfleet_core.base.checks import json_fault, name_fault, quote

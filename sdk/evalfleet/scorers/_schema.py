@@ -5,8 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evalfleet._declare.score import Score
-from evalfleet._declare.scorer import factory
+from evalfleet._declare.scorer import Score, factory
 from evalfleet.scorers._declaring import named, short_digest
 from evalfleet_core.base.checks import json_fault, quote
 from evalfleet_core.base.errors import InputError

@@ -9,8 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Literal
 
-from evalfleet._declare.score import Score
-from evalfleet._declare.scorer import factory, inline
+from evalfleet._declare.scorer import Score, factory, inline
 from evalfleet.scorers._declaring import check_name, named
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError

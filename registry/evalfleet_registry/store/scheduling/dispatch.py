@@ -23,7 +23,7 @@ from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.scheduling import lifecycle, policy, sync, uptime, workers
+from evalfleet_registry.store.scheduling import lifecycle, policy, sync, workers
 from evalfleet_registry.store.scheduling.policy import Clock, Lease, Worker
 from evalfleet_registry.store.schema import backlog, leases, load_failures
 from evalfleet_registry.store.traces import codec
@@ -53,7 +53,7 @@ _INSERT = insert(leases)
 
 def take_due(database: Database, workspace_id: str, experiment_id: str, driver_id: str) -> Dispatch:
     """Dispatch in one transaction, and then do what PostgreSQL's autovacuum would do too late."""
-    clock = uptime.tick(database)
+    clock = workers.tick(database)
     with database.write() as conn:
         experiment = experiments.get(conn, experiment_id, workspace_id, lock=True)
         due = dispatch(conn, experiment, driver_id, clock)

@@ -1,4 +1,4 @@
-"""What workers share across experiments: heartbeats and rate limits."""
+"""What workers share across experiments: the leases' clock, heartbeats and rate limits."""
 
 from sqlalchemy import Connection, bindparam, delete, select, tuple_, update
 
@@ -6,16 +6,30 @@ from evalfleet_core.base.version import __version__
 from evalfleet_core.model.permits import RateLimit, schedule
 from evalfleet_core.model.working import WIRE_VERSION, Heartbeat, Renewal
 from evalfleet_registry.refusals import Conflict
-from evalfleet_registry.store.db.database import lease_s, now, upsert
+from evalfleet_registry.store.db.database import Database, lease_s, now, upsert
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.scheduling.policy import Worker
-from evalfleet_registry.store.schema import experiments, leases, rate_limits, workers
+from evalfleet_registry.store.scheduling.policy import Clock, Worker
+from evalfleet_registry.store.schema import experiments, leases, rate_limits, uptime, workers
 
 _FORGET_AFTER_S = 3600
+_RECORDS_PER_LEASE = 20
 
 _LIVE = select(*workers.c[Worker._fields]).where(workers.c.slots > 0, workers.c.seen_at > bindparam("since"))
 _STANDING = _LIVE.where(workers.c.standing)
 _OWN = _LIVE.where(workers.c.id == bindparam("id"))
+
+
+def tick(database: Database) -> Clock:
+    """Read the store's clock, and record that the store is reachable now."""
+    with database.read() as conn:
+        seen_at, since = conn.execute(select(uptime.c.seen_at, uptime.c.since)).first() or (0, 0)
+        clock = Clock(seen_at, since, lease_s(conn)).at(now(conn))
+    if clock.now - seen_at > clock.lease_s / _RECORDS_PER_LEASE:
+        with database.write() as conn:
+            values, newer = {"since": clock.up_since, "seen_at": clock.now}, uptime.c.seen_at < clock.now
+            insert = upsert(conn, uptime).values(key=1, **values)
+            conn.execute(insert.on_conflict_do_update(index_elements=["key"], set_=values, where=newer))
+    return clock
 
 
 def serving(conn: Connection, experiment: ExperimentRow, moment: float) -> list[Worker]:

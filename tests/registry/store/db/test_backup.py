@@ -13,7 +13,7 @@ from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db import backup, migrate
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.store.scheduling.uptime import tick
+from evalfleet_registry.store.scheduling.workers import tick
 from tests.support.driver import Driver
 
 NEXT_MIGRATION = """

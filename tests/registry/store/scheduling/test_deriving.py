@@ -7,8 +7,7 @@ from sqlalchemy import delete, update
 
 from evalfleet_core.base.errors import RegistryError
 from evalfleet_core.base.ids import new_id
-from evalfleet_orchestrator.drive.loop import take_over
-from evalfleet_orchestrator.drive.watcher import Watcher
+from evalfleet_orchestrator.drive.loop import Watcher, take_over
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.scheduling import copying

@@ -5,7 +5,7 @@ import pytest
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.model.working import MAX_ATTEMPTS
 from evalfleet_orchestrator.drive.connection import connect
-from evalfleet_registry.store.scheduling import sync, uptime, workers
+from evalfleet_registry.store.scheduling import sync, workers
 from tests.support.driver import Driver
 
 
@@ -13,7 +13,7 @@ def test_a_lease_lasts_as_long_as_the_setting_says_and_the_last_attempt_is_lost(
     database_url, tmp_path, monkeypatch
 ):
     clock = [1000.0]
-    for module in (sync, uptime, workers):
+    for module in (sync, workers):
         monkeypatch.setattr(module, "now", lambda conn: clock[0])
 
     def after(driver, *pauses_s):
