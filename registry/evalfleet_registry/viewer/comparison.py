@@ -58,7 +58,7 @@ def comparison_page(
         total = before.done // (before.plan["trials"] if before.plan else 1)
         read = min(found.cases_read, total)
         return render(
-            request, "comparison_waiting.html", live=True, before=before, after=after, read=read, total=total
+            request, "comparison/waiting.html", live=True, before=before, after=after, read=read, total=total
         )
     kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
@@ -72,7 +72,7 @@ def comparison_page(
     ]
     return render(
         request,
-        "comparison.html",
+        "comparison/page.html",
         live="running" in statuses and "failed" not in statuses,
         ended=statuses == {"completed"},
         before=before,
@@ -114,7 +114,7 @@ def case_page(
     first_page = parting["index"] // calls.PER_PAGE + 1 if parting else 1
     return render(
         request,
-        "comparison_case.html",
+        "comparison/case.html",
         before=before,
         after=after,
         found=found,

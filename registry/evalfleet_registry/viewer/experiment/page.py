@@ -64,7 +64,7 @@ def page(
         figures, behind = so_far(conn, experiment, started + _FIGURES_S)
     return render(
         request,
-        "experiment.html",
+        "experiment/page.html",
         live=experiment.status == "running" or behind or shown.unread > 0,
         behind=behind,
         table=shown,

@@ -79,7 +79,7 @@ def trial_page(
     )
     return render(
         request,
-        "trial.html",
+        "trial/page.html",
         experiment=experiment,
         result=result,
         run=run,
