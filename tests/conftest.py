@@ -10,7 +10,7 @@ from tests.support import SHARED, Fleet, Postgres, Process, Project, Redis, Serv
 
 _LOG_TAIL = 3000
 _ONLY_WITH_ALL = {
-    "drill": "kills or starves real servers, runs a benchmark, or builds and installs the package",
+    "drill": "rehearses a crash, an outage, a migration or a deployment, or runs a benchmark or the manual",
     "framework": "runs a third party's agent framework, SDK or fuzzer",
     "browser": "drives Chromium",
 }

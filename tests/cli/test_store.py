@@ -68,6 +68,7 @@ def evidence(project, database_url=None):
     return found
 
 
+@pytest.mark.drill
 def test_to_postgresql_and_back_nothing_changes(source, project, postgres_url):
     project.env = {"EVALFLEET_DATABASE_URL": postgres_url}
     project.read("restore", source.root / "store.gz")
@@ -84,6 +85,7 @@ def test_to_postgresql_and_back_nothing_changes(source, project, postgres_url):
     assert (project.database.parent / ".gitignore").exists()
 
 
+@pytest.mark.drill
 def test_a_run_backed_up_midway_is_resumed_from_the_restored_store(project, postgres_url):
     run = start_and_reach_the_gate(project)
     project.read("backup", "midway.gz")

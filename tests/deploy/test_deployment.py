@@ -132,6 +132,7 @@ def test_a_worker_is_given_time_to_drain(services, pods):
     assert allowed_s >= int(flag(services["worker"]["command"], "--grace-s")) + 15
 
 
+@pytest.mark.drill
 def test_the_files_commands_finish_the_nightly_run(
     services, manifests, pods, project, postgres_url, tmp_path
 ):

@@ -14,7 +14,7 @@ ONLY_READS = re.compile(r"evalfleet (trace|list|export) [\w =-]*(#.*)?")
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in FOLLOWED)],
+    ["README.md", *(pytest.param(f"docs/{name}.md", marks=pytest.mark.drill) for name in FOLLOWED)],
 )
 def test_a_page_can_be_followed(project, page):
     """Saves each block that a file name introduces, and runs the commands that need no clone or fleet."""

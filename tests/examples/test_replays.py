@@ -85,6 +85,7 @@ def test_gsm8k_on_redis_with_two_workers(project, gsm8k, fleet):
     assert not project.database.exists()
 
 
+@pytest.mark.drill
 def test_tau_bench_with_its_writes_stubbed(project, shared, tmp_path):
     shutil.copy(REPLAYS / "tau_replay.py", project.root)
     side_effects = tmp_path / "side-effects"

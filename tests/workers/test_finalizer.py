@@ -36,6 +36,7 @@ def miscite(spans, span):
     span["attributes"]["atlan.score.scorer_version"] = 99
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("damage", "name", "cause"),
     [(delete, "lookup", "span"), (delete, "eval.case", "root"), (miscite, "score.exact_match", "version")],

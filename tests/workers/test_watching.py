@@ -143,6 +143,7 @@ def test_eval_run_forwards_its_traces_before_it_returns(project, collector):
     assert len(collector.roots()) == 10
 
 
+@pytest.mark.drill
 def test_a_collectors_outage_does_not_harm_a_run(project):
     project.write("watched.py", EVAL)
     project.open_gate()

@@ -158,6 +158,7 @@ def test_a_small_check_does_not_wait_behind_a_nightly_run(project, registry):
     wait_until(lambda: done(registry, nightly["experiment_id"]) > before + 4, "the nightly run to go on")
 
 
+@pytest.mark.drill
 def test_a_worker_caps_its_runners_memory(project, registry):
     project.write(
         "greedy.py",
@@ -235,6 +236,7 @@ def test_either_of_two_orchestrators_finishes_a_run_through_outages(project, fle
     assert told[-1] == "halves, 300 of 300 trials done. Completed."
 
 
+@pytest.mark.drill
 def test_a_run_without_workers_says_so_while_it_waits(project, fleet):
     project.write("evals.py", EVALS)
     run = project.start("run", "evals.py:check", "--json")

@@ -41,6 +41,7 @@ def without_times(summary):
     return {key: summary[key] for key in ("outcomes", "scores", "stats", "usage")}
 
 
+@pytest.mark.drill
 def test_kill_9_twice_and_an_edit_then_resume_matches_an_unbroken_run(project):
     run = start_and_reach_the_gate(project)
     run.kill()

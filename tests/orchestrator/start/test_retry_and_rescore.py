@@ -174,6 +174,7 @@ def test_rescore_calls_no_agent(night):
     assert project.results(night.id) == night.results
 
 
+@pytest.mark.drill
 def test_an_in_process_experiment_is_rescored_even_when_pruned(project):
     write_evals(project)
     project.python("nightly.py", env={"CASES": "raises slow"})

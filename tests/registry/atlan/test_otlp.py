@@ -100,6 +100,7 @@ def test_children_come_first_and_the_root_completes_the_trace(client, experiment
     assert [found["name"] for found in stored(client, experiment)[trace]] == ["span 1", "span 2"]
 
 
+@pytest.mark.drill
 def test_two_registries_merge_repeated_batches_at_once(postgres_url, tmp_path):
     env = {"EVALFLEET_DATABASE_URL": postgres_url, "EVALFLEET_API_KEY": "key"}
     with (

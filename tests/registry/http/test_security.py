@@ -162,6 +162,7 @@ def test_the_broker_carries_only_ids_as_json(fleet, project, tmp_path):
     assert fleet.api_key not in worker.stderr
 
 
+@pytest.mark.drill
 def test_a_fleet_runs_over_tls_with_a_private_authority(project, tmp_path, redis_server):
     import trustme
 

@@ -1,5 +1,7 @@
 """Several `serve` processes share one PostgreSQL database."""
 
+import pytest
+
 from tests.support import Fleet, Serve
 
 EVAL = """
@@ -16,6 +18,7 @@ EVAL = """
 """
 
 
+@pytest.mark.drill
 def test_workers_of_two_registries_share_one_experiment(project, postgres_url, tmp_path):
     project.write("echo.py", EVAL)
     with Fleet(tmp_path / "fleet", postgres_url) as fleet:

@@ -100,6 +100,7 @@ PATIENT = """
 """
 
 
+@pytest.mark.drill
 def test_three_workers_share_five_requests_a_second(project, fleet):
     project.write("shared.py", SHARED)
     for _ in range(3):

@@ -62,6 +62,7 @@ def store(postgres_url):
         yield connection
 
 
+@pytest.mark.drill
 def test_a_dead_workers_trials_restart_elsewhere_until_they_are_lost(project, fleet, store):
     """Meanwhile a live worker's trial outlasts its lease, and is delivered again."""
     doomed = fleet.add_worker(concurrency=2)
@@ -162,6 +163,7 @@ def test_sigterm_ends_a_worker_that_cannot_reach_the_registry(project, fleet):
     assert not worker.family()
 
 
+@pytest.mark.drill
 def test_everything_is_killed_between_the_last_commit_and_the_finalizer(project, fleet, store):
     worker = fleet.add_worker()
     run = start(project, "a", "b")

@@ -140,6 +140,7 @@ def test_no_process_outlives_a_run_that_is_killed_while_importing_its_eval(proje
     assert_all_end_with(project.start("run", "stuck_eval.py:stuck"), project)
 
 
+@pytest.mark.drill
 def test_no_runner_outlives_a_killed_worker(project, fleet):
     project.write("stuck_eval.py", STUCK_EVAL)
     project.start("run", "stuck_eval.py:stuck")

@@ -224,6 +224,7 @@ PAID = """
 """
 
 
+@pytest.mark.drill
 def test_tokens_and_the_start_time_survive_an_interruption(project):
     project.write("paid.py", PAID.format(cases=4, gated=2))
     run = project.start("run", "paid.py", "--concurrency", "1")

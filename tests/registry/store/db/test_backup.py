@@ -167,6 +167,7 @@ def test_a_backup_never_leaves_half_a_file_or_overwrites_unasked(saved, tmp_path
     assert gzip.decompress(target.read_bytes()) == gzip.decompress(saved.read_bytes())
 
 
+@pytest.mark.drill
 def test_bytes_survive_and_memory_stays_flat(database_url, tmp_path, monkeypatch):
     monkeypatch.setattr(backup, "_BATCH_BYTES", 1 << 17)
     archive = bytes(range(256)) * 600
