@@ -10,7 +10,7 @@ import psutil
 
 _SAMPLE_S = 0.25
 _ROLES = {
-    "runners.main": "runner",
+    "runner_process.main": "runner",
     "evalfleet serve": "registry",
     "evalfleet worker": "worker",
     "evalfleet run": "run",

@@ -20,7 +20,10 @@ TINY = {
     ),
     "tail": (lambda: slots.tail(12, 2, 0.01, [EMBEDDED]), "Slots busy on long-tailed cases, embedded"),
     "workers": (lambda: slots.workers((1, 2), 2, 0.01, 2), "Share of linear, 2 workers of 2 slots"),
-    "growth": (lambda: scale.growth(100, 200, [EMBEDDED]), "Bytes stored per trial, embedded"),
+    "growth": (
+        lambda: scale.growth(100, 200, [EMBEDDED]),
+        "Peak memory (MB) at 200 trials, embedded: runner",
+    ),
     "capacity": (lambda: capacity.capacity([8], [4], heartbeats=2), "Commits a second, 4 to a request"),
     "million": (lambda: scale.million(100), "`compare` (s)"),
 }
