@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from evalfleet._client.report import Report
+from evalfleet._declare.allow import check_allow
 from evalfleet._declare.budget import Budget, Prices, check_budget, check_prices, check_retries
 from evalfleet._declare.case import Case
+from evalfleet._declare.fields import Fields, check_fields
 from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
+from evalfleet._declare.scale import check_scale
 from evalfleet._declare.scorer import Scorer
 from evalfleet.scorers import exact_match
 from evalfleet_core.base.checks import (
@@ -27,7 +30,6 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.scalars import SubjectKind
 
-CASE_KEYS = ("id", "input", "expected", "metadata", "tags")
 MAX_TRIALS = 10_000
 MAX_TIMEOUT_S = 30 * 24 * 3600
 
@@ -43,10 +45,12 @@ class Eval:
             returns such an iterable.
         dataset: In place of `data`, the id or exact name of a dataset in the registry.
         task: `task(input)`, sync or async. It also gets the `Case` if it declares a further parameter `case`.
-        scores: Functions, or `{"name": ..., "scorer": ...}`. The default is `exact_match`.
+        scores: Functions, or dicts of `scorer` and any of `name`, `better` and `range`. The default is
+            `exact_match`.
         fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`. None means none.
         encoding: The data file's encoding, such as `cp1252`, if it is not UTF-8.
         stubs: By tool name or import path, a function or a fixed value that stands in for the tool.
+        allow: What may act for real: a tool's name, a host, `host:port`, a URL prefix, or `"*"`.
         trials: How many times each case runs.
         config: Settings that are recorded with the experiment, and given to the task as `case.config`.
         files: Globs of files that the code snapshot would otherwise leave out.
@@ -70,9 +74,10 @@ class Eval:
         dataset: str | None = None,
         task: Callable[..., Any],
         scores: Iterable[Callable[..., Any] | Mapping[str, Any]] | None = None,
-        fields: Mapping[str, str | None] | None = None,
+        fields: Fields | None = None,
         encoding: str | None = None,
         stubs: Mapping[str, Any] | None = None,
+        allow: Iterable[str] | None = None,
         trials: int = 1,
         config: Mapping[str, Any] | None = None,
         files: Iterable[str | os.PathLike[str]] | None = None,
@@ -94,9 +99,10 @@ class Eval:
         self.task_is_async = is_async(task)
         self.scores = [exact_match] if scores is None else _listed("scores", scores)
         self.scorers = _scorers(self.scores)
-        self.fields = _fields(fields)
+        self.fields = check_fields(fields)
         self.encoding = _encoding(encoding, data)
         self.stubs = _named("stubs", stubs)
+        self.allow = check_allow(allow)
         self.trials = check_count("trials", trials, MAX_TRIALS)
         self.config = with_manifest(_config(config), context_manifest)
         self.context_manifest = context_manifest
@@ -193,14 +199,23 @@ def _takes_case(task: Any) -> bool:
 def _scorers(scores: list[Any]) -> list[Scorer]:
     scorers: dict[str, Scorer] = {}
     for entry in scores:
-        if isinstance(entry, Mapping) and entry.keys() != {"name", "scorer"}:
-            raise InputError(f'A named scorer is {{"name": ..., "scorer": ...}}, not {quote(entry)}.')
-        scorer = Scorer(entry["scorer"], entry["name"]) if isinstance(entry, Mapping) else Scorer(entry)
+        scorer = _scorer(entry)
         if scorers.setdefault(scorer.name, scorer) is not scorer:
             raise InputError(
                 f'Two scorers are named {scorer.name!r}. Rename one with {{"name": ..., "scorer": ...}}.'
             )
     return list(scorers.values())
+
+
+def _scorer(entry: Any) -> Scorer:
+    if not isinstance(entry, Mapping):
+        return Scorer(entry)
+    if not {"scorer"} <= entry.keys() <= {"scorer", "name", "better", "range"}:
+        raise InputError(
+            f'A named scorer is {{"name": ..., "scorer": ...}}, and may have "better" and "range", '
+            f"not {quote(entry)}."
+        )
+    return Scorer(entry["scorer"], entry.get("name"), check_scale(entry))
 
 
 def _listed(argument: str, value: object) -> list[Any]:
@@ -217,17 +232,6 @@ def _named(argument: str, value: object) -> dict[str, Any]:
     for key in value:
         check_name(f"In {argument}, the name", key)
     return dict(value)
-
-
-def _fields(value: object) -> dict[str, str | None]:
-    fields = _named("fields", value)
-    for key, column in fields.items():
-        if key not in CASE_KEYS or not (isinstance(column, str) or (column is None and key != "input")):
-            raise InputError(
-                f"fields cannot map {key!r} to {quote(column)}. It maps any of {', '.join(CASE_KEYS)} "
-                'to a column\'s name, as in fields={"input": "question"}.'
-            )
-    return fields
 
 
 def _encoding(value: str | None, data: object) -> str | None:

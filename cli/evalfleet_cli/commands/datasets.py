@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from evalfleet._eval import CASE_KEYS
+from evalfleet._declare.fields import CASE_KEYS
 from evalfleet_cli.commands import options
 from evalfleet_cli.commands.experiments import connect, has_store
 from evalfleet_cli.output import answer, answer_json, answer_with_file

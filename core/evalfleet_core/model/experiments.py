@@ -6,6 +6,7 @@ from annotated_types import Ge, MaxLen
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status, SubjectKind
+from evalfleet_core.model.scale import ScaleKeys
 from evalfleet_core.model.summary import Summary
 
 # The keys under which an experiment's config holds its context manifest.
@@ -13,7 +14,7 @@ CONFIG_KEY = "context_manifest"
 DIGEST_KEY = "context_manifest_digest"
 
 
-class ScorerSpec(TypedDict):
+class ScorerSpec(ScaleKeys):
     """A scorer as an eval declares it."""
 
     name: Name

@@ -6,6 +6,7 @@ from annotated_types import Interval
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.scalars import Amount, Count, Outcome
+from evalfleet_core.model.scale import MAX_SCORE
 
 
 class CaseBody(TypedDict):
@@ -55,7 +56,7 @@ class Measurements(TypedDict):
     """The small part of a result, from which every summary is derived. It is stored and sent as `marks`."""
 
     outcome: Outcome
-    scores: dict[str, Annotated[float, Interval(ge=0, le=1)] | None]
+    scores: dict[str, Annotated[float, Interval(ge=-MAX_SCORE, le=MAX_SCORE)] | None]
     """By score name. None is an abstention."""
     scorer_errors: dict[str, str]
     """By scorer name, or by score name where a scorer gave several and only that one was unusable."""

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from evalfleet._declare.case import Case
-from evalfleet._eval import CASE_KEYS
+from evalfleet._declare.fields import CASE_KEYS
 from evalfleet_core.base.checks import MAX_CASE_BYTES, check_name, json_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json

@@ -10,6 +10,7 @@ from evalfleet_core.base.checks import check_name, is_async, is_generator, name_
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import redact
 from evalfleet_core.model.experiments import ScorerSpec
+from evalfleet_core.model.scale import MAX_SCORE, USUAL_SCALE, Scale
 
 ARGUMENTS = ("input", "output", "expected", "metadata", "tool_calls", "usage", "duration_s", "error", "case")
 
@@ -18,7 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """A value with its explanation: a bool, a number in [0, 1], or None to abstain.
+    """A value with its explanation: a bool, a number in its scorer's range, or None to abstain.
 
     `name` defaults to the scorer's. Where a scorer returns a dict, the keys are the names.
     """
@@ -45,7 +46,7 @@ def factory(fn: _Function) -> _Function:
 class Scorer:
     """A named scoring function, to be called with the keyword arguments listed in `parameters`."""
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, fn: Callable[..., Any], name: str | None = None, scale: Scale = USUAL_SCALE) -> None:
         if not callable(fn) or isinstance(fn, type):
             raise InputError(f"A scorer must be a function, such as scorers.exact_match, not {quote(fn)}.")
         inner = without_partials(fn)
@@ -58,6 +59,7 @@ class Scorer:
         if is_generator(fn):
             raise InputError(f"The scorer {name!r} yields. Return a dict to give several scores.")
         self.fn = fn
+        self.scale = scale
         self.is_async = is_async(fn)
         self.inline = getattr(inner, "_evalfleet_inline", None) is inner
         self.parameters, self.declares_error = _arguments(fn, name)
@@ -68,7 +70,8 @@ class Scorer:
     def spec(self) -> ScorerSpec:
         from evalfleet._declare.fingerprint import digest, source_digest
 
-        return {"name": self.name, "digest": digest(self.fn), "source_digest": source_digest(self.fn)}
+        digests = digest(self.fn), source_digest(self.fn)
+        return {"name": self.name, "digest": digests[0], "source_digest": digests[1], **self.scale.document()}
 
 
 def _arguments(fn: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool]:
@@ -103,10 +106,12 @@ def _bound_names(fn: Callable[..., Any]) -> set[str]:
     return {*fn.keywords, *positional, *_bound_names(fn.func)}
 
 
-def read_scores(scorer_name: str, returned: object) -> tuple[dict[str, Score], dict[str, str]]:
+def read_scores(
+    scorer_name: str, returned: object, scale: Scale = USUAL_SCALE
+) -> tuple[dict[str, Score], dict[str, str]]:
     """Return the scores and the errors in what a scorer returned, both by name.
 
-    Each score has its `name`, and a `value` that is a float in [0, 1] or None. One unusable value in a dict
+    Each score has its `name`, and a `value` that is a float on the scale, or None. One unusable value in a dict
     does not spoil the others. An unusable name is an error under the scorer's own.
     """
     entries: Any
@@ -125,19 +130,26 @@ def read_scores(scorer_name: str, returned: object) -> tuple[dict[str, Score], d
             (entry.value, entry.comment, entry.metadata) if isinstance(entry, Score) else (entry, None, None)
         )
         try:
-            scores[name] = Score(_value(raw), name, None if comment is None else str(comment), metadata)
+            scores[name] = Score(
+                _value(raw, scale), name, None if comment is None else str(comment), metadata
+            )
         except Exception:
             shown = quote(redact(raw) if isinstance(raw, str) else raw)
-            errors[name] = redact(f"Returned {shown}, but a score is a bool, a number in [0, 1] or None.")
+            errors[name] = redact(
+                f"Returned {shown}, but a score is a bool, a number in {scale.interval} or None."
+            )
     return scores, errors
 
 
-def _value(raw: Any) -> float | None:
+def _value(raw: Any, scale: Scale) -> float | None:
     if raw is None:
         return None
     if getattr(raw, "shape", None) == ():
         raw = raw.item()
     # `float` would also parse text, and take an array of one number.
-    if isinstance(raw, str | bytes | bytearray) or hasattr(raw, "shape") or not 0 <= float(raw) <= 1:
+    if isinstance(raw, str | bytes | bytearray) or hasattr(raw, "shape"):
         raise ValueError
-    return abs(float(raw))
+    value = float(raw)
+    if not scale.holds(value) or abs(value) > MAX_SCORE:
+        raise ValueError
+    return value or 0.0

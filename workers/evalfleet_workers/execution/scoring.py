@@ -12,6 +12,7 @@ from evalfleet._declare.scorer import Scorer, read_scores
 from evalfleet_core.base.values import clip, describe_error, redact, storable
 from evalfleet_core.model.experiments import PinnedScorer
 from evalfleet_core.model.results import ScoreDetail
+from evalfleet_core.model.scale import Scale
 from evalfleet_workers.execution.agent_run import Originals, overdue
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
@@ -97,11 +98,11 @@ class Scoring:
         elif called.error is not None:
             self.errors[scorer.name] = describe_error(called.error)
         else:
-            self._enter(scorer.name, called.value)
+            self._enter(scorer.name, called.value, scorer.scale)
         return called
 
-    def _enter(self, scorer: str, returned: Any) -> None:
-        scores, errors = read_scores(scorer, returned)
+    def _enter(self, scorer: str, returned: Any, scale: Scale) -> None:
+        scores, errors = read_scores(scorer, returned, scale)
         for name in (*scores, *errors):
             if name != scorer and (name in self._pinned or name in self.owners):
                 self.errors[scorer] = f"It gave a score named {name!r}, and so does another scorer."
