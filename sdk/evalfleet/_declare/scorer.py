@@ -62,6 +62,8 @@ class Scorer:
         self.scale = scale
         self.is_async = is_async(fn)
         self.inline = getattr(inner, "_evalfleet_inline", None) is inner
+        # By its globals, because `functools.wraps` gives a user's wrapper the `__module__` of ours.
+        self.built_in = getattr(inner, "__globals__", {}).get("__name__", "").startswith("evalfleet.scorers.")
         self.parameters, self.declares_error = _arguments(fn, name)
 
     def __repr__(self) -> str:
