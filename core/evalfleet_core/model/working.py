@@ -8,7 +8,7 @@ from evalfleet_core.model.experiments import Failure, TrialRef
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.scalars import Count, Name
 
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 """Raised only when a worker of one release can no longer work with a registry of another."""
 
 BEATS_PER_LEASE = 5
@@ -18,6 +18,9 @@ FLEET_DRIVER_ID = "fleet"
 """Shared by every orchestrator, since any number of them may drive an experiment on the standing fleet."""
 ORCHESTRATOR_PREFIX = "orchestrator:"
 """An orchestrator makes itself known by heartbeats without slots, under an id that starts with this."""
+
+OUTDATED_SCORERS = "The experiment pinned built-in scorers of another evalfleet release"
+"""How the `load_error` begins of a worker that has been upgraded, which pauses an experiment and does not fail it."""
 
 
 class Claim(TrialRef):
@@ -46,7 +49,7 @@ class Grant(TypedDict):
     workspace_id: str
     attempt: int
     case: str
-    """The `CaseBody` as JSON text."""
+    """The case as it is stored, which `case_body` reads."""
     earlier: NotRequired[Earlier]
 
 

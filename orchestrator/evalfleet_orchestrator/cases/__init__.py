@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -94,3 +95,12 @@ def _python_rows(data: Any) -> Rows:
     except (Exception, SystemExit) as error:
         raise InputError(f"Reading data failed:\n{user_traceback(error).rstrip()}") from error
     raise InputError(f"The data function must return or yield cases, but it returned {quote(rows)}.")
+
+
+def columns_of(ev: Eval) -> list[str]:
+    """Return the names of the data file's columns, as its first cases spell them. Python data has none."""
+    if not isinstance(ev.data, str | os.PathLike):
+        return []
+    data = DataFile(ev.folder / Path(os.fspath(ev.data)).expanduser(), ev.fields, ev.encoding)
+    rows = (row for _, row in islice(_file_rows(data, "line"), 100) if isinstance(row, Mapping))
+    return list(dict.fromkeys(column for row in rows for column in row))

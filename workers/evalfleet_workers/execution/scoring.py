@@ -52,6 +52,7 @@ class Scoring:
         self.owners = {name: own["scorer"] for name, own in self.details.items() if own["scorer"] != name}
         self.errors = dict(job["scorer_errors"])
         self.retries = 0
+        self.types: dict[str, Any] = {}
         self._due = [scorer for scorer in ev.scorers if not (earlier and scorer.name in earlier["settled"])]
         self._unusable = earlier["unusable"] if earlier else {}
         self._steps = steps
@@ -64,6 +65,7 @@ class Scoring:
             "expected": case.expected,
             "metadata": case.metadata,
             "tool_calls": originals.tool_calls,
+            "tool_requests": [],
             "usage": dict(run["usage"]),
             "duration_s": run["duration_s"],
             "error": run["error"],

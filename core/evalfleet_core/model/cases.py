@@ -1,0 +1,45 @@
+"""A case as it is stored: its `CaseBody` as JSON text, with a mark at the end if `expected` came from a table's cells.
+
+Only scorers need the mark. Whatever shows, exports or compares a case reads it with `case_body`.
+"""
+
+import json
+from typing import cast
+
+from typing_extensions import TypedDict
+
+from evalfleet_core.model.results import CaseBody
+from evalfleet_core.model.scalars import Count
+
+CELLS_MARK = ',"cells":true}'
+"""What takes the place of the closing brace."""
+
+
+class PinnedCase(TypedDict):
+    """One of an experiment's cases."""
+
+    position: int
+    case_id: str
+    alias: str | None
+    """For a dataset's record, the id it had in the pushed file."""
+    body: str
+
+
+Corrections = list[tuple[Count, str]]
+"""The position and the new body of cases that a rescore does not take from its source."""
+
+
+def marked(text: str) -> str:
+    return text[:-1] + CELLS_MARK
+
+
+def unmarked(text: str) -> str:
+    return text.removesuffix(CELLS_MARK) + "}" if has_cells(text) else text
+
+
+def has_cells(text: str) -> bool:
+    return text.endswith(CELLS_MARK)
+
+
+def case_body(text: str) -> CaseBody:
+    return cast(CaseBody, json.loads(unmarked(text)))
