@@ -10,6 +10,7 @@ from evalfleet._eval import Eval
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import user_traceback
+from evalfleet_core.model.experiments import Selection
 from evalfleet_orchestrator.cases.cases import to_cases
 from evalfleet_orchestrator.cases.columns import Fields
 from evalfleet_orchestrator.cases.csv_files import read_csv
@@ -18,7 +19,7 @@ from evalfleet_orchestrator.cases.parquet_files import read_parquet
 from evalfleet_orchestrator.cases.reading import DataFile, Rows, Unreadable
 
 
-def read_cases(ev: Eval) -> Iterator[tuple[str, str]]:
+def read_cases(ev: Eval, selection: Selection | None = None) -> Iterator[tuple[str, str]]:
     """Yield each case's id, and its `CaseBody` as JSON text, in order and in flat memory.
 
     Bad data raises `InputError`, possibly after earlier cases have been yielded.
