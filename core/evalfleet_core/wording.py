@@ -7,7 +7,7 @@ from evalfleet_core.base.figures import cost, count, duration, duration_or_unkno
 from evalfleet_core.gates.regression import MIN_PAIRS
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
 from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
-from evalfleet_core.model.experiments import Experiment, Plan
+from evalfleet_core.model.experiments import Experiment, Plan, Source
 from evalfleet_core.model.results import CaseName
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 from evalfleet_core.model.summary import ScoreStats, Summary
@@ -37,6 +37,11 @@ _TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t", "sign": "sign"}
 def case_name(case: CaseName) -> str:
     """Return the id by which people know a case: for a dataset's record, the one in the pushed file."""
     return case.get("case_alias") or case["case_id"]
+
+
+def derivation(source: Source) -> str:
+    """Name what an experiment is of its source, such as `retry`."""
+    return "continuation" if source["command"] == "resume" else source["command"]
 
 
 def cases_fact(plan: Plan | None) -> str:

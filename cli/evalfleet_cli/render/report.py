@@ -11,7 +11,7 @@ from evalfleet_core.model.breakdown import Breakdown, Errors, Flaky, Slice
 from evalfleet_core.model.experiments import Experiment, Failure
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.summary import Estimate, Percentiles, ScoreStats, Summary
-from evalfleet_core.wording import basis, case_name, cases_fact, resume_arguments, usage_facts
+from evalfleet_core.wording import basis, case_name, cases_fact, derivation, resume_arguments, usage_facts
 
 _CASES_NAMED = 20
 _ROWS_SHOWN = 5
@@ -107,7 +107,7 @@ def heading(experiment: Experiment) -> list[str]:
     if finished_at := experiment["finished_at"]:
         extent += f" in {duration(finished_at - experiment['started_at'])}"
     if experiment["plan"] and (source := experiment["plan"].get("source")):
-        extent += f", a {source['command']} of {safe(source['experiment_id'])}"
+        extent += f", a {derivation(source)} of {safe(source['experiment_id'])}"
     return [
         f"{paint(safe(experiment['name']), 'strong')}: {_status(experiment)}, {extent}",
         paint(safe(experiment["experiment_id"]), "quiet"),

@@ -22,6 +22,8 @@ class ScorerSpec(ScaleKeys):
     """Of the scorer's code and parameters: a new digest makes a new version."""
     source_digest: str
     """Of its source text alone, which must be the same on every worker."""
+    built_in_digest: NotRequired[str]
+    """Of evalfleet's own scorer code, or empty if it runs none. The first release did not record it."""
 
 
 class PinnedScorer(ScorerSpec):
@@ -85,9 +87,16 @@ class Source(TypedDict):
     """The experiment whose results a retry or a rescore starts from."""
 
     experiment_id: Name
-    command: Literal["retry", "rescore"]
+    command: Literal["retry", "rescore", "resume"]
+    """`resume` goes on with an unfinished experiment whose built-in scorers are gone."""
     calls_agent: bool
     as_stored: bool
+    changed_expected: NotRequired[Count]
+    """How many cases a rescore gave the eval's present `expected`."""
+    corrected: NotRequired[Count]
+    """How many cases are sent to a rescore, and not copied from its source."""
+    reads: NotRequired[list[str]]
+    """The stored values that the scorers with a new version take. A trial without them whole runs again."""
 
 
 class Plan(TypedDict):
@@ -162,7 +171,7 @@ class Tally(TypedDict):
     """Models with a call of unknown cost."""
 
 
-PauseKind = Literal["asked", "cost_cap", "disk_nearly_full", "disk_full", "worker_disk_full"]
+PauseKind = Literal["asked", "cost_cap", "disk_nearly_full", "disk_full", "worker_disk_full", "outdated_scorers"]
 """`asked` is any pause that a client requested. The two that name no worker are about the store's disk."""
 
 

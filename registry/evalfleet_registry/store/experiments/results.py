@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, insert, select
 
+from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.results import Measurements, Result
 from evalfleet_core.model.working import Receipt
 from evalfleet_registry.refusals import Invalid, NotFound
@@ -159,7 +160,7 @@ def view(row: Row[Any]) -> Result:
         "dataset_record_id": row.record_id,
     }
     tail = {"attempts": row.attempts, "trace_id": row.trace_id}
-    return cast(Result, head | json.loads(row.body or "{}") | row.marks | json.loads(row.evidence) | tail)
+    return cast(Result, head | case_body(row.body or "{}") | row.marks | json.loads(row.evidence) | tail)
 
 
 def case_id_of(given: str | None, number: int) -> str:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from evalfleet_core.analysis.causes import cause
 from evalfleet_core.model.experiments import Failure, Pause, SentTrial
 from evalfleet_core.model.results import Measurements
-from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS
+from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS, OUTDATED_SCORERS
 
 MAX_TRIALS_PER_DISPATCH = 2000
 EARLY_ABORT_TRIALS = 20
@@ -150,11 +150,13 @@ def disk_pause(folder: str, free_bytes: int) -> Pause | None:
 def if_unloadable(
     serving: Sequence[Worker], errors: Mapping[str, str], lacking_room: set[str]
 ) -> Pause | Failure | None:
-    """Fail an experiment that every worker has failed to load, or pause it if one of them only lacks room."""
+    """Fail an experiment that every worker has failed to load, or pause it if the cause can be mended."""
     if not serving or any(worker.id not in errors for worker in serving):
         return None
     if full := next((worker.id for worker in serving if worker.id in lacking_room), None):
         return Pause(f"The disk of worker {full} is full. {errors[full]}", "worker_disk_full")
+    if outdated := next((errors[w.id] for w in serving if errors[w.id].startswith(OUTDATED_SCORERS)), None):
+        return Pause(outdated, "outdated_scorers")
     return {"reason": f"No worker could load the eval. {errors[serving[0].id]}", "case_ids": []}
 
 
