@@ -4,7 +4,8 @@ import json
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from evalfleet_core.base.ids import new_span_id
-from evalfleet_core.model.results import Measurements, ScoreDetail, Span, ToolCall, Usage
+from evalfleet_core.model.blocks import Block
+from evalfleet_core.model.results import Measurements, ScoreDetail, Span, ToolCall, ToolRequest, Usage
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.working import Claim, Commit
 from evalfleet_core.traces import attributes as attrs
@@ -35,6 +36,9 @@ class AgentRun(TypedDict):
     """The output and tool calls, pickled, where their stored forms differ from them."""
     retries: NotRequired[int]
     converted: NotRequired[list[str]]
+    tool_requests: NotRequired[list[ToolRequest]]
+    blocks: NotRequired[list[Block]]
+    uncalled_stubs: NotRequired[list[str]]
     secrets: NotRequired[list[str]]
     """What the agent's runner knew to redact, for another runner that scores the trial."""
 
@@ -49,6 +53,8 @@ class Rescoring(TypedDict):
     scorer_usage: Usage | None
     unusable: dict[str, str]
     """The reason why a stored value cannot be scored, by the scorers' argument that would take it."""
+    types: NotRequired[dict[str, Any]]
+    """As in the earlier result's `Evidence`."""
     times_ns: tuple[int, int]
     """The earlier root's start and end, so that the trace keeps its latency."""
     complete: bool

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from annotated_types import Interval
 from typing_extensions import TypedDict
 
+from evalfleet_core.model.blocks import Block
 from evalfleet_core.model.scalars import Amount, Count, Outcome
 from evalfleet_core.model.scale import MAX_SCORE
 
@@ -26,6 +27,17 @@ class ToolCall(TypedDict):
     result: Any
     error: str | None
     stubbed: bool
+    defaults: NotRequired[dict[str, Any]]
+    """The default of each of the tool's parameters that has one. `args` holds only what was passed."""
+
+
+class ToolRequest(TypedDict):
+    """One call of a tool that the agent's model asked for."""
+
+    name: str
+    args: dict[str, Any] | str
+    """The text as the model wrote it, where that is no JSON object."""
+    defaults: NotRequired[dict[str, Any]]
 
 
 class ModelUsage(TypedDict):
@@ -68,6 +80,12 @@ class Measurements(TypedDict):
     retries: NotRequired[Count]
     """How often the agent was called again after a provider's transient error."""
     scorer_retries: NotRequired[Count]
+    blocks: NotRequired[list[Block]]
+    """What the guard kept the agent and the scorers from doing."""
+    stray_blocks: NotRequired[list[Block]]
+    """What it stopped outside any trial. A process adds each destination to the next result that it has."""
+    uncalled_stubs: NotRequired[list[str]]
+    """Absent if the eval has no stubs, or if the agent's process died."""
 
 
 class ScoreDetail(TypedDict):
@@ -90,6 +108,10 @@ class Evidence(TypedDict):
     """Which of `output` and `tool_calls` were too large to store whole."""
     converted: NotRequired[list[str]]
     """Which of them were changed by storing, as an object is when it becomes JSON or a secret is redacted."""
+    types: NotRequired[dict[str, Any]]
+    """The classes that the `converted` values were made of, from which a rescore builds them again."""
+    tool_requests: NotRequired[list[ToolRequest]]
+    """All that the agent's model asked for, if it asked for a tool of which no call was recorded."""
     printed: str
     dropped_spans: int
 
@@ -109,6 +131,8 @@ class Result(CaseName, CaseBody, Measurements, Evidence):
     attempts: int
     trace_id: str | None
     dataset_record_id: str | None
+    counted: NotRequired[dict[str, float | None]]
+    """What the trial counts as in each score's headline, where a failed one counts as the worst value."""
 
 
 class Span(TypedDict):

@@ -132,6 +132,9 @@ def _divert(fn: FunctionType, answer: Answer) -> None:
         co_qualname=old.co_qualname,
         co_filename="<evalfleet stub>",
     )
+    # A scorer's version is a digest of the code that it calls, which a stub must not change.
+    vars(fn)["_evalfleet_code"] = fn.__code__, old
+    patches.on_removal(lambda: vars(fn).pop("_evalfleet_code", None))
 
 
 _diversions: "dict[FunctionType, _Diversion]" = {}

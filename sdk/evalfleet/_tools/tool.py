@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast, overload
 from evalfleet._declare.case import Case
 from evalfleet._runtime import guard
 from evalfleet._runtime.trial import Trial, current_trial
+from evalfleet._tools.defaults import signature_defaults
 from evalfleet_core.base.checks import is_async
 from evalfleet_core.base.errors import InputError, SideEffectBlocked
 from evalfleet_core.base.values import describe_error, storable
@@ -74,6 +75,7 @@ class Tool:
         self.skipped = 1 if is_method or (parameters and parameters[0].name in ("self", "cls")) else 0
         kept = [p for i, p in enumerate(parameters) if i >= self.skipped or p.kind is p.VAR_POSITIONAL]
         self.signature = signature.replace(parameters=kept)
+        self.defaults = signature_defaults(self.signature)
         if path is None:
             tools.add(self)
 
@@ -141,6 +143,8 @@ class Tool:
             "error": "The call had not returned when the agent ended.",
             "stubbed": stubbed,
         }
+        if self.defaults:
+            call["defaults"] = _copy(self.defaults)
         with _recording(trial, call, blocked) as keep:
             yield answer, keep
 

@@ -16,6 +16,7 @@ from evalfleet._runtime.trial import TRIAL_KEY, Trial
 from evalfleet._tools.check import check_stubs
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import hide, to_json
+from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
@@ -132,7 +133,7 @@ class _Execution:
     def _fresh_case(self) -> Case:
         job = self._job
         config = json.loads(self._executor.config) if self._executor.config else {}
-        return Case(**json.loads(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
+        return Case(**case_body(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
     def _fresh_trial(self) -> Trial:
         trial = Trial(self._fresh_case(), self._eval.stubs, recording.tool_tracer)
@@ -227,6 +228,10 @@ class _Execution:
         }
         if "converted" in run:
             evidence["converted"] = run["converted"]
+        if scoring.types:
+            evidence["types"] = scoring.types
+        if "tool_requests" in run:
+            evidence["tool_requests"] = run["tool_requests"]
         return {
             "marks": measurements,
             "score_owners": scoring.owners,
