@@ -52,7 +52,7 @@ class _Commands(click.Group):
     commands=[
         *(init.init, run.run, run.resume, run.retry, run.rescore),
         *(experiments.list_experiments, experiments.show, experiments.trace, experiments.export),
-        *(experiments.compare, fleet.view, datasets.dataset),
+        *(experiments.compare, experiments.accept, fleet.view, datasets.dataset),
         *(fleet.status, experiments.pause, experiments.cancel),
         *(fleet.serve, fleet.worker, fleet.orchestrator, store.backup, store.restore, store.prune),
     ],

@@ -12,7 +12,7 @@ import click
 
 from evalfleet_core.base.errors import EvalfleetError
 from evalfleet_core.base.figures import document
-from evalfleet_core.gates.verdict import Verdict
+from evalfleet_core.model.verdict import Verdict
 
 
 class Exit(IntEnum):
@@ -22,9 +22,12 @@ class Exit(IntEnum):
     NO_VERDICT = 3
 
 
-def exit_for_verdict(verdict: Verdict) -> Exit:
-    codes = {True: Exit.PASSED, False: Exit.GATE_FAILED, None: Exit.NO_VERDICT}
-    return Exit.BAD_INPUT if verdict.misconfigured else codes[verdict.passed]
+def exit_for_verdict(verdict: Verdict | None) -> Exit:
+    if verdict is None:
+        return Exit.NO_VERDICT
+    if "unknown_score" in verdict["failed"]:
+        return Exit.BAD_INPUT
+    return Exit.PASSED if verdict["result"] == "pass" else Exit.GATE_FAILED
 
 
 def reserve_stdout() -> TextIO:

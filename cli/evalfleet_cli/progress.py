@@ -57,6 +57,8 @@ class ProgressWatcher(Watcher):
     def started(self, experiment: Experiment) -> None:
         if experiment["status"] != "running":
             return
+        self.close()
+        self._pace = Pace()
         self._started_at = self._printed_at = self._staffed_at = self._clock()
         tell("\n".join(_opening_lines(experiment, self._resuming)))
         if self._live:

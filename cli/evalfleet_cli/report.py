@@ -1,4 +1,4 @@
-"""Printing an experiment against the gates that it pinned, as `run`, `resume` and `show` do."""
+"""Printing an experiment with its stored verdict, as `run`, `resume` and `show` do."""
 
 from itertools import islice
 from typing import TYPE_CHECKING, TextIO
@@ -9,18 +9,19 @@ from evalfleet_cli.output import Exit, answer, answer_json, exit_for_verdict, te
 from evalfleet_cli.render.comparison import comparison_lines, comparison_tables
 from evalfleet_cli.render.report import report_lines, verdict_lines
 from evalfleet_cli.render.verdict import (
+    accept_command,
     closing_lines,
     experiment_table,
     markdown_lines,
     threshold_table,
     verdict_ending,
+    warning_lines,
 )
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.client.comparisons import fetch_breakdown, fetch_case, fetch_comparison
-from evalfleet_core.gates.thresholds import error_gate
-from evalfleet_core.gates.verdict import judge_experiment, pinned_gates
+from evalfleet_core.client.comparisons import fetch_breakdown, fetch_case, fetch_own_comparison
+from evalfleet_core.gates.verdict import pinned_gates
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.comparison import ROLES, CaseComparison, Comparison
 from evalfleet_core.model.experiments import Experiment, public
@@ -48,28 +49,25 @@ def print_report(
 
     With `explain`, JSON and Markdown are followed on standard error by why the verdict is not a plain pass.
     """
-    experiment_id, comparison = experiment["experiment_id"], None
-    gates = pinned_gates(experiment) if experiment["status"] == "completed" else {}
-    if baseline := gates.get("baseline"):
-        comparison = fetch_comparison(
-            registry, baseline, experiment_id, gates, error_gate(experiment).max_errors
-        )
-    verdict = judge_experiment(experiment, comparison)
-    closing = closing_lines(verdict) if gates else verdict_lines(experiment)
+    experiment_id, verdict = experiment["experiment_id"], experiment["verdict"]
+    gates = pinned_gates(experiment) if verdict else {}
+    comparison = fetch_own_comparison(registry, experiment_id) if verdict and verdict["baseline"] else None
+    remedy, warnings = accept_command(verdict, experiment_id), warning_lines(verdict)
+    closing = closing_lines(verdict, remedy) if gates else verdict_lines(experiment)
     closer = regressed_in_detail(registry, comparison) if comparison and not as_json else []
     if as_json:
         fields: dict[str, object] = {**public(experiment)}
-        if gates:
-            fields |= {"comparison": comparison, "gates": verdict.thresholds, "passed": verdict.passed}
+        if verdict and gates:
+            passed = verdict["result"] == "pass"
+            fields |= {"comparison": comparison, "gates": verdict["gates"], "passed": passed}
         if slices:
             fields["breakdown"] = _breakdown(registry, experiment, by)
         answer_json(fields, stdout)
     elif markdown:
-        if verdict.passed is None:
-            verdict = verdict._replace(reasons=[" ".join(click.unstyle(" ".join(closing)).split())])
+        why_none = [" ".join(click.unstyle(" ".join(closing)).split())]
         tables = [experiment_table(experiment), threshold_table(verdict)]
         tables += comparison_tables(comparison, closer) if comparison else ()
-        answer(markdown_lines(experiment["name"], verdict, tables), stdout)
+        answer(markdown_lines(experiment["name"], verdict, tables, remedy, why_none), stdout)
     else:
         failed = bool(summary_of(experiment)["errors"])
         count = _FAILURES_SHOWN if failed else _RESULTS_SAMPLED
@@ -77,9 +75,13 @@ def print_report(
         answer(report_lines(experiment, sample, _breakdown(registry, experiment, by), slices=slices), stdout)
         if gates:
             compared = comparison_lines(comparison, closer) if comparison else ()
-            answer([*compared, *verdict_ending(verdict)], stdout)
-    if explain and (as_json or markdown) and (not verdict.passed or verdict.warnings):
-        tell("\n".join(closing))
+            answer(
+                [*([""] if warnings else []), *warnings, *compared, *verdict_ending(verdict, remedy)], stdout
+            )
+        else:
+            answer(warnings, stdout)
+    if explain and (as_json or markdown) and (warnings or exit_for_verdict(verdict) != Exit.PASSED):
+        tell("\n".join([*warnings, *closing]))
     return exit_for_verdict(verdict)
 
 

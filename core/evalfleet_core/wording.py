@@ -9,8 +9,10 @@ from evalfleet_core.model.breakdown import ErrorGroup, Errors
 from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
 from evalfleet_core.model.experiments import Experiment, Plan, Source
 from evalfleet_core.model.results import CaseName
+from evalfleet_core.model.scale import Scale, ScaleKeys
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 from evalfleet_core.model.summary import ScoreStats, Summary
+from evalfleet_core.model.verdict import Verdict
 
 _NOUNS = {
     "tool_calls": "tool call",
@@ -61,11 +63,19 @@ def cases_fact(plan: Plan | None) -> str:
     return "; ".join(parts)
 
 
+def direction(keys: ScaleKeys) -> str:
+    """Return what follows a score's name where its direction is not the usual one."""
+    return " (lower is better)" if keys.get("better") == "lower" else ""
+
+
 def basis(stats: ScoreStats) -> list[str]:
     """Say how one score counted the trials. Scorer errors, if there were any, come last."""
     parts = [f"{stats['scored']:,} scored"]
     if stats["failed"]:
-        parts.append(f"{stats['failed']:,} failed (counted as 0)")
+        worst = Scale.of(stats).worst
+        parts.append(
+            f"{stats['failed']:,} failed ({'left out' if worst is None else f'counted as {worst:g}'})"
+        )
     if stats["skipped"]:
         parts.append(f"{stats['skipped']:,} skipped")
     if stats["lost"]:
@@ -103,6 +113,13 @@ def _totals(usage: Mapping[str, Any]) -> list[str]:
 # A comparison
 
 
+def compared(verdict: Verdict) -> str:
+    """Name the verdict's baseline, and say how many cases were compared with it."""
+    if verdict["baseline"] is None:
+        return ""
+    return f"Compared {count(verdict['compared_cases'], 'case')} with the baseline {verdict['baseline']}."
+
+
 def signed(change: float | None) -> str:
     if change is None:
         return "n/a"
@@ -123,7 +140,7 @@ def detectable_drop(row: ScoreDecision) -> str:
 def costs(before: Side, after: Side) -> Iterator[list[str]]:
     """Yield a row for the cost and for each latency: a label, each side's figure, and the change."""
     for label, old, new, show in (
-        ("Total cost", before["cost_usd"], after["cost_usd"], usd_or_unknown),
+        ("Cost per trial", before["cost_per_trial_usd"], after["cost_per_trial_usd"], usd_or_unknown),
         ("Latency p50", before["latency_p50_s"], after["latency_p50_s"], duration_or_unknown),
         ("Latency p90", before["latency_p90_s"], after["latency_p90_s"], duration_or_unknown),
     ):

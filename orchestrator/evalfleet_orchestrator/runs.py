@@ -5,7 +5,7 @@ The heavy imports wait until the eval file is loading in another process, so tha
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,10 @@ from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.experiments import Experiment, Gates, Plan, Selection
 from evalfleet_orchestrator.drive.loop import Watcher, drive
-from evalfleet_orchestrator.start import gates
 from evalfleet_orchestrator.start.deriving import DeriveRequest, derive
+from evalfleet_orchestrator.start.launch import Work, launch, new_run
 from evalfleet_orchestrator.start.loader import Loader
-from evalfleet_orchestrator.start.submission import Submission, start
+from evalfleet_orchestrator.start.submission import Submission
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -79,28 +79,28 @@ def run(
             loaded = loader.result() if loader else None
             registry = connected.enter_context(connect(settings, create=isinstance(request, RunRequest)))
             work = _work(registry, request, loaded, watcher)
-            if isinstance(work, Submission) or work["status"] == "running":
-                usual = work.concurrency if isinstance(work, Submission) else work["concurrency"]
+            main = work.experiment
+            if isinstance(main, Submission) or main["status"] == "running":
+                usual = main.concurrency if isinstance(main, Submission) else main["concurrency"]
                 opening = open_driver(
                     settings, registry, driving.concurrency or usual, driving.detach, watcher
                 )
                 driver = driven.enter_context(opening)
-                work = start(
+                launched = launch(
                     registry, work, {**driver.identity, "max_cost_usd": driving.max_cost_usd}, watcher
                 )
+                main = launched[-1]
                 loading.close()
-                _drive(registry, work, driver, watcher)
+                _drive(registry, launched, driver, watcher)
         # A detached run is reported as it was submitted, however soon it ends.
-        submitted = driving.detach and work["summary"] is not None
-        yield registry, work if submitted else registry.experiment(work["experiment_id"])
+        submitted = driving.detach and main["summary"] is not None
+        yield registry, main if submitted else registry.experiment(main["experiment_id"])
 
 
-def _work(
-    registry: Registry, request: Request, loaded: Submission | None, watcher: Watcher
-) -> Submission | Experiment:
+def _work(registry: Registry, request: Request, loaded: Submission | None, watcher: Watcher) -> Work:
     """Return the experiment to submit, or the stored one that the request comes down to."""
     if isinstance(request, DeriveRequest):
-        return derive(registry, request, loaded, watcher)
+        return Work(derive(registry, request, loaded, watcher))
     if isinstance(request, ResumeRequest):
         experiment = registry.experiment(request.reference, summary=False)
         if experiment["status"] == "running" and experiment["driver"] == "caller":
@@ -108,7 +108,7 @@ def _work(
                 "This experiment was started by Eval.run(), so its code is not stored. "
                 f"Go on with it by calling run(resume={experiment['experiment_id']!r})."
             )
-        return experiment
+        return Work(experiment)
     assert loaded is not None
     plan: Plan = {
         **loaded.plan,
@@ -116,24 +116,28 @@ def _work(
         "max_errors": request.max_errors,
         "early_abort": request.early_abort,
     }
-    if request.gates:
-        plan["gates"] = gates.resolve(registry, loaded, request.gates, watcher)
-    return replace(loaded, config={**loaded.config, **request.overrides}, plan=plan)
+    return new_run(registry, replace(loaded, plan=plan), request.overrides, request.gates or {}, watcher)
 
 
-def _drive(registry: Registry, experiment: Experiment, driver: Driver, watcher: Watcher) -> None:
+def _drive(registry: Registry, launched: Sequence[Experiment], driver: Driver, watcher: Watcher) -> None:
     try:
-        watcher.started(experiment)
-        if driver.publish:
-            drive(
-                registry, experiment["experiment_id"], driver.identity["driver_id"], driver.publish, watcher
-            )
+        for experiment in launched:
+            watcher.started(experiment)
+            if driver.publish:
+                drive(
+                    registry,
+                    experiment["experiment_id"],
+                    driver.identity["driver_id"],
+                    driver.publish,
+                    watcher,
+                )
     except KeyboardInterrupt:
-        try:
-            registry.pause(experiment["experiment_id"], "Interrupted with Ctrl-C.")
-        except RegistryError as error:
-            if error.code != "experiment_frozen":
-                raise
+        for experiment in launched:
+            try:
+                registry.pause(experiment["experiment_id"], "Interrupted with Ctrl-C.")
+            except RegistryError as error:
+                if error.code != "experiment_frozen":
+                    raise
 
 
 def _check_fleet(settings: Settings, detach: bool) -> None:

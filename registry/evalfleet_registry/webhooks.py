@@ -10,13 +10,15 @@ from contextlib import contextmanager
 
 import httpx
 
-from evalfleet_core.base.figures import spelled
+from evalfleet_core.base.figures import count, spelled
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.version import __version__
 from evalfleet_core.model.experiments import Experiment, public
+from evalfleet_core.model.verdict import Verdict
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import webhooks
+from evalfleet_registry.store.verdicts import judging
 
 RETRY_DELAYS_S = (1.0, 2.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 3600.0)
 MAX_AGE_S = 48 * 3600.0
@@ -25,7 +27,7 @@ _TIMEOUT_S = 10.0
 _POLL_S = 1.0
 _THREAD = "evalfleet-webhook"
 _FIELDS = (
-    *("experiment_id", "workspace_id", "name", "status", "failure"),
+    *("experiment_id", "workspace_id", "name", "status", "failure", "verdict"),
     *("progress", "summary", "started_at", "finished_at"),
 )
 _SCORES_SHOWN = 5
@@ -106,7 +108,10 @@ class _Sender(threading.Thread):
         again = False
         if age_s <= MAX_AGE_S and attempt <= len(RETRY_DELAYS_S) + 1:
             with self._database.read() as conn:
-                experiment = experiments.view_with_summary(conn, experiments.get(conn, experiment_id))
+                row = experiments.get(conn, experiment_id)
+            row = judging.settled(self._database, row)
+            with self._database.read() as conn:
+                experiment = experiments.view_with_summary(conn, row)
             trouble, again = self._post(experiment)
         delay_s = RETRY_DELAYS_S[attempt - 1] if again and attempt <= len(RETRY_DELAYS_S) else None
         with self._database.write() as conn:
@@ -148,11 +153,20 @@ def text(experiment: Experiment) -> str:
         if len(stats) > _SCORES_SHOWN:
             parts.append(f"and {len(stats) - _SCORES_SHOWN:,} more")
         news = f"completed: {', '.join(parts)}"
+        if verdict := experiment["verdict"]:
+            news += f". {_verdict(verdict)}"
     else:
         news = f"failed at {progress['done']:,} of {progress['total']:,} trials"
         if failure := experiment["failure"]:
             news += f": {_quoted(failure['reason'], 300)}"
     return f"{name} {news} (`{experiment['experiment_id']}`)"
+
+
+def _verdict(verdict: Verdict) -> str:
+    words = f"Verdict: {verdict['result']}"
+    if verdict["baseline"]:
+        words += f", over {count(verdict['compared_cases'], 'case')} of the baseline `{verdict['baseline']}`"
+    return f"{words}: {_quoted(verdict['reasons'][0], 300)}" if verdict["reasons"] else words
 
 
 def _value(value: float | None) -> str:

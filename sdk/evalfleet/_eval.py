@@ -1,7 +1,6 @@
 """The declaration of an evaluation."""
 
 import inspect
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -14,6 +13,7 @@ from evalfleet._declare.budget import Budget, Prices, check_budget, check_prices
 from evalfleet._declare.case import Case
 from evalfleet._declare.fields import Fields, check_fields
 from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
+from evalfleet._declare.run_options import RunOptions, check_config
 from evalfleet._declare.scale import check_scale
 from evalfleet._declare.scorer import Scorer
 from evalfleet.scorers import exact_match
@@ -22,12 +22,9 @@ from evalfleet_core.base.checks import (
     check_name,
     is_async,
     is_generator,
-    json_fault,
-    name_fault,
     quote,
 )
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import to_json
 from evalfleet_core.model.scalars import SubjectKind
 
 MAX_TRIALS = 10_000
@@ -104,7 +101,7 @@ class Eval:
         self.stubs = _named("stubs", stubs)
         self.allow = check_allow(allow)
         self.trials = check_count("trials", trials, MAX_TRIALS)
-        self.config = with_manifest(_config(config), context_manifest)
+        self.config = with_manifest(check_config(config), context_manifest)
         self.context_manifest = context_manifest
         check_subject(subject_kind, subject_id)
         self.subject_kind, self.subject_id = subject_kind, subject_id
@@ -120,19 +117,46 @@ class Eval:
     def __repr__(self) -> str:
         return f"Eval({self.name!r})"
 
-    def run(self, *, concurrency: int | None = None, resume: str | None = None) -> Report:
-        """Run the eval with the agent in this process, or go on with the interrupted experiment `resume`."""
-        _check_run(concurrency, resume)
+    def run(
+        self,
+        *,
+        cases: Iterable[str | int] | None = None,
+        limit: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        baseline: Report | str | None = None,
+        concurrency: int | None = None,
+        resume: str | None = None,
+    ) -> Report:
+        """Run the eval with the agent in this process.
+
+        Args:
+            cases: The ids of the cases to run, as `--case` gives them.
+            limit: Run only the first so many.
+            config: Values that override the eval's config, as `--set` gives them.
+            baseline: What `Report.verdict` holds the run against: a report, an experiment's id, or `previous`.
+            concurrency: How many trials may run at once.
+            resume: The id of an interrupted experiment to go on with, under the choices that it began with.
+        """
+        options = RunOptions.checked(cases, limit, config, baseline, concurrency, resume)
         from evalfleet_orchestrator.embedded.in_process import run
 
-        return run(self, concurrency, resume)
+        return run(self, options)
 
-    async def arun(self, *, concurrency: int | None = None, resume: str | None = None) -> Report:
+    async def arun(
+        self,
+        *,
+        cases: Iterable[str | int] | None = None,
+        limit: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        baseline: Report | str | None = None,
+        concurrency: int | None = None,
+        resume: str | None = None,
+    ) -> Report:
         """Do what `run` does, on the running event loop. Cancelling it commits nothing for the interrupted trials."""
-        _check_run(concurrency, resume)
+        options = RunOptions.checked(cases, limit, config, baseline, concurrency, resume)
         from evalfleet_orchestrator.embedded.in_process import arun
 
-        return await arun(self, concurrency, resume)
+        return await arun(self, options)
 
 
 def _declaring_folder(ev: Eval) -> Path:
@@ -141,15 +165,6 @@ def _declaring_folder(ev: Eval) -> Path:
         frame = frame.f_back
     file = frame.f_globals.get("__file__")
     return Path(file).absolute().parent if file else Path.cwd()
-
-
-def _check_run(concurrency: int | None, resume: str | None) -> None:
-    if concurrency is not None:
-        check_count("concurrency", concurrency, 2**31 - 1)
-    if resume is not None and name_fault(resume):
-        raise InputError(
-            f"resume must be an experiment's id, such as report.experiment_id, not {quote(resume)}."
-        )
 
 
 def _dataset(dataset: str | None, data: object, fields: object) -> str | None:
@@ -238,13 +253,6 @@ def _encoding(value: str | None, data: object) -> str | None:
     if value is not None and not isinstance(data, str | os.PathLike):
         raise InputError("encoding is for a data file, and this eval has none. Leave it out.")
     return value
-
-
-def _config(value: object) -> dict[str, Any]:
-    config = _named("config", value)
-    if fault := json_fault(config):
-        raise InputError(f"config{fault}")
-    return dict(json.loads(to_json(config)))
 
 
 def _files(value: object) -> list[str]:

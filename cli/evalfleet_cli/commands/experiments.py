@@ -10,19 +10,25 @@ import click
 from evalfleet._declare.manifest import SUBJECT_KINDS
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, answer_json, answer_with_file, exit_for_verdict, tell
-from evalfleet_cli.render.comparison import case_lines, comparison_lines, comparison_tables
+from evalfleet_cli.render.comparison import case_lines, comparison_lines, comparison_tables, verdict_in
 from evalfleet_cli.render.report import heading, incomplete_note, listing_lines, verdict_lines
 from evalfleet_cli.render.trace import trace_lines
-from evalfleet_cli.render.verdict import closing_lines, markdown_lines, threshold_table, verdict_ending
+from evalfleet_cli.render.verdict import (
+    accept_command,
+    closing_lines,
+    markdown_lines,
+    threshold_table,
+    verdict_ending,
+    warning_lines,
+)
 from evalfleet_cli.report import print_report, regressed_in_detail
 from evalfleet_core import exports
-from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.figures import count, safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
-from evalfleet_core.client.comparisons import fetch_case, fetch_comparison
+from evalfleet_core.client import comparisons
 from evalfleet_core.exports.files import write_whole
-from evalfleet_core.gates.verdict import judge_comparison, with_verdict
 from evalfleet_core.model.experiments import Experiment, Gates, public
 
 if TYPE_CHECKING:
@@ -147,8 +153,8 @@ def compare(
 ) -> None:
     """Say whether CANDIDATE is worse than BASELINE, and where.
 
-    Each is an experiment. BASELINE may also be `previous`: the last completed run of the candidate's eval
-    before it.
+    Each is an experiment. BASELINE may also be `previous`: the nearest run of the candidate's eval
+    that passed before it.
     """
     options.one_format(as_json, markdown)
     if case_id is not None:
@@ -157,26 +163,45 @@ def compare(
                 "--case shows one case and gives no verdict, so it takes no gate and no --markdown."
             )
         with connect() as registry:
-            case = fetch_case(registry, baseline, candidate, case_id, trial)
+            case = comparisons.fetch_case(registry, baseline, candidate, case_id, trial)
         return answer_json(case) if as_json else answer(case_lines(case))
     if trial is not None:
         raise InputError("--trial needs --case.")
     with connect() as registry:
-        found = fetch_comparison(registry, baseline, candidate, gates, max_errors)
-        side = found["candidate"]
-        experiment = registry.experiment(side["experiment_id"], summary=side["status"] == "completed")
-        verdict = judge_comparison(found, summary_of(experiment), gates)
+        found = comparisons.fetch_comparison(registry, baseline, candidate, gates, max_errors)
         closer = [] if as_json else regressed_in_detail(registry, found)
+    verdict, side = verdict_in(found), found["candidate"]
+    remedy = accept_command(verdict, side["experiment_id"])
     if as_json:
-        answer_json(with_verdict(found, verdict))
+        answer_json(found)
     elif markdown:
         tables = [threshold_table(verdict), *comparison_tables(found, closer)]
-        answer(markdown_lines(side["name"], verdict, tables))
+        answer(markdown_lines(side["name"], verdict, tables, remedy, found["reasons"]))
     else:
-        answer([*comparison_lines(found, closer), *verdict_ending(verdict)][1:])
-    if (as_json or markdown) and not verdict.passed:
-        tell("\n".join(closing_lines(verdict)))
+        ending = verdict_ending(verdict, remedy, found["reasons"])
+        lines = [*warning_lines(verdict), *comparison_lines(found, closer), *ending]
+        answer(lines if lines[0] else lines[1:])
+    if (as_json or markdown) and found["verdict"] != "pass":
+        tell("\n".join([*warning_lines(verdict), *closing_lines(verdict, remedy, found["reasons"])]))
     click.get_current_context().exit(exit_for_verdict(verdict))
+
+
+@click.command()
+@options.experiment
+@options.as_json
+def accept(reference: str, as_json: bool) -> None:
+    """Make a completed run the baseline, whatever its verdict.
+
+    Later runs with `--baseline previous` are held against it, and drift is measured from it afresh. Its own
+    verdict stays as it is.
+    """
+    with connect() as registry:
+        experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
+        experiment = comparisons.accept(registry, experiment_id)
+    if as_json:
+        return answer_json(public(experiment))
+    trials = count(experiment["progress"]["done"], "trial")
+    answer([f"Accepted {safe(experiment_id)}, with {trials}, as the baseline of {safe(experiment['name'])}."])
 
 
 @click.command()

@@ -2,14 +2,13 @@
 
 import functools
 import json
-import math
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.gates.thresholds import allowed_errors
+from evalfleet_core.gates.thresholds import ScoreGate, allowed_errors, flag_of, parse_bounds
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -47,19 +46,15 @@ def _valid_max_errors(ctx: click.Context, param: click.Parameter, value: str | N
     return value
 
 
-def _min_scores(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
-    floors: dict[str, float] = {}
-    for pair in pairs:
-        valid_text(ctx, param, pair)
-        name, _, given = pair.rpartition("=")
-        try:
-            floor = float(given)
-        except ValueError:
-            floor = math.nan
-        if not (name and math.isfinite(floor)):
-            raise InputError(f"--min-score takes NAME=VALUE, such as exact_match=0.9, not {pair!r}.")
-        floors[name] = max(floor, floors.get(name, floor))
-    return floors
+def _score_bounds(gate: ScoreGate, help: str) -> Decorator:
+    def parse(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+        for pair in pairs:
+            valid_text(ctx, param, pair)
+        return parse_bounds(gate, pairs)
+
+    return click.option(
+        flag_of(gate), f"{gate}s", multiple=True, callback=parse, metavar="NAME=VALUE", help=help
+    )
 
 
 def stacked(*flags: Decorator) -> Decorator:
@@ -128,19 +123,13 @@ max_errors = error_limit(default="0", show_default=True, help=TOO_MANY_ERRORS)
 gates = gathered(
     "gates",
     tolerance=_threshold(
-        "--tolerance", "tolerance", "X", "Accept a drop in a score of up to X.  [default: 0]"
+        "--tolerance", "tolerance", "X", "Accept a score that is worse by up to X.  [default: 0]"
     ),
     per_case=click.option(
-        "--per-case", is_flag=True, default=None, help="Also fail if any one case fell by more than that."
+        "--per-case", is_flag=True, default=None, help="Also fail if any one case is worse by more than that."
     ),
-    min_scores=click.option(
-        "--min-score",
-        "min_scores",
-        multiple=True,
-        callback=_min_scores,
-        metavar="NAME=VALUE",
-        help="Exit 1 if this score's value is lower. Repeatable.",
-    ),
+    min_scores=_score_bounds("min_score", "Exit 1 if this score's value is lower. Repeatable."),
+    max_scores=_score_bounds("max_score", "Exit 1 if this score's value is higher. Repeatable."),
     max_total_cost_usd=_threshold(
         "--max-total-cost", "max_total_cost_usd", "USD", "Exit 1 if the total cost is higher, or unknown."
     ),

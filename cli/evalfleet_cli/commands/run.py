@@ -77,7 +77,7 @@ _deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
 @options.text(
     "--baseline",
     metavar="EXP|previous",
-    help="Exit 1 on a regression from this experiment. `previous` is this eval's last completed run.",
+    help="Exit 1 on a regression from this experiment. `previous` is this eval's nearest run that passed.",
 )
 @options.gates
 @click.option(

@@ -13,15 +13,33 @@ from evalfleet_core.model.comparison import (
     CaseList,
     Comparison,
     Difference,
+    GatedComparison,
     Means,
     Role,
+    ScoreDecision,
     Side,
 )
 from evalfleet_core.model.results import CaseName
+from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.wording import case_name, signed
 
 _CASES_SHOWN = 5
 _ROWS_SHOWN = 20
+
+
+def verdict_in(comparison: GatedComparison) -> Verdict | None:
+    """Return the verdict that a comparison carries, which is none unless both sides are completed."""
+    if any(comparison[side]["status"] != "completed" for side in ROLES):
+        return None
+    return {
+        "result": comparison["verdict"],
+        "reasons": comparison["reasons"],
+        "baseline": comparison["baseline"]["experiment_id"],
+        "compared_cases": comparison["cases"]["paired"],
+        "failed": comparison["failed"],
+        "warnings": comparison["warnings"],
+        "gates": comparison["gates"],
+    }
 
 
 def comparison_lines(comparison: Comparison, closer: Sequence[CaseComparison]) -> Iterator[str]:
@@ -38,7 +56,16 @@ def comparison_tables(comparison: Comparison, closer: Sequence[CaseComparison]) 
     if not comparison["scores"]:
         return
     cases = comparison["cases"]
-    yield _scores(comparison)
+    title = f"Scores over {count(cases['paired'], 'paired case')}"
+    if comparison["tolerance"]:
+        title += f", with a tolerance of {comparison['tolerance']:g}"
+    yield _scores(
+        title + (", gated per case" if comparison["per_case"] else ""), "Baseline", comparison["scores"]
+    )
+    if drift := comparison["drift"]:
+        yield _scores(
+            f"Against the anchor of {count(len(drift['anchor']), 'run')}", "Anchor", drift["scores"]
+        )
     yield _rules(comparison)
     yield _moved("Regressed", cases["regressed"])
     for case in closer:
@@ -81,11 +108,21 @@ def _sides(before: Side, after: Side) -> Table:
     return Table("Comparison", ("", "Baseline", "Candidate", "Change"), rows)
 
 
-def _scores(comparison: Comparison) -> Table:
-    header = "Score", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p", "Up", "Down", "Verdict"
+def _scores(title: str, before: str, scores: Mapping[str, ScoreDecision]) -> Table:
+    header = (
+        "Score",
+        before,
+        "Candidate",
+        "Change",
+        "95% interval",
+        "Adjusted p",
+        "Better",
+        "Worse",
+        "Verdict",
+    )
     rows = [
         [
-            Untrusted(name),
+            Untrusted(name + wording.direction(row)),
             score(row["baseline"]),
             score(row["candidate"]),
             signed(row["delta"]),
@@ -95,12 +132,9 @@ def _scores(comparison: Comparison) -> Table:
             f"{row['regressed']:,}",
             row["verdict"],
         ]
-        for name, row in comparison["scores"].items()
+        for name, row in scores.items()
     ]
-    title = f"Scores over {count(comparison['cases']['paired'], 'paired case')}"
-    if comparison["tolerance"]:
-        title += f", with a tolerance of {comparison['tolerance']:g}"
-    return Table(title + (", gated per case" if comparison["per_case"] else ""), header, rows)
+    return Table(title, header, rows)
 
 
 def _rules(comparison: Comparison) -> Table:

@@ -1,8 +1,10 @@
 """An experiment in the terminal: the report of `run`, `resume` and `show`, and its row in `list`."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from evalfleet_cli.render.blocks import guard_lines
 from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled, when
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import cost, count, duration, preview, safe, score, usd
@@ -10,8 +12,18 @@ from evalfleet_core.gates.thresholds import error_gate
 from evalfleet_core.model.breakdown import Breakdown, Errors, Flaky, Slice
 from evalfleet_core.model.experiments import Experiment, Failure
 from evalfleet_core.model.results import Result
+from evalfleet_core.model.scale import Scale
 from evalfleet_core.model.summary import Estimate, Percentiles, ScoreStats, Summary
-from evalfleet_core.wording import basis, case_name, cases_fact, derivation, resume_arguments, usage_facts
+from evalfleet_core.model.verdict import Verdict
+from evalfleet_core.wording import (
+    basis,
+    case_name,
+    cases_fact,
+    derivation,
+    direction,
+    resume_arguments,
+    usage_facts,
+)
 
 _CASES_NAMED = 20
 _ROWS_SHOWN = 5
@@ -29,27 +41,28 @@ def report_lines(
     """Return the report. `sample` is the first few failures, or the first few results if there are none."""
     summary = summary_of(experiment)
     trials = experiment["plan"]["trials"] if experiment["plan"] else 1
-    errors = summary["errors"]
+    errors, verdict = summary["errors"], experiment["verdict"]
     failures = _failures(sample, errors, trials)
     if breakdown and errors > len(sample):
         failures = _error_groups(breakdown["errors"])
     return paragraphs(
         heading(experiment),
-        _scores(summary["stats"], trials),
+        _scores(summary["stats"], trials, verdict.get("first_try") if verdict else None),
         *(_slices(breakdown) if breakdown and slices else []),
         _facts(summary, experiment["config"], cases_fact(experiment["plan"])),
         _models(summary),
         _percentiles(summary),
         [] if _told_by_verdict(experiment, sample) else failures,
+        guard_lines(summary.get("guard")),
         _flaky(breakdown["flaky"]) if breakdown else [],
-        _look_closer(experiment["experiment_id"], sample),
+        _look_closer(experiment["experiment_id"], sample, summary["stats"]),
         verdict_lines(experiment),
     )
 
 
 def listing_lines(experiments: Sequence[Experiment]) -> list[str]:
-    titles = "Experiment", "Name", "Started", "Status", "Trials", "Errors", "Scores"
-    lines = titled(titles, map(_listing_row, experiments), right={4, 5})
+    titles = "Experiment", "Name", "Started", "Status", "Verdict", "Trials", "Errors", "Scores", "Compared"
+    lines = titled(titles, map(_listing_row, experiments), right={5, 6})
     return lines or [f"No experiments yet. Start one with {command('run', 'FILE')}"]
 
 
@@ -63,10 +76,25 @@ def _listing_row(experiment: Experiment) -> list[str]:
         paint(safe(experiment["name"], 40), "strong"),
         when(experiment["started_at"]),
         _status(experiment),
+        _verdict(experiment),
         f"{progress['done']:,}/{progress['total']:,}",
         paint(f"{summary['errors']:,}", "bad") if summary["errors"] else "0",
         ", ".join(scores),
+        _compared(experiment["verdict"]),
     ]
+
+
+def _verdict(experiment: Experiment) -> str:
+    if (verdict := experiment["verdict"]) is None:
+        return ""
+    result = paint(verdict["result"], "good" if verdict["result"] == "pass" else "bad")
+    return f"{result}, accepted" if experiment["accepted_at"] else result
+
+
+def _compared(verdict: Verdict | None) -> str:
+    if not (verdict and verdict["baseline"]):
+        return ""
+    return f"{count(verdict['compared_cases'], 'case')} with {safe(verdict['baseline'])}"
 
 
 def verdict_lines(experiment: Experiment) -> list[str]:
@@ -80,10 +108,15 @@ def verdict_lines(experiment: Experiment) -> list[str]:
         if reason := experiment["paused"]:
             return [f"{paint('Paused:', 'warning')} {safe(reason).rstrip('.')}. To go on:", resume]
         return [f"{unfinished}, so these figures may change. If it has stopped:", resume]
-    gate = error_gate(experiment)
+    gate, verdict = error_gate(experiment), experiment["verdict"]
     if not gate.errors:
-        return [f"{paint('Completed', 'good')} with no errors."]
-    opening = paint("Completed", "good") if gate.passed else paint("Gate failed", "bad")
+        clean = verdict is None or verdict["result"] == "pass"
+        return [f"{paint('Completed', 'good') if clean else 'Completed'} with no errors."]
+    opening = (
+        paint("Gate failed", "bad")
+        if verdict and "errors" in verdict["failed"]
+        else paint("Completed", "good")
+    )
     return [f"{opening} with {gate.describe()}."]
 
 
@@ -114,15 +147,20 @@ def heading(experiment: Experiment) -> list[str]:
     ]
 
 
-def _scores(stats: Mapping[str, ScoreStats], trials: int) -> list[str]:
+def _scores(
+    stats: Mapping[str, ScoreStats], trials: int, first_try: Mapping[str, float | None] | None
+) -> list[str]:
     repeats = [f"pass@{trials}", f"pass^{trials}"] if trials > 1 else []
     rows = []
     for name, own in stats.items():
         rates = [score(by_k.get(str(trials))) for by_k in (own["pass_at_k"], own["pass_hat_k"]) if repeats]
         *parts, last = basis(own)
         counted = ", ".join([*parts, paint(last, "bad") if own["scorer_errors"] else last])
-        rows.append([safe(name, 60), paint(score(own["value"]), "strong"), interval(own), *rates, counted])
-    return titled(("Score", "Value", "95% interval", *repeats, "Trials"), rows)
+        values = [paint(score(own["value"]), "strong"), *([score(first_try.get(name))] if first_try else [])]
+        rows.append([safe(name, 60) + direction(own), *values, interval(own), *rates, counted])
+    return titled(
+        ("Score", "Value", *(["First try"] if first_try else []), "95% interval", *repeats, "Trials"), rows
+    )
 
 
 def _slices(breakdown: Breakdown) -> list[list[str]]:
@@ -244,10 +282,10 @@ def _causes(result: Result) -> Iterator[tuple[str, str]]:
         yield "scorer error", safe(f"{scorer}: {error}", 400)
 
 
-def _look_closer(experiment_id: str, sample: Sequence[Result]) -> list[str]:
+def _look_closer(experiment_id: str, sample: Sequence[Result], stats: Mapping[str, ScoreStats]) -> list[str]:
     if not sample:
         return []
-    worst = min(sample, key=_lowest_score)
+    worst = max(sample, key=lambda result: _shortfall(result, stats))
     trial = ["--trial", str(worst["trial"])] if worst["trial"] else []
     case_id = case_name(worst)
     which = [*trial, "--", case_id] if case_id.startswith("-") else [case_id, *trial]
@@ -258,10 +296,16 @@ def _look_closer(experiment_id: str, sample: Sequence[Result]) -> list[str]:
     ]
 
 
-def _lowest_score(result: Result) -> float:
+def _shortfall(result: Result, stats: Mapping[str, ScoreStats]) -> float:
+    """Return how far a result's worst score is below that score's headline. An error is further than any."""
     if result["outcome"] != "ok" or result["scorer_errors"]:
-        return -1
-    return min((value for value in result["scores"].values() if value is not None), default=1)
+        return math.inf
+    gaps = [
+        (scale := Scale.of(own)).sign * (own["value"] - value) / scale.unit
+        for name, own in stats.items()
+        if (value := result["scores"].get(name)) is not None and own["value"] is not None
+    ]
+    return max(gaps, default=0)
 
 
 def _no_verdict(failure: Failure) -> list[str]:

@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from evalfleet_cli.render.text import Tone, interval, paint, table
+from evalfleet_cli.render.text import Tone, command, interval, paint, table
 from evalfleet_core.analysis.summary import summary_of
-from evalfleet_core.base.figures import count, safe, score
+from evalfleet_core.base.figures import command_line, count, safe, score
 from evalfleet_core.gates.thresholds import describe_threshold
-from evalfleet_core.gates.verdict import Verdict
 from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.verdict import Verdict
+from evalfleet_core.wording import compared, direction
 
 _CELL_CHARS = 160
 _SENTENCE_CHARS = 600
 _TONES: dict[str, Tone] = {"pass": "good", "regression": "bad", "error": "bad", "fail": "bad"}
-_WORDS = {True: "Passed", False: "Gate failed", None: "No verdict"}
+_IF_MEANT = "If this is as intended, make it the baseline:"
 
 
 class Untrusted(str):
@@ -44,9 +45,9 @@ def _cell(cell: str) -> str:
     return paint(cell, _TONES[cell]) if cell in _TONES else cell
 
 
-def threshold_table(verdict: Verdict) -> Table:
+def threshold_table(verdict: Verdict | None) -> Table:
     rows = []
-    for threshold in verdict.thresholds:
+    for threshold in verdict["gates"] if verdict else ():
         name, *figures = describe_threshold(threshold)
         word = "pass" if threshold["passed"] else "fail"
         rows.append([Untrusted(name) if threshold["score"] else name, *figures, word])
@@ -55,33 +56,69 @@ def threshold_table(verdict: Verdict) -> Table:
 
 def experiment_table(experiment: Experiment) -> Table:
     summary = summary_of(experiment)
+    first_try = verdict.get("first_try") if (verdict := experiment["verdict"]) else None
     rows = [
-        [Untrusted(name), score(stats["value"]), interval(stats)] for name, stats in summary["stats"].items()
+        [
+            Untrusted(name + direction(stats)),
+            score(stats["value"]),
+            interval(stats),
+            *([score(first_try.get(name))] if first_try else []),
+        ]
+        for name, stats in summary["stats"].items()
     ]
     trials, errors = count(experiment["progress"]["done"], "trial"), count(summary["errors"], "error")
     title = f"{trials} and {errors} in {_code(experiment['experiment_id'])}"
-    return Table(title, ("Score", "Value", "95% interval"), rows)
+    return Table(title, ("Score", "Value", "95% interval", *(["First try"] if first_try else [])), rows)
 
 
-def verdict_ending(verdict: Verdict) -> list[str]:
-    return [*table_lines([threshold_table(verdict)]), "", *closing_lines(verdict)]
+def accept_command(verdict: Verdict | None, experiment_id: str) -> list[str]:
+    """Return the arguments that make a run the baseline, if it failed against one."""
+    return (
+        ["accept", experiment_id] if verdict and verdict["baseline"] and verdict["result"] != "pass" else []
+    )
 
 
-def closing_lines(verdict: Verdict) -> list[str]:
-    lines = [f"{paint('Warning:', 'warning')} {safe(warning)}" for warning in verdict.warnings]
-    if verdict.passed:
+def verdict_ending(verdict: Verdict | None, remedy: Sequence[str], why_none: Sequence[str] = ()) -> list[str]:
+    return [*table_lines([threshold_table(verdict)]), "", *closing_lines(verdict, remedy, why_none)]
+
+
+def warning_lines(verdict: Verdict | None) -> list[str]:
+    return [
+        f"{paint('Warning:', 'warning')} {safe(text)}" for text in (verdict["warnings"] if verdict else ())
+    ]
+
+
+def closing_lines(verdict: Verdict | None, remedy: Sequence[str], why_none: Sequence[str] = ()) -> list[str]:
+    """Return the verdict in words. `remedy` is its `accept_command`, and `why_none` says why there is none."""
+    lines = [safe(against)] if verdict and (against := compared(verdict)) else []
+    if verdict and verdict["result"] == "pass":
         return [*lines, f"{paint('Passed', 'good')} every gate."]
-    reasons = [f"  {safe(reason)}" for reason in verdict.reasons]
-    return [*lines, paint(f"{_WORDS[verdict.passed]}:", "bad"), *reasons]
+    lines.append(paint(f"{_title(verdict)}:", "bad"))
+    lines += [f"  {safe(reason)}" for reason in (verdict["reasons"] if verdict else why_none)]
+    return [*lines, _IF_MEANT, f"  {command(*remedy)}"] if remedy else lines
 
 
-def markdown_lines(name: str, verdict: Verdict, tables: Iterable[Table]) -> Iterator[str]:
+def _title(verdict: Verdict | None) -> str:
+    return "No verdict" if verdict is None else "Passed" if verdict["result"] == "pass" else "Gate failed"
+
+
+def markdown_lines(
+    name: str,
+    verdict: Verdict | None,
+    tables: Iterable[Table],
+    remedy: Sequence[str],
+    why_none: Sequence[str] = (),
+) -> Iterator[str]:
     """Yield Markdown. All untrusted text is in code spans, where nothing is markup, a link or a mention."""
-    yield f"## {_WORDS[verdict.passed]}: {_code(name)}"
-    if verdict.reasons or verdict.warnings:
-        yield ""
-    yield from (f"- {_code(reason, _SENTENCE_CHARS)}" for reason in verdict.reasons)
-    yield from (f"- Warning: {_code(warning, _SENTENCE_CHARS)}" for warning in verdict.warnings)
+    yield f"## {_title(verdict)}: {_code(name)}"
+    points = [f"Warning: {_code(text, _SENTENCE_CHARS)}" for text in (verdict["warnings"] if verdict else ())]
+    points += [_code(reason, _SENTENCE_CHARS) for reason in (verdict["reasons"] if verdict else why_none)]
+    if verdict and verdict["baseline"]:
+        points.append(compared(verdict).replace(verdict["baseline"], _code(verdict["baseline"])))
+    if remedy:
+        points.append(f"{_IF_MEANT} {_code(command_line(*remedy))}")
+    if points:
+        yield from ("", *(f"- {point}" for point in points))
     for title, header, rows in tables:
         if rows:
             yield from ("", f"### {title}", "")

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from evalfleet_core.analysis.causes import ErrorGroups
+from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.slices import Label, Slices
 from evalfleet_core.analysis.summary import CaseMeans, Summarizer
 from evalfleet_core.model.breakdown import Bin, Breakdown, FlakyCase, Passes, Slice, SliceScore
@@ -30,12 +31,12 @@ class Figures(NamedTuple):
 class FiguresBuilder:
     """A summary and a breakdown in the making, in bounded memory.
 
-    `owners` gives the scorer of every score. `by` slices by that key alone, under wider limits.
+    `by` slices by that key alone, under wider limits.
     """
 
-    def __init__(self, owners: Mapping[str, str], by: str | None = None) -> None:
-        self._summarizer, self._errors = Summarizer(owners), ErrorGroups()
-        self._slices = Slices(lambda: _SliceMeans(len(owners)), by)
+    def __init__(self, scores: Scores, by: str | None = None) -> None:
+        self._summarizer, self._errors = Summarizer(scores), ErrorGroups()
+        self._slices = Slices(lambda: _SliceMeans(len(scores)), by)
         self._flaky: list[FlakyCase] = []
         self._flaky_count = 0
 
@@ -122,7 +123,7 @@ class _SliceMeans:
 
     def document(self, value: str, summarizer: Summarizer) -> Slice:
         scores = {
-            score.name: SliceScore(**means.estimate(score.in_range), cases=means.cases)
+            score.name: SliceScore(**means.estimate(score.scale, score.in_range), cases=means.cases)
             for score, means in zip(summarizer.scores, self._scores, strict=True)
         }
         return {"value": value, "cases": self._cases, "scores": scores}

@@ -5,35 +5,27 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from operator import itemgetter
+from typing import cast
 
+from evalfleet_core.analysis.blocks import GuardSummarizer
+from evalfleet_core.analysis.scores import Scores, ScoreSpec, counted
 from evalfleet_core.analysis.usage import UsageSummarizer
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.scale import Scale
 from evalfleet_core.model.summary import Estimate, ScoreMean, ScoreStats, Summary
 
 _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
+_ONLY_OURS = ("scorer_usage", "superseded_usage", "retries", "scorer_retries", "guard")
 
 
-def counted(measurements: Measurements, name: str) -> float | None:
-    """Return what a trial adds to the headline of the score `name`, or None if it is left out.
-
-    A trial that the agent failed counts 0 unless it has a value, even if its scorer failed too:
-    otherwise failing would raise the headline. Abstentions, scorer errors and lost trials are left out.
-    """
-    outcome = measurements["outcome"]
-    if outcome == "lost":
-        return None
-    value = measurements["scores"].get(name)
-    return 0.0 if value is None and outcome != "ok" else value
-
-
-def summarize(rows: Iterable[tuple[str, Measurements]], owners: Mapping[str, str]) -> Summary:
+def summarize(rows: Iterable[tuple[str, Measurements]], scores: Scores) -> Summary:
     """Summarize rows of case id and measurements, in one pass and flat memory.
 
-    A case's trials must be adjacent. `owners` gives the scorer of every score to report.
+    A case's trials must be adjacent.
     """
-    summarizer = Summarizer(owners)
+    summarizer = Summarizer(scores)
     for _, trials in groupby(rows, itemgetter(0)):
         for _, measurements in trials:
             summarizer.add(measurements)
@@ -43,15 +35,20 @@ def summarize(rows: Iterable[tuple[str, Measurements]], owners: Mapping[str, str
 
 def summary_of(experiment: Experiment) -> Summary:
     """Return the experiment's summary, or that of no results if it was fetched without one."""
-    return experiment["summary"] or summarize((), {})
+    summary = experiment["summary"] or summarize((), {})
+    if experiment["plan"] is not None:
+        return summary
+    # An outside harness's results give none of these, so whatever stands under their names is its own.
+    return cast(Summary, {key: value for key, value in summary.items() if key not in _ONLY_OURS})
 
 
 class Summarizer:
     """A summary in the making. Add a case's trials, then end the case."""
 
-    def __init__(self, owners: Mapping[str, str]) -> None:
-        self.scores = [_ScoreSummarizer(name, owner) for name, owner in owners.items()]
+    def __init__(self, scores: Scores) -> None:
+        self.scores = [_ScoreSummarizer(name, spec) for name, spec in scores.items()]
         self.usage = UsageSummarizer()
+        self._guard = GuardSummarizer()
         self._outcomes: dict[str, int] = defaultdict(int)
         self._errors = 0
 
@@ -61,6 +58,7 @@ class Summarizer:
             score.add(measurements)
         self._outcomes[measurements["outcome"]] += 1
         self.usage.add(measurements)
+        self._guard.add(measurements)
         if measurements["outcome"] == "ok" and not measurements["scorer_errors"]:
             return False
         self._errors += 1
@@ -71,13 +69,16 @@ class Summarizer:
         return [score.end_case() for score in self.scores]
 
     def summary(self) -> Summary:
-        return {
+        summary: Summary = {
             "outcomes": dict(sorted(self._outcomes.items(), key=lambda item: (item[0] != "ok", item[0]))),
             "errors": self._errors,
             "scores": {score.name: score.mean() for score in self.scores if score.scored},
             "stats": {score.name: score.stats() for score in self.scores},
             **self.usage.summary(),
         }
+        if found := self._guard.summary():
+            summary["guard"] = found
+        return summary
 
 
 class CaseMeans:
@@ -96,26 +97,29 @@ class CaseMeans:
         self._running_mean += delta / self.cases
         self._squares += delta * (mean - self._running_mean)
 
-    def estimate(self, in_range: bool) -> Estimate:
-        """Estimate the mean. `in_range` says that the score lies in [0, 1], as an outside harness's need not."""
+    def estimate(self, scale: Scale, in_range: bool) -> Estimate:
+        """Estimate the mean. `in_range` says that the values lie on the scale, as an outside harness's need not."""
         cases = self.cases
-        value = _finite(self._total / cases) if cases else None
+        value = _finite(self._total / cases if self._squares else self._running_mean) if cases else None
         stderr = _finite(math.sqrt(abs(self._squares) / (cases - 1) / cases)) if cases > 1 else None
         ci95 = None
-        if value is not None and in_range:
-            ci95 = _interval(value, self._squares, cases)
+        if value is not None and in_range and math.isfinite(width := scale.width):
+            ends = _interval((value - scale.low) / width, self._squares / width / width, cases)
+            ci95 = [scale.low + end * width for end in ends]
         elif value is not None and stderr is not None:
-            ci95 = [value - _Z * stderr, value + _Z * stderr]
+            low, high = (scale.low, scale.high) if in_range else (-math.inf, math.inf)
+            ci95 = [max(low, value - _Z * stderr), min(high, value + _Z * stderr)]
         return {"value": value, "stderr": stderr, "ci95": ci95}
 
 
 class _ScoreSummarizer:
     """One score's part of a summary in the making."""
 
-    def __init__(self, name: str, owner: str) -> None:
-        self.name, self.owner = name, owner
+    def __init__(self, name: str, spec: ScoreSpec) -> None:
+        self.name, self.owner, self.scale = name, spec.scorer, spec.scale
+        self._best = spec.scale.best
         self.scored = self.failed = self.skipped = self.scorer_errors = self.lost = 0
-        self.trial_total = 0.0
+        self.scored_total = 0.0
         self.in_range = True
         # The current case.
         self.trials = self.passes = 0
@@ -125,11 +129,13 @@ class _ScoreSummarizer:
         self.shapes: dict[tuple[int, int], int] = defaultdict(int)
 
     def add(self, measurements: Measurements) -> None:
-        value = counted(measurements, self.name)
+        value = counted(measurements, self.name, self.scale)
         if value is None:
             errors = measurements["scorer_errors"]
             if measurements["outcome"] == "lost":
                 self.lost += 1
+            elif measurements["outcome"] != "ok":
+                self.failed += 1
             elif self.name in errors or (self.owner in errors and self.name not in measurements["scores"]):
                 self.scorer_errors += 1
             else:
@@ -137,33 +143,35 @@ class _ScoreSummarizer:
             return
         self.trials += 1
         self.total += value
-        if value == 1:
+        if value == self._best:
             self.passes += 1
-        elif not 0 <= value < 1:
+        elif not self.scale.holds(value):
             self.in_range = False
-        if value or measurements["scores"].get(self.name) is not None:
+        if measurements["scores"].get(self.name) is not None:
             self.scored += 1
+            self.scored_total += value
         else:
             self.failed += 1
 
     def end_case(self) -> float | None:
         if not self.trials:
             return None
-        mean = self.total / self.trials
+        # A sum of equal values, such as 0.1, can pick up rounding.
+        mean = self._best if self.passes == self.trials and self._best else self.total / self.trials
         self.means.add(mean)
-        self.trial_total += self.total
         self.shapes[self.trials, self.passes] += 1
         self.trials = self.passes = 0
         self.total = 0.0
         return mean
 
     def mean(self) -> ScoreMean:
-        return {"mean": _finite(self.trial_total / self.scored), "count": self.scored}
+        return {"mean": _finite(self.scored_total / self.scored), "count": self.scored}
 
     def stats(self) -> ScoreStats:
-        pass_at_k, pass_hat_k = _pass_rates(self.shapes)
+        pass_at_k, pass_hat_k = _pass_rates({} if self._best is None else self.shapes)
         return {
-            **self.means.estimate(self.in_range),
+            **self.means.estimate(self.scale, self.in_range),
+            **self.scale.document(),
             "scored": self.scored,
             "failed": self.failed,
             "skipped": self.skipped,
@@ -181,7 +189,7 @@ def _interval(mean: float, squares: float, cases: int) -> list[float]:
     vary less than that, so the sample size is scaled up by the ratio of the two variances. The ratio is
     taken with z²/2 imagined cases at each of 0 and 1, so that a few cases that happen to agree prove little.
     """
-    z2 = _Z * _Z
+    z2, mean = _Z * _Z, min(max(mean, 0.0), 1.0)
     padded_mean = (cases * mean + z2 / 2) / (cases + z2)
     padded_variance = (squares + cases * mean * mean + z2 / 2) / (cases + z2) - padded_mean**2
     size = cases * padded_mean * (1 - padded_mean) / padded_variance

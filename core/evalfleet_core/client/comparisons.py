@@ -1,33 +1,51 @@
-"""The client of the registry's routes for breakdowns and comparisons."""
+"""The client of the registry's routes for breakdowns, baselines and comparisons."""
 
 from typing import TYPE_CHECKING, cast
 from urllib.parse import quote
 
+from evalfleet_core.model.baselines import Baseline, BaselineRequest
 from evalfleet_core.model.breakdown import Breakdown
-from evalfleet_core.model.comparison import CaseComparison, Comparison
-from evalfleet_core.model.experiments import Gates
+from evalfleet_core.model.comparison import CaseComparison, GatedComparison
+from evalfleet_core.model.experiments import Experiment, Gates
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
-PREVIOUS = "previous"
 _TIMEOUT_S = 600.0
 """A breakdown, and the first comparison of a pair, may have to read every result."""
 
 
 def fetch_breakdown(registry: "Registry", experiment_id: str, by: str | None = None) -> Breakdown:
     """Return an experiment's breakdown. With `by`, it has only that key's slices."""
-    path = f"experiments/{quote(experiment_id, safe='')}/breakdown"
-    return cast(Breakdown, registry.call("GET", path, None, _TIMEOUT_S, by=by))
+    return cast(Breakdown, registry.call("GET", _under(experiment_id, "breakdown"), None, _TIMEOUT_S, by=by))
 
 
 def fetch_comparison(
     registry: "Registry", baseline: str, candidate: str, gates: Gates, max_errors: str
-) -> Comparison:
-    """Compare under the `tolerance` and `per_case` of `gates`."""
-    terms = {"tolerance": gates.get("tolerance", 0), "per_case": gates.get("per_case", False)}
-    query = {"baseline": baseline, "candidate": candidate, "max_errors": max_errors, **terms}
-    return cast(Comparison, registry.call("GET", "compare", None, _TIMEOUT_S, **query))
+) -> GatedComparison:
+    """Compare under these gates, whichever the candidate pinned."""
+    bounds = {
+        "min_score": [f"{name}={bound!r}" for name, bound in gates.get("min_scores", {}).items()],
+        "max_score": [f"{name}={bound!r}" for name, bound in gates.get("max_scores", {}).items()],
+    }
+    terms = {
+        key: gates.get(key) for key in ("tolerance", "per_case", "max_total_cost_usd", "max_p90_latency_s")
+    }
+    query = {"baseline": baseline, "candidate": candidate, "max_errors": max_errors, **terms, **bounds}
+    return cast(GatedComparison, registry.call("GET", "compare", None, _TIMEOUT_S, **query))
+
+
+def fetch_own_comparison(registry: "Registry", experiment_id: str) -> GatedComparison:
+    """Return the comparison behind an experiment's stored verdict."""
+    return cast(GatedComparison, registry.call("GET", _under(experiment_id, "comparison"), None, _TIMEOUT_S))
+
+
+def find_baseline(registry: "Registry", request: BaselineRequest) -> Baseline:
+    return cast(Baseline, registry.call("POST", "baseline", request, _TIMEOUT_S))
+
+
+def accept(registry: "Registry", experiment_id: str) -> Experiment:
+    return cast(Experiment, registry.call("POST", _under(experiment_id, "accept"), None, _TIMEOUT_S))
 
 
 def fetch_case(
@@ -35,3 +53,7 @@ def fetch_case(
 ) -> CaseComparison:
     query = {"baseline": baseline, "candidate": candidate, "case_id": case_id, "trial": trial}
     return cast(CaseComparison, registry.call("GET", "compare/case", None, _TIMEOUT_S, **query))
+
+
+def _under(experiment_id: str, path: str) -> str:
+    return f"experiments/{quote(experiment_id, safe='')}/{path}"

@@ -24,7 +24,7 @@ FORMATS = {
     "jsonl": Format(".jsonl", "application/x-ndjson", json_text.write_lines),
     "json": Format(".json", "application/json", json_text.write_document, needs_summary=True),
     "csv": Format(".csv", "text/csv", csv_text.write),
-    "junit": Format(".xml", "application/xml", junit_text.write),
+    "junit": Format(".xml", "application/xml", junit_text.write, needs_summary=True),
 }
 
 

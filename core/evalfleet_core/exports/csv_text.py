@@ -1,4 +1,4 @@
-"""CSV for a spreadsheet: a row for each result, and a column for each score."""
+"""CSV for a spreadsheet: a row for each result, with each score as it was given and as it counts."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,6 +27,7 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
     # A score may first appear after the header has gone out.
     running = experiment["status"] == "running"
     header = [*_KEYS, *(f"score:{name}" for name in names), *_VALUES, *_USAGE, "comments", *_LISTS, *_IDS]
+    header += [f"counted:{name}" for name in names]
     # Without the byte-order mark, Excel reads the file in the machine's legacy encoding.
     yield "\ufeff" + _row([*header, "other_scores"] if running else header)
     for result in results:
@@ -40,6 +41,7 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
             {name: detail["comment"] for name, detail in details.items() if detail.get("comment")} or None,
             *(fields.get(name) or None for name in _LISTS),
             *map(fields.get, _IDS),
+            *map(result.get("counted", {}).get, names),
         ]
         if running:
             row.append({name: value for name, value in scores.items() if name not in names} or None)

@@ -7,9 +7,13 @@ from datetime import UTC, datetime
 from html import escape
 from typing import Any, NamedTuple
 
+from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import document, spelled
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Result
+from evalfleet_core.model.scale import USUAL_SCALE, Scale
+from evalfleet_core.model.verdict import Verdict
+from evalfleet_core.wording import compared
 
 _MESSAGE_CHARS = 500
 _DETAIL_CHARS = 4000
@@ -31,7 +35,8 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
     suite = _attribute(experiment["name"])
     repeated = experiment["plan"] is not None and experiment["plan"]["trials"] > 1
     counts: Counter[str] = Counter()
-    total_s = 0.0
+    total_s, verdict = 0.0, experiment["verdict"]
+    scales = {name: Scale.of(stats) for name, stats in summary_of(experiment)["stats"].items()}
     with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, "w+", encoding="utf-8", newline="") as body:
 
         def add(name: str, duration_s: float, problem: _Problem | None) -> None:
@@ -41,10 +46,12 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
         for result in results:
             # CI systems merge test cases that share a name.
             trial = f" [trial {result['trial']}]" if repeated or result["trial"] else ""
-            add(result["case_id"] + trial, result["duration_s"], _problem(result))
+            add(result["case_id"] + trial, result["duration_s"], _problem(result, scales))
             total_s += result["duration_s"]
         if problem := _without_verdict(experiment, counts.total()):
             add("[the experiment completed]", 0, problem)
+        elif verdict and (problem := _failed_gates(verdict)):
+            add("[the verdict]", 0, problem)
         totals = (
             f'name="{suite}" tests="{counts.total()}" failures="{counts["failure"]}" '
             f'errors="{counts["error"]}" time="{total_s:.3f}"'
@@ -56,6 +63,7 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
             "    <properties>\n"
             f'      <property name="experiment_id" value="{_attribute(experiment["experiment_id"])}"/>\n'
             f'      <property name="status" value="{experiment["status"]}"/>\n'
+            f"{_properties(verdict) if verdict else ''}"
             "    </properties>\n"
         )
         body.seek(0)
@@ -64,7 +72,7 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
     yield "  </testsuite>\n</testsuites>\n"
 
 
-def _problem(result: Result) -> _Problem | None:
+def _problem(result: Result, scales: Mapping[str, Scale]) -> _Problem | None:
     """Return why the trial is not a pass, or None if it is one."""
     if (outcome := result["outcome"]) != "ok":
         return _Problem("error", outcome, result["error"] or outcome, _details(result))
@@ -74,9 +82,26 @@ def _problem(result: Result) -> _Problem | None:
     values = {name: value for name, value in result["scores"].items() if value is not None}
     if not values:
         return _Problem("skipped", "", "No scorer gave a score.", "")
-    if low := [f"{name} = {value!r}" for name, value in values.items() if value < 1]:
-        return _Problem("failure", "score", ", ".join(low), _details(result))
+    if short := [name for name, value in values.items() if scales.get(name, USUAL_SCALE).falls_short(value)]:
+        message = ", ".join(f"{name} = {values[name]!r}" for name in short)
+        return _Problem("failure", "score", message, _details(result))
     return None
+
+
+def _failed_gates(verdict: Verdict) -> _Problem | None:
+    """Return why the verdict is no pass, unless the trials with an error say it all."""
+    if set(verdict["failed"]) <= {"errors"}:
+        return None
+    element = "failure" if verdict["result"] == "regression" else "error"
+    return _Problem(element, verdict["result"], " ".join(verdict["reasons"]), compared(verdict))
+
+
+def _properties(verdict: Verdict) -> str:
+    values = {"verdict": verdict["result"], "baseline": verdict["baseline"] or ""}
+    values["compared_cases"] = str(verdict["compared_cases"])
+    return "".join(
+        f'      <property name="{name}" value="{_attribute(text)}"/>\n' for name, text in values.items()
+    )
 
 
 def _without_verdict(experiment: Experiment, result_count: int) -> _Problem | None:

@@ -7,15 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypedDict, get_args
 
 from evalfleet_core.analysis.causes import ErrorGroups
+from evalfleet_core.analysis.scores import Scores, case_mean
 from evalfleet_core.analysis.slices import Slices, labels
-from evalfleet_core.analysis.summary import counted
 from evalfleet_core.gates.regression import Pairs, exceeds
 from evalfleet_core.model.breakdown import Errors
 from evalfleet_core.model.comparison import ROLES, CaseKind, Means, MovedSlice, Role
 from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.scale import Scale
 
 KINDS: tuple[CaseKind, ...] = get_args(CaseKind)
 _SLICES_LISTED = 10
+_CONTENT = ("input", "expected", "metadata")
+"""What an agent or a scorer goes by. Tags only select and slice."""
 
 _SliceSums = dict[str, tuple[int, float, float]]
 """A slice's paired cases and each side's total, by score."""
@@ -33,76 +36,85 @@ class CaseFindings(TypedDict):
     """What the cases of two experiments show, apart from the scores' `Pairs`."""
 
     paired: int
+    added_means: dict[str, float]
     ranked: dict[CaseKind, list[str]]
     """The id of every case that differs, those that moved most first."""
     slices: list[MovedSlice]
     errors: dict[Role, Errors]
 
 
-def case_mean(
-    trials: Sequence[Measurements], name: str, owners: Mapping[str, str]
-) -> tuple[float | None, int]:
-    """Return a case's mean and its count of trials. A score that the experiment lacks has no mean."""
-    if name not in owners:
-        return None, 0
-    values = [value for measurements in trials if (value := counted(measurements, name)) is not None]
-    return (sum(values) / len(values) if values else None), len(values)
+def is_changed(before: str | None, after: str | None) -> bool:
+    """Say whether two bodies are of different cases, by the parts that both have."""
+    if not (before and after) or before == after:
+        return False
+    old, new = json.loads(before), json.loads(after)
+    return any(old[part] != new[part] for part in _CONTENT if part in old and part in new)
+
+
+def compared_scales(baseline: Scores, candidate: Scores) -> dict[str, Scale]:
+    """Return the scale of each score of the baseline. The candidate's holds for both, as the later word."""
+    return {name: candidate.get(name, spec).scale for name, spec in baseline.items()}
 
 
 def moved_scores(
-    baseline: Sequence[Measurements],
-    baseline_owners: Mapping[str, str],
-    candidate: Sequence[Measurements],
-    candidate_owners: Mapping[str, str],
+    baseline: Sequence[Measurements], candidate: Sequence[Measurements], scales: Mapping[str, Scale]
 ) -> dict[str, Means]:
     """Return a case's mean on each side, for the scores in which it changed."""
     moved = {}
-    for name in baseline_owners:
-        before = case_mean(baseline, name, baseline_owners)[0]
-        after = case_mean(candidate, name, candidate_owners)[0]
-        if before is not None and after is not None and Pairs().add(before, after):
+    for name, scale in scales.items():
+        before, after = (case_mean(trials, name, scale)[0] for trials in (baseline, candidate))
+        if Pairs(scale).add(before, after):
             moved[name] = Means(baseline=before, candidate=after)
     return moved
 
 
 class FindingsBuilder:
-    """A comparison's findings in the making. Each side's `owners` gives the scorer of its every score."""
+    """A comparison's findings in the making."""
 
-    def __init__(self, baseline_owners: Mapping[str, str], candidate_owners: Mapping[str, str]) -> None:
-        self._owners = baseline_owners, candidate_owners
-        self.scores = {name: Pairs() for name in baseline_owners}
+    def __init__(self, baseline: Scores, candidate: Scores) -> None:
+        self.scores = {name: Pairs(scale) for name, scale in compared_scales(baseline, candidate).items()}
+        self._kept = candidate.keys()
+        self._added = {name: [0.0, 0] for name in baseline if name in candidate}
         self._cases = {name: _Ranking() for name in KINDS}
         self._paired = 0
         self._slices: Slices[_SliceSums] = Slices(dict)
         self._errors = {role: ErrorGroups() for role in ROLES}
 
     def add(self, case_id: str, baseline: CaseSide, candidate: CaseSide) -> None:
-        moves: dict[str, tuple[float, float]] = {}
-        worst = best = 0.0
-        for name, pairs in self.scores.items():
-            before, before_count = case_mean(baseline.trials, name, self._owners[0])
-            after, after_count = case_mean(candidate.trials, name, self._owners[1])
-            change = pairs.add(before, after, before_count == after_count == 1)
-            if before is not None and after is not None:
-                moves[name] = before, after
-                if change:
-                    worst, best = min(worst, change), max(best, change)
         for role, side in zip(ROLES, (baseline, candidate), strict=True):
             for measurements in side.trials:
                 self._errors[role].add(case_id, measurements)
-        if not (baseline.trials and candidate.trials):
-            self._cases["missing" if baseline.trials else "added"].add(case_id)
-            return
+        if not candidate.trials:
+            self._cases["missing"].add(case_id)
+        elif not baseline.trials:
+            self._cases["added"].add(case_id)
+            for name, sums in self._added.items():
+                if (mean := case_mean(candidate.trials, name, self.scores[name].scale)[0]) is not None:
+                    sums[:] = sums[0] + mean, sums[1] + 1
+        elif is_changed(baseline.body, candidate.body):
+            self._cases["changed"].add(case_id)
+        else:
+            self._pair(case_id, baseline, candidate)
+
+    def _pair(self, case_id: str, baseline: CaseSide, candidate: CaseSide) -> None:
         self._paired += 1
+        moves: dict[str, tuple[float, float]] = {}
+        worst = best = 0.0
+        for name, pairs in self.scores.items():
+            before, before_count = case_mean(baseline.trials, name, pairs.scale)
+            after, after_count = case_mean(candidate.trials if name in self._kept else (), name, pairs.scale)
+            gain = pairs.add(before, after, before_count == after_count == 1)
+            if before is not None and after is not None:
+                moves[name] = before, after
+                if gain:
+                    gain /= pairs.scale.unit
+                    worst, best = min(worst, gain), max(best, gain)
         if worst:
             self._cases["regressed"].add(case_id, -worst)
         if best:
             self._cases["improved"].add(case_id, best)
-        if baseline.body and candidate.body:
-            body = json.loads(candidate.body)
-            if baseline.body != candidate.body and json.loads(baseline.body) != body:
-                self._cases["changed"].add(case_id)
-            for totals in self._slices.of(labels(body)):
+        if candidate.body:
+            for totals in self._slices.of(labels(json.loads(candidate.body))):
                 for name, (before, after) in moves.items():
                     count, before_total, after_total = totals.get(name, (0, 0, 0))
                     totals[name] = count + 1, before_total + before, after_total + after
@@ -110,6 +122,11 @@ class FindingsBuilder:
     def document(self) -> CaseFindings:
         return {
             "paired": self._paired,
+            "added_means": {
+                name: total / cases
+                for name, (total, cases) in self._added.items()
+                if cases and math.isfinite(total)
+            },
             "ranked": {kind: own.ranked() for kind, own in self._cases.items()},
             "slices": _moved_most(self._slices, self.scores),
             "errors": {side: groups.document() for side, groups in self._errors.items()},
@@ -152,5 +169,11 @@ def _moved_most(slices: Slices[_SliceSums], scores: Mapping[str, Pairs]) -> list
         and math.isfinite(after - before)
         and exceeds(abs(after - before) / count, 0)
     ]
-    rows.sort(key=lambda row: (-abs(row["delta"]) * math.sqrt(row["pairs"]), row["delta"]))
+
+    def rank(row: MovedSlice) -> tuple[float, float]:
+        scale = scores[row["score"]].scale
+        gain = scale.sign * row["delta"] / scale.unit
+        return -abs(gain) * math.sqrt(row["pairs"]), gain
+
+    rows.sort(key=rank)
     return rows[:_SLICES_LISTED]

@@ -1,13 +1,16 @@
-"""Whether a candidate is worse than its baseline, as a pure function of their paired cases."""
+"""Whether a score is worse than in the baseline, or than in the anchor, as a pure function of paired cases."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from evalfleet_core.base.figures import count
 from evalfleet_core.gates.significance import holm, sign_test, t_critical, t_test
-from evalfleet_core.model.comparison import Decision, ScoreDecision
+from evalfleet_core.model.comparison import ScoreDecision
+from evalfleet_core.model.scale import USUAL_SCALE, Scale
 
 ALPHA = 0.05
+DRIFT_ALPHA = 0.02
+"""Both tests are two-sided and only a drop fails, so together they raise at most 3.5% false alarms."""
 MIN_PAIRS = 30
 """With fewer paired cases a test can show little, and the mean alone decides."""
 
@@ -24,7 +27,8 @@ def exceeds(amount: float, limit: float) -> bool:
 class Pairs:
     """One score's cases, each with its mean over trials on either side, in flat memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, scale: Scale = USUAL_SCALE) -> None:
+        self.scale = scale
         self.count = self.improved = self.regressed = self.baseline_only = self.candidate_only = 0
         self.baseline = self.candidate = self.delta = 0.0  # running means
         self.worst_drop = 0.0
@@ -32,26 +36,28 @@ class Pairs:
         self._squares = self._movement = 0.0
 
     def add(self, baseline: float | None, candidate: float | None, binary: bool = False) -> float | None:
-        """Add a case, and return its change: 0 if it is only rounding, and None if a side has no value.
+        """Add a case, and return how much better it got: 0 if it is only rounding, and None if a side has no value.
 
-        `binary` says that each side had one counted trial. Whether the values are 0 or 1 is checked here.
+        `binary` says that each side had one counted trial. Whether the values are the scale's ends is checked here.
         """
         if baseline is None or candidate is None:
             self.baseline_only += baseline is not None
             self.candidate_only += candidate is not None
             return None
+        better, low, high = self.scale
         if self.binary:
-            self.binary = binary and baseline in (0, 1) and candidate in (0, 1)
-        if not (0 <= baseline <= 1 and 0 <= candidate <= 1):
+            self.binary = binary and baseline in (low, high) and candidate in (low, high)
+        if not (low <= baseline <= high and low <= candidate <= high):
             self.in_range = False
         change = candidate - baseline
-        if change and exceeds(candidate, baseline):
-            self.improved += 1
-        elif change and exceeds(baseline, candidate):
-            self.regressed += 1
-            self.worst_drop = max(self.worst_drop, -change)
-        else:
+        if change and not (exceeds(candidate, baseline) or exceeds(baseline, candidate)):
             change = 0.0
+        gain = change if better == "higher" else -change
+        if gain > 0:
+            self.improved += 1
+        elif gain < 0:
+            self.regressed += 1
+            self.worst_drop = max(self.worst_drop, -gain)
         self.count += 1
         self.baseline += (baseline - self.baseline) / self.count
         self.candidate += (candidate - self.candidate) / self.count
@@ -59,17 +65,30 @@ class Pairs:
         self.delta += deviation / self.count
         self._squares += deviation * (change - self.delta)
         self._movement += abs(change)
-        return change
+        return gain
 
-    def state(self) -> dict[str, float | str]:
+    def state(self) -> dict[str, Any]:
         """Return every field for JSON. An outside harness's scores can add up to infinity, which is text."""
-        return {name: value if math.isfinite(value) else str(value) for name, value in vars(self).items()}
+        sums = {name: value for name, value in vars(self).items() if name != "scale"}
+        written = {name: value if math.isfinite(value) else str(value) for name, value in sums.items()}
+        return written | {"scale": self.scale.document()}
 
     @classmethod
-    def restored(cls, state: Mapping[str, float | str]) -> "Pairs":
+    def restored(cls, state: Mapping[str, Any]) -> "Pairs":
         pairs = cls()
         vars(pairs).update({name: float(v) if isinstance(v, str) else v for name, v in state.items()})
+        pairs.scale = Scale.of(state["scale"])
         return pairs
+
+    @property
+    def usable(self) -> bool:
+        """Whether there is a pair, and the values add up to something finite."""
+        return bool(self.count) and math.isfinite(self.baseline + self.candidate + self.delta + self.step)
+
+    @property
+    def drop(self) -> float:
+        """How much worse the mean got."""
+        return -self.scale.sign * self.delta
 
     @property
     def stderr(self) -> float | None:
@@ -81,61 +100,71 @@ class Pairs:
 
     @property
     def step(self) -> float:
-        """How far a case moves when it does: 1 for pass-or-fail, which is also assumed if none moved."""
+        """How far a case moves when it does: the whole scale for pass-or-fail, as is assumed if none moved."""
         if not self._movement:
-            return 1.0
+            return self.scale.unit
         return (self._squares + self.count * self.delta * self.delta) / self._movement
 
 
-def decide(
-    scores: Mapping[str, Pairs],
-    *,
-    tolerance: float = 0.0,
-    per_case: bool = False,
-    missing_cases: int = 0,
-    errors: int = 0,
-    allowed_errors: int = 0,
-) -> Decision:
-    """Decide the gate over every score that the baseline has, whether or not the candidate does.
+Decided = tuple[dict[str, ScoreDecision], dict[str, str]]
+"""Each score's row, and for those that regressed, the reason."""
 
-    `missing_cases` are the baseline's that the candidate did not run, and `errors` the candidate's failed
-    trials. `error` outranks `regression`, since an outage or a partial run may be what lowered a score.
-    """
-    family = sum(1 for pairs in scores.values() if pairs.count)
-    rows = {name: _measure(pairs, tolerance, family) for name, pairs in scores.items()}
-    adjusted = holm({name: row["p_value"] for name, row in rows.items() if row["p_value"] is not None})
-    faults, regressions, warnings = [], [], []
-    if missing_cases:
-        faults.append(f"The candidate lacks {count(missing_cases, 'case')} of the baseline.")
-    if errors > allowed_errors:
-        faults.append(
-            f"The candidate has {count(errors, 'trial')} with an error, and the limit is {allowed_errors:,}."
-        )
-    if not scores:
-        faults.append("The baseline has no scores, so there is nothing to compare.")
+
+def step(
+    scores: Mapping[str, Pairs], unlike: Collection[str] = (), tolerance: float = 0, per_case: bool = False
+) -> Decided:
+    """Hold each score against the baseline. The `unlike` ones are measured, but stay `error`."""
+    rows, reasons = _tested(scores, unlike, tolerance, ALPHA), {}
     for name, pairs in scores.items():
-        row = rows[name]
-        if name not in adjusted:
-            faults.append(f"{name} cannot be compared: {_why_not(pairs)}.")
+        if (adjusted_p := rows[name]["adjusted_p_value"]) is None:
             continue
-        row["adjusted_p_value"] = adjusted[name]
-        reason = _regression(pairs, adjusted[name], tolerance, per_case)
-        row["verdict"] = "regression" if reason else "pass"
-        if reason:
-            regressions.append(f"{name} {reason}.")
-        if pairs.baseline_only > missing_cases:
-            warnings.append(
-                f"{name} leaves out {count(pairs.baseline_only, 'case')} with a value only in the baseline."
+        moved = f"{name} {_verb(pairs)} {_extent(pairs, tolerance)}, in one step from the baseline."
+        if exceeds(pairs.drop, tolerance) and pairs.count < MIN_PAIRS:
+            reasons[name] = (
+                f"{moved} With fewer than {MIN_PAIRS} paired cases, any such change is a regression."
             )
-    return {
-        "verdict": "error" if faults else "regression" if regressions else "pass",
-        "scores": rows,
-        "reasons": faults + regressions,
-        "warnings": warnings,
+        elif exceeds(pairs.drop, tolerance) and adjusted_p < ALPHA:
+            reasons[name] = f"{moved} {_certainty(pairs, adjusted_p)}"
+        elif per_case and exceeds(pairs.worst_drop, tolerance):
+            reasons[name] = (
+                f"{name} {_verb(pairs)} by {pairs.worst_drop:.3g} in its worst case{_beyond(tolerance)}, "
+                "and the gate is per case."
+            )
+        if pairs.count < MIN_PAIRS:
+            rows[name]["rule"], rows[name]["detectable_drop"] = "small_sample", tolerance
+        rows[name]["verdict"] = "regression" if name in reasons else "pass"
+    return rows, reasons
+
+
+def drift(scores: Mapping[str, Pairs], tolerance: float = 0) -> Decided:
+    """Hold each score against the anchor's pooled trials. However few the cases, only the test decides."""
+    scores = {name: pairs for name, pairs in scores.items() if pairs.usable}
+    rows, reasons = _tested(scores, (), tolerance, DRIFT_ALPHA), {}
+    for name, pairs in scores.items():
+        adjusted_p = rows[name]["adjusted_p_value"]
+        if adjusted_p is not None and adjusted_p < DRIFT_ALPHA and exceeds(pairs.drop, tolerance):
+            moved = f"{name} {_verb(pairs)} {_extent(pairs, tolerance)}, in a slow drift from the anchor."
+            reasons[name] = f"{moved} {_certainty(pairs, adjusted_p)}"
+        rows[name]["verdict"] = "regression" if name in reasons else "pass"
+    return rows, reasons
+
+
+def _tested(
+    scores: Mapping[str, Pairs], unlike: Collection[str], tolerance: float, alpha: float
+) -> dict[str, ScoreDecision]:
+    """Measure every score, and adjust the p-values of those that can be compared."""
+    rows = {name: _measure(pairs) for name, pairs in scores.items()}
+    family = {
+        name: p for name, row in rows.items() if (p := row["p_value"]) is not None and name not in unlike
     }
+    for name, adjusted_p in holm(family).items():
+        rows[name]["adjusted_p_value"], rows[name]["rule"] = adjusted_p, "significance"
+        if scores[name].count > 1:
+            rows[name]["detectable_drop"] = _detectable_drop(scores[name], tolerance, alpha / len(family))
+    return rows
 
 
-def _measure(pairs: Pairs, tolerance: float, family: int) -> ScoreDecision:
+def _measure(pairs: Pairs) -> ScoreDecision:
     row: ScoreDecision = {
         "baseline": None,
         "candidate": None,
@@ -153,8 +182,9 @@ def _measure(pairs: Pairs, tolerance: float, family: int) -> ScoreDecision:
         "rule": None,
         "detectable_drop": None,
         "verdict": "error",
+        **pairs.scale.document(),
     }
-    if not pairs.count or not math.isfinite(pairs.baseline + pairs.candidate + pairs.delta + pairs.step):
+    if not pairs.usable:
         return row
     # Running means pick up rounding, which would show an unchanged score as having moved by 1e-17.
     row["baseline"], row["candidate"] = round(pairs.baseline, 12), round(pairs.candidate, 12)
@@ -166,55 +196,52 @@ def _measure(pairs: Pairs, tolerance: float, family: int) -> ScoreDecision:
         # Without variance t is undefined, and the signs are all the evidence there is.
         row["test"] = "mcnemar" if pairs.binary else "sign"
         row["p_value"] = sign_test(pairs.improved, pairs.regressed)
-    if pairs.count < MIN_PAIRS:
-        row["rule"], row["detectable_drop"] = "small_sample", tolerance
-    else:
-        row["rule"], row["detectable_drop"] = "significance", _detectable_drop(pairs, tolerance, family)
     return row
 
 
 def _interval(pairs: Pairs) -> list[float] | None:
-    delta = pairs.delta
+    delta, width = pairs.delta, pairs.scale.width if pairs.in_range else math.inf
     if pairs.stderr:
         half = t_critical(ALPHA, pairs.count - 1) * pairs.stderr
-        bound = 1.0 if pairs.in_range else math.inf
-        return [max(-bound, delta - half), min(bound, delta + half)]
-    if not pairs.in_range:
+        return [max(-width, delta - half), min(width, delta + half)]
+    if math.isinf(width):
         return None
     # Every case agreed. This share of all possible cases could still differ, by as much as the scale allows.
     unseen = 1 - (ALPHA / 2) ** (1 / pairs.count)
-    return [delta - unseen * (1 + delta), delta + unseen * (1 - delta)]
+    return [delta - unseen * (width + delta), delta + unseen * (width - delta)]
 
 
-def _detectable_drop(pairs: Pairs, tolerance: float, family: int) -> float:
+def _detectable_drop(pairs: Pairs, tolerance: float, alpha: float) -> float:
     """Return the true drop in this score alone that the gate would catch four times in five.
 
     A drop d moves cases that now agree, and so adds about d * step / n to the variance. The answer solves
     d = z * sqrt(stderr² + d * step / n), which stays above 0 when the two runs are identical.
     """
     variance, growth = (pairs.stderr or 0.0) ** 2, pairs.step / pairs.count
-    z = t_critical(ALPHA / family, pairs.count - 1) + _POWER_Z
+    z = t_critical(alpha, pairs.count - 1) + _POWER_Z
     half = z * z * growth / 2
     significant = half + math.hypot(half, z * math.sqrt(variance))
     return max(significant, tolerance + _POWER_Z * math.sqrt(variance + tolerance * growth))
 
 
-def _regression(pairs: Pairs, adjusted_p: float, tolerance: float, per_case: bool) -> str | None:
-    """Say how the score regressed, as the rest of a sentence that starts with its name."""
-    beyond = f", more than the tolerance of {tolerance:g}" if tolerance else ""
-    if exceeds(-pairs.delta, tolerance):
-        fell = f"fell by {-pairs.delta:.3g}, from {pairs.baseline:.3f} to {pairs.candidate:.3f}{beyond}"
-        if pairs.count < MIN_PAIRS:
-            return f"{fell}. With fewer than {MIN_PAIRS} paired cases, any such drop is a regression"
-        if adjusted_p < ALPHA:
-            p = "below 1e-300" if adjusted_p < 1e-300 else f"{adjusted_p:.2g}"
-            return f"{fell}. Over {pairs.count:,} paired cases, the adjusted p-value is {p}"
-    if per_case and exceeds(pairs.worst_drop, tolerance):
-        return f"fell by {pairs.worst_drop:.3g} in its worst case{beyond}, and the gate is per case"
-    return None
+def _verb(pairs: Pairs) -> str:
+    return "fell" if pairs.scale.better == "higher" else "rose"
 
 
-def _why_not(pairs: Pairs) -> str:
+def _extent(pairs: Pairs, tolerance: float) -> str:
+    return f"by {pairs.drop:.3g}, from {pairs.baseline:.3f} to {pairs.candidate:.3f}{_beyond(tolerance)}"
+
+
+def _beyond(tolerance: float) -> str:
+    return f", more than the tolerance of {tolerance:g}" if tolerance else ""
+
+
+def _certainty(pairs: Pairs, adjusted_p: float) -> str:
+    p = "below 1e-300" if adjusted_p < 1e-300 else f"{adjusted_p:.2g}"
+    return f"Over {pairs.count:,} paired cases, the adjusted p-value is {p}."
+
+
+def why_unusable(pairs: Pairs) -> str:
     if pairs.count:
         return "its values are too large to add up"
     if pairs.baseline_only and pairs.candidate_only:

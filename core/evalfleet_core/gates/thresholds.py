@@ -1,16 +1,19 @@
 """The gates that need no baseline, as pure functions of a summary."""
 
+import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count, duration_or_unknown, score, usd_or_unknown
 from evalfleet_core.gates.regression import exceeds
-from evalfleet_core.model.comparison import Threshold
 from evalfleet_core.model.experiments import Experiment, Gates
 from evalfleet_core.model.summary import Summary
+from evalfleet_core.model.verdict import Threshold
+
+ScoreGate = Literal["min_score", "max_score"]
 
 
 def allowed_errors(max_errors: str, total: int) -> int:
@@ -27,7 +30,7 @@ def allowed_errors(max_errors: str, total: int) -> int:
 
 
 class ErrorGate(NamedTuple):
-    """An experiment's count of errors, against the `--max-errors` that it pinned."""
+    """An experiment's count of errors, against a `--max-errors`."""
 
     errors: int
     allowed: int
@@ -49,18 +52,48 @@ class ErrorGate(NamedTuple):
         return f"{count(self.errors, 'error')}, {'within' if self.passed else 'over'} {flag}"
 
 
-def error_gate(experiment: Experiment) -> ErrorGate:
-    max_errors = plan.get("max_errors", "0") if (plan := experiment["plan"]) else "0"
+def error_gate(experiment: Experiment, max_errors: str | None = None) -> ErrorGate:
+    """Count the experiment's errors against `max_errors`, which defaults to the one that it pinned."""
+    if max_errors is None:
+        max_errors = plan.get("max_errors", "0") if (plan := experiment["plan"]) else "0"
     allowed = allowed_errors(max_errors, experiment["progress"]["total"])
     return ErrorGate(summary_of(experiment)["errors"], allowed, max_errors)
 
 
+def parse_bounds(gate: ScoreGate, pairs: Iterable[str]) -> dict[str, float]:
+    """Read each `NAME=VALUE`. Of several bounds on one score, the strictest holds."""
+    bounds: dict[str, float] = {}
+    for pair in pairs:
+        name, _, given = pair.rpartition("=")
+        try:
+            bound = float(given)
+        except ValueError:
+            bound = math.nan
+        if not (name and math.isfinite(bound)):
+            example = "exact_match=0.9" if gate == "min_score" else "edits=12"
+            raise InputError(f"{flag_of(gate)} takes NAME=VALUE, such as {example}, not {pair!r}.")
+        bounds[name] = (max if gate == "min_score" else min)(bound, bounds.get(name, bound))
+    return bounds
+
+
+def score_bounds(gates: Gates) -> Iterator[tuple[ScoreGate, str, float]]:
+    """Yield each bound on a score: its gate, the score's name, and the bound."""
+    yield from (("min_score", name, floor) for name, floor in gates.get("min_scores", {}).items())
+    yield from (("max_score", name, ceiling) for name, ceiling in gates.get("max_scores", {}).items())
+
+
+def flag_of(gate: str) -> str:
+    return "--" + gate.replace("_", "-")
+
+
 def check_thresholds(summary: Summary, gates: Gates) -> list[Threshold]:
     thresholds: list[Threshold] = []
-    for name, floor in gates.get("min_scores", {}).items():
+    for kind, name, bound in score_bounds(gates):
         value = stats["value"] if (stats := summary["stats"].get(name)) else None
-        passed = value is not None and not exceeds(floor, value)
-        thresholds.append(Threshold(gate="min_score", score=name, limit=floor, value=value, passed=passed))
+        passed = value is not None and not (
+            exceeds(bound, value) if kind == "min_score" else exceeds(value, bound)
+        )
+        thresholds.append(Threshold(gate=kind, score=name, limit=bound, value=value, passed=passed))
     ceilings: dict[Literal["max_total_cost_usd", "max_p90_latency_s"], float | None] = {
         "max_total_cost_usd": total_cost_usd(summary),
         "max_p90_latency_s": latency_s(summary, "p90"),
@@ -80,18 +113,21 @@ def describe_threshold(threshold: Threshold) -> tuple[str, str, str]:
     if threshold["gate"] == "max_p90_latency_s":
         return "Latency p90", duration_or_unknown(value), f"at most {bound:g}s"
     shown = "unknown" if value is None else score(value)
-    if value is not None and value < bound <= float(shown) and not threshold["passed"]:
+    floor = threshold["gate"] == "min_score"
+    seems_met = value is not None and (bound <= float(shown) if floor else float(shown) <= bound)
+    if seems_met and not threshold["passed"]:
         shown = f"{value:.12g}"  # Rounding would show a near miss as meeting the threshold.
-    return threshold["score"] or "", shown, f"at least {bound:g}"
+    return threshold["score"] or "", shown, f"at {'least' if floor else 'most'} {bound:g}"
 
 
-def require_scores(wanted: Iterable[str], known: Collection[str]) -> None:
-    for name in wanted:
-        if name not in known:
-            raise InputError(
-                f"--min-score names {name!r}, which is not a score of this eval. "
-                f"Its scores: {', '.join(known) or 'none'}."
-            )
+def unknown_scores(gates: Gates, known: Collection[str]) -> list[str]:
+    """Return a message for each bound on a score that the eval does not have."""
+    return [
+        f"{flag_of(gate)} names {name!r}, which is not a score of this eval. "
+        f"Its scores: {', '.join(known) or 'none'}."
+        for gate, name, _ in score_bounds(gates)
+        if name not in known
+    ]
 
 
 def total_cost_usd(summary: Summary) -> float | None:

@@ -1,76 +1,198 @@
-"""The verdict on an experiment or a comparison: every gate, decided in one place."""
+"""The verdict: every gate, decided by one pure function."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summary_of
-from evalfleet_core.base.errors import InputError
-from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, require_scores
-from evalfleet_core.model.comparison import Comparison, Decision, GatedComparison, Threshold
+from evalfleet_core.base.figures import command_line, count, score
+from evalfleet_core.gates import regression
+from evalfleet_core.gates.regression import Pairs, exceeds
+from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, unknown_scores
+from evalfleet_core.model.comparison import CaseList, ComparedCases, ScoreDecision
 from evalfleet_core.model.experiments import Experiment, Gates
-from evalfleet_core.model.summary import Summary
+from evalfleet_core.model.verdict import Gate, Verdict, VerdictResult
 
-NO_PREVIOUS = "This eval had no completed run to be the baseline, so nothing was compared."
+NO_PREVIOUS = "This eval had no passing run to be the baseline, so nothing was compared."
+_CASES_NAMED = 5
+_REGRESSIONS = {"step", "drift", "limit"}
+
+_Failure = tuple[Gate, str]
 
 
-class Verdict(NamedTuple):
-    """Whether every gate was met, and if not, why. `passed` is None unless what was judged is completed."""
+class Against(NamedTuple):
+    """A baseline, and what pairing its cases and its anchor's with the candidate's has found."""
 
-    passed: bool | None
-    thresholds: list[Threshold]
-    reasons: list[str]
-    warnings: list[str]
-    gates_missed: int = 0
-    misconfigured: bool = False
-    """A threshold names a score that the eval does not have."""
+    baseline: Experiment
+    baseline_scores: Scores
+    candidate_scores: Scores
+    cases: ComparedCases
+    step: Mapping[str, Pairs]
+    """For each score of the baseline."""
+    drift: Mapping[str, Pairs]
+    """For each score that has an anchor."""
+    added_means: Mapping[str, float]
+    """The candidate's mean over the cases that the baseline lacks."""
+
+
+class Judgement(NamedTuple):
+    """A verdict, and how each score was decided."""
+
+    verdict: Verdict
+    step: dict[str, ScoreDecision]
+    drift: dict[str, ScoreDecision]
 
 
 def pinned_gates(experiment: Experiment) -> Gates:
     return experiment["plan"].get("gates", {}) if experiment["plan"] else {}
 
 
-def judge_experiment(experiment: Experiment, comparison: Decision | None) -> Verdict:
-    """Judge an experiment by the gates that it pinned. `comparison` is with its baseline, if it has one."""
-    if experiment["status"] != "completed":
-        return Verdict(None, [], [], [])
-    gates, summary, errors = pinned_gates(experiment), summary_of(experiment), error_gate(experiment)
-    thresholds = check_thresholds(summary, gates)
-    met = [errors.passed, *(threshold["passed"] for threshold in thresholds)]
-    if comparison:  # Its reasons cover the errors too.
-        reasons, warnings = list(comparison["reasons"]), list(comparison["warnings"])
-        met.append(comparison["verdict"] == "pass")
-    else:
-        reasons = [] if errors.passed else [f"Gate failed with {errors.describe()}."]
-        warnings = [NO_PREVIOUS] if "baseline" in gates and not gates["baseline"] else []
-    reasons += _reasons(one for one in thresholds if one["score"] in (None, *summary["stats"]))
-    verdict = Verdict(all(met), thresholds, reasons, warnings, met.count(False))
-    try:
-        require_scores(gates.get("min_scores", ()), summary["stats"])
-    except InputError as error:
-        return verdict._replace(reasons=[*reasons, str(error)], misconfigured=True)
-    return verdict
+def judge(
+    candidate: Experiment,
+    gates: Gates,
+    against: Against | None,
+    *,
+    max_errors: str | None = None,
+    first_try: Experiment | None = None,
+) -> Judgement:
+    """Judge a completed experiment. `error` outranks `regression`, since a fault may be what moved a score.
 
-
-def judge_comparison(comparison: Comparison, candidate: Summary, gates: Gates) -> Verdict:
-    """Judge a comparison, and its candidate's summary by the thresholds among `gates`.
-
-    It raises `InputError` if a threshold names a score that the candidate does not have.
+    `max_errors` defaults to the one that it pinned. `first_try` is the experiment whose failures it ran again.
     """
-    if not comparison["baseline"]["status"] == comparison["candidate"]["status"] == "completed":
-        return Verdict(None, [], comparison["reasons"], comparison["warnings"])
-    require_scores(gates.get("min_scores", ()), candidate["stats"])
-    thresholds = check_thresholds(candidate, gates)
-    met = [comparison["verdict"] == "pass", *(threshold["passed"] for threshold in thresholds)]
-    reasons = comparison["reasons"] + _reasons(thresholds)
-    return Verdict(all(met), thresholds, reasons, comparison["warnings"], met.count(False))
+    summary, errors = summary_of(candidate), error_gate(candidate, max_errors)
+    failures: list[_Failure] = [] if errors.passed else [("errors", f"The run has {errors.describe()}.")]
+    failures += [("unknown_score", message) for message in unknown_scores(gates, summary["stats"])]
+    warnings = [NO_PREVIOUS] if "baseline" in gates and not against else []
+    step: dict[str, ScoreDecision] = {}
+    drift: dict[str, ScoreDecision] = {}
+    if against:
+        tolerance = gates.get("tolerance", 0)
+        unlike = dict(_unlike_scores(candidate, against))
+        step, fell = regression.step(against.step, unlike, tolerance, gates.get("per_case", False))
+        steady = {name for name, row in step.items() if row["verdict"] == "pass"}
+        drift, drifted = regression.drift(against.drift, tolerance)
+        failures += _unlike_cases(candidate, against, tolerance)
+        failures += [("scores", reason) for reason in unlike.values()]
+        if not against.step:
+            failures.append(("scores", "The baseline has no scores, so there is nothing to compare."))
+        failures += [("step", reason) for reason in fell.values()]
+        # A step would show against the anchor too, and is not drift.
+        failures += [("drift", reason) for name, reason in drifted.items() if name in steady]
+        warnings += _warnings(candidate, against, steady | fell.keys())
+    thresholds = check_thresholds(summary, gates)
+    for threshold in thresholds:
+        if not threshold["passed"] and threshold["score"] in (None, *summary["stats"]):
+            failures.append(("limit", "{} is {}, and must be {}.".format(*describe_threshold(threshold))))
+    failed = list(dict.fromkeys(gate for gate, _ in failures))
+    result: VerdictResult = "error" if set(failed) - _REGRESSIONS else "regression" if failed else "pass"
+    verdict: Verdict = {
+        "result": result,
+        "reasons": [reason for _, reason in failures],
+        "baseline": against.baseline["experiment_id"] if against else None,
+        "compared_cases": against.cases["paired"] if against else 0,
+        "failed": failed,
+        "warnings": warnings,
+        "gates": thresholds,
+    }
+    if first_try:
+        verdict["first_try"] = {name: own["value"] for name, own in summary_of(first_try)["stats"].items()}
+        warnings.append(
+            f"Trials that the agent failed in {first_try['experiment_id']} had a second chance, "
+            "so this run will not be `previous`."
+        )
+    return Judgement(verdict, step, drift)
 
 
-def with_verdict(comparison: Comparison, verdict: Verdict) -> GatedComparison:
-    """Add the verdict to the comparison, in which a missed threshold then counts as a regression."""
-    word = "regression" if comparison["verdict"] == "pass" and not verdict.passed else comparison["verdict"]
-    return {**comparison, "verdict": word, "reasons": verdict.reasons, "gates": verdict.thresholds}
+def _gone(candidate: Experiment, against: Against) -> int:
+    """Count the baseline's cases that the candidate lacks, unless its selection may be what left them out."""
+    own, theirs = (
+        plan.get("selection", {}) if plan else {} for plan in (candidate["plan"], against.baseline["plan"])
+    )
+    whole = not own or (own == theirs and own.keys() == {"tags"})
+    return against.cases["missing"]["count"] if whole else 0
 
 
-def _reasons(thresholds: Iterable[Threshold]) -> list[str]:
-    missed = (describe_threshold(threshold) for threshold in thresholds if not threshold["passed"])
-    return [f"{name} is {value}, and must be {bound}." for name, value, bound in missed]
+def _unlike_cases(candidate: Experiment, against: Against, tolerance: float) -> Iterator[_Failure]:
+    cases = against.cases
+    paired, added = cases["paired"], cases["added"]["count"]
+    left_out = _gone(candidate, against) + cases["changed"]["count"]
+    if 10 * left_out > paired + left_out:
+        are = "is" if left_out == 1 else "are"
+        share = f"{left_out:,} of the baseline's {count(paired + left_out, 'case')} {are} gone or changed"
+        yield "cases", f"{share}, which is over a tenth."
+    elif not paired:
+        yield "cases", "The baseline has none of this run's cases."
+    elif added > paired:
+        # The pairs say little about this run, so the rest must at least be as good as the baseline may have been.
+        stats = summary_of(against.baseline)["stats"]
+        for name, mean in against.added_means.items():
+            if (value := stats[name]["value"]) is None or against.step[name].count == 0:
+                continue
+            sign = against.step[name].scale.sign
+            if exceeds(min(sign * end for end in stats[name]["ci95"] or [value]) - sign * mean, tolerance):
+                yield (
+                    "coverage",
+                    f"The baseline has only {paired:,} of this run's {count(paired + added, 'case')}. "
+                    f"{name} is {score(mean)} in the others, and was {score(value)} in the baseline.",
+                )
+
+
+def _unlike_scores(candidate: Experiment, against: Against) -> Iterator[tuple[str, str]]:
+    """Yield each score of the baseline that cannot be compared, with the reason."""
+    baseline, paired = against.baseline, against.cases["paired"]
+    plan, stats = baseline["plan"], summary_of(baseline)["stats"]
+    source = plan.get("source") if plan else None
+    for name, pairs in against.step.items():
+        before, after = against.baseline_scores[name], against.candidate_scores.get(name)
+        unscored = stats[name]["scorer_errors"] if name in stats else 0
+        why = None
+        if after and not before.is_like(after):
+            why = f"its scorer went from version {before.version} to {after.version}. " + (
+                f"Score the baseline again with `{_rescore(baseline['experiment_id'], candidate)}`, "
+                "and compare with the experiment that this makes"
+                if plan
+                else "An outside harness ran the baseline, so it cannot be rescored"
+            )
+        elif source and source["command"] == "rescore" and 10 * unscored > baseline["progress"]["total"]:
+            mend = _rescore(source["experiment_id"], candidate, "--as-stored")
+            why = f"{count(unscored, 'stored output')} of the baseline could not be rescored. Try `{mend}`"
+        elif not pairs.usable:
+            why = regression.why_unusable(pairs) if paired else None
+        elif 10 * pairs.baseline_only > paired:
+            why = f"it newly has no value in {pairs.baseline_only:,} of {count(paired, 'paired case')}"
+        if why:
+            yield name, f"{name} cannot be compared: {why}."
+
+
+def _rescore(experiment_id: str, candidate: Experiment, *flags: str) -> str:
+    code = candidate["plan"]["code"] if candidate["plan"] else None
+    return command_line("rescore", experiment_id, code["eval_file"] if code else "FILE", *flags)
+
+
+def _warnings(candidate: Experiment, against: Against, compared: set[str]) -> Iterator[str]:
+    """Yield first what makes the pair a doubtful one, and then what was left out."""
+    baseline, cases = against.baseline, against.cases
+    if baseline["name"] != candidate["name"]:
+        yield f"These are two different evals: {baseline['name']!r} and {candidate['name']!r}."
+    if baseline["experiment_id"] == candidate["experiment_id"]:
+        yield "The baseline and the candidate are the same experiment."
+    for role, one, other in (("candidate", candidate, baseline), ("baseline", baseline, candidate)):
+        source = one["plan"].get("source") if one["plan"] else None
+        if source and source["experiment_id"] == other["experiment_id"]:
+            made = "rescore" if source["command"] == "rescore" else "retry"
+            yield f"The {role} is a {made} of the other experiment, so they share trials and are not two draws."
+    if _gone(candidate, against):
+        yield _left_out(cases["missing"], "only in the baseline")
+    if cases["added"]["count"]:
+        yield _left_out(cases["added"], "only in this run")
+    if cases["changed"]["count"]:
+        yield _left_out(cases["changed"], "with the same id but other content")
+    for name, pairs in against.step.items():
+        if pairs.baseline_only and name in compared:
+            yield f"{name} leaves out {count(pairs.baseline_only, 'case')} with a value only in the baseline."
+
+
+def _left_out(listed: CaseList, kind: str) -> str:
+    names = [case.get("case_alias") or case["case_id"] for case in listed["items"][:_CASES_NAMED]]
+    more = f" and {rest:,} more" if (rest := listed["count"] - len(names)) else ""
+    return f"Left out {count(listed['count'], 'case')} {kind}: {', '.join(names)}{more}."

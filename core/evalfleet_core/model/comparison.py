@@ -1,10 +1,14 @@
 """The comparison of two experiments, and of one case in both."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from evalfleet_core.model.breakdown import Errors
 from evalfleet_core.model.results import CaseName, Result
 from evalfleet_core.model.scalars import Status
+from evalfleet_core.model.scale import ScaleKeys
+from evalfleet_core.model.verdict import Gate, Threshold, VerdictResult
 
 Role = Literal["baseline", "candidate"]
 ROLES: tuple[Role, Role] = ("baseline", "candidate")
@@ -15,7 +19,7 @@ DivergenceKind = Literal["tool", "arguments", "missing", "extra", "result"]
 """`missing` and `extra` are said of the candidate. `result` means that all calls were the same."""
 
 
-class ScoreDecision(TypedDict):
+class ScoreDecision(ScaleKeys):
     """How one score moved over the paired cases, and whether that is a regression."""
 
     baseline: float | None
@@ -33,26 +37,14 @@ class ScoreDecision(TypedDict):
     test: Literal["mcnemar", "paired_t", "sign"] | None
     rule: Literal["significance", "small_sample"] | None
     detectable_drop: float | None
-    verdict: Literal["pass", "regression", "error"]
+    verdict: VerdictResult
 
 
-class Decision(TypedDict):
-    """Whether a candidate is worse than its baseline."""
+class Drift(TypedDict):
+    """How each score moved from the anchor's pooled trials."""
 
-    verdict: Literal["pass", "regression", "error"]
+    anchor: list[str]
     scores: dict[str, ScoreDecision]
-    reasons: list[str]  # why the gate failed; empty if it passed
-    warnings: list[str]
-
-
-class Threshold(TypedDict):
-    """A gate's bound on one figure, and whether the figure met it. An unknown value meets none."""
-
-    gate: Literal["min_score", "max_total_cost_usd", "max_p90_latency_s"]
-    score: str | None
-    limit: float
-    value: float | None
-    passed: bool
 
 
 class Side(TypedDict):
@@ -64,6 +56,7 @@ class Side(TypedDict):
     trials: int
     errors: int | None
     cost_usd: float | None
+    cost_per_trial_usd: float | None
     latency_p50_s: float | None
     latency_p90_s: float | None
 
@@ -89,7 +82,7 @@ class CaseList(TypedDict):
 
 
 class ComparedCases(TypedDict):
-    """How many cases both sides have, and the cases of each `CaseKind`."""
+    """How many cases both sides have with the same content, and the cases of each `CaseKind`."""
 
     paired: int
     regressed: CaseList
@@ -122,9 +115,15 @@ class Difference(TypedDict):
     candidate: Any
 
 
-class Comparison(Decision):
-    """The decision on two experiments, and the cases behind it. It has this shape even without a verdict."""
+class Comparison(TypedDict):
+    """The verdict on two experiments, and the cases behind it. It has this shape even if one is unfinished."""
 
+    verdict: VerdictResult
+    scores: dict[str, ScoreDecision]
+    drift: Drift | None
+    reasons: list[str]
+    failed: list[Gate]
+    warnings: list[str]
     baseline: Side
     candidate: Side
     tolerance: float
@@ -136,7 +135,7 @@ class Comparison(Decision):
 
 
 class GatedComparison(Comparison):
-    """What `evalfleet compare --json` prints: a comparison that counts the candidate's thresholds too."""
+    """What `evalfleet compare --json` prints: a comparison with the thresholds that its verdict counts."""
 
     gates: list[Threshold]
 

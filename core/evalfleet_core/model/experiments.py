@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status, SubjectKind
 from evalfleet_core.model.scale import ScaleKeys
 from evalfleet_core.model.summary import Summary
+from evalfleet_core.model.verdict import Verdict
 
 # The keys under which an experiment's config holds its context manifest.
 CONFIG_KEY = "context_manifest"
@@ -76,9 +77,12 @@ class Gates(TypedDict, total=False):
 
     baseline: Name | None
     """None where `previous` was asked for and there was none."""
+    anchor: list[Name]
+    """The runs that drift is measured from. Only `previous` brings them."""
     tolerance: Amount
     per_case: bool
     min_scores: dict[str, float]
+    max_scores: dict[str, float]
     max_total_cost_usd: Amount
     max_p90_latency_s: Amount
 
@@ -114,6 +118,8 @@ class Plan(TypedDict):
     """Whether the eval's `Budget` limits a trial's cost."""
     git: NotRequired[Git | None]
     selection: NotRequired[Selection]
+    set_keys: NotRequired[list[str]]
+    """The keys of the config that `--set` gave."""
     dataset: NotRequired[PinnedDataset]
     gates: NotRequired[Gates]
     source: NotRequired[Source]
@@ -171,8 +177,13 @@ class Tally(TypedDict):
     """Models with a call of unknown cost."""
 
 
-PauseKind = Literal["asked", "cost_cap", "disk_nearly_full", "disk_full", "worker_disk_full", "outdated_scorers"]
-"""`asked` is any pause that a client requested. The two that name no worker are about the store's disk."""
+PauseKind = Literal[
+    "asked", "cost_cap", "disk_nearly_full", "disk_full", "worker_disk_full", "outdated_scorers", "baseline"
+]
+"""`asked` is any pause that a client requested, and `baseline` a wait for a paused rescore of the baseline.
+
+The two that name a disk and no worker are about the store's.
+"""
 
 
 class Pause(NamedTuple):
@@ -191,6 +202,9 @@ class PublicExperiment(TypedDict):
     status: Status
     paused: str | None
     failure: Failure | None
+    verdict: Verdict | None
+    """None unless it is completed, and has results."""
+    accepted_at: float | None
     progress: Progress
     summary: Summary | None
     """None only where the request asked to leave a running experiment's summary out."""

@@ -51,6 +51,11 @@ class Scale(NamedTuple):
         return self.high - self.low
 
     @property
+    def unit(self) -> float:
+        """The size of a whole change: the width, or 1 on an open scale."""
+        return self.width if math.isfinite(self.width) else 1.0
+
+    @property
     def best(self) -> float | None:
         """The value of a trial that passes, unless that end is open."""
         return _finite(self.high if self.better == "higher" else self.low)
@@ -62,6 +67,10 @@ class Scale(NamedTuple):
 
     def holds(self, value: float) -> bool:
         return self.low <= value <= self.high
+
+    def falls_short(self, value: float) -> bool:
+        """Say whether a value is worse than the best. None is, where that end is open."""
+        return self.best is not None and self.sign * value < self.sign * self.best
 
     @property
     def interval(self) -> str:

@@ -1,6 +1,11 @@
 """An experiment's summary: its outcomes, scores and usage, as `analysis` derives them from its results."""
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from evalfleet_core.model.blocks import GuardSummary
+from evalfleet_core.model.scale import ScaleKeys
 
 
 class Estimate(TypedDict):
@@ -11,7 +16,7 @@ class Estimate(TypedDict):
     ci95: list[float] | None
 
 
-class ScoreStats(Estimate):
+class ScoreStats(Estimate, ScaleKeys):
     """A score's headline, and how it counted the trials. Each trial is in exactly one of the five counts."""
 
     scored: int
@@ -97,3 +102,4 @@ class Summary(UsageSummary):
     """Trials with a failed outcome or a scorer error."""
     scores: dict[str, ScoreMean]
     stats: dict[str, ScoreStats]
+    guard: NotRequired[GuardSummary]

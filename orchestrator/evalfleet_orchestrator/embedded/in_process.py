@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Any
 
 from evalfleet import Eval, Report
 from evalfleet._client.report import Results
+from evalfleet._declare.run_options import RunOptions
 from evalfleet._runtime import guard
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError
 from evalfleet_core.base.settings import Settings
@@ -22,7 +23,8 @@ from evalfleet_core.model.working import DEFAULT_SLOTS
 from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.embedded.local_fleet import LocalFleet
-from evalfleet_orchestrator.start.submission import Submission, prepare, start
+from evalfleet_orchestrator.start.launch import Work, launch, new_run, with_overrides
+from evalfleet_orchestrator.start.submission import Submission, prepare
 from evalfleet_workers.execution import printing
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.steps import Interrupted
@@ -40,20 +42,20 @@ _CHANGES: dict[str, Callable[[Any], object]] = {
 }
 
 
-def run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+def run(ev: Eval, options: RunOptions) -> Report:
     with _as_raised():
         try:
             asyncio.get_running_loop()
         except RuntimeError:
             pass
         else:
-            return _run_beside_a_loop(ev, concurrency, resume)
-        return asyncio.run(_run(ev, concurrency, resume))
+            return _run_beside_a_loop(ev, options)
+        return asyncio.run(_run(ev, options))
 
 
-async def arun(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+async def arun(ev: Eval, options: RunOptions) -> Report:
     with _as_raised():
-        return await _run(ev, concurrency, resume)
+        return await _run(ev, options)
 
 
 @contextmanager
@@ -65,12 +67,12 @@ def _as_raised() -> Iterator[None]:
         raise interrupted.__cause__ or interrupted from None
 
 
-def _run_beside_a_loop(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+def _run_beside_a_loop(ev: Eval, options: RunOptions) -> Report:
     """Run on a thread of our own, since the caller's already runs a loop, as a notebook's does."""
     interrupted = threading.Event()
 
     async def until_interrupted() -> Report:
-        task = asyncio.create_task(_run(ev, concurrency, resume))
+        task = asyncio.create_task(_run(ev, options))
         while not (task.done() or interrupted.is_set()):
             await asyncio.wait([task], timeout=0.1)
         task.cancel()
@@ -83,7 +85,7 @@ def _run_beside_a_loop(ev: Eval, concurrency: int | None, resume: str | None) ->
             interrupted.set()
 
 
-async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
+async def _run(ev: Eval, options: RunOptions) -> Report:
     if guard.inherited:
         raise InputError(
             'Eval.run() was called inside another eval. Put the call under `if __name__ == "__main__":`.'
@@ -94,51 +96,80 @@ async def _run(ev: Eval, concurrency: int | None, resume: str | None) -> Report:
         executor: Executor | None = None
         stack.callback(lambda: executor.caller.close(guarded.release) if executor else guarded.release())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
-        submission = prepare(ev, folder, selection={})
-        registry = stack.enter_context(connect(settings, create=resume is None))
-        earlier = _resumable(registry, resume, submission) if resume is not None else None
-        if earlier and earlier["status"] != "running":
-            return _report(settings, registry.experiment(earlier["experiment_id"]))
-        slots = concurrency or (earlier and earlier["concurrency"]) or DEFAULT_SLOTS
+        if options.resume is None:
+            loaded = prepare(ev, folder, options.selection)
+            registry = stack.enter_context(connect(settings, create=True))
+            work = await asyncio.to_thread(_new_run, registry, loaded, options)
+            slots = options.concurrency or DEFAULT_SLOTS
+        else:
+            registry = stack.enter_context(connect(settings, create=False))
+            earlier = _resumable(registry, options.resume, ev, folder, options)
+            if earlier["status"] != "running":
+                return _report(settings, registry.experiment(earlier["experiment_id"]))
+            work, slots = Work(earlier), options.concurrency or earlier["concurrency"] or DEFAULT_SLOTS
         leases = Leaseholder(registry, slots, standing=False)
         stack.enter_context(forwarding(leases))
         stack.callback(leases.close)
         leases.start()
         guarded.permits = stack.enter_context(closing(Permits(registry)))
-        me = Takeover(driver="caller", driver_id=leases.id, concurrency=concurrency, dead_driver_id=None)
-        experiment = await asyncio.to_thread(start, registry, earlier or submission, me, Watcher())
-        executor = Executor(ev, experiment, guarded, worker=None)
+        me = Takeover(
+            driver="caller", driver_id=leases.id, concurrency=options.concurrency, dead_driver_id=None
+        )
+        launched = await asyncio.to_thread(launch, registry, work, me, Watcher())
         stack.enter_context(printing.routed())
-        await _drive(registry, experiment["experiment_id"], LocalFleet(registry, leases, executor, slots))
-        return _report(settings, registry.experiment(experiment["experiment_id"]))
+        with _pausing(registry, launched):
+            for experiment in launched:
+                if executor:
+                    executor.caller.close(lambda: None)
+                executor, leases.accepting = Executor(ev, experiment, guarded, worker=None), True
+                await LocalFleet(registry, leases, executor, slots).drive(experiment["experiment_id"])
+        return _report(settings, registry.experiment(launched[-1]["experiment_id"]))
 
 
-async def _drive(registry: Registry, experiment_id: str, fleet: LocalFleet) -> None:
+def _new_run(registry: Registry, loaded: Submission, options: RunOptions) -> Work:
+    with _as_bad_input():
+        return new_run(registry, loaded, options.overrides, options.gates, Watcher())
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    """Raise the registry's refusal of an experiment's name as the caller's mistake that it is."""
     try:
-        await fleet.drive(experiment_id)
+        yield
+    except RegistryError as error:
+        raise InputError(str(error)) if error.status in (404, 422) else error from None
+
+
+@contextmanager
+def _pausing(registry: Registry, launched: Sequence[Experiment]) -> Iterator[None]:
+    try:
+        yield
     except BaseException as error:
-        with suppress(RegistryError):
-            registry.pause(experiment_id, "Eval.run() was interrupted.")
-        (error.__cause__ or error).add_note(f"Go on from here with run(resume={experiment_id!r}).")
+        for experiment in launched:
+            with suppress(RegistryError):
+                registry.pause(experiment["experiment_id"], "Eval.run() was interrupted.")
+        (error.__cause__ or error).add_note(
+            f"Go on from here with run(resume={launched[-1]['experiment_id']!r})."
+        )
         raise
 
 
-def _resumable(registry: Registry, reference: str, submission: Submission) -> Experiment:
-    try:
+def _resumable(registry: Registry, reference: str, ev: Eval, folder: Path, options: RunOptions) -> Experiment:
+    """Return the experiment, unless the eval has changed. It keeps its gates, and any choices that are not given."""
+    with _as_bad_input():
         experiment = registry.experiment(reference, summary=False)
-    except RegistryError as error:
-        raise InputError(str(error)) if error.status in (404, 422) else error from None
     experiment_id = experiment["experiment_id"]
     if experiment["driver"] != "caller":
         raise InputError(
             f"{experiment_id} was not started by Eval.run(). Use `evalfleet resume {experiment_id}`."
         )
     plan = experiment["plan"]
-    if (
-        plan
-        and (pinned := plan.get("dataset"))
-        and submission.dataset in (pinned["dataset_id"], pinned["name"])
-    ):
+    assert plan is not None
+    overrides = {key: experiment["config"][key] for key in plan.get("set_keys", ())} | options.overrides
+    submission = with_overrides(
+        prepare(ev, folder, options.selection or plan.get("selection", {})), overrides
+    )
+    if (pinned := plan.get("dataset")) and submission.dataset in (pinned["dataset_id"], pinned["name"]):
         # The records stay as they were pinned, whatever has become of the dataset.
         submission.plan["cases_digest"] = plan["cases_digest"]
     if changed := [what for what, read in _CHANGES.items() if read(experiment) != read(vars(submission))]:

@@ -2,64 +2,99 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.client.comparisons import PREVIOUS
-from evalfleet_core.gates.thresholds import require_scores
-from evalfleet_core.model.experiments import Experiment, Gates
+from evalfleet_core.client.comparisons import find_baseline
+from evalfleet_core.gates.thresholds import flag_of, score_bounds, unknown_scores
+from evalfleet_core.model.baselines import PREVIOUS, stride
+from evalfleet_core.model.experiments import Gates
+from evalfleet_core.model.scale import Scale
+from evalfleet_orchestrator.cases import spool
 from evalfleet_orchestrator.drive.loop import Watcher
+from evalfleet_orchestrator.start.deriving import DeriveRequest, derive
 from evalfleet_orchestrator.start.submission import Submission
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
 
-def resolve(registry: Registry, submission: Submission, asked: Gates, watcher: Watcher) -> Gates:
-    """Check the gates, and return them with their baseline as an experiment's id."""
-    gates = asked.copy()
-    if (reference := gates.get("baseline")) == PREVIOUS:
-        previous = _previous(registry, submission.name)
-        gates["baseline"] = previous["experiment_id"] if previous else None
-        if not previous:
-            watcher.notice("This eval has no completed run yet, so this one will have no baseline.")
-    elif reference is not None:
-        baseline = registry.experiment(reference, summary=False)
-        if baseline["status"] != "completed":
-            state = "failed" if baseline["status"] == "failed" else "is not finished"
-            raise InputError(
-                f"The baseline {baseline['experiment_id']} {state}. "
-                "Name a completed experiment, or use --baseline previous."
-            )
-        gates["baseline"] = baseline["experiment_id"]
-    _check_min_scores(registry, submission, gates.get("min_scores", {}), watcher)
-    return gates
+class Resolved(NamedTuple):
+    """The gates to pin. With a `rescore`, that is to be stored first, and is then their baseline."""
+
+    gates: Gates
+    rescore: Submission | None = None
 
 
-def _previous(registry: Registry, name: str) -> Experiment | None:
-    return next(registry.experiments(name=name, status="completed", limit=1), None)
+def resolve(registry: Registry, submission: Submission, asked: Gates, watcher: Watcher) -> Resolved:
+    """Check the gates, and give their baseline as an experiment's id."""
+    _check_bounds(registry, submission, asked, watcher)
+    if (reference := asked.get("baseline")) is None:
+        return Resolved(asked)
+    found = find_baseline(
+        registry,
+        {
+            "reference": reference,
+            "name": submission.name,
+            "config": submission.config,
+            "plan": submission.plan,
+            "scorers": submission.scorers,
+            "case_ids": list(islice(_case_ids(submission), 0, None, stride(submission.case_count))),
+            "dataset": submission.dataset,
+        },
+    )
+    gates: Gates = {**asked, "baseline": found["experiment_id"]}
+    if (baseline := found["experiment_id"]) is None:
+        watcher.notice("This eval has no passing run of these cases yet, so this one will have no baseline.")
+        return Resolved(gates)
+    if reference == PREVIOUS:
+        gates["anchor"] = found["anchor"]
+    if not found["outdated"]:
+        return Resolved(gates)
+    changed = f"The baseline {baseline} has another version of {', '.join(found['outdated'])}"
+    try:
+        rescore = derive(registry, DeriveRequest(baseline, submission.name), submission, Watcher())
+    except InputError as error:
+        watcher.notice(f"{changed}, and cannot be rescored. {error}")
+        return Resolved(gates)
+    assert isinstance(rescore, Submission)
+    watcher.notice(f"{changed}, so its stored outputs are rescored first.")
+    return Resolved(gates, rescore)
 
 
-def _check_min_scores(
-    registry: Registry, submission: Submission, floors: dict[str, float], watcher: Watcher
-) -> None:
-    """Refuse a score that no scorer is likely to give. A scorer may name its scores as it likes."""
-    for name, floor in floors.items():
-        if not 0 <= floor <= 1:
-            raise InputError(f"--min-score {name}={floor:g} is outside 0 to 1, where every score lies.")
-    digests = {scorer["name"]: scorer["digest"] for scorer in submission.scorers}
-    if not (unknown := [name for name in floors if name not in digests]):
+def _case_ids(submission: Submission) -> Iterator[str]:
+    if submission.folder and not submission.dataset:
+        for batch in spool.batches(Path(submission.folder)):
+            yield from (case_id for case_id, _ in batch["cases"])
+
+
+def _check_bounds(registry: Registry, submission: Submission, gates: Gates, watcher: Watcher) -> None:
+    """Refuse a bound that is off its scale, or on a score that no scorer is likely to give.
+
+    A scorer may name its scores as it likes.
+    """
+    scales = {scorer["name"]: Scale.of(scorer) for scorer in submission.scorers}
+    for gate, name, bound in score_bounds(gates):
+        possible = [scales[name]] if name in scales else scales.values()
+        if possible and not any(scale.holds(bound) for scale in possible):
+            ranges = " and ".join(dict.fromkeys(f"{scale.low:g} to {scale.high:g}" for scale in possible))
+            raise InputError(f"{flag_of(gate)} {name}={bound:g} is outside {ranges}, where that score lies.")
+    if not (unknown := dict.fromkeys(name for _, name, _ in score_bounds(gates) if name not in scales)):
         return
-    previous = _previous(registry, submission.name)
-    seen = summary_of(previous)["stats"] if previous else {}
+    digests = {scorer["name"]: scorer["digest"] for scorer in submission.scorers}
+    last = next(registry.experiments(name=submission.name, status="completed", limit=1), None)
+    seen = summary_of(last)["stats"] if last else {}
     plain = set(submission.built_in_scorers)
-    for scorer in previous["scorers"] if previous else ():
+    for scorer in last["scorers"] if last else ():
         name = scorer["name"]
         if digests.get(name) == scorer["digest"] and name in seen and seen[name]["scored"]:
             plain.add(name)
     if plain >= digests.keys() and not seen.keys() & unknown:
-        require_scores(unknown, digests)
+        raise InputError(unknown_scores(gates, digests)[0])
     for name in unknown:
         if name not in seen:
             watcher.notice(

@@ -13,6 +13,7 @@ from evalfleet_registry.store.experiments import cases, listing, results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import prune, status
 from evalfleet_registry.store.traces import rows as traces
+from evalfleet_registry.store.verdicts import judging
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -24,6 +25,8 @@ PageSize = Annotated[int, Query(ge=1, le=1000)]
 def find_experiment(store: Store, workspace: Workspace, ref: str, summary: bool = True) -> Response:
     with store.read() as conn:
         row = experiments.find(conn, workspace, ref)
+    row = judging.settled(store, row)
+    with store.read() as conn:
         return json_response(experiments.view_with_summary(conn, row) if summary else experiments.view(row))
 
 
@@ -50,6 +53,8 @@ def list_experiments(
             config=dict(pair.partition("=")[::2] for pair in config or []),
         )
         rows = listing.cursor_page(conn, workspace, wanted, cursor, limit)
+    rows = [judging.settled(store, row) for row in rows]
+    with store.read() as conn:
         items = [experiments.view_with_summary(conn, row) for row in rows]
     return json_response({"items": items, "next_cursor": rows[-1].key if len(rows) == limit else None})
 
@@ -70,6 +75,7 @@ def list_results(
         after = -1 if cursor is None else cursor
         items, last = results.page(conn, experiment.key, after, limit, failed=failed, case_id=case_id)
         cases.add_aliases(conn, experiment, items)
+    results.add_counted(items, experiment.scores)
     return json_response({"items": items, "next_cursor": last})
 
 

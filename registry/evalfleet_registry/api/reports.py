@@ -1,17 +1,26 @@
-"""The routes that break an experiment down, and that compare two. A key that can only read may call them."""
+"""The routes that break an experiment down, compare two, and choose baselines."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from evalfleet_core.base.errors import InputError
+from evalfleet_core.gates.thresholds import parse_bounds
+from evalfleet_core.model.baselines import BaselineRequest
 from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.scalars import Count
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.reports import breakdown, case, comparison
+from evalfleet_registry.store.reports import breakdown, case
+from evalfleet_registry.store.verdicts import choosing, comparison, history
+from evalfleet_registry.store.verdicts.judging import Terms
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
+
+Ceiling = Annotated[float | None, Query(ge=0, allow_inf_nan=False)]
+Bounds = Annotated[list[str] | None, Query(description="NAME=VALUE")]
 
 
 @router.get("/experiments/{experiment_id}/breakdown")
@@ -30,9 +39,29 @@ def compare(
     tolerance: Annotated[float, Query(ge=0, allow_inf_nan=False)] = 0,
     per_case: bool = False,
     max_errors: str = "0",
+    min_score: Bounds = None,
+    max_score: Bounds = None,
+    max_total_cost_usd: Ceiling = None,
+    max_p90_latency_s: Ceiling = None,
 ) -> Response:
     gates: Gates = {"tolerance": tolerance, "per_case": per_case}
-    return json_response(comparison.compare(store, workspace, baseline, candidate, gates, max_errors))
+    try:
+        gates["min_scores"] = parse_bounds("min_score", min_score or ())
+        gates["max_scores"] = parse_bounds("max_score", max_score or ())
+    except InputError as error:
+        raise InvalidQuery(str(error)) from None
+    if max_total_cost_usd is not None:
+        gates["max_total_cost_usd"] = max_total_cost_usd
+    if max_p90_latency_s is not None:
+        gates["max_p90_latency_s"] = max_p90_latency_s
+    return json_response(comparison.compare(store, workspace, baseline, candidate, Terms(gates, max_errors)))
+
+
+@router.get("/experiments/{experiment_id}/comparison")
+def own_comparison(store: Store, workspace: Workspace, experiment_id: str) -> Response:
+    with store.read() as conn:
+        experiment = experiments.get(conn, experiment_id, workspace)
+    return json_response(comparison.behind_verdict(store, experiment))
 
 
 @router.get("/compare/case")
@@ -44,6 +73,16 @@ def compare_case(
     case_id: str,
     trial: Count | None = None,
 ) -> Response:
+    pair, _ = choosing.for_comparison(store, workspace, baseline, candidate)
     with store.read() as conn:
-        pair = comparison.resolve(conn, workspace, baseline, candidate)
         return json_response(case.compare_case(conn, *pair, case_id, trial))
+
+
+@router.post("/baseline")
+def find_baseline(store: Store, workspace: Workspace, request: BaselineRequest) -> Response:
+    return json_response(choosing.for_new_run(store, workspace, request))
+
+
+@router.post("/experiments/{experiment_id}/accept")
+def accept(store: Store, workspace: Workspace, experiment_id: str) -> Response:
+    return json_response(experiments.view(history.accept(store, workspace, experiment_id)))

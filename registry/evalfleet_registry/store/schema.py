@@ -103,6 +103,8 @@ experiments = Table(
     Column("next_number", Integer, nullable=False, default=0),  # every trial below it has a lease or a result
     Column("finalizer_expires_at", Double, nullable=False, default=0),
     Column("pause_kind", Text),  # set whenever `paused`, the message, is
+    Column("verdict", Json),
+    Column("standing", Json),  # as a baseline, once one has been wanted
 )
 
 # Apart from the summary, which every list and every dispatch reads.

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from typing import Annotated, Literal
 from weakref import WeakKeyDictionary
@@ -11,18 +11,23 @@ from fastapi import APIRouter, Query, Request, Response
 
 from evalfleet_core import wording
 from evalfleet_core.base.figures import as_text
-from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates.differences import divergence
 from evalfleet_core.gates.findings import KINDS
-from evalfleet_core.model.comparison import CaseKind
+from evalfleet_core.gates.thresholds import error_gate
+from evalfleet_core.model.baselines import PREVIOUS
+from evalfleet_core.model.comparison import CaseKind, Comparison
 from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.results import Result
+from evalfleet_core.model.scale import Scale
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.store.reports import comparison
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.reports import differing
 from evalfleet_registry.store.reports.case import CaseRun, compare_case, inputs
 from evalfleet_registry.store.reports.findings import Findings, findings, quick_findings
 from evalfleet_registry.store.reports.pairing import Sides
+from evalfleet_registry.store.verdicts import choosing, comparison, judging
+from evalfleet_registry.store.verdicts.judging import Terms
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render
 from evalfleet_registry.viewer.trial import calls
 from evalfleet_registry.viewer.trial.page import TrialNumber, stored_spans
@@ -43,19 +48,25 @@ def comparison_page(
     workspace: Workspace,
     baseline: str = PREVIOUS,
     candidate: str = "latest",
-    tolerance: Annotated[float, Query(ge=0, allow_inf_nan=False)] = 0,
-    max_errors: str = "0",
+    tolerance: Annotated[float | None, Query(ge=0, allow_inf_nan=False)] = None,
+    max_errors: str | None = None,
     per_case: bool = False,
     cases: CaseKind | None = None,
     page: PageNumber = 1,
 ) -> Response:
-    with store.read() as conn:
-        before, after = sides = comparison.resolve(conn, workspace, baseline, candidate)
-    gates = Gates(tolerance=tolerance, per_case=per_case)
-    allowed = comparison.allowed_errors(max_errors, after)
-    found = _findings_or_reading(store, sides)
+    (before, after), anchor = choosing.for_comparison(store, workspace, baseline, candidate)
+    after = judging.settled(store, after)
+    sides, untouched = Sides(before, after), tolerance is None and max_errors is None and not per_case
+    stored = after.verdict if untouched and after.verdict and after.verdict["baseline"] == before.id else None
+    if stored:
+        terms = Terms(judging.pinned_terms(after).gates, error_gate(experiments.view(after)).max_errors)
+    else:
+        gates = Gates(tolerance=tolerance or 0, per_case=per_case, anchor=anchor)
+        terms = Terms(gates, "0" if max_errors is None else max_errors)
+        comparison.check_max_errors(terms)
+    found = _findings_or_reading(store, sides, terms.gates.get("anchor", []))
     if isinstance(found, Reading):
-        total = before.done // (before.plan["trials"] if before.plan else 1)
+        total = before.done // before.trials
         read = min(found.cases_read, total)
         return render(
             request, "comparison/waiting.html", live=True, before=before, after=after, read=read, total=total
@@ -63,13 +74,10 @@ def comparison_page(
     kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
     with store.read() as conn:
-        compared = comparison.judge(conn, sides, found, gates, allowed)
-        listed = ids._replace(rows=comparison.listed(conn, sides, kind, ids.rows))
+        compared = comparison.describe(conn, sides, found, terms, stored=stored)
+        listed = ids._replace(rows=differing.listed(conn, sides, kind, ids.rows))
         shown_inputs = inputs(conn, before if kind == "missing" else after, ids.rows)
     statuses = {before.status, after.status}
-    reach = [
-        abs(bound) for row in compared["scores"].values() for bound in row["ci95"] or [row["delta"] or 0]
-    ]
     return render(
         request,
         "comparison/page.html",
@@ -78,9 +86,11 @@ def comparison_page(
         before=before,
         after=after,
         found=compared,
-        max_errors=max_errors,
-        flags=list(_flags(tolerance, max_errors, per_case)),
-        reach=max(reach, default=0) or 1,
+        stored=stored,
+        named=PREVIOUS if baseline == PREVIOUS else before.id,
+        max_errors=terms.max_errors,
+        flags=list(_flags(compared["tolerance"], terms.max_errors or "0", compared["per_case"])),
+        reach=_reach(compared),
         kind=kind,
         labels=_LABELS,
         listed=listed,
@@ -99,8 +109,8 @@ def case_page(
     trial: TrialNumber = None,
     calls_page: Annotated[int | None, Query(ge=1, le=2**31 - 1)] = None,
 ) -> Response:
+    (before, after), _ = choosing.for_comparison(store, workspace, baseline, candidate)
     with store.read() as conn:
-        before, after = comparison.resolve(conn, workspace, baseline, candidate)
         found = compare_case(conn, before, after, case, trial)
         old, new = (
             calls.made(result, stored_spans(conn, side, result), outside=not side.plan)
@@ -118,6 +128,7 @@ def case_page(
         before=before,
         after=after,
         found=found,
+        scales={name: spec.scale for name, spec in {**before.scores, **after.scores}.items()},
         made=(old, new),
         parting=parting,
         parting_calls=pairs[parting["index"]] if parting else None,
@@ -127,6 +138,18 @@ def case_page(
         trial=trial,
         unequal_texts=_unequal_texts,
     )
+
+
+def _reach(compared: Comparison) -> dict[Scale, float]:
+    """Return for each scale how far from 0 its scores' intervals go, so that they are drawn alike."""
+    reach: dict[Scale, float] = {}
+    for row in (
+        *compared["scores"].values(),
+        *(drift["scores"].values() if (drift := compared["drift"]) else ()),
+    ):
+        scale = Scale.of(row)
+        reach[scale] = max(reach.get(scale, 0), *map(abs, row["ci95"] or [row["delta"] or 0]))
+    return {scale: far or 1 for scale, far in reach.items()}
 
 
 def _unequal_texts(
@@ -156,10 +179,10 @@ class Reading:
         self.cases_read = 0
         self.future: Future[Findings] = Future()
 
-    def run(self, database: Database, sides: Sides) -> None:
+    def run(self, database: Database, sides: Sides, anchor: Sequence[str]) -> None:
         with _one_at_a_time:
             try:
-                self.future.set_result(findings(database, sides, self._on_case))
+                self.future.set_result(findings(database, sides, anchor, self._on_case))
             except Exception as error:
                 self.future.set_exception(error)
 
@@ -172,14 +195,14 @@ class Reading:
 
 _one_at_a_time = threading.Lock()
 _lock = threading.Lock()
-_readings: WeakKeyDictionary[Database, dict[tuple[str, str], Reading]] = WeakKeyDictionary()
+_readings: WeakKeyDictionary[Database, dict[tuple[str, ...], Reading]] = WeakKeyDictionary()
 
 
-def _findings_or_reading(database: Database, sides: Sides) -> Findings | Reading:
+def _findings_or_reading(database: Database, sides: Sides, anchor: Sequence[str]) -> Findings | Reading:
     """Return the pair's findings, or the reading that will give them. All who ask share one."""
-    if (found := quick_findings(database, sides)) is not None:
+    if (found := quick_findings(database, sides, anchor)) is not None:
         return found
-    pair = sides.baseline.id, sides.candidate.id
+    pair = sides.baseline.id, sides.candidate.id, *anchor
     with _lock:
         readings = _readings.setdefault(database, {})
         if (reading := readings.get(pair)) is None:
@@ -188,7 +211,7 @@ def _findings_or_reading(database: Database, sides: Sides) -> Findings | Reading
                 del readings[finished]
             reading = readings[pair] = Reading()
             # Not an executor's thread, which would hold up the server's exit.
-            threading.Thread(target=reading.run, args=(database, sides), daemon=True).start()
+            threading.Thread(target=reading.run, args=(database, sides, anchor), daemon=True).start()
     if not wait([reading.future], _WAIT_S).done:
         return reading
     if reading.future.exception():

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from evalfleet_core import wording
 from evalfleet_core.base.figures import cost
-from evalfleet_core.model.experiments import Experiment, Tally
+from evalfleet_core.model.experiments import Tally
 from evalfleet_core.model.scalars import Status
 from evalfleet_core.model.summary import Summary
 from evalfleet_registry.http.dependencies import Store
@@ -17,7 +17,9 @@ from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.scheduling.status import read as read_status
+from evalfleet_registry.store.verdicts import judging
 from evalfleet_registry.viewer import trends
 from evalfleet_registry.viewer.pages import Workspace, link, render
 
@@ -46,16 +48,17 @@ def list_page(
             status=status or None,
         )
         rows, total = listing.offset_page(conn, workspace, wanted, artifacts.Window(PAGE_SIZE, offset))
-        previous = listing.previous_ids(conn, workspace, rows)
+        comparable = listing.have_earlier(conn, workspace, rows)
         choices = listing.choices(conn, workspace, wanted)
         running = read_status(conn, workspace)["experiments"]
         charts = trends.charts(conn, workspace, wanted) if page == 1 else []
+    rows = [judging.settled(store, row) for row in rows]
     outlooks = {one["experiment_id"]: wording.outlook(one) for one in running}
     return render(
         request,
         "home.html",
         live=page == 1,
-        rows=[_row(experiments.view(row), previous.get(row.id), outlooks.get(row.id)) for row in rows],
+        rows=[_row(row, row.id in comparable, outlooks.get(row.id)) for row in rows],
         total=total,
         offset=offset,
         page=page,
@@ -87,16 +90,20 @@ def fleet_page(request: Request, store: Store, workspace: Workspace) -> Response
     return render(request, "fleet.html", live=True, fleet=status, names=names)
 
 
-def _row(experiment: Experiment, previous_id: str | None, outlook: wording.Outlook | None) -> dict[str, Any]:
+def _row(row: ExperimentRow, has_earlier: bool, outlook: wording.Outlook | None) -> dict[str, Any]:
     """Return a row of the list. A running experiment's is from its tally, as a summary reads every result."""
+    experiment, scores = experiments.view(row), row.scores
     summary, tally = experiment["summary"], experiment["tally"]
-    so_far = {name: {"value": value, "ci95": None} for name, value in tally["scores"].items()}
+    so_far = {
+        name: {"value": value, "ci95": None, **scores[name].scale.document()}
+        for name, value in tally["scores"].items()
+    }
     failed = experiment["progress"]["done"] - tally["outcomes"].get("ok", 0)
     advancing = outlook is not None and not outlook.stalled
     ended_at = experiment["finished_at"] or (time.time() if advancing else None)
     return {
         **experiment,
-        "previous_id": previous_id,
+        "has_earlier": has_earlier,
         "outlook": outlook,
         "stats": summary["stats"] if summary else so_far,
         "errors": summary["errors"] if summary else failed,

@@ -23,6 +23,7 @@ from evalfleet_core.base import figures
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import spelled
 from evalfleet_core.base.version import __version__
+from evalfleet_core.model.scale import Scale
 from evalfleet_registry.http import store_errors
 from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS
 from evalfleet_registry.refusals import Invalid, Refusal
@@ -204,6 +205,7 @@ templates.globals |= {
     "command_line": figures.command_line,
     "marked": marked,
     "wording": wording,
+    "scale_of": Scale.of,
     "version": __version__,
 }
 templates.filters |= {

@@ -6,7 +6,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from evalfleet_core.model.scale import Scale
 from evalfleet_core.model.summary import ScoreStats
+from evalfleet_core.wording import direction
 from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -34,6 +36,7 @@ class Chart(NamedTuple):
 
     name: str
     score: str
+    direction: str
     low: float
     high: float
     points: list[Point]
@@ -67,10 +70,14 @@ def _stats(run: ExperimentRow) -> dict[str, ScoreStats]:
 
 
 def _chart(name: str, score: str, runs: Sequence[ExperimentRow]) -> Chart | None:
+    # Values on another scale would be read as a rise or a fall.
+    last = next(own for run in reversed(runs) if (own := _stats(run).get(score)))
     scored = [
         (run, value, own["ci95"])
         for run in runs
-        if (own := _stats(run).get(score)) and (value := own["value"]) is not None
+        if (own := _stats(run).get(score))
+        and Scale.of(own) == Scale.of(last)
+        and (value := own["value"]) is not None
     ]
     if len(scored) < 2:
         return None
@@ -79,7 +86,9 @@ def _chart(name: str, score: str, runs: Sequence[ExperimentRow]) -> Chart | None
     # An outside harness's scores may be of any size.
     if not math.isfinite((abs(low) + abs(high)) * 20):
         return None
-    low, high = math.floor(low * 20) / 20, math.ceil(high * 20) / 20
+    scale = Scale.of(last)
+    ticks = 20 / scale.unit
+    low, high = math.floor(low * ticks) / ticks, math.ceil(high * ticks) / ticks
 
     def height(value: float) -> float:
         return round((high - value) / (high - low) * 100, 2) if high > low else 50
@@ -88,4 +97,4 @@ def _chart(name: str, score: str, runs: Sequence[ExperimentRow]) -> Chart | None
     for index, ((run, value, ci95), (bottom, top)) in enumerate(zip(scored, spans, strict=True)):
         x = round(index / (len(scored) - 1) * 100, 2)
         points.append(Point(run.id, run.created_at, value, ci95, x, *map(height, (value, top, bottom))))
-    return Chart(name, score, low, high, points)
+    return Chart(name, score, direction(last), low, high, points)

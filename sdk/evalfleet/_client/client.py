@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from evalfleet._client.link import Link
 from evalfleet._client.report import Report
@@ -169,8 +169,8 @@ def compare(
     Args:
         baseline: A report, an experiment's id, a unique prefix of one, `latest`, or `previous`.
         candidate: The same, apart from `previous`.
-        tolerance: The drop in a score's mean that is accepted.
-        per_case: Also fail if any one case fell by more than the tolerance.
+        tolerance: How much worse a score's mean may be.
+        per_case: Also fail if any one case is worse by more than the tolerance.
         max_errors: How many of the candidate's trials may have an error: a count, or a share such as "1%".
     """
     from evalfleet_core.client.comparisons import fetch_comparison
@@ -181,7 +181,8 @@ def compare(
     allowed_errors(str(max_errors), total=0)
     gates: Gates = {"tolerance": tolerance, "per_case": per_case}
     with closing(Link(Settings.from_env(), patience_s=3)) as link:
-        return fetch_comparison(link.registry, *references, gates, str(max_errors))
+        found = fetch_comparison(link.registry, *references, gates, str(max_errors))
+    return cast("Comparison", {key: value for key, value in found.items() if key != "gates"})
 
 
 def _reference(experiment: object) -> str:

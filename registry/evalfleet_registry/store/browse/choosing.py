@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, null, select
 
+from evalfleet_core.analysis.scores import counted
 from evalfleet_core.analysis.slices import Label
-from evalfleet_core.analysis.summary import counted
 from evalfleet_core.model.results import Measurements
 from evalfleet_registry.store.browse.search import Search, may_hold
 from evalfleet_registry.store.experiments import cases
@@ -31,7 +31,7 @@ class Choice:
     outcome: str | None = None
     """An outcome, `SCORER_ERROR`, or `ANY_ERROR` for every trial that counts as an error."""
     failing: str | None = None
-    """A score that the trial counts as less than 1 in."""
+    """A score that the trial falls short in."""
     label: Label | None = None
     text: str | None = None
     sort: str | None = None
@@ -102,7 +102,7 @@ class _Scan:
     """A scan applies one choice to a stretch at a time."""
 
     def __init__(self, conn: Connection, experiment: ExperimentRow, choice: Choice) -> None:
-        self._conn, self._choice = conn, choice
+        self._conn, self._choice, self._scores = conn, choice, experiment.scores
         self._search = Search(conn, experiment, choice.text) if choice.text else None
         c = results.c
         self._decodes = (
@@ -128,11 +128,11 @@ class _Scan:
             return _Found(stored, array("i", [row[0] for row in rows]), array("d"))
         found = _Found(stored, array("i"), array("d"))
         for row, measurements in zip(rows, decode_measurements([row[2] for row in rows]), strict=True):
-            fails = choice.failing is None or _figure(SCORE + choice.failing, measurements) < 1
+            fails = choice.failing is None or self._falls_short(choice.failing, measurements)
             if fails and (choice.outcome != SCORER_ERROR or measurements["scorer_errors"]):
                 found.numbers.append(row[0])
                 if choice.sort is not None:
-                    found.figures.append(_figure(choice.sort, measurements))
+                    found.figures.append(self._figure(choice.sort, measurements))
         return found
 
     def _labelled(self, stretch: stretches.Stretch, label: Label) -> set[str]:
@@ -140,11 +140,16 @@ class _Scan:
         found = breakdown.case_labels(self._conn, stretch.experiment_key, stretch.of_cases, likely)
         return {case_id for case_id, labels in found if label in labels}
 
+    def _falls_short(self, name: str, measurements: Measurements) -> bool:
+        scale = self._scores[name].scale
+        if (value := counted(measurements, name, scale)) is None:
+            return measurements["outcome"] not in ("ok", "lost")
+        return scale.falls_short(value)
 
-def _figure(sort: str, measurements: Measurements) -> float:
-    """Return what a result is sorted by, or NaN if it has none."""
-    if sort == "duration":
-        return measurements["duration_s"]
-    cost_usd = measurements["usage"]["cost_usd"]
-    figure = cost_usd if sort == "cost" else counted(measurements, sort.removeprefix(SCORE))
-    return math.nan if figure is None else figure
+    def _figure(self, sort: str, measurements: Measurements) -> float:
+        """Return what a result is sorted by, or NaN if it has none."""
+        if sort == "duration":
+            return measurements["duration_s"]
+        name, cost_usd = sort.removeprefix(SCORE), measurements["usage"]["cost_usd"]
+        figure = cost_usd if sort == "cost" else counted(measurements, name, self._scores[name].scale)
+        return math.nan if figure is None else figure

@@ -92,14 +92,14 @@ def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: i
     return list(conn.scalars(query.limit(limit)))
 
 
-def previous_ids(conn: Connection, workspace_id: str, rows: Sequence[ExperimentRow]) -> dict[str, str | None]:
-    """Map each completed experiment in `rows` to the last completed run of its eval that started before it."""
+def have_earlier(conn: Connection, workspace_id: str, rows: Sequence[ExperimentRow]) -> set[str]:
+    """Return the ids of the completed experiments in `rows` that started after a completed run of their eval."""
     c = experiments.c
-    previous = func.lag(c.id).over(partition_by=c.title, order_by=c.key).label("previous_id")
-    completed = _query(workspace_id, Filter(status="completed")).with_only_columns(c.id, previous)
-    runs = completed.where(c.title.in_({row.title for row in rows})).subquery()
-    found = conn.execute(select(runs).where(runs.c.id.in_([row.id for row in rows])))
-    return {row.id: row.previous_id for row in found}
+    completed = _query(workspace_id, Filter(status="completed")).where(
+        c.title.in_({row.title for row in rows})
+    )
+    first = dict(conn.execute(completed.with_only_columns(c.title, func.min(c.key)).group_by(c.title)).all())
+    return {row.id for row in rows if row.status == "completed" and first.get(row.title, row.key) < row.key}
 
 
 def _distinct(query: Select[Any], column: ColumnElement[str]) -> Select[Any]:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, insert, select
 
+from evalfleet_core.analysis.scores import Scores, counted
 from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.results import Measurements, Result
 from evalfleet_core.model.working import Receipt
@@ -73,7 +74,7 @@ def add(conn: Connection, experiment_key: int, sums: tally.Sums, finished: Itera
         failed = outcome != "ok" or bool(row.marks["scorer_errors"])
         stored = row._replace(span_count=len(trace.spans), trace_bytes=trace.json_bytes)._asdict()
         new_results.append(stored | {"experiment_key": experiment_key, "outcome": outcome, "failed": failed})
-        tally.add(sums, row.marks, score_owners)
+        tally.add(sums, row.case_id, row.marks, score_owners)
     conn.execute(_INSERT, new_results)
     conn.execute(_INSERT_TRACES, new_traces)
 
@@ -161,6 +162,12 @@ def view(row: Row[Any]) -> Result:
     }
     tail = {"attempts": row.attempts, "trace_id": row.trace_id}
     return cast(Result, head | case_body(row.body or "{}") | row.marks | json.loads(row.evidence) | tail)
+
+
+def add_counted(results: Iterable[Result], scores: Scores) -> None:
+    """Give each result what it counts as in each headline."""
+    for result in results:
+        result["counted"] = {name: counted(result, name, spec.scale) for name, spec in scores.items()}
 
 
 def case_id_of(given: str | None, number: int) -> str:

@@ -1,18 +1,32 @@
 """Finding, locking and describing experiments."""
 
-from typing import Any, NamedTuple, cast
+from contextlib import suppress
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from sqlalchemy import Connection, Row, bindparam, select, update
 
+from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summarize
+from evalfleet_core.gates.baselines import AnchorRun
 from evalfleet_core.model.experiments import Experiment, Failure, PauseKind, PinnedScorer, Plan
 from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_core.model.summary import Summary
+from evalfleet_core.model.verdict import Verdict
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.experiments import results, tally
 from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.schema import experiments
+
+
+class Standing(TypedDict):
+    """Whether a completed run may be `previous`, and the anchor that it then hands on."""
+
+    eligible: bool
+    anchor: list[str]
+    accepted_at: NotRequired[float]
+    accepted_after_key: NotRequired[int]
+    """The last experiment's key at that time. An accepted run counts as later than that one."""
 
 
 class ExperimentRow(NamedTuple):
@@ -53,11 +67,26 @@ class ExperimentRow(NamedTuple):
     next_number: int
     finalizer_expires_at: float
     pause_kind: PauseKind | None
+    verdict: Verdict | None
+    standing: Standing | None
 
     @classmethod
     def of(cls, row: Row[Any]) -> "ExperimentRow":
         """Give its type to a row of all the table's columns."""
         return cls._make(row)
+
+    @property
+    def trials(self) -> int:
+        """How many times it runs each case."""
+        return self.plan["trials"] if self.plan else 1
+
+    @property
+    def scores(self) -> Scores:
+        return tally.scores(self.tally, self.scorers)
+
+    @property
+    def in_anchor(self) -> AnchorRun:
+        return AnchorRun(self.id, self.scores, self.done // self.trials)
 
     @property
     def required_plan(self) -> Plan:
@@ -91,6 +120,8 @@ def get(
 
 def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     """Find an experiment by id, by a unique prefix of one (with or without `experiment_`), or `latest`."""
+    with suppress(NotFound):  # An id still finds one that is archived, such as a pinned baseline.
+        return get(conn, reference, workspace_id)
     newest_first = artifacts.visible(experiments, workspace_id).order_by(experiments.c.key.desc())
     if reference == "latest":
         rows = conn.execute(newest_first.limit(1)).all()
@@ -121,8 +152,7 @@ def require_running(experiment: ExperimentRow) -> None:
 
 
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> Summary:
-    owners = tally.owners(experiment.tally, experiment.scorers)
-    summary = summarize(results.measurements(conn, experiment.key), owners)
+    summary = summarize(results.measurements(conn, experiment.key), experiment.scores)
     return cast(Summary, summary | tally.summary(experiment.tally))
 
 
@@ -135,8 +165,10 @@ def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experimen
         "paused": experiment.paused,
         "pause_kind": experiment.pause_kind,
         "failure": experiment.failure,
+        "verdict": experiment.verdict,
+        "accepted_at": experiment.standing.get("accepted_at") if experiment.standing else None,
         "progress": {"done": experiment.done, "total": experiment.total},
-        "tally": tally.view(experiment.tally, experiment.scorers),
+        "tally": tally.view(experiment.tally, experiment.scorers, experiment.summary),
         "summary": summary or experiment.summary,
         "config": experiment.config,
         "subject_kind": experiment.subject_kind,

@@ -1,15 +1,40 @@
 """An experiment's running figures and bill, so that watching it never reads its results."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
+from evalfleet_core.analysis.scores import ScoreSpec
 from evalfleet_core.analysis.usage import MAX_MODELS
-from evalfleet_core.model.experiments import PinnedScorer, Tally
+from evalfleet_core.model.experiments import PinnedScorer, ScorerSpec, Tally
 from evalfleet_core.model.results import Measurements, Usage
+from evalfleet_core.model.scale import USUAL_SCALE, Scale
+from evalfleet_core.model.summary import Summary
 from evalfleet_core.model.working import Commit
 from evalfleet_core.traces.model_calls import known_cost_usd
 
 _REMEMBERED_ATTEMPTS = 200
+_MAX_OPEN_CASES = 500
+"""Past this many, as in a large retry, the oldest is counted as it stands, and its other trials as another case."""
+
+
+class _OpenCase(TypedDict):
+    """A case that has some of its results."""
+
+    done: int
+    failed: int
+    scores: dict[str, list[float]]
+    """By name: the values' total, their count, and how many of them were of failed trials."""
+
+
+class _Repeats(TypedDict):
+    """What it takes to average a case's trials first, as the headline does."""
+
+    trials: int
+    worst: dict[str, float | None]
+    """By scorer, what a failed trial counts as."""
+    open: dict[str, _OpenCase]
+    failed: int
+    """How many closed cases had a trial that the agent failed."""
 
 
 class Sums(TypedDict):
@@ -20,28 +45,68 @@ class Sums(TypedDict):
     owners: dict[str, str]
     """The scorer behind each score name seen so far."""
     scores: dict[str, list[float]]
-    """By name: the values' total, their count, and how many of them were of failed trials."""
+    """By name: the total of the closed cases' means, their count, and how many of them had a failed trial."""
+    repeats: NotRequired[_Repeats]
+    """Absent where each case has one trial, which opens and closes it."""
     cost_usd: NotRequired[float]
     unpriced: NotRequired[list[str]]
     superseded: NotRequired[dict[str, Any]]
     superseded_attempts: NotRequired[list[str]]
 
 
-def empty() -> Sums:
-    return {"outcomes": {}, "scorer_errors": 0, "owners": {}, "scores": {}}
+def empty(trials: int = 1, scorers: Iterable[ScorerSpec] = ()) -> Sums:
+    sums: Sums = {"outcomes": {}, "scorer_errors": 0, "owners": {}, "scores": {}}
+    if trials > 1:
+        worst = {scorer["name"]: Scale.of(scorer).worst for scorer in scorers}
+        sums["repeats"] = {"trials": trials, "worst": worst, "open": {}, "failed": 0}
+    return sums
 
 
-def add(sums: Sums, measurements: Measurements, score_owners: Mapping[str, str]) -> None:
+def add(sums: Sums, case_id: str, measurements: Measurements, score_owners: Mapping[str, str]) -> None:
     outcome = measurements["outcome"]
     sums["outcomes"][outcome] = sums["outcomes"].get(outcome, 0) + 1
     sums["scorer_errors"] += bool(measurements["scorer_errors"])
     _add_spending(sums, measurements)
     sums["owners"].update(score_owners)
-    for name, value in measurements["scores"].items():
+    for name in measurements["scores"]:
         sums["owners"].setdefault(name, name)
+    if (repeats := sums.get("repeats")) is None:
+        return _add_values(sums["scores"], measurements["scores"], outcome != "ok")
+    case = repeats["open"].setdefault(case_id, {"done": 0, "failed": 0, "scores": {}})
+    case["done"] += 1
+    case["failed"] += outcome not in ("ok", "lost")
+    _add_values(case["scores"], measurements["scores"], outcome != "ok")
+    if case["done"] == repeats["trials"] or len(repeats["open"]) > _MAX_OPEN_CASES:
+        case = repeats["open"].pop(
+            case_id if case["done"] == repeats["trials"] else next(iter(repeats["open"]))
+        )
+        repeats["failed"] += bool(case["failed"])
+        _close(sums["scores"], case, sums["owners"], repeats)
+
+
+def _add_values(totals: dict[str, list[float]], values: Mapping[str, float | None], failed: bool) -> None:
+    for name, value in values.items():
         if value is not None:
-            total, count, failed = sums["scores"].get(name, (0, 0, 0))
-            sums["scores"][name] = [total + value, count + 1, failed + (outcome != "ok")]
+            total, count, of_failed = totals.get(name, (0, 0, 0))
+            totals[name] = [total + value, count + 1, of_failed + failed]
+
+
+def _close(
+    totals: dict[str, list[float]], case: _OpenCase, owners: Mapping[str, str], repeats: _Repeats
+) -> None:
+    means = {
+        name: _mean(own, case["failed"], repeats["worst"].get(owners[name], USUAL_SCALE.worst))
+        for name, own in case["scores"].items()
+    }
+    _add_values(totals, means, bool(case["failed"]))
+
+
+def _mean(totals: Sequence[float], failed: int, worst: float | None) -> float | None:
+    """Average the values, and the `failed` ones that have none as the worst value, if there is one."""
+    total, count, of_failed = totals
+    if worst is not None:
+        total, count = total + worst * (failed - of_failed), count + failed - of_failed
+    return total / count if count else None
 
 
 def add_superseded(sums: Sums, commits: Iterable[Commit]) -> bool:
@@ -67,22 +132,34 @@ def summary(sums: Sums) -> dict[str, Any]:
     return {"superseded_usage": sums["superseded"]} if "superseded" in sums else {}
 
 
-def owners(sums: Sums, scorers: Iterable[PinnedScorer]) -> dict[str, str]:
-    """Return every score's scorer, in the eval's order. A scorer that has given no score stands for itself."""
-    ordered: dict[str, str] = {}
-    for scorer in (pinned["name"] for pinned in scorers):
-        names = sorted(name for name, owner in sums["owners"].items() if owner == scorer)
-        ordered.update(dict.fromkeys(names or [scorer], scorer))
-    return ordered | sums["owners"]
+def scores(sums: Sums, scorers: Iterable[PinnedScorer]) -> dict[str, ScoreSpec]:
+    """Return every score, in the eval's order. A scorer that has given no score stands for itself."""
+    ordered: dict[str, ScoreSpec] = {}
+    for pinned in scorers:
+        spec = ScoreSpec(pinned["name"], Scale.of(pinned), pinned["digest"], pinned["version"])
+        names = sorted(name for name, owner in sums["owners"].items() if owner == spec.scorer)
+        ordered.update(dict.fromkeys(names or [spec.scorer], spec))
+    return ordered | {name: ScoreSpec(owner) for name, owner in sums["owners"].items() if name not in ordered}
 
 
-def view(sums: Sums, scorers: Iterable[PinnedScorer]) -> Tally:
-    agent_failures = sum(n for outcome, n in sums["outcomes"].items() if outcome not in ("ok", "lost"))
-    means: dict[str, float | None] = {}
-    for name in owners(sums, scorers):
-        total, count, failed = sums["scores"].get(name, (0, 0, 0))
-        counted = count + agent_failures - failed
-        means[name] = total / counted if counted else None
+def headlines(sums: Sums, scorers: Iterable[PinnedScorer]) -> dict[str, float | None]:
+    """Return each score's mean over the cases so far, as a summary of the same results would give it."""
+    totals = dict(sums["scores"])
+    failed = sum(number for outcome, number in sums["outcomes"].items() if outcome not in ("ok", "lost"))
+    if repeats := sums.get("repeats"):
+        failed = repeats["failed"] + sum(bool(case["failed"]) for case in repeats["open"].values())
+        for case in repeats["open"].values():
+            _close(totals, case, sums["owners"], repeats)
+    specs = scores(sums, scorers)
+    return {
+        name: _mean(totals.get(name, (0, 0, 0)), failed, spec.scale.worst) for name, spec in specs.items()
+    }
+
+
+def view(sums: Sums, scorers: Iterable[PinnedScorer], final: Summary | None) -> Tally:
+    means = (
+        {name: own["value"] for name, own in final["stats"].items()} if final else headlines(sums, scorers)
+    )
     return {
         "outcomes": sums["outcomes"],
         "scores": means,

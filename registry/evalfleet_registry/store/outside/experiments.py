@@ -16,6 +16,7 @@ from evalfleet_registry.store.db.database import now
 from evalfleet_registry.store.experiments import scorers, tally, webhooks
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import breakdown
+from evalfleet_registry.store.verdicts import judging
 
 KIND = "experiment"
 _TITLE_CHARS = 500
@@ -120,7 +121,7 @@ def _end(conn: Connection, experiment: ExperimentRow, status: str, *, imported: 
     failure: Failure = {"reason": "Its client marked it as failed.", "case_ids": []}
     if not imported:
         webhooks.owe(conn, experiment.id)
-    return _change(
+    ended = _change(
         conn,
         experiment,
         status=status,
@@ -130,6 +131,7 @@ def _end(conn: Connection, experiment: ExperimentRow, status: str, *, imported: 
         reported_summary=reported if imported else reported | {"scores": derived["scores"]},
         scorers=_cited_scorers(conn, experiment, reported.get("scorers")),
     )
+    return _change(conn, ended, verdict=judging.verdict_alone(conn, ended))
 
 
 def _cited_scorers(conn: Connection, experiment: ExperimentRow, cited: Any) -> list[PinnedScorer]:

@@ -138,7 +138,7 @@ class Upload:
             "evidence": to_json(_evidence(new)),
         }
         conn.execute(insert(results), key | shared)
-        tally.add(experiment.tally, measurements, {})
+        tally.add(experiment.tally, case_id or "", measurements, {})
         self.count += 1
         return _stored(conn.execute(_of(experiment).where(results.c.number == key["number"])).one())
 

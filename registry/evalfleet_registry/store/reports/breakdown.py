@@ -36,7 +36,7 @@ def derive(conn: Connection, experiment: ExperimentRow, by: str | None = None) -
     def labels_of(wanted: str) -> tuple[Label, ...]:
         return next((own for case_id, own in upcoming if case_id == wanted), ())
 
-    builder = FiguresBuilder(tally.owners(experiment.tally, experiment.scorers), by)
+    builder = FiguresBuilder(experiment.scores, by)
     builder.add(results.measurements(conn, experiment.key), labels_of)
     return _completed(conn, experiment, builder.figures())
 
@@ -77,7 +77,7 @@ def settle(database: Database, workspace_id: str, experiment_id: str) -> None:
 
 
 _MEMORY: stretches.Memory[tuple[FiguresBuilder, set[int]]] = stretches.Memory(
-    16, lambda owners: (FiguresBuilder(dict(owners)), set())
+    16, lambda scores: (FiguresBuilder(dict(scores)), set())
 )
 """The figures of a large experiment as far as they have been read, and the start of each stretch in them."""
 
@@ -92,8 +92,7 @@ def so_far(conn: Connection, experiment: ExperimentRow, deadline: float) -> tupl
         return Figures(experiment.summary, breakdown), False
     if experiment.done <= TRIALS_READ_AFRESH:
         return derive(conn, experiment), False
-    owners = tally.owners(experiment.tally, experiment.scorers)
-    with _MEMORY.of(conn, experiment, tuple(owners.items())) as (builder, starts):
+    with _MEMORY.of(conn, experiment, tuple(experiment.scores.items())) as (builder, starts):
         behind = advanced = False
         for stretch in stretches.of(conn, experiment):
             if stretch.numbers.start in starts or not _is_final(conn, experiment, stretch):

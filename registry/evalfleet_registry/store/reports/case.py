@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from evalfleet_core.analysis.scores import case_mean
 from evalfleet_core.gates.differences import divergence
-from evalfleet_core.gates.findings import case_mean
 from evalfleet_core.model.comparison import CaseComparison, Means
 from evalfleet_core.model.results import CaseName, Measurements, Result
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
-from evalfleet_registry.store.experiments import cases, listing, results, tally
+from evalfleet_registry.store.experiments import cases, listing, results
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 
 _MAX_PREVIEWED_BYTES = 500_000
@@ -32,14 +32,18 @@ class CaseRun:
     def __init__(self, conn: Connection, experiment: ExperimentRow, reference: str) -> None:
         self.experiment = experiment
         self.case_id = cases.id_of(conn, experiment, reference)
-        self.owners = tally.owners(experiment.tally, experiment.scorers)
+        self.scores = experiment.scores
         c = schema.results.c
         query = select(c.number, c.trial, c.marks)
         rows = conn.execute(query.where(c.experiment_key == experiment.key, results.of_case(self.case_id)))
         self.trials = sorted((Trial(*row) for row in rows), key=lambda row: row.trial)
 
-    def mean(self, name: str) -> float | None:
-        return case_mean([row.measurements for row in self.trials], name, self.owners)[0]
+    def mean(self, name: str, trials: Sequence[Trial] | None = None) -> float | None:
+        """Return the mean over all the case's trials, or over some. A score that the experiment lacks has none."""
+        if name not in self.scores:
+            return None
+        measured = [row.measurements for row in (self.trials if trials is None else trials)]
+        return case_mean(measured, name, self.scores[name].scale)[0]
 
     def find(self, trial: int | None) -> Trial:
         """Return that trial, or without `trial` the first that has a result."""
@@ -53,6 +57,7 @@ class CaseRun:
     def result(self, conn: Connection, trial: Trial) -> Result:
         found, _ = results.page(conn, self.experiment.key, trial.number - 1, 1, failed=False, case_id=None)
         cases.add_aliases(conn, self.experiment, found)
+        results.add_counted(found, self.scores)
         return found[0]
 
 
@@ -68,16 +73,14 @@ def compare_case(
 ) -> CaseComparison:
     """Compare one case in two experiments.
 
-    Without `trial`, the results are the two that are furthest apart in the score that fell most, or else in
-    the one that rose most. A side that has no such result is None.
+    Without `trial`, the results are the two that are furthest apart in the score that worsened most, or else
+    in the one that improved most. A side that has no such result is None.
     """
     before, after = CaseRun(conn, baseline, reference), CaseRun(conn, candidate, reference)
-    scores = {
-        name: Means(baseline=before.mean(name), candidate=after.mean(name))
-        for name in before.owners | after.owners
-    }
+    specs = {**before.scores, **after.scores}
+    scores = {name: Means(baseline=before.mean(name), candidate=after.mean(name)) for name in specs}
     changes = sorted(
-        (new - old, name)
+        (specs[name].scale.sign * (new - old) / specs[name].scale.unit, name)
         for name in scores
         if (old := before.mean(name)) is not None and (new := after.mean(name)) is not None and old != new
     )
@@ -106,8 +109,9 @@ def inputs(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str])
 
 def _result(conn: Connection, run: CaseRun, trial: int | None, name: str, *, best: bool) -> Result | None:
     def rank(row: Trial) -> tuple[bool, float]:
-        value = case_mean([row.measurements], name, run.owners)[0]
-        return value is None, (value or 0) * (-1 if best else 1)
+        if (value := run.mean(name, [row])) is None:
+            return True, 0
+        return False, value * run.scores[name].scale.sign * (-1 if best else 1)
 
     rows = [row for row in run.trials if trial in (None, row.trial)]
     return run.result(conn, min(rows, key=rank)) if rows else None

@@ -1,6 +1,6 @@
 """The findings of a comparison. They take a pass over both sides, and are kept, since neither can change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, cast
 from zipfile import BadZipFile
@@ -10,13 +10,14 @@ from sqlalchemy.exc import DBAPIError
 
 from evalfleet_core.base.version import __version__
 from evalfleet_core.gates import differences
+from evalfleet_core.gates.anchor import DriftBuilder
 from evalfleet_core.gates.findings import KINDS, CaseFindings, FindingsBuilder
 from evalfleet_core.gates.regression import Pairs
 from evalfleet_core.model.comparison import Difference
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.experiments import snapshots, tally
+from evalfleet_registry.store.experiments import snapshots
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import pairing
 from evalfleet_registry.store.reports.pairing import Sides
@@ -31,47 +32,64 @@ _FILES_LISTED = 200
 class Findings(CaseFindings):
     """What two experiments' results and settings show, whatever the gate."""
 
-    pairs: dict[str, dict[str, float | str]]
+    pairs: dict[str, dict[str, Any]]
     """Each score's `Pairs`, as its `state`."""
+    drift: dict[str, dict[str, Any]]
+    """The same, with the anchor in place of the baseline."""
     unnamed: int
     """Cases that were paired by their place, for want of an id."""
     differences: list[Difference]
 
 
-def findings(database: Database, sides: Sides, on_case: Callable[[], None] = lambda: None) -> Findings:
+def findings(
+    database: Database, sides: Sides, anchor: Sequence[str] = (), on_case: Callable[[], None] = lambda: None
+) -> Findings:
     """Return the pair's findings. `on_case` is called for each case that has to be read."""
     with database.read() as conn:
-        if (found := _known(conn, sides)) is not None:
+        if (found := _known(conn, sides, anchor)) is not None:
             return found
-        found = _derive(conn, sides, on_case)
+    if anchor:
+        found = findings(database, sides, (), on_case)
+        with database.read() as conn:
+            found["drift"] = _drift(conn, sides, anchor, on_case)
+    else:
+        with database.read() as conn:
+            found = _derive(conn, sides, on_case)
     if sum(side.done for side in sides) >= KEPT_FROM_TRIALS:
         with suppress(DiskFull, DBAPIError), database.write() as conn:  # The answer does not depend on it.
-            row = _key(sides) | {"findings": found}
+            row = _key(sides, anchor) | {"findings": found}
             conn.execute(upsert(conn, comparisons).on_conflict_do_nothing(), row)
     return found
 
 
-def quick_findings(database: Database, sides: Sides) -> Findings | None:
+def quick_findings(database: Database, sides: Sides, anchor: Sequence[str]) -> Findings | None:
     """Return the findings, unless that would take a pass over a large pair."""
     if sum(side.done for side in sides) < KEPT_FROM_TRIALS:
-        return findings(database, sides)
+        return findings(database, sides, anchor)
     with database.read() as conn:
-        return _known(conn, sides)
+        return _known(conn, sides, anchor)
 
 
-def _known(conn: Connection, sides: Sides) -> Findings | None:
+def _known(conn: Connection, sides: Sides, anchor: Sequence[str]) -> Findings | None:
     """Return the findings if that takes no pass over the results. They are empty until both are completed."""
     if any(side.status != "completed" for side in sides):
-        return {**FindingsBuilder({}, {}).document(), "pairs": {}, "unnamed": 0, "differences": []}
-    return cast(Findings | None, conn.scalar(select(comparisons.c.findings).filter_by(**_key(sides))))
+        return {
+            **FindingsBuilder({}, {}).document(),
+            "pairs": {},
+            "drift": {},
+            "unnamed": 0,
+            "differences": [],
+        }
+    return cast(Findings | None, conn.scalar(select(comparisons.c.findings).filter_by(**_key(sides, anchor))))
 
 
-def _key(sides: Sides) -> dict[str, object]:
-    return {"baseline_key": sides.baseline.key, "candidate_key": sides.candidate.key, "form": _FORM}
+def _key(sides: Sides, anchor: Sequence[str]) -> dict[str, object]:
+    form = " ".join([_FORM, *anchor])
+    return {"baseline_key": sides.baseline.key, "candidate_key": sides.candidate.key, "form": form}
 
 
 def _derive(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Findings:
-    builder = FindingsBuilder(*(tally.owners(side.tally, side.scorers) for side in sides))
+    builder = FindingsBuilder(*(side.scores for side in sides))
     unnamed = 0
     for key, old, new in pairing.paired(conn, sides):
         unnamed += isinstance(key, int)
@@ -80,6 +98,7 @@ def _derive(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Find
     return {
         **builder.document(),
         "pairs": {name: pairs.state() for name, pairs in builder.scores.items()},
+        "drift": {},
         "unnamed": unnamed,
         "differences": [
             *differences.of_settings(*map(experiments.view, sides)),
@@ -87,6 +106,19 @@ def _derive(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Find
             *_code_differences(conn, sides),
         ],
     }
+
+
+def _drift(
+    conn: Connection, sides: Sides, anchor: Sequence[str], on_case: Callable[[], None]
+) -> dict[str, dict[str, Any]]:
+    baseline, candidate = sides
+    runs = [experiments.get(conn, member, candidate.workspace_id) for member in anchor]
+    builder = DriftBuilder([run.in_anchor for run in runs], baseline.id, candidate.scores)
+    if needed := [run for run in runs if run.id in builder.needed]:
+        for before, after in pairing.with_anchor(conn, needed, candidate):
+            builder.add(before, after)
+            on_case()
+    return {name: pairs.state() for name, pairs in builder.scores.items()}
 
 
 def _dataset(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:

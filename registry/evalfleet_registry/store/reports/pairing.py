@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Row, bindparam, select
 
 from evalfleet_core.gates.findings import CaseSide
-from evalfleet_core.model.results import CaseBody, Measurements
+from evalfleet_core.model.results import Measurements
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT, decode_measurements
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -45,8 +45,7 @@ class Sides(NamedTuple):
 def paired(conn: Connection, sides: Sides) -> Iterator[tuple[Key, CaseSide, CaseSide]]:
     """Yield the baseline's cases in order, and then those that only the candidate has."""
     baseline, candidate = sides
-    digests = [side.plan and side.plan["cases_digest"] for side in sides]
-    same_cases = bool(digests[0]) and digests[0] == digests[1]
+    same_cases = _same_cases(*sides)
     matched = 0
     for page in _pages(conn, baseline):
         found = _lookup(conn, candidate, list(page))
@@ -64,6 +63,23 @@ def paired(conn: Connection, sides: Sides) -> Iterator[tuple[Key, CaseSide, Case
                     yield key, CaseSide([], None), CaseSide(_decoded(rows), None)
 
 
+def with_anchor(
+    conn: Connection, anchor: Sequence[ExperimentRow], candidate: ExperimentRow
+) -> Iterator[tuple[dict[str, CaseSide], CaseSide]]:
+    """Yield each of the candidate's cases, after its trials in each of the anchor's runs, by the run's id."""
+    others = [run for run in anchor if not _same_cases(run, candidate)]
+    for page in _pages(conn, candidate):
+        found = {run.id: _lookup(conn, run, list(page)) for run in anchor}
+        bodies = {run.id: _bodies(conn, run, found[run.id]) for run in others}
+        own = _bodies(conn, candidate, page) if others else {}
+        for key, rows in page.items():
+            before = {
+                run: CaseSide(_decoded(trials.get(key, [])), bodies.get(run, {}).get(key))
+                for run, trials in found.items()
+            }
+            yield before, CaseSide(_decoded(rows), own.get(key))
+
+
 def measurements_of(
     conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]
 ) -> list[list[Measurements]]:
@@ -73,13 +89,18 @@ def measurements_of(
     return [_decoded(found.get(case_id) or found.get(numbers.get(case_id, -1), [])) for case_id in case_ids]
 
 
+def _same_cases(one: ExperimentRow, other: ExperimentRow) -> bool:
+    digests = [side.plan and side.plan["cases_digest"] for side in (one, other)]
+    return bool(digests[0]) and digests[0] == digests[1]
+
+
 def _decoded(rows: Sequence[_TrialRow]) -> list[Measurements]:
     return decode_measurements([row[2] for row in rows])
 
 
 def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[_Trials]:
     """Yield pages of whole cases. A completed experiment has every trial of every case."""
-    trials = experiment.plan["trials"] if experiment.plan else 1
+    trials = experiment.trials
     page = {"key": experiment.key, "after": -1, "limit": max(1, _TRIALS_PER_QUERY // trials) * trials}
     while rows := conn.execute(_PAGE, page).all():
         yield _by_case(rows)
@@ -110,5 +131,7 @@ def _bodies(conn: Connection, experiment: ExperimentRow, trials: _Trials) -> dic
     bodies = {}
     for number, text in conn.execute(_EVIDENCE, {"key": experiment.key, "numbers": list(keys)}):
         evidence = json.loads(text)
-        bodies[keys[number]] = json.dumps({name: evidence[name] for name in CaseBody.__annotations__})
+        # An outside harness gives no metadata, and need not give these either.
+        given = {name: evidence[name] for name in ("input", "expected") if evidence[name] is not None}
+        bodies[keys[number]] = json.dumps(given)
     return bodies

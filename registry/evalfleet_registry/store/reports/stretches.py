@@ -55,7 +55,7 @@ class Stretch(NamedTuple):
 
 def of(conn: Connection, experiment: ExperimentRow) -> Iterator[Stretch]:
     """Yield the experiment's stretches in order, up to the last result. Their bounds never change."""
-    trials = experiment.plan["trials"] if experiment.plan else 1
+    trials = experiment.trials
     last = select(results.c.number).where(results.c.experiment_key == experiment.key)
     highest = conn.scalar(last.order_by(results.c.number.desc()).limit(1))
     step = max(1, TRIALS // trials)

@@ -86,6 +86,11 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
             shards = policy.finalizer_shards(
                 experiment.total, experiment.done, len(serving), experiment.finalizer_expires_at, clock.now
             )
+    if shards and (baseline := lifecycle.awaited_baseline(conn, experiment)):
+        shards = []
+        if baseline.paused is not None:
+            reason = f"Its baseline is being rescored as {baseline.id}, which is paused: {baseline.paused}"
+            lifecycle.pause(conn, experiment, reason, "baseline")
     if shards:
         experiments.change(conn, experiment, finalizer_expires_at=clock.now + clock.lease_s)
     return {

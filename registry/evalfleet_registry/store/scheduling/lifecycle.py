@@ -24,6 +24,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import breakdown
 from evalfleet_registry.store.scheduling import policy, workers
 from evalfleet_registry.store.schema import backlog, cases, leases, load_failures
+from evalfleet_registry.store.verdicts import judging
 
 MAX_TRIALS = 2**31 - 1
 
@@ -31,6 +32,9 @@ MAX_TRIALS = 2**31 - 1
 def create(conn: Connection, workspace_id: str, new: NewExperiment) -> None:
     if not re.fullmatch(r"experiment_[0-9a-z]{26}", new["experiment_id"]):
         raise Invalid("An experiment's id is `experiment_` and 26 lower-case letters and digits.")
+    gates = new["plan"].get("gates", {})
+    for named in filter(None, [gates.get("baseline"), *gates.get("anchor", ())]):
+        experiments.get(conn, named, workspace_id)  # Refused now, and not when its verdict is due.
     moment = now(conn)
     insert = upsert(conn, schema.experiments).values(
         id=new["experiment_id"],
@@ -42,13 +46,13 @@ def create(conn: Connection, workspace_id: str, new: NewExperiment) -> None:
         subject_kind=new.get("subject_kind"),
         subject_id=new.get("subject_id"),
         plan=new["plan"],
-        baseline_experiment_id=new["plan"].get("gates", {}).get("baseline"),
+        baseline_experiment_id=gates.get("baseline"),
         scorers=scorers.pin(conn, workspace_id, new["name"], new["scorers"]),
         driver=new["driver"],
         driver_id=new["driver_id"],
         concurrency=new["concurrency"],
         max_cost_usd=new.get("max_cost_usd"),
-        tally=tally.empty(),
+        tally=tally.empty(new["plan"]["trials"], new["scorers"]),
         created_at=moment,
         updated_at=moment,
     )
@@ -141,25 +145,40 @@ def fail(conn: Connection, experiment: ExperimentRow, failure: Failure) -> None:
 def end(database: Database, workspace_id: str, experiment_id: str, failure: Failure | None) -> Experiment:
     """Complete or fail the experiment, unless it has ended already.
 
-    The summary is derived outside any lock, since it reads every result: before completing, when no result can
-    be added, and after failing.
+    The summary and the verdict are derived outside any lock, since they read every result: before completing,
+    when no result can be added, and after failing. So a completed experiment is never seen without them.
     """
-    figures = None
+    figures = verdict = None
     with database.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace_id)
         if experiment.status == "running" and failure is None:
             if not experiment.sealed or experiment.done < experiment.total:
                 raise Conflict(f"{experiment.id} has trials without a result, so it cannot be completed.")
+            if awaited := awaited_baseline(conn, experiment):
+                raise Conflict(
+                    f"{experiment.id} cannot be judged until its baseline, {awaited.id}, has ended."
+                )
             figures = breakdown.derive(conn, experiment)
+    if figures:
+        verdict = judging.verdict_of(
+            database, experiment._replace(status="completed", summary=figures.summary)
+        )
     with database.write() as conn:
         experiment = experiments.get(conn, experiment_id, lock=True)
         if experiment.status == "running":
             _freeze(conn, experiment, failure)
             if figures:
                 breakdown.keep(conn, experiment, figures)
+                experiments.change(conn, experiment, verdict=verdict)
     breakdown.settle(database, workspace_id, experiment_id)
     with database.read() as conn:
         return experiments.view_with_summary(conn, experiments.get(conn, experiment_id))
+
+
+def awaited_baseline(conn: Connection, experiment: ExperimentRow) -> ExperimentRow | None:
+    """Return the experiment's baseline if that is a rescore which has yet to end."""
+    baseline = judging.pinned_baseline(conn, experiment)
+    return baseline if baseline and baseline.status == "running" else None
 
 
 def _freeze(conn: Connection, experiment: ExperimentRow, failure: Failure | None) -> None:

@@ -12,27 +12,24 @@ from evalfleet_core import exports
 from evalfleet_core.analysis.breakdown import Figures
 from evalfleet_core.base.batches import batched
 from evalfleet_core.base.figures import command_line, duration, usd
-from evalfleet_core.client.comparisons import PREVIOUS
 from evalfleet_core.gates.differences import split_manifest
 from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, total_cost_usd
-from evalfleet_core.gates.verdict import judge_experiment, pinned_gates
+from evalfleet_core.gates.verdict import pinned_gates
+from evalfleet_core.model.baselines import PREVIOUS
 from evalfleet_core.model.breakdown import Bin
 from evalfleet_core.model.experiments import DIGEST_KEY, Experiment
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.status import ExperimentStatus
 from evalfleet_core.wording import cases_fact, resume_arguments, usage_facts
 from evalfleet_registry.http.dependencies import Store
-from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.browse import previews
 from evalfleet_registry.store.db.database import Connection, Database, now
-from evalfleet_registry.store.experiments import cases, results
+from evalfleet_registry.store.experiments import cases, listing, results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import comparison
 from evalfleet_registry.store.reports.breakdown import so_far
-from evalfleet_registry.store.reports.findings import quick_findings
-from evalfleet_registry.store.reports.pairing import Sides
 from evalfleet_registry.store.scheduling import status
+from evalfleet_registry.store.verdicts import judging
 from evalfleet_registry.viewer.experiment import table
 from evalfleet_registry.viewer.pages import Workspace, render, templates
 
@@ -59,7 +56,9 @@ def page(
     started = time.monotonic()
     _compile_templates()
     with store.read() as conn:
-        experiment = comparison.find(conn, workspace, experiment_id)
+        experiment = experiments.find(conn, workspace, experiment_id)
+    experiment = judging.settled(store, experiment)
+    with store.read() as conn:
         shown = table.read(conn, experiment, asked, started + _TABLE_S)
         figures, behind = so_far(conn, experiment, started + _FIGURES_S)
     return render(
@@ -80,7 +79,7 @@ def page(
 def export(store: Store, workspace: Workspace, experiment_id: str, format: str | None = None) -> Response:
     chosen = exports.choose(format, None)
     with store.read() as conn:
-        experiment = comparison.find(conn, workspace, experiment_id)
+        experiment = experiments.find(conn, workspace, experiment_id)
     return StreamingResponse(
         # Each item of a streamed response costs a hop between threads.
         map("".join, batched(_file(store, experiment, chosen), len, _CHUNK_CHARS)),
@@ -98,6 +97,7 @@ def _compile_templates() -> None:
 
 
 def _file(store: Database, row: ExperimentRow, chosen: exports.Format) -> Iterator[str]:
+    row = judging.settled(store, row)
     with store.read() as conn:
         view = experiments.view_with_summary(conn, row) if chosen.needs_summary else experiments.view(row)
     yield from chosen.write(view, _results(store, row))
@@ -110,6 +110,7 @@ def _results(store: Database, row: ExperimentRow) -> Iterator[Result]:
         with store.read() as conn:
             items, after = results.page(conn, row.key, after, _RESULTS_PER_READ, failed=False, case_id=None)
             cases.add_aliases(conn, row, items)
+        results.add_counted(items, row.scores)
         yield from items
 
 
@@ -126,18 +127,12 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
     summary, breakdown = figures
     experiment = experiments.view(row, summary)
     gates, errors = pinned_gates(experiment), error_gate(experiment)
-    terms = {name: gates.get(name) for name in ("tolerance", "per_case")} | {"max_errors": errors.max_errors}
     config, manifest = split_manifest(row.config)
     keys = list(breakdown["slices"])
     examples = {case["case_id"] for group in breakdown["errors"]["groups"] for case in group["examples"]}
     with store.read() as conn:
         baseline, pace, ended_at = _baseline(conn, row), _pace(conn, row), row.finished_at or now(conn)
         failed_trials = previews.failed_trials(conn, row, examples)
-    decision = None
-    pinned = baseline if row.status == "completed" and gates.get("baseline") else None
-    if pinned and (found := quick_findings(store, Sides(pinned, row))):
-        with store.read() as conn:  # Errors are judged by a gate of their own.
-            decision = comparison.judge(conn, Sides(pinned, row), found, gates, allowed=row.total)
     covered = sum(summary["outcomes"].values())
     # The tally covers every trial, but cannot tell how many had an error of both kinds.
     tallied = row.done - row.tally["outcomes"].get("ok", 0), row.tally["scorer_errors"]
@@ -145,7 +140,7 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
         "experiment": experiment,
         "row": row,
         "plan": row.plan or {},
-        "trials": row.plan["trials"] if row.plan else 1,
+        "trials": row.trials,
         "summary": summary,
         "breakdown": breakdown,
         "slice_key": next((key for key in keys if table.token(key) == by), keys[0] if keys else None),
@@ -153,13 +148,11 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
         "pace": pace,
         "next_command": _next_command(experiment),
         "baseline": baseline,
-        "baseline_decision": decision,
-        "gates_missed": judge_experiment(experiment, decision).gates_missed,
+        "verdict": row.verdict,
         "gates": gates,
-        "terms": {name: given for name, given in terms.items() if given and given != "0"},
         "error_gate": errors,
-        "thresholds": check_thresholds(summary, gates),
-        "judged": row.status == "completed",
+        "thresholds": row.verdict["gates"] if row.verdict else check_thresholds(summary, gates),
+        "judged": row.verdict is not None,
         "total_cost_usd": total_cost_usd(summary),
         "latency_bars": _bars(breakdown["histograms"]["duration_s"], duration),
         "cost_bars": _bars(breakdown["histograms"]["cost_usd"], usd),
@@ -176,11 +169,11 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
     }
 
 
-def _baseline(conn: Connection, row: ExperimentRow) -> ExperimentRow | None:
-    try:
-        return comparison.resolve(conn, row.workspace_id, row.baseline_experiment_id or PREVIOUS, row.id)[0]
-    except NotFound:
-        return None
+def _baseline(conn: Connection, row: ExperimentRow) -> str | None:
+    """Name what to compare the experiment with: its own baseline, or else `previous` if any run came before."""
+    if own := (row.verdict and row.verdict["baseline"]) or row.baseline_experiment_id:
+        return own
+    return PREVIOUS if listing.have_earlier(conn, row.workspace_id, [row]) else None
 
 
 def _pace(conn: Connection, row: ExperimentRow) -> ExperimentStatus | None:

@@ -17,7 +17,6 @@ from evalfleet_registry.store.browse import choosing, previews
 from evalfleet_registry.store.browse.choosing import ANY_ERROR, SCORE, SCORER_ERROR, Choice
 from evalfleet_registry.store.browse.previews import Preview
 from evalfleet_registry.store.db.database import Connection
-from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 
 ROWS = 50
@@ -63,7 +62,7 @@ def token(text: str) -> str:
 
 
 def read(conn: Connection, experiment: ExperimentRow, asked: Asked, deadline: float) -> Table:
-    scores = list(tally.owners(experiment.tally, experiment.scorers))
+    scores = list(experiment.scores)
     choice = _choice(asked, scores)
     start = (asked.page - 1) * ROWS
     chosen = choosing.choose(
@@ -99,7 +98,7 @@ def options(
         labels.setdefault(asked.slice, _text(asked.slice.replace("=", ": ", 1)))
     return {
         "outcome": [(name, name.replace("_", " ")) for name in _OUTCOMES if name in seen],
-        "failing": [(token(name), name) for name in tally.owners(experiment.tally, experiment.scorers)],
+        "failing": [(token(name), name) for name in experiment.scores],
         "slice": list(labels.items()),
     }
 

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from evalfleet_core.analysis.summary import counted
 from evalfleet_core.base.figures import as_text, spelled
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces.messages import has_messages, message
@@ -15,8 +14,8 @@ from evalfleet_core.traces.tree import depth_first
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.db.database import Connection
+from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports import comparison
 from evalfleet_registry.store.reports.case import CaseRun, earlier_runs
 from evalfleet_registry.store.traces import rows as traces
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render, templates
@@ -62,7 +61,7 @@ def trial_page(
     transcript: str | None = None,
 ) -> Response:
     with store.read() as conn:
-        experiment = comparison.find(conn, workspace, experiment_id)
+        experiment = experiments.find(conn, workspace, experiment_id)
         run = CaseRun(conn, experiment, case)
         shown = run.find(trial)
         result = run.result(conn, shown)
@@ -85,7 +84,6 @@ def trial_page(
         run=run,
         siblings=run.trials[first_listed : first_listed + _TRIALS_LISTED],
         earlier=earlier,
-        counted=counted,
         made=made,
         wanted=wanted,
         calls=paged(calls.aligned(wanted or [], made.calls), calls_page, calls.PER_PAGE),
@@ -112,7 +110,7 @@ def whole_value(
 ) -> Response:
     """Give a value as plain text. `call` picks one of `tool_calls` by number, and `span` one of `spans` by id."""
     with store.read() as conn:
-        experiment = comparison.find(conn, workspace, experiment_id)
+        experiment = experiments.find(conn, workspace, experiment_id)
         run = CaseRun(conn, experiment, case)
         result = run.result(conn, run.find(trial))
         value: Any = stored_spans(conn, experiment, result) if part == "spans" else result.get(part)

@@ -1,0 +1,63 @@
+"""Launching a run, and ahead of it the rescore of its baseline, if it needs one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from evalfleet_core.gates.verdict import pinned_gates
+from evalfleet_core.model.experiments import Experiment, Gates, Takeover
+from evalfleet_orchestrator.drive.loop import Watcher
+from evalfleet_orchestrator.start import gates
+from evalfleet_orchestrator.start.submission import Submission, start
+
+if TYPE_CHECKING:
+    from evalfleet_core.client.registry import Registry
+
+
+class Work(NamedTuple):
+    """An experiment to submit or to go on with, and a rescore that is to be its baseline."""
+
+    experiment: Submission | Experiment
+    rescore: Submission | None = None
+
+
+def new_run(
+    registry: Registry, loaded: Submission, overrides: Mapping[str, Any], asked: Gates, watcher: Watcher
+) -> Work:
+    """Return the work of running a loaded eval, with these values in its config and under these gates."""
+    submission = with_overrides(loaded, overrides)
+    if not asked:
+        return Work(submission)
+    submission.plan["gates"], rescore = gates.resolve(registry, submission, asked, watcher)
+    return Work(submission, rescore)
+
+
+def with_overrides(loaded: Submission, overrides: Mapping[str, Any]) -> Submission:
+    config = {**loaded.config, **overrides}
+    return replace(loaded, config=config, plan={**loaded.plan, "set_keys": sorted(overrides)})
+
+
+def launch(registry: Registry, work: Work, driver: Takeover, watcher: Watcher) -> list[Experiment]:
+    """Store or take over the work, and return the experiments to drive, in order. The last is the run itself.
+
+    Both are stored before either is driven, so that a standing fleet finishes them whatever becomes of the caller.
+    """
+    experiment, first = work.experiment, []
+    if work.rescore:
+        assert isinstance(experiment, Submission)
+        first.append(start(registry, work.rescore, driver, watcher))
+        experiment.plan["gates"]["baseline"] = first[0]["experiment_id"]
+    started = start(registry, experiment, driver, watcher)
+    if not first and (awaited := _awaited(registry, started)):
+        first.append(start(registry, awaited, driver, watcher))
+    return [*first, started]
+
+
+def _awaited(registry: Registry, experiment: Experiment) -> Experiment | None:
+    """Return the experiment's baseline if that is a rescore which was interrupted along with it."""
+    if (baseline_id := pinned_gates(experiment).get("baseline")) is None:
+        return None
+    baseline = registry.experiment(baseline_id, summary=False)
+    return baseline if baseline["status"] == "running" else None

@@ -1,0 +1,1 @@
+"""Giving each completed experiment its verdict, and choosing baselines."""
