@@ -3,8 +3,11 @@
 The text of these functions, docstrings included, is part of the version of every scorer that calls them.
 """
 
+import copy
+import json
 import numbers
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from evalfleet_core.base.checks import name_fault, quote, without_partials
@@ -14,6 +17,8 @@ from evalfleet_core.base.values import storable
 Recorded = Sequence[Mapping[str, Any]]
 Call = tuple[str, Any]
 """A name and its arguments."""
+Defaults = Mapping[str, Mapping[str, Any]]
+"""By tool, the default of each parameter that has one."""
 Normalizer = Callable[[Any], Any]
 Normalize = Normalizer | Mapping[str, Normalizer] | None
 Rules = tuple[tuple[str, ...], Normalizer | None, tuple[tuple[str, Normalizer], ...]]
@@ -21,37 +26,103 @@ Rules = tuple[tuple[str, ...], Normalizer | None, tuple[tuple[str, Normalizer], 
 
 AS_THEY_ARE: Rules = ((), None, ())
 _MAX_OBJECT_BYTES = 100_000_000
+_MAX_WRAPPERS = 9
+_CALL_TYPES = ("function", "function_call", "tool_use", "tool_call")
+_ARGUMENT_KEYS = ("args", "arguments", "input", "kwargs", "parameters")
+_OTHER_KEYS = (
+    *("name", "id", "call_id", "tool_call_id", "type", "index", "status", "caller"),
+    *("result", "output", "error", "stubbed", "defaults"),
+)
+
+
+def field(value: Any, name: str, default: Any = None) -> Any:
+    """A key of a dict or an attribute of an object, so that a stored reply reads as the live one did."""
+    if isinstance(value, Mapping):
+        return value.get(name, default)
+    try:
+        found = getattr(value, name, default)
+    except Exception:
+        return default
+    return default if callable(found) and not isinstance(found, str) else found
 
 
 def expected_calls(expected: Any) -> list[Call] | None:
     tools = expected.get("tools") if isinstance(expected, Mapping) else None
     if tools is None:
         return None
-    calls = _calls(tools, 'expected["tools"]')
+    calls = _calls(tools, 'expected["tools"]', strict=True)
     for name, args in calls:
         if not isinstance(args, Mapping):
             raise ValueError(f'In expected["tools"], the args of {name!r} must be a dict, not {quote(args)}.')
     return calls
 
 
-def actual_calls(output: Any, recorded: Recorded) -> list[Call]:
-    if recorded or not isinstance(output, Mapping):
-        return _calls(recorded or (), "tool_calls")
-    return _calls(output.get("tool_calls") or (), 'output["tool_calls"]')
+def recorded_calls(recorded: Recorded) -> list[Call]:
+    return _calls(recorded or (), "tool_calls", strict=False)
 
 
-def _calls(listed: Any, where: str) -> list[Call]:
+def reported_calls(output: Any) -> list[Call]:
+    """The calls that an output tells of: in its `tool_calls`, or as a provider's reply or messages hold them."""
+    return _calls(_reported(output, _MAX_WRAPPERS), 'output["tool_calls"]', strict=False)
+
+
+def _reported(value: Any, levels: int) -> Any:
+    if value is None or isinstance(value, str | numbers.Number) or not levels:
+        return []
+    if isinstance(value, list | tuple):
+        found = [_reported(item, levels - 1) for item in value]
+        return [call for calls in found if isinstance(calls, list | tuple) for call in calls]
+    if field(value, "type") in _CALL_TYPES and field(value, "name", field(value, "function")) is not None:
+        # A definition of a tool has this type too, but it describes parameters where a call gives arguments.
+        holder = field(value, "function", value)
+        return [value] if any(field(holder, key) is not None for key in _ARGUMENT_KEYS[:3]) else []
+    if listed := field(value, "tool_calls"):
+        return listed
+    choices = field(value, "choices")
+    places = [field(value, name) for name in ("message", "messages", "content", "output")]
+    return _reported([*places, *(choices[:1] if isinstance(choices, list) else ())], levels - 1)
+
+
+def _calls(listed: Any, where: str, *, strict: bool) -> list[Call]:
     if not isinstance(listed, list | tuple):
         raise ValueError(f"{where} must be a list of {{name, args}}, not {quote(listed)}.")
-    calls = []
-    for call in listed:
-        if not isinstance(call, Mapping) or not isinstance(call.get("name"), str):
-            raise ValueError(f"{where} must be a list of {{name, args}}, but it holds {quote(call)}.")
-        # Read as a call without arguments, these would match one another whatever they hold.
-        if "args" not in call and (other := call.keys() & {"arguments", "kwargs", "parameters"}):
-            raise ValueError(f"{where} must be a list of {{name, args}}. Rename {min(other)!r} to 'args'.")
-        calls.append((call["name"], call.get("args") or {}))
-    return calls
+    return [_call(entry, where, strict) for entry in listed]
+
+
+def _call(entry: Any, where: str, strict: bool) -> Call:
+    """Read one call. Unless `strict`, keys that we do not know may stand beside its arguments."""
+    call = entry if isinstance(entry, Mapping) else storable(entry, _MAX_OBJECT_BYTES).value
+    if isinstance(call, Mapping) and isinstance(call.get("function"), Mapping):
+        call = {**{key: call[key] for key in call if key != "function"}, **call["function"]}
+    if not isinstance(call, Mapping) or not isinstance(call.get("name"), str):
+        raise ValueError(f"{where} must be a list of {{name, args}}, but it holds {quote(entry)}.")
+    given = [key for key in _ARGUMENT_KEYS if key in call]
+    if len(given) > 1:
+        raise ValueError(f"In {where}, a call has both {given[0]!r} and {given[1]!r}. Keep only 'args'.")
+    # Read as a call without arguments, it would match any other call of that tool.
+    unknown = [key for key in call if key not in (*given, *_OTHER_KEYS) and call[key] is not None]
+    if unknown and (strict or not given):
+        raise ValueError(
+            f"In {where}, the call of {call['name']!r} has the unknown key {quote(unknown[0])}. "
+            'A call is {"name": ..., "args": {...}}, or is in the shape of OpenAI or Anthropic.'
+        )
+    args = call[given[0]] if given else None
+    if isinstance(args, str):
+        with suppress(ValueError, RecursionError):
+            args = json.loads(args.strip() or "{}")
+    return call["name"], {} if args is None or args in ([], ()) else args
+
+
+def defaults_of(*records: Recorded) -> Defaults:
+    return {call["name"]: call["defaults"] for calls in records for call in calls or () if "defaults" in call}
+
+
+def with_defaults(calls: Sequence[Call], defaults: Defaults) -> list[Call]:
+    """The calls, each with the arguments that it left to its tool's defaults."""
+    return [
+        (name, {**defaults[name], **args} if name in defaults and isinstance(args, Mapping) else args)
+        for name, args in calls
+    ]
 
 
 def describe(call: Call) -> str:
@@ -106,7 +177,9 @@ def arguments(call: Call, rules: Rules, *, trusted: bool = False) -> dict[Any, H
             continue
         normalizer = normalizers.get(qualified, normalizers.get(key))
         try:
-            found[key] = _comparable(value if normalizer is None else normalizer(value), of_text)
+            found[key] = _comparable(
+                value if normalizer is None else normalizer(copy.deepcopy(value)), of_text
+            )
         except Exception as error:
             if trusted:
                 raise ValueError(

@@ -1,10 +1,13 @@
 """A scorer as an eval holds it, and the reading of what it returns."""
 
+import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import CodeType
+from typing import Any, TypeVar, cast
 
 from evalfleet_core.base.checks import check_name, is_async, is_generator, name_fault, quote, without_partials
 from evalfleet_core.base.errors import InputError
@@ -12,7 +15,10 @@ from evalfleet_core.base.values import redact
 from evalfleet_core.model.experiments import ScorerSpec
 from evalfleet_core.model.scale import MAX_SCORE, USUAL_SCALE, Scale
 
-ARGUMENTS = ("input", "output", "expected", "metadata", "tool_calls", "usage", "duration_s", "error", "case")
+ARGUMENTS = (
+    *("input", "output", "expected", "metadata", "tool_calls", "tool_requests"),
+    *("usage", "duration_s", "error", "case"),
+)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -43,6 +49,16 @@ def factory(fn: _Function) -> _Function:
     return fn
 
 
+def reads(key: str | None) -> Callable[[_Function], _Function]:
+    """Mark a built-in scorer as having nothing to check without this part of `expected`. None is all of it."""
+
+    def mark(fn: _Function) -> _Function:
+        vars(fn)["_evalfleet_reads"] = key
+        return fn
+
+    return mark
+
+
 class Scorer:
     """A named scoring function, to be called with the keyword arguments listed in `parameters`."""
 
@@ -65,15 +81,54 @@ class Scorer:
         # By its globals, because `functools.wraps` gives a user's wrapper the `__module__` of ours.
         self.built_in = getattr(inner, "__globals__", {}).get("__name__", "").startswith("evalfleet.scorers.")
         self.parameters, self.declares_error = _arguments(fn, name)
+        self.reads: str | None = getattr(inner, "_evalfleet_reads", None) if self.built_in else None
 
     def __repr__(self) -> str:
         return f"Scorer({self.name!r})"
+
+    def __call__(self, arguments: Mapping[str, Any]) -> Any:
+        """Score a trial. A missing output is not left to equal a missing `expected`."""
+        is_empty = arguments.get("expected", ...) is None and arguments.get("output", ...) is None
+        return None if is_empty and self.needs_expected else self.fn(**arguments)
+
+    @functools.cached_property
+    def needs_expected(self) -> bool:
+        """Whether it can only score a case that has `expected`.
+
+        One of the user's own can score others if it has a default for it, asks whether it has one, or never
+        reads it.
+        """
+        if "expected" not in self.parameters:
+            return False
+        inner = without_partials(self.fn)
+        if self.built_in:
+            return hasattr(inner, "_evalfleet_reads")
+        declared = inspect.signature(self.fn).parameters.get("expected")
+        if declared is None or declared.default is not declared.empty:
+            return False
+        function = inspect.unwrap(inner if inspect.isroutine(inner) else type(inner).__call__)
+        return not hasattr(function, "__code__") or _relies_on(function.__code__, "expected")
 
     def spec(self) -> ScorerSpec:
         from evalfleet._declare.fingerprint import digest, source_digest
 
         digests = digest(self.fn), source_digest(self.fn)
-        return {"name": self.name, "digest": digests[0], "source_digest": digests[1], **self.scale.document()}
+        spec: ScorerSpec = {"name": self.name, "digest": digests[0], "source_digest": digests[1]}
+        return cast(ScorerSpec, spec | self.scale.document())
+
+
+def _relies_on(code: CodeType, variable: str) -> bool:
+    """Whether the code reads the variable, and never tests it for None or for truth."""
+    uses = [
+        following
+        for one, following in itertools.pairwise(dis.get_instructions(code))
+        if one.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE"))
+        and variable in (one.argval if isinstance(one.argval, tuple) else (one.argval,))
+    ]
+    is_tested = any("JUMP" in use.opname and "_IF_" in use.opname for use in uses) or any(
+        use.opname in ("TO_BOOL", "UNARY_NOT", "COPY") or use.argrepr == "None" for use in uses
+    )
+    return bool(uses) and not is_tested
 
 
 def _arguments(fn: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool]:

@@ -13,15 +13,15 @@ from evalfleet.scorers._answers import (
     required_facts,
 )
 from evalfleet.scorers._judge import judge
-from evalfleet.scorers._limits import cost_limit, forbidden_tools, latency_limit, no_repeated_calls
+from evalfleet.scorers._limits import cost_limit, latency_limit
 from evalfleet.scorers._schema import json_schema
-from evalfleet.scorers._trajectory import (
+from evalfleet.scorers._tools.conduct import forbidden_tools, no_repeated_calls, tool_used
+from evalfleet.scorers._tools.trajectory import (
     argument_credit,
     step_budget,
     tool_arguments,
     tool_choice,
     tool_recall,
-    tool_used,
     trajectory,
 )
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from evalfleet._declare.scorer import Score
 from evalfleet_core.base.checks import name_fault, quote
 from evalfleet_core.base.errors import InputError
 
@@ -41,3 +42,15 @@ def amount(value: Any, parameter: str) -> float:
 
 def shown(number: float) -> str:
     return repr(number).removesuffix(".0")
+
+
+class Noted(Score):
+    """A score with a comment, from a scorer that otherwise gives a bare value. It is as true as that value."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value or 0)

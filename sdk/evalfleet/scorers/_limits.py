@@ -1,64 +1,10 @@
-"""Scorers of what the agent must not do or exceed. None of them reads `expected`."""
+"""Scorers of the time and the money that the agent took. Neither reads `expected`."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from evalfleet._declare.scorer import Score, factory, inline
-from evalfleet.scorers._declaring import amount, check_name, named, shown
-from evalfleet_core.base.checks import quote
-from evalfleet_core.base.errors import InputError
-from evalfleet_core.traces.tool_calls import (
-    Normalize,
-    Recorded,
-    actual_calls,
-    describe,
-    identity,
-    read_rules,
-    rule_labels,
-)
-
-
-@factory
-def forbidden_tools(*names: str) -> Callable[..., Score]:
-    """A scorer that gives 0 if any of these tools was called, even if the call was stubbed or raised."""
-    for name in names or [""]:
-        check_name(name, 'forbidden_tools("delete_account", "issue_refund")')
-    forbidden = frozenset(names)
-
-    def avoided(output: Any, tool_calls: Recorded = ()) -> Score:
-        for call in actual_calls(output, tool_calls):
-            if call[0] in forbidden:
-                return Score(False, comment=f"Called {describe(call)}.")
-        return Score(True)
-
-    return inline(named(avoided, "forbidden_tools", ",".join(sorted(forbidden))))
-
-
-@factory
-def no_repeated_calls(
-    at_most: int = 1, *, ignore: Collection[str] = (), normalize: Normalize = None
-) -> Callable[..., Score]:
-    """A scorer that gives 0 if one tool got the same arguments more than `at_most` times, in a row or not.
-
-    Trying a failed call again counts. `ignore` and `normalize` are as in `trajectory`.
-    """
-    if type(at_most) is not int or at_most < 1:
-        raise InputError(f"at_most must be a whole number, 1 or more, not {quote(at_most)}.")
-    rules = read_rules(ignore, normalize)
-
-    def unrepeated(output: Any, tool_calls: Recorded = ()) -> Score:
-        made = actual_calls(output, tool_calls)
-        identities: list[Hashable] = [identity(call, rules) for call in made]
-        for commonest, count in Counter(identities).most_common(1):
-            if count > at_most:
-                return Score(
-                    False, comment=f"Called {describe(made[identities.index(commonest)])} {count} times."
-                )
-        return Score(True)
-
-    named(unrepeated, "no_repeated_calls", "" if at_most == 1 else str(at_most), *rule_labels(rules))
-    return unrepeated if normalize else inline(unrepeated)
+from evalfleet.scorers._declaring import amount, named, shown
 
 
 @factory

@@ -1,94 +1,95 @@
-"""Scorers of the tools that the agent called.
+"""Scorers that compare the agent's calls with `expected["tools"]`. Each abstains on a case without that.
 
-All but `tool_used` compare the calls with `expected["tools"]`, a list of `{name, args}`, and abstain on a
-case without one. A missing `args` means no arguments. Calls count whether or not they succeeded. Where
-nothing was recorded they read `output["tool_calls"]`, which is how a remote agent reports its calls.
+Calls count whether or not they succeeded. An argument that a call leaves out has its tool's default.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Set
 from typing import Any, Literal
 
-from evalfleet._declare.scorer import Score, factory, inline
-from evalfleet.scorers._declaring import check_name, named
+from evalfleet._declare.scorer import Score, factory, inline, reads
+from evalfleet.scorers._declaring import named
+from evalfleet.scorers._tools.calls import made_calls, wanted_calls
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.traces.tool_calls import (
     AS_THEY_ARE,
     Normalize,
     Recorded,
-    actual_calls,
     arguments,
     describe,
-    expected_calls,
     identity,
     read_rules,
     rule_labels,
+    with_defaults,
 )
 
 _MODES = ("exact", "in_order", "any_order", "subset")
 
 
 @inline
-def tool_choice(output: Any, expected: Any, tool_calls: Recorded = ()) -> bool | None:
+@reads("tools")
+def tool_choice(
+    output: Any, expected: Any, tool_calls: Recorded = (), tool_requests: Recorded = ()
+) -> float | Score | None:
     """Whether the agent called the expected names, in order, and no others.
 
     Calling nothing when nothing is expected scores 1.
     """
-    if (wanted := expected_calls(expected)) is None:
+    if (wanted := wanted_calls(expected)) is None:
         return None
-    return [name for name, _ in wanted] == [name for name, _ in actual_calls(output, tool_calls)]
+    made = made_calls(output, tool_calls, tool_requests, wanted)
+    return made.bare([name for name, _ in wanted] == [name for name, _ in made.calls])
 
 
 @inline
-def tool_recall(output: Any, expected: Any, tool_calls: Recorded = ()) -> float | None:
+@reads("tools")
+def tool_recall(
+    output: Any, expected: Any, tool_calls: Recorded = (), tool_requests: Recorded = ()
+) -> float | Score | None:
     """The share of the distinct expected names that were called, in any order.
 
     Extra calls cost nothing. Abstains when no call is expected.
     """
-    if not (names := {name for name, _ in expected_calls(expected) or ()}):
+    if not (wanted := wanted_calls(expected)):
         return None
-    return len(names & {name for name, _ in actual_calls(output, tool_calls)}) / len(names)
+    made, names = made_calls(output, tool_calls, tool_requests, wanted), {name for name, _ in wanted}
+    return made.bare(len(names & {name for name, _ in made.calls}) / len(names))
 
 
 @inline
-def tool_arguments(output: Any, expected: Any, tool_calls: Recorded = ()) -> float | None:
+@reads("tools")
+def tool_arguments(
+    output: Any, expected: Any, tool_calls: Recorded = (), tool_requests: Recorded = ()
+) -> float | Score | None:
     """The share of expected calls made with exactly their arguments, in any order.
 
     Each actual call matches once, so making one of two equal calls scores 0.5. Arguments compare as JSON
     does: `1` equals `1.0` but not `True`, and a tuple equals a list. Abstains when no call is expected.
     """
-    if not (wanted := expected_calls(expected)):
+    if not (wanted := wanted_calls(expected)):
         return None
-    needed = Counter(identity(call, AS_THEY_ARE) for call in wanted)
-    made = Counter(identity(call, AS_THEY_ARE) for call in actual_calls(output, tool_calls))
-    return (needed & made).total() / len(wanted)
+    made = made_calls(output, tool_calls, tool_requests, wanted)
+    needed, given = (
+        Counter(identity(call, AS_THEY_ARE) for call in with_defaults(calls, made.defaults))
+        for calls in (wanted, made.calls)
+    )
+    return made.bare((needed & given).total() / len(wanted))
 
 
 @inline
-def step_budget(output: Any, expected: Any, tool_calls: Recorded = ()) -> float | None:
+@reads("tools")
+def step_budget(
+    output: Any, expected: Any, tool_calls: Recorded = (), tool_requests: Recorded = ()
+) -> float | Score | None:
     """min(1, expected calls / actual calls), each counted as at least 1.
 
     It only charges for extra calls: an agent that calls nothing scores 1, so pair it with `tool_recall`.
     """
-    if (wanted := expected_calls(expected)) is None:
+    if (wanted := wanted_calls(expected)) is None:
         return None
-    return min(1.0, max(1, len(wanted)) / max(1, len(actual_calls(output, tool_calls))))
-
-
-@factory
-def tool_used(name: str) -> Callable[..., bool]:
-    """A scorer, named `tool_used:NAME`, of whether a call to that tool was recorded and succeeded.
-
-    A stubbed call counts. One that raised or was blocked does not, nor does one that the output claims.
-    """
-    check_name(name, 'tool_used("lookup_order")')
-
-    def used(tool_calls: Recorded) -> bool:
-        return any(call["name"] == name and call.get("error") is None for call in tool_calls)
-
-    used.__name__ = f"tool_used:{name}"
-    return inline(used)
+    made = made_calls(output, tool_calls, tool_requests, wanted)
+    return made.bare(min(1.0, max(1, len(wanted)) / max(1, len(made.calls))))
 
 
 @factory
@@ -116,24 +117,27 @@ def trajectory(
     if not args and rules != AS_THEY_ARE:
         raise InputError("With args=False no argument is compared, so leave out ignore and normalize.")
 
-    def match(output: Any, expected: Any, tool_calls: Recorded = ()) -> Score | None:
-        if (wanted := expected_calls(expected)) is None:
+    def match(
+        output: Any, expected: Any, tool_calls: Recorded = (), tool_requests: Recorded = ()
+    ) -> Score | None:
+        if (wanted := wanted_calls(expected)) is None:
             return None
-        made = actual_calls(output, tool_calls)
+        made = made_calls(output, tool_calls, tool_requests, wanted)
+        needed, given = with_defaults(wanted, made.defaults), with_defaults(made.calls, made.defaults)
         missing, extra = _differences(
             mode,
-            [identity(call, rules, trusted=True) if args else call[0] for call in wanted],
-            [identity(call, rules) if args else call[0] for call in made],
+            [identity(call, rules, trusted=True) if args else call[0] for call in needed],
+            [identity(call, rules) if args else call[0] for call in given],
         )
         faults = []
         if missing is not None:
             place = " in its place" if mode in ("exact", "in_order") else ""
             faults.append(f"Expected call {missing + 1}, {describe(wanted[missing])}, was not made{place}.")
         if extra is not None and mode in ("exact", "any_order"):
-            faults.append(f"Call {extra + 1}, {describe(made[extra])}, was not expected.")
-        return Score(not faults, comment=" ".join(faults) or None)
+            faults.append(f"Call {extra + 1}, {describe(made.calls[extra])}, was not expected.")
+        return made.score(not faults, " ".join(faults))
 
-    named(match, "trajectory", mode, "" if args else "names", *rule_labels(rules))
+    reads("tools")(named(match, "trajectory", mode, "" if args else "names", *rule_labels(rules)))
     return match if normalize else inline(match)
 
 
@@ -166,38 +170,47 @@ def argument_credit(
     """A scorer of the share of right arguments, averaged over the expected calls.
 
     Calls of the same tool are paired one to one so that the total is highest, whatever their order. A pair
-    earns its equal arguments over all that either names, so an extra argument costs as a wrong one does. An
-    expected call without a partner earns 0, and extra calls cost nothing. Abstains when no call is expected.
+    earns its equal arguments over all that either names, so an extra argument costs as a wrong one does. A
+    default that the case does not name earns nothing. An expected call without a partner earns 0, and extra
+    calls cost nothing. Abstains when no call is expected.
     `ignore` and `normalize` are as in `trajectory`.
     """
     rules = read_rules(ignore, normalize)
 
-    def credit(output: Any, expected: Any, tool_calls: Recorded = ()) -> Score | None:
-        if not (wanted := expected_calls(expected)):
+    def credit(
+        output: Any, expected: Any, tool_calls: Recorded = (), tool_requests: Recorded = ()
+    ) -> Score | None:
+        if not (wanted := wanted_calls(expected)):
             return None
-        made = actual_calls(output, tool_calls)
+        made = made_calls(output, tool_calls, tool_requests, wanted)
+        needed, given = with_defaults(wanted, made.defaults), with_defaults(made.calls, made.defaults)
         total, faults = 0.0, []
         for name in dict.fromkeys(name for name, _ in wanted):
-            rows = [arguments(call, rules, trusted=True) for call in wanted if call[0] == name]
-            columns = [arguments(call, rules) for call in made if call[0] == name]
-            for row, column in _best_pairs([[_share(row, column) for column in columns] for row in rows]):
-                total += _share(rows[row], columns[column])
-                if wrong := _differing(rows[row], columns[column]):
+            rows = [
+                (arguments(call, rules, trusted=True), stated.keys())
+                for call, (_, stated) in zip(needed, wanted, strict=True)
+                if call[0] == name
+            ]
+            columns = [arguments(call, rules) for call in given if call[0] == name]
+            for row, column in _best_pairs([[_share(*row, column) for column in columns] for row in rows]):
+                total += _share(*rows[row], columns[column])
+                if wrong := _differing(rows[row][0], columns[column]):
                     faults.append(f"{name} differs in {', '.join(str(key or 'its args') for key in wrong)}.")
             if len(columns) < len(rows):
                 faults.append(f"{name} got {len(columns)} of {len(rows)} expected calls.")
-        return Score(total / len(wanted), comment=" ".join(faults) or None)
+        return made.score(total / len(wanted), " ".join(faults))
 
-    return named(credit, "argument_credit", *rule_labels(rules))
+    return reads("tools")(named(credit, "argument_credit", *rule_labels(rules)))
 
 
 def _differing(wanted: Mapping[Any, Hashable], made: Mapping[Any, Hashable]) -> list[Any]:
     return [key for key in {**wanted, **made} if wanted.get(key, ...) != made.get(key, ...)]
 
 
-def _share(wanted: Mapping[Any, Hashable], made: Mapping[Any, Hashable]) -> float:
-    count = len(wanted.keys() | made.keys())
-    return (count - len(_differing(wanted, made))) / count if count else 1.0
+def _share(wanted: Mapping[Any, Hashable], stated: Set[Any], made: Mapping[Any, Hashable]) -> float:
+    wrong = _differing(wanted, made)
+    count = len({*(wanted.keys() & stated), *wrong})
+    return (count - len(wrong)) / count if count else 1.0
 
 
 def _best_pairs(credits: list[list[float]]) -> list[tuple[int, int]]:

@@ -1,0 +1,1 @@
+"""Scorers of the tools that the agent called."""
