@@ -6,12 +6,13 @@ a docstring, gives users a new version.
 
 from evalfleet.scorers._answers import (
     answer_contains,
+    choice,
     does_not_match,
-    exact_match,
     matches,
     numeric,
     required_facts,
 )
+from evalfleet.scorers._equality import exact_match
 from evalfleet.scorers._judge import judge
 from evalfleet.scorers._limits import cost_limit, latency_limit
 from evalfleet.scorers._schema import json_schema
@@ -28,6 +29,7 @@ from evalfleet.scorers._tools.trajectory import (
 __all__ = [
     "answer_contains",
     "argument_credit",
+    "choice",
     "cost_limit",
     "does_not_match",
     "exact_match",
