@@ -13,7 +13,7 @@ from evalfleet.scorers._answers import (
     required_facts,
 )
 from evalfleet.scorers._equality import exact_match
-from evalfleet.scorers._judge import judge
+from evalfleet.scorers._judging.judge import judge
 from evalfleet.scorers._limits import cost_limit, latency_limit
 from evalfleet.scorers._schema import json_schema
 from evalfleet.scorers._tools.conduct import forbidden_tools, no_repeated_calls, tool_used

@@ -1,17 +1,20 @@
 """A scorer that asks a model for its verdict."""
 
 import json
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from evalfleet._declare.scorer import Score, factory
 from evalfleet.scorers._declaring import check_name, named
-from evalfleet.scorers._endpoint import Endpoint
+from evalfleet.scorers._judging.endpoint import Endpoint
+from evalfleet.scorers._judging.images import without_images
+from evalfleet.scorers._judging.verdicts import plain_choice, read_verdict
+from evalfleet.scorers._reading.outputs import unwrapped
 from evalfleet_core.base.checks import json_fault, name_fault, quote
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import clip, storable
+from evalfleet_core.base.values import storable
+from evalfleet_core.traces.tool_calls import reported_calls
 
 _FIELDS = ("input", "output", "expected", "metadata", "tool_calls")
 _MAX_RECORD_BYTES = 2_000_000
@@ -72,15 +75,17 @@ def judge(
     endpoint = Endpoint(base_url, api_key_env, rate_limit)
 
     async def judged(**trial: Any) -> Score:
-        record = storable({field: trial.get(field) for field in fields}, _MAX_RECORD_BYTES)
+        images: list[str] = []
+        shown = {field: without_images(_shown(trial, field), images) for field in fields}
+        record = storable(shown, _MAX_RECORD_BYTES)
         if record.truncated:
             raise ValueError(f"The trial is too large to judge: the limit is {_MAX_RECORD_BYTES:,} bytes.")
         messages = [
             {"role": "system", "content": instructions},
-            {"role": "user", "content": _as_data(record.value)},
+            {"role": "user", "content": _content(record.value, images)},
         ]
         reply = await endpoint.complete({**json.loads(settings_json), "model": model, "messages": messages})
-        return _verdict(reply, values)
+        return read_verdict(reply, values, record.value)
 
     return named(judged, "judge", name)
 
@@ -89,7 +94,7 @@ def _read_choices(choices: Any) -> tuple[tuple[str, float | None], ...]:
     if (
         not isinstance(choices, Mapping)
         or any(map(name_fault, choices))
-        or not 2 <= len(choices) == len(set(map(_plain, choices)))
+        or not 2 <= len(choices) == len(set(map(plain_choice, choices)))
         or not all(v is None or (isinstance(v, int | float) and 0 <= v <= 1) for v in choices.values())
     ):
         raise InputError(
@@ -109,24 +114,26 @@ def _read_settings(settings: Any) -> str:
     return json.dumps(settings, sort_keys=True)
 
 
+def _shown(trial: Mapping[str, Any], field: str) -> Any:
+    """A field of the trial. A framework's reply is shown as its text, unless it also calls tools or has images."""
+    value = trial.get(field)
+    if field == "tool_calls" and not value and (requests := trial.get("tool_requests")):
+        return {"asked for by the model, with no record of their execution": requests}
+    if field != "output" or isinstance(value, Mapping | list) or (inner := unwrapped(value)) is value:
+        return value
+    without_images(getattr(value, "content", None), images := list[str]())
+    return value if inner is None or images or reported_calls(value) else inner
+
+
+def _content(record: Any, images: Sequence[str]) -> str | list[dict[str, Any]]:
+    """The record as a message's content. Each image follows it, under the name that stands for it there."""
+    parts: list[dict[str, Any]] = [{"type": "text", "text": _as_data(record)}]
+    for number, url in enumerate(images, 1):
+        parts += [{"type": "text", "text": f"[image {number}]"}] * (len(images) > 1)
+        parts.append({"type": "image_url", "image_url": {"url": url}})
+    return parts if images else _as_data(record)
+
+
 def _as_data(record: Any) -> str:
     """JSON that keeps other scripts legible, and escapes lone surrogates, which servers refuse."""
     return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode()
-
-
-def _verdict(reply: str, values: tuple[tuple[str, float | None], ...]) -> Score:
-    # The reply as a whole must be the verdict: one found within prose could be a quotation of the agent's.
-    text = re.sub(r"\A<think>.*?</think>", "", reply.strip(), flags=re.S).strip()
-    try:
-        verdict = json.loads(text.removeprefix("```json").strip("`"), strict=False)
-        choice, reason = _plain(verdict["choice"]), verdict.get("reason")
-    except (ValueError, LookupError, TypeError):
-        raise ValueError(f"The judge's reply is not a JSON verdict: {clip(reply, 500)!r}") from None
-    for known, value in values:
-        if _plain(known) == choice:
-            return Score(value, comment=reason, metadata={"choice": known})
-    raise ValueError(f"The judge chose {quote(verdict['choice'])}, not one of {', '.join(dict(values))}.")
-
-
-def _plain(choice: object) -> str:
-    return str(choice).strip().casefold()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from evalfleet._runtime.record_usage import record_usage
+from evalfleet.scorers._reading.outputs import parts_text
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import clip, hide, to_json
@@ -60,7 +61,8 @@ class Endpoint:
             raise httpx.HTTPStatusError(message, request=response.request, response=response)
         try:
             reply = response.json()
-            text = str(reply["choices"][0]["message"].get("content") or "")
+            content = reply["choices"][0]["message"].get("content")
+            text = str((parts_text(content) if isinstance(content, list) else content) or "")
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ValueError(
                 f"The judge's answer is no chat completion: {clip(response.text, 500)}"

@@ -1,0 +1,1 @@
+"""The scorer that asks a model: what it sends, and how it reads the reply."""
