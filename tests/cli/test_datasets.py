@@ -27,7 +27,7 @@ ODD = [
     {"id": "text", "input": "é \0 \ud800", "expected": "007", "tags": ["a", "b"], "level": 1},
     {"id": "object", "input": {"question": "q", "n": 1.0}, "expected": {"value": 3}},
     {"id": "a/b ?", "input": [None, True], "expected": {"value": 1, "unit": "m"}, "tags": ["b"]},
-    {"id": 7, "input": None, "expected": {}, "metadata": {"deep": {"x": []}}},
+    {"id": 7, "input": 0, "expected": {}, "metadata": {"deep": {"x": []}}},
     {"input": "no id", "expected": False},
     {"id": "failing", "input": "boom"},
 ]
@@ -95,7 +95,7 @@ def test_refusals_exit_2_and_store_nothing(project):
     project.write_jsonl("cases.jsonl", [{"id": "a", "input": 1}, {"id": "a", "input": 2}])
     refused = project.read(*PUSH, code=2).stderr
     assert "cases.jsonl, line 2" in refused
-    assert "--field KEY= in place of None" in refused
+    assert "use --field id=." in refused
     assert project.read_json(*PUSH[:-1], "other", "--field", "id=")["added"] == 2
     assert "KEY=COLUMN" in project.read(*PUSH, "--field", "question", code=2).stderr
     assert "no dataset 'suite/one'" in project.run("run", "echo.py:from_dataset", code=2).stderr
@@ -174,7 +174,7 @@ def test_eval_run_resumes_on_the_records_that_it_pinned(project, monkeypatch):
         (b"text,label\nhi,1\n", {"--field"}),
         (b"question,prompt\nhi,ho\n", {"--field"}),
         (b"input\ncaf\xe9\n", {"--encoding"}),
-        (b"input,metadata\nhi,fields= and encoding=\n", set()),
+        (b"input,metadata\nhi,fields= and encoding=\n", {"--field"}),
     ],
 )
 def test_a_refusal_names_only_the_flag_that_would_mend_it(project, content, flags):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from evalfleet._declare.fields import CASE_KEYS
+from evalfleet._declare.fields import CASE_KEYS, Field, Fields
 from evalfleet_cli.commands import options
 from evalfleet_cli.commands.experiments import connect, has_store
 from evalfleet_cli.output import answer, answer_json, answer_with_file
@@ -22,10 +22,7 @@ from evalfleet_core.client.datasets import Datasets
 from evalfleet_core.model.datasets import Dataset, naming_fault
 
 _SHOWN = 5
-_FLAGS = {
-    "fields": "\nFor this command, write --field KEY=COLUMN, or --field KEY= in place of None.",
-    "encoding": "\nFor this command, write --encoding NAME.",
-}
+_FLAGS = {"encoding": "\nFor this command, write --encoding NAME."}
 
 _reference = click.argument("reference", metavar="DATASET", callback=options.valid_text)
 
@@ -46,7 +43,8 @@ def dataset() -> None:
     "pairs",
     multiple=True,
     metavar="KEY=COLUMN",
-    help="The column that holds the id, input, expected, metadata or tags. Repeatable.",
+    help="The column that holds the id, input, expected, metadata or tags: its name, a dotted path, or its "
+    "position from 0. Repeatable, also for several columns of one input.",
 )
 @click.option("--encoding", metavar="NAME", help="The file's text encoding, if it is not UTF-8.")
 @click.option("--input-key", metavar="KEY", help="Where a new dataset's records keep their input (question).")
@@ -73,7 +71,7 @@ def push(
         raise InputError(fault)
     with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
         try:
-            spool.write(Path(folder), read_file(file, _fields(pairs), encoding), {})
+            spool.write(Path(folder), read_file(file, _fields(pairs), encoding, as_flags=True), {})
         except InputError as error:
             raise InputError(f"{error}{_FLAGS.get(error.argument, '')}") from None
         with connection.connect(Settings.from_env()) as registry:
@@ -140,14 +138,24 @@ def _opened(reference: str) -> Iterator[tuple[Datasets, Dataset]]:
         yield datasets, datasets.find(reference)
 
 
-def _fields(pairs: tuple[str, ...]) -> dict[str, str | None]:
-    fields: dict[str, str | None] = {}
+def _fields(pairs: tuple[str, ...]) -> Fields:
+    """Read `KEY=COLUMN`, `KEY=` for no column, and `KEY.NAME=COLUMN` for a column under a name of its own."""
+    columns: dict[str, dict[str, str]] = {}
     for pair in pairs:
-        key, separator, column = pair.partition("=")
-        if key not in CASE_KEYS or key in fields or not separator or pair == "input=":
+        name, separator, column = pair.partition("=")
+        key, _, label = name.partition(".")
+        own = columns.setdefault(key, {})
+        joins = key in ("input", "expected") and column and "" not in own and (label or column) not in own
+        if key not in CASE_KEYS or not separator or pair == "input=" or ((own or label) and not joins):
             raise InputError(
-                f"--field takes KEY=COLUMN, such as input=question, once for any of {', '.join(CASE_KEYS)}; "
-                f"not {pair!r}."
+                f"--field takes KEY=COLUMN, such as input=question, for any of {', '.join(CASE_KEYS)}, "
+                f"and several columns only for input and expected; not {pair!r}."
             )
-        fields[key] = column or None
-    return fields
+        own[label or column] = column
+    return {key: _field(own) for key, own in columns.items()}
+
+
+def _field(columns: dict[str, str]) -> Field:
+    if any(label != column for label, column in columns.items()):
+        return columns
+    return list(columns) if len(columns) > 1 else next(iter(columns)) or None

@@ -1,14 +1,26 @@
-"""Reading CSV and TSV files. The header decides the delimiter."""
+"""Reading CSV and TSV files. The header, if there is one, decides the delimiter."""
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TextIO
 
 from evalfleet_core.base.checks import MAX_CASE_BYTES, quote
+from evalfleet_orchestrator.cases.headers import (
+    Grid,
+    Header,
+    Row,
+    by_position,
+    filled,
+    find_header,
+    names_positions,
+    no_header,
+    top,
+)
 from evalfleet_orchestrator.cases.reading import TOO_LARGE, DataFile, Rows, Unreadable
-from evalfleet_orchestrator.cases.tables import Grid, Header, filled, find_header, no_header, table_rows, top
+from evalfleet_orchestrator.cases.tables import table_rows
 
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\n', re.IGNORECASE)
@@ -22,22 +34,67 @@ def read_csv(data: DataFile) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CASE_BYTES))
     with data.text() as file:
         hint = _EXCEL_HINT.match(file.readline(10))
-    usual = "\t" if data.path.suffix.lower() == ".tsv" else ","
-    tops = {each: _top(data, each) for each in (hint[1] if hint else dict.fromkeys(usual + _DELIMITERS))}
-    headers = {each: header for each, rows in tops.items() if (header := find_header(rows, data.fields))}
+    usual = "\t" if data.suffix == ".tsv" else ","
+    start = 2 if hint else 1
+    tops = {
+        each: _top(data, each, start) for each in (hint[1] if hint else dict.fromkeys(usual + _DELIMITERS))
+    }
+    if names_positions(data.naming):
+        delimiter = _evenest(tops, strict=True)
+        if header := by_position(tops[delimiter], data.naming):
+            with data.text() as file:
+                spaced = all(_is_spaced(row.cells) for row in tops[delimiter])
+                grid = _grid(file, delimiter, start=start, spaced=spaced)
+                yield from table_rows(header, _aligned(header, grid), data.naming)
+            return
+    headers = {each: header for each, rows in tops.items() if (header := find_header(rows, data.naming))}
     if not headers:
+        delimiter = _evenest(tops, strict=False)
         with data.text() as file:
-            if any(top(_grid(file, usual))):  # Broken quoting may be what hides the header.
-                raise no_header([row for rows in tops.values() for row in rows], data.fields)
+            # Broken quoting may be what hides the header.
+            if any(top(_grid(file, delimiter, start=start))):
+                raise no_header(tops[delimiter], data.naming)
         return
     delimiter = max(headers, key=lambda each: _rank(headers[each]))
     header = headers[delimiter]
-    # A header typed as `id, input, expected` shows that the space belongs to the delimiter.
-    spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     with data.text() as file:
-        grid = _grid(file, delimiter, start=header.number, spaced=spaced)
+        grid = _grid(file, delimiter, start=header.number, spaced=_is_spaced(header.cells))
         header = Header(*next(grid))
-        yield from table_rows(header, _aligned(header, grid), data.fields)
+        yield from table_rows(header, _aligned(header, grid), data.naming)
+
+
+def _is_spaced(cells: list[str]) -> bool:
+    """Tell whether a row is typed as `id, input, expected`, which shows that the space belongs to the delimiter."""
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+
+
+def _evenest(tops: dict[str, list[Row]], *, strict: bool) -> str:
+    """Return the delimiter that gives most rows the same number of cells, for want of a header to go by."""
+
+    def evenness(delimiter: str) -> float:
+        rows = tops[delimiter]
+        whole = (row for row in rows if not any(_is_torn(cell) for cell in row.cells))
+        widths = Counter(len(row.cells) for row in whole if len(row.cells) > 1)
+        return max(widths.values(), default=0) / max(1, len(rows))
+
+    best = max(map(evenness, tops))
+    tied = [each for each in tops if evenness(each) == best]
+    if best < 0.5:
+        return next(iter(tops))
+    if "\t" in tied:
+        return "\t"
+    if strict and {",", ";"} <= set(tied):
+        raise Unreadable(
+            None,
+            "the file has no header to show whether commas or semicolons divide its cells. "
+            "Put `sep=,` or `sep=;` on a line of its own at the top",
+        )
+    return tied[0]
+
+
+def _is_torn(cell: str) -> bool:
+    """Tell whether a cell ends in a quote that another delimiter would have taken for a quoted cell's end."""
+    return cell.endswith('"') and (cell.count('"') == 1 or any(f'{each}"' in cell for each in _DELIMITERS))
 
 
 def _rank(header: Header) -> tuple[bool, int, int]:
@@ -46,12 +103,11 @@ def _rank(header: Header) -> tuple[bool, int, int]:
     return width > 1, -header.number, width
 
 
-def _top(data: DataFile, delimiter: str) -> list[tuple[int, list[str]]]:
-    """Return the first rows, as far as this delimiter can read them, with no more text than a header has."""
-    rows = []
+def _top(data: DataFile, delimiter: str, start: int) -> list[Row]:
+    """Return the first rows, as far as this delimiter can read them."""
+    rows: list[Row] = []
     with data.text() as file, suppress(Unreadable):
-        for number, cells in top(_grid(file, delimiter, strict=False)):
-            rows.append((number, [cell[:1000] for cell in cells]))
+        rows.extend(top(_grid(file, delimiter, start=start, strict=False)))
     return rows
 
 
@@ -76,7 +132,9 @@ def _grid(
     try:
         for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=spaced, strict=strict):
             if len(cells) > _MAX_COLUMNS:
-                raise Unreadable(first, f"the row has more than the limit of {_MAX_COLUMNS:,} cells")
+                raise Unreadable(
+                    first, f"the row has more than the limit of {_MAX_COLUMNS:,} cells. Join some"
+                )
             yield first, cells
             first, room = last + 1, MAX_CASE_BYTES
     except csv.Error:
@@ -94,7 +152,10 @@ def _aligned(header: Header, grid: Grid) -> Grid:
         # Some programs end every row with a delimiter. In just one row, it is a sign of an unquoted one.
         usual = usual or len(cells)
         if len(cells) < named or filled(cells[named:]):
-            found, other = len(cells), f"the header names {named}"
+            found, other = (
+                len(cells),
+                f"the header names {named}" if header.number else f"others have {named}",
+            )
         elif len(cells) != usual:
             found, other = len(cells), f"the first case has {usual}"
         else:

@@ -5,9 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TextIO
 
 from evalfleet_core.base.checks import MAX_CASE_BYTES, quote
+from evalfleet_orchestrator.cases.naming import Naming
+from evalfleet_orchestrator.cases.outlines import (
+    CASES,
+    MAX_OUTLINE_DEPTH,
+    MAX_OUTLINE_KEYS,
+    Keys,
+    Listed,
+    keys_of_cases,
+)
 from evalfleet_orchestrator.cases.reading import TOO_DEEP, TOO_LARGE, TOO_LONG, DataFile, Rows, Unreadable
 
 _CHUNK_CHARS = 1 << 16
@@ -29,16 +39,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decoder = json.JSONDecoder(object_pairs_hook=_object)
 
 
-def parse(text: str, number: int) -> object:
+def parse(text: str, number: int, *, advise: bool = True) -> object:
     try:
         return _decoder.decode(text)
     except (ValueError, RecursionError) as error:
-        raise _unreadable(number, error) from None
+        raise _unreadable(number, error, advise=advise) from None
 
 
 def read_json_lines(data: DataFile) -> Rows:
     with _scanning(data) as scanner:
-        is_array = scanner.peek() == "["
+        is_array = scanner.peek() == "[" and not _holds_rows(scanner)
     if is_array:
         yield from read_json(data)
         return
@@ -50,32 +60,71 @@ def read_json_lines(data: DataFile) -> Rows:
                 raise Unreadable(number, TOO_LARGE)
             # Files that were joined end to end have a byte-order mark at each joint.
             if text := line.removeprefix("\ufeff").strip():
+                if text == "{":
+                    raise Unreadable(
+                        number, "an object spans several lines, as JSON Lines forbids. Name the file .json"
+                    )
                 yield number, parse(text, number)
 
 
+def _holds_rows(scanner: "_Scanner") -> bool:
+    """Tell whether the array that starts here is one row's values, and not the list of all the rows."""
+    for _ in scanner.members("[]"):
+        return scanner.peek() not in "[{"
+    return False
+
+
 def read_json(data: DataFile) -> Rows:
-    """Yield the items of an array or of an object's `cases`, or else one value after another."""
+    """Yield the items of an array or of the list of cases in an object, or else one value after another."""
     with _scanning(data) as scanner:
         if scanner.peek() == "[":
             yield from _items(scanner)
-            scanner.end("Text after the end of the array")
+            scanner.end("Text after the end of the array; a list on each line belongs in a .jsonl file")
             return
-        wrapped = False
-        for _ in scanner.members("{}") if scanner.peek() == "{" else ():
-            key = scanner.key()
-            if key != "cases" or scanner.peek() != "[":
-                scanner.value()
-            elif wrapped:
-                raise _Refused("the key 'cases' occurs twice in one object. Keep one")
-            else:
-                wrapped = True
-                yield from _items(scanner)
-        if wrapped:
-            scanner.end("Text after the object that holds the cases; JSON Lines belongs in a .jsonl file")
-            return
+        keys = _find_cases(scanner, data.naming) if scanner.peek() == "{" else None
     with _scanning(data) as scanner:
+        if keys:
+            yield from _items_under(scanner, keys)
+            scanner.end("Text after the object that holds the cases; JSON Lines belongs in a .jsonl file")
         while scanner.peek():
             yield scanner.line, scanner.value()
+
+
+def _find_cases(scanner: "_Scanner", naming: Naming) -> Keys | None:
+    """Return the keys to the list of cases in the object that starts here, or None if it is a case itself."""
+    outline, room = {}, iter(range(MAX_OUTLINE_KEYS))
+    for _ in scanner.members("{}"):
+        if ((key := scanner.key()),) == CASES and scanner.peek() == "[":
+            return CASES
+        value = _outline(scanner, MAX_OUTLINE_DEPTH, room)
+        if next(room, None) is not None:
+            outline[key] = value
+    keys = CASES if scanner.peek() else keys_of_cases(outline, naming)
+    return None if keys == CASES else keys
+
+
+def _outline(scanner: "_Scanner", depth: int, room: Iterator[int]) -> object:
+    if scanner.peek() == "[":
+        items = (item for _, item in _items(scanner))
+        head = list(islice(items, 1))
+        return Listed(head[0] if head else None, len(head) + sum(1 for _ in items))
+    if scanner.peek() != "{" or not depth:
+        scanner.value()
+        return None
+    members = ((scanner.key(), _outline(scanner, depth - 1, room)) for _ in scanner.members("{}"))
+    return {key: value for key, value in members if next(room, None) is not None}
+
+
+def _items_under(scanner: "_Scanner", keys: Keys) -> Rows:
+    found = False
+    for _ in scanner.members("{}"):
+        if scanner.key() != keys[0] or scanner.peek() != ("{" if keys[1:] else "["):
+            _outline(scanner, MAX_OUTLINE_DEPTH, iter(()))
+        elif found:
+            raise _Refused(f"the key {quote(keys[0])} occurs twice in one object. Keep one")
+        else:
+            found = True
+            yield from _items_under(scanner, keys[1:]) if keys[1:] else _items(scanner)
 
 
 def _items(scanner: "_Scanner") -> Rows:
@@ -99,7 +148,7 @@ def _scanning(data: DataFile) -> Iterator["_Scanner"]:
             raise _unreadable(scanner.line, error) from None
 
 
-def _unreadable(line: int, error: Exception, noticed: int | None = None) -> Unreadable:
+def _unreadable(line: int, error: Exception, noticed: int | None = None, advise: bool = True) -> Unreadable:
     if isinstance(error, json.JSONDecodeError):
         later = "" if noticed in (None, line) else f", on line {noticed}"
         found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
@@ -109,6 +158,10 @@ def _unreadable(line: int, error: Exception, noticed: int | None = None) -> Unre
             cause += ". Remove the comma before it"
         elif found.startswith(("//", "/*", "#", "```")):
             cause += ". Remove it: JSON has no comments or code fences"
+        elif advise:
+            cause += (
+                ". Write text and names in double quotes" if found.startswith("'") else ". Correct it there"
+            )
     elif isinstance(error, _Refused):
         cause = str(error)
     else:
@@ -138,10 +191,10 @@ class _Scanner:
             yield
         self.at += 1
 
-    def key(self) -> object:
+    def key(self) -> str:
         if self.peek() != '"':
             raise json.JSONDecodeError("Expecting a name in double quotes", self.text, self.at)
-        key = self.value()
+        key = str(self.value())
         self._take(":", "':'")
         self.peek()
         return key

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from evalfleet_core.base.batches import batched
+from evalfleet_core.model.cases import CELLS_MARK
 from evalfleet_core.model.experiments import CaseBatch, Selection
 from evalfleet_core.model.selection import Candidate, choose
 
@@ -16,11 +17,12 @@ _BATCH_BYTES = 1_000_000
 
 def write(folder: Path, cases: Iterable[tuple[str, str]], selection: Selection) -> tuple[str, int]:
     """Spool the selected cases, and return their digest and their number."""
-    digest, count = hashlib.sha256(), 0
+    digest, count, mark = hashlib.sha256(), 0, f"{CELLS_MARK}\n".encode()
     with (folder / _CASES_FILE).open("wb") as spool:
         for line in map(str.encode, _selected_lines(cases, selection)):
             spool.write(line)
-            digest.update(line)
+            # Without its mark, a table's case has the digest that it has in any other format.
+            digest.update(line[: -len(mark)] + b"}\n" if line.endswith(mark) else line)
             count += 1
     return digest.hexdigest(), count
 

@@ -18,9 +18,10 @@ from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.values import describe_error
-from evalfleet_orchestrator.cases.columns import Fields
+from evalfleet_orchestrator.cases.headers import Header, by_position, find_header, no_header, top
+from evalfleet_orchestrator.cases.naming import Naming
 from evalfleet_orchestrator.cases.reading import DataFile, Rows, Unreadable
-from evalfleet_orchestrator.cases.tables import Header, find_header, no_header, table_rows, top
+from evalfleet_orchestrator.cases.tables import table_rows
 
 _MAX_UNPACKED_BYTES = 250_000_000
 _MAX_STYLES_BYTES = 20_000_000
@@ -31,15 +32,15 @@ _DIGITS = re.compile(r"(0+)(?:\.(0+))?")
 
 
 def read_xlsx(data: DataFile) -> Rows:
-    with data.path.open("rb") as file:
+    with data.seekable() as file:
         try:
             _check_size(zipfile.ZipFile(file))
             with warnings.catch_warnings(action="ignore"):  # About features that saving would lose.
                 book = openpyxl.load_workbook(file, read_only=True, keep_links=False)
             with closing(book):
                 sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-                if chosen := _choose(sheets, data.fields):
-                    yield from _rows(*chosen, data.fields)
+                if chosen := _choose(sheets, data.naming):
+                    yield from _rows(*chosen, data.naming)
         except Unreadable:
             raise
         except Exception as error:  # A damaged workbook can fail in openpyxl in any way.
@@ -63,26 +64,25 @@ def _check_size(archive: zipfile.ZipFile) -> None:
             )
 
 
-def _choose(sheets: list[Any], fields: Fields) -> tuple[Any, Header] | None:
+def _choose(sheets: list[Any], naming: Naming) -> tuple[Any, Header] | None:
     sheets = [sheet for sheet in sheets if sheet.title.strip().lower() == "cases"] or sheets
     tops = [list(top(_Parser(sheet).grid(strict=False))) for sheet in sheets]
-    found = [
-        (sheet, head) for sheet, rows in zip(sheets, tops, strict=True) if (head := find_header(rows, fields))
-    ]
+    headers = [by_position(rows, naming) or find_header(rows, naming) for rows in tops]
+    found = [(sheet, header) for sheet, header in zip(sheets, headers, strict=True) if header]
     if len(found) > 1:
         titles = quote([sheet.title for sheet, _ in found])
         raise Unreadable(
             None, f"the sheets {titles} all hold cases. Name the one to read 'cases', or join them"
         )
     if not found and any(tops):
-        raise no_header([row for rows in tops for row in rows], fields)
+        raise no_header(max(tops, key=lambda rows: max((len(row.cells) for row in rows), default=0)), naming)
     return found[0] if found else None
 
 
-def _rows(sheet: Any, header: Header, fields: Fields) -> Rows:
+def _rows(sheet: Any, header: Header, naming: Naming) -> Rows:
     parser = _Parser(sheet)
     last = header.number
-    for last, row in table_rows(header, parser.grid(start=header.number + 1), fields):
+    for last, row in table_rows(header, parser.grid(start=header.number + 1), naming):
         yield last, row
     # The file lists merged cells after the rows.
     for merged in parser.merged_cells.mergeCell if parser.merged_cells else ():
@@ -117,11 +117,15 @@ class _Parser(WorkSheetParser):
 
     def grid(self, *, start: int = 1, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         with self._stream:
+            last = 0
             for number, found in self.parse():
                 self.row_dimensions.clear()
                 cells = [ReadOnlyCell(self._sheet, **cell) for cell in found if cell["value"] is not None]
                 if number < start or not cells:
                     continue
+                if number > last + 1:
+                    yield number - 1, []
+                last = number
                 texts = [""] * max(cell.column for cell in cells)
                 for cell in cells:
                     try:

@@ -16,6 +16,9 @@ from evalfleet_core.traces import attributes as attrs
 Message = dict[str, Any]
 _Pending = tuple[trace.Span, Awaitable[Any]]
 
+_REPLYING = ("assistant", "ai", "model", "tool", "function")
+"""The roles of the messages that make up a recorded reply."""
+
 
 class Turns:
     """One conversation as it is replayed. `ask(history, turn)` gives the agent's reply, or an awaitable of it."""
@@ -90,14 +93,31 @@ def _script(input: Any) -> list[Message]:
     items = input if isinstance(input, list | tuple) else [input]
     script = [{"role": "user", "content": item} if isinstance(item, str) else item for item in items]
     for item in script:
-        if not (isinstance(item, Mapping) and {"role", "content"} <= item.keys()):
+        # A recorded turn that only calls tools may have no content.
+        if not (
+            isinstance(item, Mapping) and "role" in item and ("content" in item or item["role"] in _REPLYING)
+        ):
             raise InputError(
                 f'A conversation\'s input is a list of texts or of {{"role": ..., "content": ...}} messages, '
                 f"and {quote(item)} is neither."
             )
+    script = [message for message in script if not _is_tool_result(message)]
     if not any(message["role"] == "user" for message in script):
         raise InputError(f"The conversation {quote(input)} has no user turn.")
-    return [dict(message) for message in script]
+    # Before the first user turn is the scene. After it, the agent's own replies take the place of recorded ones.
+    first = next(index for index, message in enumerate(script) if message["role"] == "user")
+    return [dict(m) for index, m in enumerate(script) if index < first or m["role"] not in _REPLYING]
+
+
+def _is_tool_result(message: Mapping[str, Any]) -> bool:
+    """Tell whether a user's message only answers a recorded turn's tool calls, as one does in Anthropic's format."""
+    parts = message["content"] if message["role"] == "user" else None
+    kinds = (
+        {isinstance(p, Mapping) and p.get("type") == "tool_result" for p in parts}
+        if isinstance(parts, list)
+        else None
+    )
+    return kinds == {True}
 
 
 def _text(reply: Any) -> Any:

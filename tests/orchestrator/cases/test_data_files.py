@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from evalfleet import InputError
 from evalfleet_core.base.checks import MAX_CASE_BYTES
+from evalfleet_core.model.cases import case_body
 from evalfleet_orchestrator.cases import read_file
 
 CLEAN = "id,input,expected\n007,é,no\nb,12:30,\n"
@@ -25,7 +26,7 @@ CLEAN = "id,input,expected\n007,é,no\nb,12:30,\n"
 def read(path, content=None, **options):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return {id_: json.loads(body) for id_, body in read_file(path, **options)}
+    return {id_: case_body(body) for id_, body in read_file(path, **options)}
 
 
 def case(input, expected=None, tags=(), **metadata):
@@ -136,7 +137,7 @@ LAUGHS = "- a0: &a0 [ha]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\
         ("csv", 'input,expected\na,"b\nc,d\n', "line 2: .*quote is never closed"),
         ("csv", 'input,expected\na,"b\nc,"d"\n', "line 2: .*text after its end, on line 3"),
         ("csv", "id,input\na,b\nTotal,", "line 3: the cell under 'input' is empty"),
-        ("csv", "input,metadata\na,{'k': 1}", "line 2: .*under 'metadata': not valid JSON"),
+        ("csv", "input,metadata\na,{k: 1}", "line 2: .*under 'metadata': not valid JSON"),
         ("csv", "id,input\n1,a\n1 ,b", "line 3: the id '1' repeats that of line 2"),
         ("csv", b"input\n" + b"a" * 20_000 + b"\n\xe9", "line 3: the text is not UTF-8"),
         ("csv", "input\n", "no cases"),
@@ -349,7 +350,7 @@ def test_any_table_reads_back(tmp_path_factory, pairs, delimiter, ending, above)
 
 
 @seeded
-@given(inputs=st.lists(values, min_size=1, max_size=3))
+@given(inputs=st.lists(values.filter(lambda value: value not in (None, [], {})), min_size=1, max_size=3))
 def test_any_value_reads_back_with_the_same_id(tmp_path_factory, inputs):
     from ruamel.yaml import YAML
 

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from evalfleet_core.base.checks import json_fault, name_fault
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.cases import has_cells, marked
 from evalfleet_registry.refusals import Conflict, Invalid
 from evalfleet_registry.store import artifacts, schema
 from evalfleet_registry.store.artifacts import ArtifactPatch, NewArtifact, Object
@@ -101,7 +102,9 @@ def edit(conn: Connection, dataset: DatasetRow, record: RecordRow, patch: Record
         if text != to_json([record.content, record.label]):
             dataset = datasets.revise(conn, dataset)
             retire(conn, dataset.revision, _V.key == record.version_key)
-            version = _version(dataset, record.key, record.version + 1, content, label, dataset.updated_at)
+            version = _version(
+                dataset, record.key, record.version + 1, content, label, dataset.updated_at, record
+            )
             conn.execute(insert(schema.record_versions), version)
             change(conn, schema.records.c.key == record.key, updated_at=dataset.updated_at)
     if patch.keys() & {"display_name", "description"}:
@@ -140,7 +143,7 @@ def edit_dataset(conn: Connection, old: DatasetRow, patch: DatasetPatch) -> None
         return
     retire(conn, dataset.revision, _V.dataset_key == dataset.key)
     versions = (
-        _version(dataset, row.key, row.version, row.content, row.label, row.version_created_at)
+        _version(dataset, row.key, row.version, row.content, row.label, row.version_created_at, row)
         for row in records.scan(conn, old, old.revision)
     )
     while batch := list(islice(versions, _ROWS_PER_INSERT)):
@@ -164,8 +167,17 @@ def _check_values(values: Mapping[str, object]) -> None:
 
 
 def _version(
-    dataset: DatasetRow, record_key: int, version: int, content: Content, label: str | None, moment: float
+    dataset: DatasetRow,
+    record_key: int,
+    version: int,
+    content: Content,
+    label: str | None,
+    moment: float,
+    last: RecordRow | None = None,
 ) -> dict[str, Any]:
+    body = records.to_body(content, dataset.input_key)
+    if body and last and has_cells(last.body or "") and content["expected"] == last.content["expected"]:
+        body = marked(body)
     return {
         "dataset_key": dataset.key,
         "record_key": record_key,
@@ -174,6 +186,6 @@ def _version(
         "created_at": moment,
         "input_key": dataset.input_key,
         "label": label,
-        "body": records.to_body(content, dataset.input_key),
+        "body": body,
         "content": content,
     }

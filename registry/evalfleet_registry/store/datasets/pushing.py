@@ -5,13 +5,14 @@ import re
 from typing import Any, cast
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Row, delete, exists, false, func, insert, literal, select, update
+from sqlalchemy import Connection, Row, Text, delete, exists, false, func, insert, literal, select, update
 from sqlalchemy.exc import IntegrityError
 
 from evalfleet_core.base.checks import json_fault, name_fault, quote
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model import datasets as wire
+from evalfleet_core.model.cases import CELLS_MARK, has_cells, marked
 from evalfleet_core.model.experiments import CaseBatch
 from evalfleet_core.model.results import CaseBody
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
@@ -65,7 +66,7 @@ def checked(batch: CaseBatch) -> CaseBatch:
         for key, value in case.items():
             if fault := json_fault(value):
                 raise Invalid(f"In case {alias!r}, {key}{fault}")
-        check_size(text := to_json(case))
+        check_size(text := marked(to_json(case)) if has_cells(body) else to_json(case))
         cases.append((alias, text))
     return {"start": batch["start"], "cases": cases}
 
@@ -137,7 +138,10 @@ def _merge(conn: Connection, dataset: DatasetRow, push_id: str, staged: int, arc
     live = (*its_versions, _V.live_until.is_(None))
 
     _refresh_statistics(conn, staged)
-    differing = select(_V.key).where(*paired, *live, _V.body.is_distinct_from(_S.body)).correlate(None)
+    # An export has no marks, and pushing it back must not take them away.
+    with_mark = func.substr(_S.body, 1, func.length(_S.body) - 1, type_=Text).concat(CELLS_MARK)
+    unlike = _V.body.is_distinct_from(_S.body), _V.body.is_distinct_from(with_mark)
+    differing = select(_V.key).where(*paired, *live, *unlike).correlate(None)
     changed = editing.retire(conn, revision, _V.key.in_(differing))
     returning = select(_R.key).where(*paired, ~exists().where(*live)).correlate(None)
     editing.change(conn, _R.key.in_(returning), archived=False, updated_at=moment)
