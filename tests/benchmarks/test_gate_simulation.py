@@ -1,19 +1,21 @@
 """The gate's simulation, small."""
 
+import pytest
+
 from benchmarks import gate_simulation
 
 
-def test_an_unchanged_agent_passes_and_a_two_point_drop_is_caught():
-    rates = gate_simulation.simulate("uniform", cases=2000, nights=60, seed=1)
+@pytest.mark.drill
+def test_an_unchanged_agent_passes_while_a_drop_and_a_drift_stay_red():
+    rates = gate_simulation.simulate("uniform", cases=2000, months=2, seed=1)
     assert rates.false_alarms <= 0.05
-    assert rates.caught >= 0.95
-    assert rates.per_case_false_alarms == 1
+    assert min(rates.drop_caught, rates.drop_stays_red, rates.drift_caught) >= 0.95
 
 
 def test_a_seed_fixes_the_table(capsys):
     tables = []
     for seed in ("1", "1", "2"):
-        gate_simulation.main(["--nights", "10", "--cases", "100", "--seed", seed])
+        gate_simulation.main(["--months", "1", "--cases", "40", "--seed", seed])
         tables.append(capsys.readouterr().out)
     assert tables[0] == tables[1] != tables[2]
-    assert "| uniform | 100 |" in tables[0] and "| mixed | 100 |" in tables[0]
+    assert "| uniform | 40 |" in tables[0] and "| mixed | 40 |" in tables[0]

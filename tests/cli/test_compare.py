@@ -40,7 +40,7 @@ def test_two_nights(project):
     assert project.calls() == []
 
     first = project.run("run", "shop.py", "--baseline", "previous", "--max-p90-latency", "600", "--json")
-    assert "no completed run" in first.stderr
+    assert "no passing run" in first.stderr
     assert (first.json["comparison"], first.json["passed"]) == (None, True)
 
     project.write("policy.py", "ORDER = 'B'")

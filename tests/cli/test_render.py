@@ -14,12 +14,13 @@ from evalfleet_cli.render import text
 from evalfleet_cli.render.report import listing_lines, report_lines
 from evalfleet_cli.render.trace import trace_lines
 from evalfleet_cli.render.verdict import Table, Untrusted, markdown_lines
+from evalfleet_core.analysis.scores import ScoreSpec
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base import figures
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError, RegistryUnavailable
 from evalfleet_core.base.figures import UNSAFE
 from evalfleet_core.exports.json_text import result_line
-from evalfleet_core.gates.verdict import Verdict, judge_experiment
+from evalfleet_core.gates.verdict import judge
 from evalfleet_core.model.experiments import public
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.model_calls import COST_USD
@@ -55,7 +56,7 @@ def result(case_id="eta", **fields):
 
 def experiment(results=(), max_errors="0", **fields):
     code = {"digest": "d" * 64, "eval_file": "orders.py"}
-    return {
+    ended = {
         "experiment_id": "experiment_1",
         "workspace_id": "w",
         "name": "orders",
@@ -63,7 +64,7 @@ def experiment(results=(), max_errors="0", **fields):
         "paused": None,
         "failure": None,
         "progress": {"done": len(results), "total": len(results)},
-        "summary": summarize([(each["case_id"], each) for each in results], {"match": "match"}),
+        "summary": summarize([(each["case_id"], each) for each in results], {"match": ScoreSpec("match")}),
         "tally": {"outcomes": {"ok": 9, "timeout": 1}, "scores": {"match": 0.8}, "scorer_errors": 2},
         "config": {},
         "plan": {"trials": 1, "code": code, "max_errors": max_errors},
@@ -75,8 +76,10 @@ def experiment(results=(), max_errors="0", **fields):
         "concurrency": None,
         "started_at": 1.0,
         "finished_at": 4.5,
+        "accepted_at": None,
         **fields,
     }
+    return ended | {"verdict": judge(ended, {}, None).verdict if ended["status"] == "completed" else None}
 
 
 def span(name, parent=None, start=0, **fields):
@@ -88,7 +91,7 @@ def span(name, parent=None, start=0, **fields):
 
 
 def exit_for_experiment(ended):
-    return exit_for_verdict(judge_experiment(ended, None))
+    return exit_for_verdict(ended["verdict"])
 
 
 def plain(lines):
@@ -354,9 +357,8 @@ def test_an_unknown_price_names_only_the_limits_that_are_set():
 def test_users_text_stays_in_one_code_span(given):
     from markdown_it import MarkdownIt
 
-    lines = markdown_lines(
-        given, Verdict(False, [], [given], [given]), [Table("T", ("A", "B"), [[Untrusted(given), "ours"]])]
-    )
+    verdict = {"result": "error", "reasons": [given], "warnings": [given], "baseline": None}
+    lines = markdown_lines(given, verdict, [Table("T", ("A", "B"), [[Untrusted(given), "ours"]])], [])
     tokens = MarkdownIt("commonmark").enable("table").parse("\n".join(lines))
     parts = [child for token in tokens for child in token.children or () if child.content or child.tag]
 

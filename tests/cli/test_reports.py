@@ -48,7 +48,8 @@ def test_an_embedded_run_announces_itself_and_exports(project):
         message[key] == shown[key] for key in ("experiment_id", "name", "status", "failure", "summary")
     )
     assert message["text"] == (
-        f"`odd` completed: trials 3, errors 1, `exact_match` 0.333 (`{shown['experiment_id']}`)"
+        f"`odd` completed: trials 3, errors 1, `exact_match` 0.333. "
+        f"Verdict: error: `The run has 1 error, over --max-errors 0.` (`{shown['experiment_id']}`)"
     )
     assert TOKEN not in run.stdout + run.stderr
     assert not any(TOKEN.encode() in file.read_bytes() for file in project.database.parent.glob("registry.*"))

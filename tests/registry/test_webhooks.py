@@ -87,11 +87,14 @@ def test_the_text_line_mentions_nobody_and_links_nothing():
     odd = "`<!channel> @all [x](https://example.com)\n\x1b[2J\ud835 &" + "x" * 5000
     experiment = {"experiment_id": "e", "name": odd, "progress": {"done": 1, "total": 2}}
     stats = {f"{n}{odd}": {"value": 0.9999} for n in range(50)}
-    completed = sender.text(experiment | {"status": "completed", "summary": {"stats": stats}})
+    verdict = {"result": "error", "baseline": "b", "compared_cases": 2, "reasons": [odd]}
+    completed = sender.text(
+        experiment | {"status": "completed", "summary": {"stats": stats}, "verdict": verdict}
+    )
     failed = sender.text(experiment | {"status": "failed", "failure": {"reason": odd}})
     assert "0.999" in completed
     for line in (completed, failed):
         assert line.isprintable()
-        assert len(line) < 1000
+        assert len(line) < 1300
         assert not any(sign in line for sign in ("<", ">", "@", "&", "[", "://"))
         assert "channel" not in "".join(line.split("`")[::2])

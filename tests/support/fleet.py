@@ -4,6 +4,7 @@ import secrets
 from contextlib import ExitStack
 from pathlib import Path
 
+from tests.support.processes import EVALFLEET, Process, clean_env
 from tests.support.services import Redis, Serve, Worker
 
 
@@ -53,3 +54,11 @@ class Fleet:
         worker = self.add(Worker(folder, *args, concurrency=concurrency, env=self.env | (env or {})))
         self.workers.append(worker)
         return worker
+
+    def add_orchestrator(self, *args, name="orchestrator"):
+        folder = self.folder / name
+        process = self.add(
+            Process([EVALFLEET, "orchestrator", *args], cwd=folder, log=folder, env=clean_env(**self.env))
+        )
+        process.wait_until(lambda: "Ready" in process.stderr, "it was ready")
+        return process

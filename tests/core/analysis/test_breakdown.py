@@ -5,10 +5,14 @@ import pytest
 from pytest import approx
 
 from evalfleet_core.analysis.breakdown import FiguresBuilder, histogram
+from evalfleet_core.analysis.scores import ScoreSpec
 from evalfleet_core.analysis.slices import labels
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.scale import Scale
 from evalfleet_core.traces.model_calls import no_usage
+
+SCORES = {"s": ScoreSpec("s")}
 
 
 def measured(value=None, error=None, **fields):
@@ -16,12 +20,12 @@ def measured(value=None, error=None, **fields):
     return outcome | {"scorer_errors": {}, "usage": no_usage(), "duration_s": 1, "error": error} | fields
 
 
-def broken_down(cases, case_of=lambda number: {}, by=None):
+def broken_down(cases, case_of=lambda number: {}, by=None, scores=SCORES):
     rows = [(str(number), trial) for number, trials in enumerate(cases) for trial in trials]
-    builder = FiguresBuilder({"s": "s"}, by)
+    builder = FiguresBuilder(scores, by)
     builder.add(rows, lambda case_id: labels(case_of(int(case_id))))
     summary, breakdown = builder.figures()
-    assert summary == summarize(rows, {"s": "s"})
+    assert summary == summarize(rows, scores)
     to_json(breakdown)
     return breakdown
 
@@ -36,7 +40,7 @@ def test_a_slice_has_the_statistics_of_its_own_cases():
     assert [(own["value"], own["cases"]) for own in slices["tag"]] == [("all", 200), ("odd", 100)]
     assert [own["value"] for own in slices["level"]] == ["0", "5", "10", "15"]
     means = [sum(trials) / 3 for trials in values[1::4]]
-    alone = summarize([(str(n), measured(mean)) for n, mean in enumerate(means)], {"s": "s"})["stats"]["s"]
+    alone = summarize([(str(n), measured(mean)) for n, mean in enumerate(means)], SCORES)["stats"]["s"]
     assert slices["level"][1]["scores"]["s"] == {
         "value": approx(sum(means) / 50),
         "stderr": approx(statistics.stdev(means) / 50**0.5),
@@ -111,3 +115,13 @@ def test_cost_has_no_histogram_when_some_of_it_is_unknown():
         own["count"] for own in broken_down([[priced, priced, measured(1.0)]])["histograms"]["cost_usd"]
     ] == [1, 2]
     assert broken_down([[priced, unpriced]])["histograms"]["cost_usd"] == []
+
+
+def test_slices_and_flaky_cases_follow_the_scale():
+    cases = [[measured(2), measured(2)], [measured(2), measured(4)], [measured(3), measured(error="boom")]]
+    scores = {"s": ScoreSpec("s", Scale("lower", 2, 6))}
+    found = broken_down(cases, lambda n: {"tags": ["all"]}, scores=scores)
+    assert [case["case_id"] for case in found["flaky"]["cases"]] == ["1"]
+    own = found["slices"]["tag"][0]["scores"]["s"]
+    assert own["value"] == approx((2 + 3 + 4.5) / 3)
+    assert 2 <= own["ci95"][0] < own["value"] < own["ci95"][1] <= 6

@@ -4,8 +4,12 @@ import random
 import pytest
 from pytest import approx
 
+from evalfleet_core.analysis.scores import ScoreSpec
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.scale import Scale
+
+SCORES = {"s": ScoreSpec("s")}
 
 
 def measured(scores=None, outcome="ok", errors=(), **usage):
@@ -20,13 +24,13 @@ def measured(scores=None, outcome="ok", errors=(), **usage):
     }
 
 
-def summary(*trials, owners=None):
-    return summarize(((str(n), trial) for n, trial in enumerate(trials)), owners or {"s": "s"})
+def summary(*trials, scores=SCORES):
+    return summarize(((str(n), trial) for n, trial in enumerate(trials)), scores)
 
 
 def stats(cases):
     rows = ((str(n), measured({"s": value})) for n, values in enumerate(cases) for value in values)
-    return summarize(rows, {"s": "s"})["stats"]["s"]
+    return summarize(rows, SCORES)["stats"]["s"]
 
 
 def test_a_trial_that_raised_counts_zero_in_the_headline():
@@ -54,7 +58,7 @@ def test_each_kind_of_failure_has_its_own_count():
         measured(outcome="lost"),
         measured(errors=["judge"]),
         measured({"a": 1.0}, errors=["b"]),
-        owners={"a": "judge", "b": "judge"},
+        scores=dict.fromkeys("ab", ScoreSpec("judge")),
     )
     keys = ("value", "scored", "failed", "skipped", "scorer_errors", "lost")
     assert [result["stats"]["a"][key] for key in keys] == [2 / 3, 3, 0, 0, 1, 1]
@@ -120,3 +124,22 @@ def test_cost_is_known_only_if_all_spending_is():
     assert summary(priced, priced, measured())["usage"]["cost_usd"] == 0.5
     assert summary(measured())["usage"]["cost_usd"] is None
     assert summary(priced, unpriced)["usage"] == measured(llm_calls=2, input_tokens=5)["usage"]
+
+
+def on_scale(scale, *values):
+    trials = [measured(outcome="error") if value is None else measured({"s": value}) for value in values]
+    return summary(*trials, scores={"s": ScoreSpec("s", scale)})["stats"]["s"]
+
+
+def test_another_range_or_direction_gives_the_usual_figures_mapped_onto_it():
+    usual = on_scale(Scale(), 1, 1, 1, 0.5, None)
+    stars = on_scale(Scale("lower", 1, 5), 1, 1, 1, 3, None)
+    assert stars["value"] == approx(5 - 4 * usual["value"])
+    assert stars["ci95"] == approx([5 - 4 * end for end in reversed(usual["ci95"])])
+    assert (stars["pass_at_k"], stars["failed"]) == (usual["pass_at_k"], 1)
+
+
+def test_a_failed_trial_is_left_out_and_counted_where_there_is_no_worst_value():
+    edits = on_scale(Scale("lower", 0, float("inf")), 0, 0, 9, None)
+    assert (edits["value"], edits["scored"], edits["failed"], edits["ci95"][0]) == (3, 3, 1, 0)
+    to_json(edits)

@@ -6,7 +6,7 @@ import random
 import pytest
 from pytest import approx
 
-from evalfleet_core.gates.regression import Pairs, decide
+from evalfleet_core.gates.regression import Pairs, step
 from evalfleet_core.gates.significance import holm, sign_test, t_critical, t_test
 
 
@@ -22,10 +22,10 @@ def flips(worse, better, same):
 
 
 def gate(pairs, **options):
-    verdict = decide({"s": pairs}, **options)
-    json.dumps(verdict, allow_nan=False)
-    assert bool(verdict["reasons"]) == (verdict["verdict"] != "pass")
-    return verdict["scores"]["s"]
+    rows, reasons = step({"s": pairs}, **options)
+    json.dumps(rows, allow_nan=False)
+    assert bool(reasons) == (rows["s"]["verdict"] == "regression")
+    return rows["s"]
 
 
 def test_the_sign_test_is_the_exact_binomial_test_at_any_size():
@@ -94,8 +94,8 @@ def test_under_thirty_pairs_any_drop_counts():
 
 def test_more_scores_need_stronger_evidence():
     assert gate(flips(6, 0, 94))["verdict"] == "regression"
-    verdict = decide({"s": flips(6, 0, 94), "other": flips(0, 0, 100)})
-    assert (verdict["verdict"], verdict["scores"]["s"]["adjusted_p_value"]) == ("pass", approx(0.0625))
+    rows, reasons = step({"s": flips(6, 0, 94), "other": flips(0, 0, 100)})
+    assert (reasons, rows["s"]["adjusted_p_value"]) == ({}, approx(0.0625))
 
 
 @pytest.mark.parametrize("per_case", [False, True])
@@ -146,14 +146,6 @@ def test_a_million_pairs():
 )
 def test_a_score_without_a_value_passes_no_gate(values):
     assert gate(paired(values), tolerance=1)["verdict"] == "error"
-
-
-def test_missing_cases_errors_and_no_scores_fail_the_gate():
-    steady = {"s": flips(0, 0, 50)}
-    assert decide(steady, errors=2, allowed_errors=2)["verdict"] == "pass"
-    for verdict in (decide(steady, errors=3, allowed_errors=2), decide(steady, missing_cases=1), decide({})):
-        assert (verdict["verdict"], len(verdict["reasons"])) == ("error", 1)
-    assert "leaves out 1 case" in decide({"s": paired([(1, 1), (1, None)])})["warnings"][0]
 
 
 @pytest.mark.parametrize(("trials", "tolerance"), [(1, 0), (3, 0), (3, 0.08)])

@@ -1,120 +1,252 @@
 """The verdict, from plain documents."""
 
+import json
+
 import pytest
 
+from evalfleet_core.analysis.scores import ScoreSpec
 from evalfleet_core.analysis.summary import summarize
-from evalfleet_core.base.errors import InputError
-from evalfleet_core.gates.thresholds import allowed_errors, check_thresholds
-from evalfleet_core.gates.verdict import NO_PREVIOUS, judge_comparison, judge_experiment, with_verdict
+from evalfleet_core.gates.anchor import DriftBuilder
+from evalfleet_core.gates.baselines import AnchorRun
+from evalfleet_core.gates.findings import CaseSide, FindingsBuilder
+from evalfleet_core.gates.verdict import NO_PREVIOUS, Against, judge
+from evalfleet_core.model.scale import Scale
 from evalfleet_core.traces.model_calls import no_usage
 
-
-def summary(errors=0, trials=10):
-    """Each trial takes 2 s, and is right unless it is an error."""
-    right = {"outcome": "ok", "scores": {"right": 1.0}, "scorer_errors": {}, "duration_s": 2.0}
-    rows = [right | {"outcome": "error", "scores": {}}] * errors + [right] * (trials - errors)
-    return summarize(
-        [(str(n), row | {"usage": no_usage()}) for n, row in enumerate(rows)], {"right": "right"}
-    )
+ERROR = "the agent's error"
+RIGHT = ScoreSpec("right", digest="one", version=1)
+RATE = RIGHT._replace(scale=Scale("lower", 0, 1))
+EDITS = RIGHT._replace(scale=Scale("lower", 0, float("inf")))
 
 
-def experiment(errors=0, trials=10, status="completed", max_errors="0", **gates):
-    plan = {"max_errors": max_errors, "gates": gates}
-    return {"status": status, "plan": plan, "summary": summary(errors, trials), "progress": {"total": trials}}
+class Run:
+    """A completed run of one score, with a value for each case. Each trial takes 2 s."""
+
+    def __init__(self, values, spec=RIGHT, *, name="shop", id="tonight", reworded=(), **plan):
+        values = values if isinstance(values, dict) else dict(enumerate(values))
+        self.scores = {"right": spec}
+        self.cases = {
+            f"c{n}": CaseSide([self._trial(value)], json.dumps({"input": "new" if n in reworded else "old"}))
+            for n, value in values.items()
+        }
+        rows = [(case_id, side.trials[0]) for case_id, side in self.cases.items()]
+        self.experiment = {
+            "experiment_id": id,
+            "name": name,
+            "plan": {"code": {"eval_file": "shop.py"}, **plan},
+            "summary": summarize(rows, self.scores),
+            "progress": {"total": len(values)},
+        }
+
+    @staticmethod
+    def _trial(value):
+        marks = (
+            {"outcome": "error", "scores": {}}
+            if value is ERROR
+            else {"outcome": "ok", "scores": {"right": value}}
+        )
+        return marks | {"scorer_errors": {}, "error": None, "duration_s": 2.0, "usage": no_usage()}
+
+    def alone(self, **gates):
+        return judge(self.experiment, gates, None).verdict
+
+    def against(self, baseline, anchor=(), **gates):
+        step, absent = FindingsBuilder(baseline.scores, self.scores), CaseSide([], None)
+        for case_id in baseline.cases | self.cases:
+            step.add(case_id, baseline.cases.get(case_id, absent), self.cases.get(case_id, absent))
+        members = [AnchorRun(str(n), run.scores, len(run.cases)) for n, run in enumerate(anchor)]
+        drift = DriftBuilder(members, "last night", self.scores)
+        for case_id, side in self.cases.items():
+            drift.add({str(n): run.cases[case_id] for n, run in enumerate(anchor)}, side)
+        found = step.document()
+        cases = {
+            kind: {"count": len(ids), "items": [{"case_id": case_id} for case_id in ids]}
+            for kind, ids in found["ranked"].items()
+        } | {"paired": found["paired"]}
+        pairs = Against(
+            baseline.experiment,
+            baseline.scores,
+            self.scores,
+            cases,
+            step.scores,
+            drift.scores,
+            found["added_means"],
+        )
+        judgement = judge(self.experiment, gates, pairs)
+        json.dumps(judgement, allow_nan=False)
+        assert bool(judgement.verdict["reasons"]) == (judgement.verdict["result"] != "pass")
+        return judgement.verdict
 
 
-def comparison(verdict="pass", reasons=(), status="completed"):
-    sides = {"baseline": {"status": status}, "candidate": {"status": "completed"}}
-    return {"verdict": verdict, "reasons": list(reasons), "warnings": ["Mind."], **sides}
+def last_night(values, spec=RIGHT, **options):
+    return Run(values, spec, id="last night", **options)
 
 
-def test_max_errors_is_a_count_or_an_exact_share():
-    given = ["0", "7", "29%", "0.5%", ".5%", "100%", "100.000%"]
-    assert [allowed_errors(max_errors, 100) for max_errors in given] == [0, 7, 29, 0, 0, 100, 100]
-    assert allowed_errors("0.07%", 10_000) == 7
-    for max_errors in ("", "-1", "1.5", "101%", "100.001%", "nan%", "%", "1.%", "1e3", "²"):
-        with pytest.raises(InputError, match="--max-errors"):
-            allowed_errors(max_errors, 100)
+def right(count, of):
+    return [1] * count + [0] * (of - count)
+
+
+def outcome(verdict):
+    return verdict["result"], *verdict["failed"]
+
+
+# Without a baseline
 
 
 @pytest.mark.parametrize(
     ("errors", "trials", "max_errors", "reasons"),
     [
         (1, 10, "10%", []),
-        (1, 10, "9.9%", ["Gate failed with 1 error, over --max-errors 9.9% (0 trials)."]),
-        (2, 20, "1", ["Gate failed with 2 errors, over --max-errors 1."]),
+        (1, 10, "9.9%", ["The run has 1 error, over --max-errors 9.9% (0 trials)."]),
+        (2, 20, "1", ["The run has 2 errors, over --max-errors 1."]),
     ],
 )
 def test_errors_are_counted_by_trial(errors, trials, max_errors, reasons):
-    verdict = judge_experiment(experiment(errors, trials, max_errors=max_errors), None)
-    assert (verdict.passed, verdict.reasons) == (not reasons, reasons)
-
-
-@pytest.mark.parametrize("status", ["running", "failed"])
-def test_only_a_completed_experiment_is_judged(status):
-    verdict = judge_experiment(experiment(1, status=status, min_scores={"typo": 1}), None)
-    assert (verdict.passed, verdict.thresholds, verdict.misconfigured) == (None, [], False)
+    verdict = Run([ERROR] * errors + [1] * (trials - errors), max_errors=max_errors).alone()
+    assert (verdict["result"], verdict["reasons"]) == ("error" if reasons else "pass", reasons)
 
 
 def test_an_outside_harness_pins_no_gate_and_may_have_no_error():
-    assert [judge_experiment(experiment(n) | {"plan": None}, None).passed for n in (0, 1)] == [True, False]
+    runs = [Run([value]).experiment | {"plan": None} for value in (0, ERROR)]
+    assert [judge(run, {}, None).verdict["result"] for run in runs] == ["pass", "error"]
 
 
-def test_every_missed_gate_is_counted_and_named():
-    gated = experiment(1, baseline="b", min_scores={"right": 0.95}, max_p90_latency_s=2, max_total_cost_usd=9)
-    compared = comparison("error", ["Too many errors."])
-    verdict = judge_experiment(gated, compared)
-    assert (verdict.passed, verdict.gates_missed, verdict.warnings) == (False, 4, ["Mind."])
-    assert verdict.reasons == [
-        "Too many errors.",
+def test_every_missed_gate_is_named_and_an_error_outranks_a_regression():
+    limits = {"min_scores": {"right": 0.95}, "max_scores": {"right": 0.5}, "max_total_cost_usd": 9}
+    verdict = Run([ERROR] + [1] * 9).against(last_night([1] * 10), max_p90_latency_s=2, **limits)
+    assert outcome(verdict) == ("error", "errors", "step", "limit")
+    assert verdict["reasons"][2:] == [
         "right is 0.900, and must be at least 0.95.",
+        "right is 0.900, and must be at most 0.5.",
         "Total cost is unknown, and must be at most $9.",
     ]
-    assert compared["reasons"] == ["Too many errors."]
+    assert (verdict["baseline"], verdict["compared_cases"]) == ("last night", 10)
 
 
-def test_a_first_run_passes_with_a_warning_and_a_regression_alone_fails():
-    first = judge_experiment(experiment(baseline=None), None)
-    assert (first.passed, first.warnings) == (True, [NO_PREVIOUS])
-    assert judge_experiment(experiment(baseline="b"), comparison()).passed
-    assert judge_experiment(experiment(baseline="b"), comparison("regression", ["Fell."])).passed is False
+def test_a_first_run_passes_with_a_warning():
+    verdict = Run([0]).alone(baseline=None)
+    assert (verdict["result"], verdict["baseline"], verdict["warnings"]) == ("pass", None, [NO_PREVIOUS])
 
 
-def test_a_threshold_on_an_unknown_score_never_passes():
-    verdict = judge_experiment(experiment(min_scores={"rihgt": 0}), None)
-    assert (verdict.passed, verdict.misconfigured) == (False, True)
-    [reason] = verdict.reasons
+@pytest.mark.parametrize("gate", ["min_scores", "max_scores"])
+def test_a_threshold_on_an_unknown_score_never_passes(gate):
+    verdict = Run([1]).alone(**{gate: {"rihgt": 1}})
+    assert outcome(verdict) == ("error", "unknown_score")
+    [reason] = verdict["reasons"]
     assert "'rihgt', which is not a score" in reason
-    with pytest.raises(InputError, match="rihgt"):
-        judge_comparison(comparison(), summary(), {"min_scores": {"rihgt": 0}})
+
+
+# The step and the drift
+
+
+def test_the_reason_says_whether_the_step_or_the_drift_failed():
+    anchor = [Run(right(100, 100))] * 5
+    drifted = Run(right(90, 100)).against(last_night(right(92, 100)), anchor)
+    assert outcome(drifted) == ("regression", "drift")
+    assert "from 1.000 to 0.900, in a slow drift from the anchor" in drifted["reasons"][0]
+
+    stepped = Run(right(90, 100)).against(last_night(right(100, 100)), anchor)
+    assert outcome(stepped) == ("regression", "step")
+    assert "in one step from the baseline" in stepped["reasons"][0]
+
+    assert outcome(Run(right(90, 100)).against(last_night(right(92, 100)), anchor, tolerance=0.1)) == (
+        "pass",
+    )
+
+
+def test_the_anchor_counts_only_for_the_same_scorer_and_the_same_cases():
+    tonight, baseline = Run(right(90, 100)), last_night(right(90, 100))
+    assert outcome(tonight.against(baseline, [Run([1] * 100)])) == ("regression", "drift")
+    assert outcome(tonight.against(baseline, [Run([1] * 100, RIGHT._replace(digest="older"))])) == ("pass",)
+    assert outcome(tonight.against(baseline, [Run([1] * 100, reworded=range(90, 100))])) == ("pass",)
+
+
+# Like with like
+
+
+def test_cases_that_were_added_removed_or_changed_are_left_out_and_named():
+    tonight = Run({n: int(n not in (7, 100)) for n in [*range(2, 60), 100]}, reworded=[7])
+    verdict = tonight.against(last_night([1] * 60), per_case=True)
+    assert (verdict["result"], verdict["compared_cases"]) == ("pass", 57)
+    assert verdict["warnings"] == [
+        "Left out 2 cases only in the baseline: c0, c1.",
+        "Left out 1 case only in this run: c100.",
+        "Left out 1 case with the same id but other content: c7.",
+    ]
+
+
+@pytest.mark.parametrize(("gone", "changed", "result"), [(4, 0, "pass"), (5, 0, "error"), (2, 3, "error")])
+def test_over_a_tenth_gone_or_changed_is_an_error(gone, changed, result):
+    assert Run([1] * (40 - gone), reworded=range(changed)).against(last_night([1] * 40))["result"] == result
+
+
+@pytest.mark.parametrize("selection", [{"limit": 3}, {"case_ids": ["c0", "c1", "c2"]}, {"tags": ["few"]}])
+def test_a_selection_is_judged_on_its_own_cases(selection):
+    baseline = last_night([1] * 40)
+    healthy, broken = (
+        Run(values, selection=selection).against(baseline) for values in ([1, 1, 1], [1, 1, 0])
+    )
+    assert (outcome(healthy), healthy["warnings"], healthy["compared_cases"]) == (("pass",), [], 3)
+    assert outcome(broken) == ("regression", "step")
+
+
+def test_a_tag_that_has_lost_its_cases_is_an_error():
+    tagged = {"selection": {"tags": ["nightly"]}}
+    assert outcome(Run([1] * 3, **tagged).against(last_night([1] * 40, **tagged))) == ("error", "cases")
+
+
+def test_a_baseline_of_one_case_passes_no_broken_agent():
+    assert outcome(Run(right(1, 40)).against(last_night([1]))) == ("error", "coverage")
+    assert outcome(Run(right(38, 40)).against(last_night([1]))) == ("pass",)
+
+
+@pytest.mark.parametrize(("abstaining", "result"), [(4, "pass"), (5, "error"), (39, "error"), (40, "error")])
+def test_a_score_that_newly_has_no_value_in_over_a_tenth_is_an_error(abstaining, result):
+    values = [None] * abstaining + [1] * (40 - abstaining)
+    assert Run(values).against(last_night([1] * 40))["result"] == result
+
+
+def test_a_score_that_abstains_as_it_always_did_passes():
+    values = [None] * 39 + [1]
+    assert outcome(Run(values).against(last_night(values))) == ("pass",)
 
 
 @pytest.mark.parametrize(
-    ("compared", "ceiling_s", "passed", "word"),
-    [
-        (comparison(), 2, True, "pass"),
-        (comparison(), 1, False, "regression"),
-        (comparison("error", ["Lacks a case."]), 1, False, "error"),
-        (comparison("error", ["Not finished."], status="running"), 1, None, "error"),
-    ],
+    ("before", "after"), [([None], [None]), ([None], [1]), ([1, None], [None, 1]), ([1e308, 0], [-1e308, 1])]
 )
-def test_a_comparison_counts_the_candidates_thresholds(compared, ceiling_s, passed, word):
-    verdict = judge_comparison(compared, summary(), {"max_p90_latency_s": ceiling_s})
-    document = with_verdict(compared, verdict)
-    assert (verdict.passed, document["verdict"]) == (passed, word)
-    assert len(document["gates"]) == (passed is not None)
-    assert len(document["reasons"]) == len(compared["reasons"]) + (passed is False)
+def test_a_score_without_a_usable_pair_is_an_error(before, after):
+    assert outcome(Run(after).against(last_night(before), tolerance=1)) == ("error", "scores")
 
 
-@pytest.mark.parametrize(
-    ("agent", "judge", "outcome"),
-    [(0.1, 0.2, (0.3, True)), (0.2, 0.2, (0.4, False)), (0.1, None, (None, False))],
-)
-def test_the_cost_threshold_counts_scorers_and_is_not_passed_by_an_unknown_cost(agent, judge, outcome):
-    summary = {
-        "percentiles": {"duration_s": None},
-        "usage": {"llm_calls": 1, "cost_usd": agent},
-        "scorer_usage": {"llm_calls": 1, "cost_usd": judge},
-    }
-    [threshold] = check_thresholds(summary, {"max_total_cost_usd": 0.3})
-    assert (threshold["value"], threshold["passed"]) == outcome
+def test_another_version_of_a_scorer_is_an_error_with_the_command_that_mends_it():
+    verdict = Run([1], RIGHT._replace(digest="two", version=2)).against(last_night([1]))
+    assert outcome(verdict) == ("error", "scores")
+    assert "version 1 to 2" in verdict["reasons"][0]
+    assert "`evalfleet rescore 'last night' shop.py`" in verdict["reasons"][0]
+
+
+def test_a_doubtful_pair_says_so_first():
+    other = Run([1, 1], name="mail").against(last_night([1]))
+    assert other["warnings"][0] == "These are two different evals: 'shop' and 'mail'."
+    retry = Run([1, 1], source={"experiment_id": "last night", "command": "retry"}).against(last_night([1]))
+    assert retry["warnings"][0].startswith("The candidate is a retry of the other experiment")
+
+
+# Direction and range
+
+
+@pytest.mark.parametrize(("spec", "good", "bad"), [(RATE, 0.1, 0.9), (EDITS, 3, 12)])
+@pytest.mark.parametrize("cases", [4, 40])
+def test_where_lower_is_better_a_rise_is_the_regression(spec, good, bad, cases):
+    worse = Run([bad] * cases, spec).against(last_night([good] * cases, spec))
+    assert outcome(worse) == ("regression", "step")
+    assert worse["reasons"][0].startswith("right rose by")
+    assert outcome(Run([good] * cases, spec).against(last_night([bad] * cases, spec))) == ("pass",)
+
+
+def test_failing_never_improves_a_score():
+    failing = [ERROR] * 10 + [0.5] * 30
+    rate = Run(failing, RATE, max_errors="100%").against(last_night([0.5] * 40, RATE))
+    assert outcome(rate) == ("regression", "step")
+    edits = Run(failing, EDITS, max_errors="100%").against(last_night([0.5] * 40, EDITS))
+    assert outcome(edits) == ("error", "scores")

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from evalfleet_core.client.registry import Registry
-from tests.support import EVALFLEET, Fleet, Process, clean_env, wait_until
+from tests.support import Fleet, wait_until
 
 EVALS = """
     import time
@@ -46,15 +46,6 @@ EVALS = """
 """
 
 
-def add_orchestrator(fleet, name, *args):
-    folder = fleet.folder / name
-    process = fleet.add(
-        Process([EVALFLEET, "orchestrator", *args], cwd=folder, log=folder, env=clean_env(**fleet.env))
-    )
-    process.wait_until(lambda: "Ready" in process.stderr, "it was ready")
-    return process
-
-
 def client(fleet):
     return closing(Registry(fleet.registry.url, fleet.api_key))
 
@@ -75,7 +66,7 @@ def done(registry, experiment_id):
 def standing(tmp_path_factory):
     with Fleet(tmp_path_factory.mktemp("standing")) as fleet:
         fleet.add_worker("--grace-s", "0.5", "--runner-memory-mb", "400", concurrency=4)
-        add_orchestrator(fleet, "orchestrator")
+        fleet.add_orchestrator()
         yield fleet
 
 
@@ -213,8 +204,8 @@ def test_either_of_two_orchestrators_finishes_a_run_through_outages(project, fle
     experiment_id = submitted.stdout.strip()
     assert "No orchestrator is running" in submitted.stderr
     assert "No workers are running" in submitted.stderr
-    first = add_orchestrator(fleet, "first")
-    second = add_orchestrator(fleet, "second", "--log-format", "json")
+    first = fleet.add_orchestrator(name="first")
+    second = fleet.add_orchestrator("--log-format", "json", name="second")
     fleet.add_worker()
 
     with client(fleet) as registry:

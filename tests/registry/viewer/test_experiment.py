@@ -198,7 +198,7 @@ def test_the_overview_gives_the_stored_figures_and_links_each_cause_to_its_trial
     assert "1 error KeyError: order 17 c1" in words(page, "errors")
     assert "case=c1&amp;trial=1" in page.partition('id="errors"')[2].partition("<section")[0]
     assert "c3 1 of 2" in words(page, "flaky")
-    assert "It has 3 errors, over --max-errors 0" in words(page, "missed")
+    assert "The run has 3 errors, over --max-errors 0" in words(page, "verdict")
     assert "data-live" not in page
 
 
@@ -212,8 +212,19 @@ def test_gates_and_what_was_pinned(site):
     shown = words(page, "gates")
     assert "See the comparison pass Errors at most 3 3 pass" in shown
     assert re.search(r"right at least 0.99 0.\d+ fail Total cost at most \$50 \$4.\d+ pass", shown)
-    assert "missed 1 gate" in words(page, "missed")
-    assert f"/compare?baseline={site.numbered.id}&amp;candidate={played.id}&amp;max_errors=3" in page
+    assert f"Gate failed. Compared 12 cases with the baseline {site.numbered.id}. right is" in words(
+        page, "verdict"
+    )
+    assert f"evalfleet accept {played.id}" in words(page, "verdict")
+
+    # The comparison shows that same verdict, unless other terms are asked for.
+    pair = {"baseline": site.numbered.id, "candidate": played.id}
+    assert "/compare?baseline={baseline}&amp;candidate={candidate}".format(**pair) in page
+    stored, other = (
+        site.client.get("/compare", params=pair | terms).text for terms in ({}, {"max_errors": 3})
+    )
+    assert "must be at least 0.99" in stored and "what-if" not in stored
+    assert "must be at least 0.99" not in other and "what-if" in other
     pinned = words(page, "pinned")
     for fact in ("evals/orders.py", "abc123def456 on main uncommitted", "model small", "right version 1"):
         assert fact in pinned

@@ -87,7 +87,7 @@ def test_empty_pages_say_what_to_do(get):
     assert "No experiment matches" in get("/", name="absent")
 
 
-def test_the_list_shows_scores_and_links_each_run_to_its_evals_last_completed_one(registry, get):
+def test_the_list_shows_scores_and_links_each_run_to_its_evals_previous_one(registry, get):
     first = played(registry, [1, 1, 0])
     other = played(registry, [1], name="other")
     failed = Driver(registry)
@@ -98,10 +98,10 @@ def test_the_list_shows_scores_and_links_each_run_to_its_evals_last_completed_on
 
     assert list(listed) == [second.id, failed.id, other.id, first.id]
     low, high = second.show()["summary"]["stats"]["right"]["ci95"]
-    assert f"completed 3 trials right 0.333 {low:.3f} to {high:.3f} 1 " in words(listed[second.id])
+    assert f"completed error 3 trials right 0.333 {low:.3f} to {high:.3f} 1 " in words(listed[second.id])
     links = {key: link(row, "Compare with previous") for key, row in listed.items()}
     comparison = f"/compare?baseline={first.id}&candidate={second.id}&workspace={registry.workspace_id}"
-    assert links == dict.fromkeys(listed) | {second.id: comparison}
+    assert links == dict.fromkeys(listed) | {second.id: comparison.replace(first.id, "previous")}
     assert get("/compare/picked", 303, pick=[second.id, first.id]) == comparison
     assert "takes two experiments, not 1" in get("/compare/picked", 400, pick=first.id)
 

@@ -341,7 +341,7 @@ def test_the_results_of_an_outside_harness_and_the_calls_that_its_output_reports
     )
 
     unlike = {"baseline": site.good, "candidate": site.theirs}
-    assert "The candidate lacks 30 cases" in site.get("/compare", **unlike)
+    assert "30 cases are gone or changed" in site.get("/compare", **unlike)
     assert "The candidate has no result for this case" in site.get("/compare/case", **unlike, case="c1")
 
 

@@ -51,6 +51,23 @@ def test_the_commands_print_what_the_release_printed(request, project, outputs, 
         assert without_additions(now, released) == released
 
 
+@pytest.mark.parametrize("source", ["store", "backup in postgres"])
+def test_a_completed_run_gets_its_verdict_from_its_pinned_gates(request, project, outputs, source):
+    install(request, project, source)
+    for listed in project.read_json("list"):
+        released, verdict = outputs[listed["experiment_id"]]["show"], listed["verdict"]
+        if released["status"] != "completed":
+            assert verdict is None
+            continue
+        compared = released.get("comparison") or {"baseline": {"experiment_id": None}, "cases": {"paired": 0}}
+        assert (verdict["result"] == "pass", verdict["gates"]) == (
+            released.get("passed", True),
+            released.get("gates", []),
+        )
+        assert verdict["baseline"] == compared["baseline"]["experiment_id"]
+        assert verdict["compared_cases"] == compared["cases"]["paired"]
+
+
 @pytest.mark.parametrize(
     ("source", "name", "done", "flags"),
     [

@@ -71,8 +71,8 @@ def test_cases_pair_by_id_with_trials_averaged_and_the_report_says_why(registry,
     found = evalfleet.compare(before, after, max_errors=2)
 
     row = found["scores"]["right"]
-    assert (found["verdict"], row["rule"], row["pairs"]) == ("regression", "small_sample", 12)
-    assert (row["baseline"], row["candidate"]) == pytest.approx((11.5 / 12, (10 + 2 / 3) / 12))
+    assert (found["verdict"], row["rule"], row["pairs"]) == ("regression", "small_sample", 11)
+    assert (row["baseline"], row["candidate"]) == pytest.approx((10.5 / 11, (9 + 2 / 3) / 11))
     assert {key: ids(listed) for key, listed in found["cases"].items() if key != "paired"} == {
         "regressed": ["ab", "a"],
         "improved": ["Z"],
@@ -80,7 +80,7 @@ def test_cases_pair_by_id_with_trials_averaged_and_the_report_says_why(registry,
         "added": ["new"],
         "changed": ["9"],
     }
-    assert "1 case has the same id but other content" in found["warnings"][0]
+    assert "Left out 1 case with the same id but other content: 9." in found["warnings"]
     worst = found["slices"][0]
     assert (worst["value"], worst["pairs"], worst["delta"]) == ("a", 4, pytest.approx(-1 / 3))
     [group] = found["errors"]["candidate"]["groups"]
@@ -119,23 +119,24 @@ def test_a_score_that_is_gone_null_or_redefined_is_never_quietly_passed():
 
     assert found["verdict"] == "error"
     # The failed trial must not count as a 0 in a score that the candidate does not have.
-    assert (found["scores"]["gone"]["pairs"], found["scores"]["right"]["verdict"]) == (0, "pass")
-    assert any("right went from version 1 to 2" in warning for warning in found["warnings"])
+    assert (found["scores"]["gone"]["pairs"], found["scores"]["right"]["verdict"]) == (0, "error")
+    assert "right cannot be compared: its scorer went from version 1 to 2" in found["reasons"][0]
 
     unsure = run({"a": [1]}, scores=[lambda output: None])
     assert evalfleet.compare(unsure, unsure)["verdict"] == "error"
 
 
 def test_a_dataset_case_goes_by_its_alias(registry):
-    def run_on(expected):
+    def run_on(expected, task):
         body = json.dumps({"input": 1, "expected": expected, "metadata": {}, "tags": []})
         Datasets(registry).push("orders", [{"start": 0, "cases": [("eta", body)]}])
-        return Eval("shop", dataset="orders", task=lambda number: number).run()
+        return Eval("shop", dataset="orders", task=task).run()
 
-    found = evalfleet.compare(run_on(1), run_on(2))
+    before = run_on(1, int)
+    fell, found = (evalfleet.compare(before, after) for after in (run_on(1, str), run_on(2, int)))
 
-    for kind in ("regressed", "changed"):
-        assert [item["case_alias"] for item in found["cases"][kind]["items"]] == ["eta"]
+    for listed in (fell["cases"]["regressed"], found["cases"]["changed"]):
+        assert [item["case_alias"] for item in listed["items"]] == ["eta"]
     assert [(d["kind"], d["name"]) for d in found["differences"]] == [("dataset", "revision")]
     assert fetch_case(registry, "previous", "latest", "eta")["candidate"]["expected"] == 2
 
@@ -165,7 +166,21 @@ def test_outside_experiments_compare_and_unfinished_ones_give_no_verdict(registr
     registry.end(running.id, {"reason": "Cancelled.", "case_ids": []})
     failed = evalfleet.compare(running.id, before)
     assert (failed["verdict"], failed["scores"], failed.keys()) == ("error", {}, found.keys())
-    with pytest.raises(RegistryError, match="no completed run before"):
+    with pytest.raises(RegistryError, match="no passing run of these cases before"):
         evalfleet.compare("previous", before)
     with pytest.raises(InputError, match="tolerance"):
         evalfleet.compare(before, after, float("nan"))
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_cost_is_compared_per_trial():
+    def agent(number):
+        evalfleet.record_usage("model", cost_usd=0.5)
+        return number
+
+    shop = Eval("shop", data=[{"input": n, "expected": n} for n in range(4)], task=agent)
+    found = evalfleet.compare(shop.run(), shop.run(limit=1))
+    costs = [
+        (found[side]["cost_usd"], found[side]["cost_per_trial_usd"]) for side in ("baseline", "candidate")
+    ]
+    assert costs == [(2, 0.5), (0.5, 0.5)]
