@@ -25,7 +25,7 @@ def agent(number, case):
     return "bad" if (MODE == "broken" or case.config) and number >= 30 else "ok"
 
 def right(output):
-    assert MODE != "judge down"
+    assert os.environ.get("MODE") != "judge down"
     return output == "ok"
 
 numbers = {"swapped": [*range(2, 62)], "halved": range(30)}.get(MODE, range(60))
@@ -83,9 +83,9 @@ def test_every_report_shows_the_stored_verdict(project, night):
     [message] = receiver.messages
     assert message["verdict"] == verdict and "regression" in message["text"] and baseline in message["text"]
     assert project.read_json("show", "latest")["verdict"] == verdict
-    assert project.read_json("resume", "latest", code=1)["verdict"] == verdict
+    assert project.json("resume", "latest", code=1)["verdict"] == verdict
     assert project.read_json("list")[0]["verdict"] == verdict
-    assert project.read("export", "latest", "--format", "json").json["experiment"]["verdict"] == verdict
+    assert project.read("export", "latest", "--format", "json").json["verdict"] == verdict
     assert f"60 cases with {baseline}" in project.read("list").stdout.splitlines()[1]
     for flags in ((), ("--markdown",)):
         report = project.read("show", "latest", *flags).stdout.replace("`", "")
@@ -105,7 +105,7 @@ def test_a_second_chance_is_shown_beside_the_first_try_and_is_no_baseline(projec
     healthy = night("", code=0)["experiment_id"]
     flaky = night("flaky", *PREVIOUS, code=1)["experiment_id"]
     report = project.run("retry", "latest").stdout
-    assert [line.split()[:4] for line in report.splitlines()[3:5]] == [
+    assert [line.split()[:4] for line in report.strip().splitlines()[3:5]] == [
         ["Score", "Value", "First", "try"],
         ["right", "1.000", "0.900", "0.940"],
     ]

@@ -10,6 +10,7 @@ from evalfleet_core.model.experiments import Dispatch, TrialRef
 from evalfleet_orchestrator.drive.loop import Watcher, drive
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.executor import Executor
+from evalfleet_workers.execution.rescoring import prepare_rescoring
 from evalfleet_workers.job import commit_of
 from evalfleet_workers.leasing.leases import Lease, Leaseholder
 
@@ -78,9 +79,9 @@ class LocalFleet:
                     return
                 lease.on_revoke = lambda: task.done() or self._loop.call_soon_threadsafe(task.cancel)
                 try:
-                    self._leases.commit(
-                        lease, commit_of(lease.job, await self._executor.execute(lease.job), [])
-                    )
+                    job = lease.job
+                    kept = prepare_rescoring(job, lease.earlier) if lease.earlier else []
+                    self._leases.commit(lease, commit_of(job, await self._executor.execute(job), kept))
                 except Exception as error:
                     self._error = self._error or error
                     self._halt()

@@ -109,7 +109,8 @@ def test_a_changed_scorer_starts_the_anchor_afresh_from_the_rescored_baseline(re
 @on_sqlite
 def test_a_baseline_is_rescored_once_however_many_nights_are_red(registry):
     run()
-    assert len({night(30, scorer=also_right).verdict["baseline"] for _ in range(2)}) == 1
+    first, second = (night(30, scorer=also_right).verdict for _ in range(2))
+    assert (first["result"], second) == ("regression", first)
 
 
 @on_sqlite
