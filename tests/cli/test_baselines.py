@@ -136,6 +136,22 @@ def test_a_changed_scorer_has_the_baseline_rescored_first(project, night):
     project.read("compare", project.json(*mend)["experiment_id"], tonight["experiment_id"])
 
 
+def test_a_run_that_is_killed_while_its_baseline_is_rescored_resumes_both(project, night):
+    night("", code=0)
+    waiting = EVAL.replace(
+        "def right(output):", "def right(output):\n    probe.log(1, 'scored')\n    probe.wait_at()"
+    )
+    project.write("nightly.py", waiting)
+    killed = project.start("run", "nightly.py", *PREVIOUS, env={"MODE": "broken"})
+    killed.wait_until(lambda: project.calls("scored"), "the rescore began")
+    killed.kill()
+    project.open_gate()
+
+    resumed = project.json("resume", "latest", env={"MODE": "broken"}, code=1)
+    assert against(resumed)[::2] == ("regression", 60)
+    assert len(project.calls()) == 120
+
+
 @pytest.mark.parametrize("fleet", ["postgres"], indirect=True)
 def test_a_detached_run_gets_its_verdict_with_nobody_watching(fleet, project, night):
     fleet.add_worker()

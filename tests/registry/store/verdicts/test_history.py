@@ -1,10 +1,13 @@
 """Which run is `previous`, and what it is held against, as `Eval.run()` meets them on both databases."""
 
+import json
+
 import pytest
 
 import evalfleet
 from evalfleet import Eval, InputError, RegistryError
 from evalfleet_core.client import comparisons
+from evalfleet_core.client.datasets import Datasets
 from evalfleet_core.model import baselines
 from evalfleet_registry.store.reports import findings
 from tests.support.driver import Driver
@@ -80,6 +83,15 @@ def test_a_selection_has_its_own_baseline_and_is_judged_on_its_own_cases():
     second = night(2, cases=["c1", "c2"])
     assert (first.verdict["result"], first.verdict["compared_cases"]) == ("pass", 2)
     assert (second.verdict["result"], second.verdict["baseline"]) == ("regression", first.experiment_id)
+
+
+def test_a_datasets_cases_find_the_run_that_has_them(registry):
+    body = json.dumps({"input": 1, "expected": 1, "metadata": {}, "tags": []})
+    Datasets(registry).push("orders", [{"start": 0, "cases": [(f"c{n}", body) for n in range(20)]}])
+    shop = Eval("shop", dataset="orders", task=int)
+    whole, few = shop.run(), shop.run(cases=["c1", "c2"])
+    assert shop.run(cases=["c2"], baseline="previous").verdict["baseline"] == few.experiment_id
+    assert shop.run(baseline="previous").verdict["baseline"] == whole.experiment_id
 
 
 @on_sqlite
