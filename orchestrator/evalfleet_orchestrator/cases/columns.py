@@ -80,7 +80,7 @@ def likely_input(row: Mapping[Any, Any], naming: Naming) -> str | list[str] | No
     asked = naming.input_name("")
     if "," in asked and all(part in values for part in asked.split(",")):
         return asked.split(",")
-    if near := difflib.get_close_matches(asked, values, 1, 0.8):
+    if near := difflib.get_close_matches(asked, list(values), 1, 0.8):
         return near[0]
     taken = {name for key, own in naming.names.items() if key != "input" for name in own.values()}
 

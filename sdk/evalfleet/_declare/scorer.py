@@ -110,11 +110,9 @@ class Scorer:
         return not hasattr(function, "__code__") or _relies_on(function.__code__, "expected")
 
     def spec(self) -> ScorerSpec:
-        from evalfleet._declare.fingerprint import digest, source_digest
+        from evalfleet._declare.fingerprint import spec_of
 
-        digests = digest(self.fn), source_digest(self.fn)
-        spec: ScorerSpec = {"name": self.name, "digest": digests[0], "source_digest": digests[1]}
-        return cast(ScorerSpec, spec | self.scale.document())
+        return cast(ScorerSpec, spec_of(self.name, self.fn) | self.scale.document())
 
 
 def _relies_on(code: CodeType, variable: str) -> bool:

@@ -1,5 +1,16 @@
 """A scorer's version follows its code, and every score cites it."""
 
+import importlib
+import itertools
+import sys
+import textwrap
+
+import pytest
+
+from evalfleet import scorers
+from evalfleet._declare.fingerprint import standing
+from evalfleet._declare.scorer import Scorer
+
 EVAL = """
     from evalfleet import Eval, scorers
 
@@ -19,3 +30,129 @@ def test_only_the_edited_scorer_gets_a_new_version(project):
 
     assert versions(limit=9) == {"short": 1, "exact_match": 1}
     assert versions(limit=3) == {"short": 2, "exact_match": 1}
+
+
+PROJECT = {
+    "rules.py": """
+        import re
+        SPACES = re.compile(" +")
+        SYNONYMS = {"colour": "color"}
+
+        def tidy(text):
+            return SPACES.sub(" ", text).strip()
+
+        def unused(text):
+            return text.upper()
+
+        class Grader:
+            def grade(self, text):
+                return len(text) < 80
+    """,
+    "checks/late.py": "def is_late(text):\n    return 'late' in text\n",
+    "evals.py": """
+        import json, os, pathlib
+        import rules
+        from rules import Grader, tidy
+
+        BANNED = ["sorry"]
+        WEIGHTS = {"tone": {"polite": [0.5]}}
+        ALLOWED = {"yes", "no"}
+        LOADED = json.loads('["from a file"]')
+        EXTENSIBLE = ["rude"]
+        SETTINGS = {"key": os.environ["JUDGE_API_KEY"], "folder": str(pathlib.Path(__file__).parent / "data")}
+        SENT, CACHE = [], {}
+        grader = Grader()
+
+        def send(message):
+            SENT.append(message)
+
+        def ban(word):
+            EXTENSIBLE.append(word)
+
+        def a_list(output): return not any(word in output for word in BANNED)
+        def a_dict(output): return WEIGHTS["tone"]["polite"][0]
+        def a_set(output): return output in ALLOWED
+        def loaded(output): return output in LOADED
+        def extensible(output): return output not in EXTENSIBLE
+        def imported(output): return tidy(output) == output
+        def by_module(output): return rules.SYNONYMS.get(output) is None
+        def an_object(output): return grader.grade(output)
+        def configured(output): return bool(SETTINGS)
+        def sent(output): return not SENT
+        def caching(output): return CACHE.setdefault(output, 1)
+
+        def imports_late(output):
+            from checks.late import is_late
+            return is_late(output)
+
+        SCORERS = [a_list, a_dict, a_set, loaded, extensible, imported, by_module, an_object, configured]
+        SCORERS += [sent, caching, imports_late]
+    """,
+}
+
+
+@pytest.fixture
+def digests_in(tmp_path, monkeypatch):
+    folders = (tmp_path / str(number) for number in itertools.count())
+
+    def digests_in(old="", new="", after=lambda module: None):
+        folder = next(folders)
+        (folder / "checks").mkdir(parents=True)
+        for name, text in PROJECT.items():
+            (folder / name).write_text(textwrap.dedent(text).replace(old, new))
+        with monkeypatch.context() as patched:
+            patched.setenv("JUDGE_API_KEY", f"a key for {folder.name}")
+            patched.syspath_prepend(folder)
+            try:
+                after(module := importlib.import_module("evals"))
+                return {fn.__name__: Scorer(fn).spec()["digest"] for fn in module.SCORERS}
+            finally:
+                for name in ("evals", "rules", "checks", "checks.late"):
+                    sys.modules.pop(name, None)
+
+    return digests_in
+
+
+def test_a_version_covers_the_data_and_the_helpers_that_a_scorer_reads(digests_in):
+    before = digests_in()
+    for old, new, changed in [
+        ("text.upper()", "text.lower()", set()),
+        ('"sorry"', '"zzz"', {"a_list"}),
+        ("[0.5]", "[0.6]", {"a_dict"}),
+        ('{"yes", "no"}', '{"no", "yes"}', set()),
+        ('"yes"', '"aye"', {"a_set"}),
+        ("from a file", "edited", {"loaded"}),
+        ('"rude"', '"curt"', {"extensible"}),
+        (".strip()", ".rstrip()", {"imported"}),
+        ('" +"', '" *"', {"imported"}),
+        ('"color"', '"hue"', {"by_module"}),
+        ("< 80", "< 90", {"an_object"}),
+        ("'late' in", "'early' in", {"imports_late"}),
+    ]:
+        after = digests_in(old, new)
+        assert {name for name in before if before[name] != after[name]} == changed, new
+
+
+def test_what_trials_change_is_no_part_of_a_version(digests_in):
+    def run_a_trial(module):
+        module.send("hello")
+        for scorer in module.SCORERS:
+            scorer("hello")
+
+    assert digests_in(after=run_a_trial) == digests_in()
+
+
+def test_only_an_upgrade_of_code_that_a_scorer_runs_outdates_it():
+    def own(output):
+        return bool(output)
+
+    def wrapping(output, expected):
+        return scorers.exact_match(output=output, expected=expected)
+
+    for fn, after_an_upgrade in [(own, "same"), (wrapping, "outdated"), (scorers.exact_match, "outdated")]:
+        spec = Scorer(fn).spec()
+        released = {"name": "one", "digest": "other", "source_digest": spec["source_digest"]}
+        assert standing(spec | {"digest": "with other parameters"}, fn) == "same"
+        assert standing(spec | {"source_digest": "other"}, fn) == "different"
+        assert standing(released, fn) == after_an_upgrade
+        assert standing(released | {"digest": spec["digest"]}, fn) == "same"
