@@ -32,7 +32,7 @@ def agent(text):
     record_usage("agent-model", input_tokens=10, output_tokens=2, cost_usd=0.5)
     if text == "raises" and not mended():
         raise ValueError("not yet")
-    return {"pair": (1, 2), "huge": "x" * 8_100_000}.get(text, text)
+    return {"pair": range(2), "huge": "x" * 8_100_000}.get(text, text)
 
 
 def judge(input):

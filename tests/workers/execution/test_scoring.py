@@ -89,3 +89,56 @@ def test_our_spans_keep_what_the_agent_adds_and_what_a_tool_raises(ran):
     assert [(event["name"], event["attributes"]) for event in task["events"]] == [("thought", {"depth": 2})]
     assert (broken["status"], broken["status_message"]) == ("error", "KeyError: 'gone'")
     assert broken["events"][0]["attributes"]["exception.type"] == "KeyError"
+
+
+READING_EVAL = """
+    from evalfleet import Eval, scorers
+
+    SHARED = [3, 1, 2]
+    ANSWERS = {"sort": SHARED, "2+3": 5, "3>1": True}
+
+    def agent(input):
+        return (word for word in "ab") if input == "stream" else ANSWERS[input]
+
+    def same_items(output, expected, case):
+        case.metadata.clear()
+        if isinstance(output, list):
+            output.sort()
+            expected.reverse()
+            return output == sorted(expected)
+
+    async def untouched(output, metadata):
+        return metadata == {"level": "easy"} and output != [1, 2, 3]
+
+    scores = [same_items, scorers.exact_match, untouched, scorers.latency_limit(60)]
+    lists = Eval("lists", data="lists.jsonl", task=agent, scores=scores, trials=2)
+    cells = Eval("cells", data="cells.csv", task=agent)
+    pushed = Eval("pushed", dataset="cells", task=agent)
+"""
+
+
+def test_each_scorer_has_its_own_copy_and_none_scores_a_stream(project):
+    project.write("reading.py", READING_EVAL)
+    rows = [{"input": input, "expected": [1, 2, 3], "level": "easy"} for input in ("sort", "stream")]
+    project.write_jsonl("lists.jsonl", rows)
+    project.run("run", "reading.py:lists", code=1)
+    results = project.export()
+    for result in results[:2]:
+        assert list(result["scores"].values()) == [1, 0, 1, 1]
+        assert (result["output"], result["expected"]) == ([3, 1, 2], [1, 2, 3])
+    assert results[2]["scores"] == {}
+    assert ["unread stream or generator" in error for error in results[2]["scorer_errors"].values()] == [
+        True
+    ] * 4
+
+
+def test_a_cell_equals_the_value_that_it_spells_also_in_a_dataset(project):
+    project.write("reading.py", READING_EVAL)
+    project.write("cells.csv", "input,expected\n2+3,5\n3>1,TRUE\n")
+    project.read("dataset", "push", project.root / "cells.csv", "--name", "cells")
+    project.write("exported.jsonl", project.read("dataset", "export", "cells").stdout)
+    again = project.read_json("dataset", "push", project.root / "exported.jsonl", "--name", "cells")
+    assert again["unchanged"] == 2
+    for name in ("cells", "pushed"):
+        assert project.json("run", f"reading.py:{name}")["summary"]["scores"]["exact_match"]["mean"] == 1
+        assert [result["expected"] for result in project.export()] == ["5", "TRUE"]

@@ -28,6 +28,7 @@ def prepare_rescoring(job: Job, earlier: Earlier) -> EncodedSpans:
         "score_details": details,
         "scorer_usage": measurements.get("scorer_usage") if settled else None,
         "unusable": _unusable(evidence, earlier["as_stored"]),
+        "types": evidence.get("types", {}),
         "times_ns": (root["start_ns"], root["end_ns"]) if root else times_ns,
         "complete": root is not None and root["attributes"].get(attrs.COMPLETE, False),
     }

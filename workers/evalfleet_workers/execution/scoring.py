@@ -1,6 +1,7 @@
 """The scorers' part of a trial."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from itertools import takewhile
 from typing import Any
 
@@ -8,19 +9,46 @@ from opentelemetry import context
 from opentelemetry.trace import Span, set_span_in_context
 
 from evalfleet import Case, Eval
+from evalfleet._declare import fingerprint
+from evalfleet._declare.cells import from_cells
 from evalfleet._declare.scorer import Scorer, read_scores
+from evalfleet._declare.streams import unread_stream
+from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import clip, describe_error, redact, storable
+from evalfleet_core.model.cases import has_cells
 from evalfleet_core.model.experiments import PinnedScorer
 from evalfleet_core.model.results import ScoreDetail
 from evalfleet_core.model.scale import Scale
+from evalfleet_core.model.working import OUTDATED_SCORERS
 from evalfleet_workers.execution.agent_run import Originals, overdue
 from evalfleet_workers.execution.calls import Called
+from evalfleet_workers.execution.copies import own_copy
+from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, types_of
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
 from evalfleet_workers.job import AgentRun, Job
 from evalfleet_workers.tracing.recording import step_tracer
 
 _MAX_COMMENT_CHARS = 16_000
 _MAX_METADATA_BYTES = 64_000
+
+
+def check_scorers(scorers: Sequence[Scorer], pinned: Sequence[PinnedScorer]) -> None:
+    """Refuse scorers other than the pinned ones, since a score must cite the version that produced it."""
+    here = {scorer.name: scorer.fn for scorer in scorers}
+    standings = dict.fromkeys(here, "different") | {
+        own["name"]: fingerprint.standing(own, here[own["name"]]) if own["name"] in here else "different"
+        for own in pinned
+    }
+    if outdated := sorted(name for name, standing in standings.items() if standing == "outdated"):
+        raise InputError(
+            f"{OUTDATED_SCORERS}: {', '.join(outdated)}. With one release installed everywhere, "
+            "`evalfleet resume` goes on with it."
+        )
+    if differing := sorted(name for name, standing in standings.items() if standing == "different"):
+        raise InputError(
+            f"These scorers differ here from the versions that the experiment pinned: {', '.join(differing)}. "
+            "Install the same packages as where it was started."
+        )
 
 
 class _ScorerCall:
@@ -39,7 +67,13 @@ class _ScorerCall:
 
     def __call__(self) -> Any:
         context.attach(set_span_in_context(self.span))  # The call's context ends with it.
-        return self.scorer.fn(**self._arguments)
+        return self.scorer(self._arguments if self.scorer.built_in else own_copy(self._arguments))
+
+    def take(self, others: Mapping[str, Any]) -> bool:
+        """Take these in place of the arguments of the same names, and tell whether there were any."""
+        taken = {name: others[name] for name in others.keys() & self._arguments.keys()}
+        self._arguments |= taken
+        return bool(taken)
 
 
 class Scoring:
@@ -52,9 +86,12 @@ class Scoring:
         self.owners = {name: own["scorer"] for name, own in self.details.items() if own["scorer"] != name}
         self.errors = dict(job["scorer_errors"])
         self.retries = 0
-        self.types: dict[str, Any] = {}
+        self.types: dict[str, Any] = earlier.get("types", {}) if earlier else {}
         self._due = [scorer for scorer in ev.scorers if not (earlier and scorer.name in earlier["settled"])]
-        self._unusable = earlier["unusable"] if earlier else {}
+        self._unusable = dict(earlier["unusable"] if earlier else {})
+        self._rebuilt: dict[str, Any] = {}
+        """The agent's objects behind the values that `--as-stored` gives in their stored form."""
+        self._job = job
         self._steps = steps
         self._pinned = pinned
 
@@ -65,16 +102,42 @@ class Scoring:
             "expected": case.expected,
             "metadata": case.metadata,
             "tool_calls": originals.tool_calls,
-            "tool_requests": [],
+            "tool_requests": run.get("tool_requests", []),
             "usage": dict(run["usage"]),
             "duration_s": run["duration_s"],
             "error": run["error"],
             "case": case,
         }
+        if self._job["rescoring"]:
+            self._rebuild(arguments)
+        else:
+            noted = {name: types_of(arguments[name], run.get(name)) for name in run.get("converted", ())}
+            self.types = {name: types for name, types in noted.items() if types}
         due = [_ScorerCall(s, arguments) for s in self._due if run["outcome"] == "ok" or s.declares_error]
+        unread = unread_stream(arguments["output"])
         for scorer in (call.scorer for call in due):
-            if lacking := self._unusable.keys() & scorer.parameters:
+            if unread:
+                self.errors[scorer.name] = unread
+            elif lacking := self._unusable.keys() & scorer.parameters:
                 self.errors[scorer.name] = self._unusable[min(lacking)]
+        with from_cells(case.expected) if has_cells(self._job["case"]) else nullcontext():
+            await self._call(due)
+
+    def _rebuild(self, arguments: dict[str, Any]) -> None:
+        """Put the agent's objects in place of their stored forms, where their classes are still there."""
+        for name, types in self.types.items():
+            try:
+                value = rebuilt(arguments[name], types)
+            except NotRebuilt as why:
+                if name in self._unusable:
+                    self._unusable[name] = (
+                        f"The stored {name} cannot be built again, because {why}. "
+                        "--as-stored scores it as it is."
+                    )
+            else:
+                (arguments if self._unusable.pop(name, None) else self._rebuilt)[name] = value
+
+    async def _call(self, due: Sequence[_ScorerCall]) -> None:
         made: list[Called] = []
         for position, call in enumerate(due):
             name, ended_ns = call.scorer.name, None
@@ -91,6 +154,9 @@ class Scoring:
     async def _settle(self, call: _ScorerCall, called: Called) -> Called:
         """Retry the scorer while that may help, and note its scores or its error."""
         scorer, retries = call.scorer, 0
+        if isinstance(called.error, AttributeError) and call.take(self._rebuilt):
+            # It was written for the agent's object, and has no use for the stored form.
+            (called,) = await self._steps.call(scorer.name, [call], call.on_loop)
         while await self._steps.waited_to_retry(scorer.name, call.span, called, retries):
             retries += 1
             (called,) = await self._steps.call(scorer.name, [call], call.on_loop)
