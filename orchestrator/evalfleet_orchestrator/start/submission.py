@@ -15,6 +15,13 @@ from evalfleet_core.model.experiments import Experiment, NewExperiment, Plan, Sc
 from evalfleet_orchestrator.cases import read_cases, spool
 from evalfleet_orchestrator.drive.loop import Watcher, take_over
 from evalfleet_orchestrator.start.git import git_state
+from evalfleet_orchestrator.start.scorable import (
+    ExpectedCheck,
+    Needs,
+    check_dataset,
+    check_tool_names,
+    needs_of,
+)
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -39,6 +46,8 @@ class Submission:
     """The dataset's id or name. The registry then selects and counts the cases, and gives their digest."""
     built_in_scorers: list[str] = field(default_factory=list)
     """The scorers whose only score is known to have the scorer's name."""
+    needs: Needs = field(default_factory=dict)
+    """What the scorers need of `expected`, for checking a dataset's cases, which only the registry has."""
     concurrency: int | None = None
 
 
@@ -46,9 +55,12 @@ def prepare(ev: Eval, folder: Path, selection: Selection | None) -> Submission:
     """Check the eval, and spool its selected cases into the folder. With no selection, read no data."""
     check_stubs(ev.stubs)
     scorers = [scorer.spec() for scorer in ev.scorers]
-    digest, count = "", 0
+    check_tool_names(ev)
+    needs = needs_of(ev)
+    digest, count, check = "", 0, ExpectedCheck(needs)
     if selection is not None and not ev.dataset:
-        digest, count = spool.write(folder, read_cases(ev), selection)
+        digest, count = spool.write(folder, check.watching(read_cases(ev, selection)), selection)
+        check.finish_data(ev, limited=selection.keys() == {"limit"})
     plan: Plan = {
         "trials": ev.trials,
         "verify_timeout_s": ev.verify_timeout_s,
@@ -58,12 +70,12 @@ def prepare(ev: Eval, folder: Path, selection: Selection | None) -> Submission:
         "budgets_cost": bool(ev.budget and ev.budget.max_cost_usd is not None),
         "git": git_state(ev.folder),
     }
-    built_in = [
-        s.name for s in ev.scorers if getattr(s.fn, "__module__", "").startswith("evalfleet.scorers.")
-    ]
+    built_in = [scorer.name for scorer in ev.scorers if scorer.built_in]
     config = json.loads(json.dumps(ev.config))
     subject = ev.subject_kind, ev.subject_id
-    return Submission(ev.name, config, plan, scorers, *subject, str(folder), count, ev.dataset, built_in)
+    return Submission(
+        ev.name, config, plan, scorers, *subject, str(folder), count, ev.dataset, built_in, needs
+    )
 
 
 def start(
@@ -94,6 +106,7 @@ def _submit(registry: Registry, submission: Submission, driver: Takeover) -> Exp
         "max_cost_usd": driver.get("max_cost_usd"),
     }
     if submission.dataset:
+        check_dataset(Datasets(registry), submission.dataset, submission.needs)
         return Datasets(registry).start(submission.dataset, new)
     registry.create_experiment(new)
     if "source" in submission.plan:
