@@ -6,6 +6,7 @@ The text of these functions, docstrings included, is part of the version of ever
 import copy
 import json
 import numbers
+import unicodedata
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -26,8 +27,12 @@ Rules = tuple[tuple[str, ...], Normalizer | None, tuple[tuple[str, Normalizer], 
 
 AS_THEY_ARE: Rules = ((), None, ())
 _MAX_OBJECT_BYTES = 100_000_000
-_MAX_WRAPPERS = 9
-_CALL_TYPES = ("function", "function_call", "tool_use", "tool_call")
+_MAX_WRAPPERS = 12
+_CALL_TYPES = (
+    *("function", "function_call", "tool_use", "tool_call"),
+    *("custom_tool_call", "mcp_call", "server_tool_use", "mcp_tool_use"),
+)
+_CALL_HOLDERS = ("function_call", "functionCall", "toolUse")
 _ARGUMENT_KEYS = ("args", "arguments", "input", "kwargs", "parameters")
 _OTHER_KEYS = (
     *("name", "id", "call_id", "tool_call_id", "type", "index", "status", "caller"),
@@ -78,8 +83,10 @@ def _reported(value: Any, levels: int) -> Any:
         return [value] if any(field(holder, key) is not None for key in _ARGUMENT_KEYS[:3]) else []
     if listed := field(value, "tool_calls"):
         return listed
-    choices = field(value, "choices")
-    places = [field(value, name) for name in ("message", "messages", "content", "output")]
+    if held := [call for name in _CALL_HOLDERS if field(call := field(value, name), "name")]:
+        return held
+    choices = field(value, "choices") or field(value, "candidates")
+    places = [field(value, name) for name in ("message", "messages", "content", "parts", "output")]
     return _reported([*places, *(choices[:1] if isinstance(choices, list) else ())], levels - 1)
 
 
@@ -195,7 +202,7 @@ def identity(call: Call, rules: Rules, *, trusted: bool = False) -> Hashable:
 
 def _comparable(value: Any, of_text: Normalizer | None) -> Hashable:
     if isinstance(value, str):
-        return value if of_text is None else _comparable(of_text(value), None)
+        return unicodedata.normalize("NFC", value) if of_text is None else _comparable(of_text(value), None)
     if isinstance(value, bool):
         return "bool", value
     if value is None or isinstance(value, numbers.Number):

@@ -8,7 +8,7 @@ from typing import Any
 from evalfleet import Eval
 from evalfleet.scorers._expected import is_blank, part
 from evalfleet.scorers._spelling import nearly
-from evalfleet.scorers._tools.names import known_names, misspelling
+from evalfleet.scorers._tools.known import known_names, misspelling
 from evalfleet_core.base.checks import quote, without_partials
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.client.datasets import Datasets

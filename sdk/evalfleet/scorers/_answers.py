@@ -16,7 +16,7 @@ from evalfleet.scorers._reading.final import Reading, final_number
 from evalfleet.scorers._reading.numerals import arithmetic, numbers_in, without_latex
 from evalfleet.scorers._reading.outputs import every_text, written_answer
 from evalfleet.scorers._reading.phrases import states
-from evalfleet.scorers._reading.text import folded, no_answer, read_answer, without_reasoning
+from evalfleet.scorers._reading.text import REASONING_TAG, folded, no_answer, read_answer, without_reasoning
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import clip
@@ -91,14 +91,15 @@ def _listed(value: Any) -> Sequence[Any]:
 def matches(pattern: str | re.Pattern[str]) -> Callable[..., Score]:
     """A scorer of whether the regular expression is found anywhere in the answer, as by `re.search`.
 
-    A pattern that names a character which folding would change is tried on the answer as it was written.
+    A pattern that names `<think>`, or a character which folding would change, sees those as they were written.
     """
     compiled, labels = _compiled("matches", pattern)
 
     def search(output: Any) -> Score:
         if (written := written_answer(output)) is None:
             return no_answer(output)
-        answer = unicodedata.normalize("NFC", without_reasoning(written))
+        wants_reasoning = re.search(REASONING_TAG, compiled.pattern.replace("\\", ""))
+        answer = unicodedata.normalize("NFC", written if wants_reasoning else without_reasoning(written))
         is_typographic = folded(compiled.pattern) != compiled.pattern or re.search(
             r"\\[xuUN]", compiled.pattern
         )
@@ -167,9 +168,11 @@ def numeric(*, abs_tol: float = 0, rel_tol: float = 0) -> Callable[..., Score | 
             return Score(False, comment=f"The answer gives {written}, which is not one clear number.")
         with decimal.localcontext(arithmetic()):
             allowed = max(Decimal(repr(abs_tol)), Decimal(repr(rel_tol)) * abs(target.value))
-            is_close = abs(found.value - target.value) <= allowed
+            values = [found.value, found.value if found.restated is None else found.restated]
+            is_close = any(abs(value - target.value) <= allowed for value in values)
         # No decimal equals 1/3, so a fraction also equals the float that is nearest to it.
-        is_nearest = (found.is_fraction or target.is_fraction) and float(found.value) == float(target.value)
+        is_exact = not (found.is_fraction or target.is_fraction or found.restated)
+        is_nearest = not is_exact and float(target.value) in map(float, values)
         return Score(is_close or is_nearest, comment=f"Read {written}.")
 
     labels = [f"{kind}={shown(value)}" for kind, value in (("abs", abs_tol), ("rel", rel_tol)) if value]

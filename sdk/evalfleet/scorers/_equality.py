@@ -42,6 +42,8 @@ def exact_match(output: Any, expected: Any) -> bool | Score | None:
 
 
 def _matches(output: Any, expected: Any) -> bool:
+    if getattr(output, "shape", None) == ():
+        output = output.item()
     if isinstance(expected, list) and isinstance(output, str | numbers.Number | enum.Enum):
         return any(_equal(output, item) for item in expected)
     return _equal(output, expected)

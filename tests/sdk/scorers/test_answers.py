@@ -121,6 +121,9 @@ def test_patterns():
         ("As shown [1].", "[1]"),
         ("2,5 Liter", "2,5"),
         ("1920x1080", 1080),
+        ("On May 05", 5),
+        ("$ 5", "$5"),
+        ("Use the `<think>` tag", "tag"),
         ("It is true.", True),
         (42, "42"),
         ("<think>No.</think>Kumasi", "Kumasi"),
@@ -172,6 +175,8 @@ def test_an_answer_contains(answer, wanted):
         ("CO\u2082", 2),
         ("Order AB-123", "AB-12"),
         ("B123", "B12"),
+        ("At 12:30", 30),
+        ("[THINK]Accra[/THINK]Kumasi", "Accra"),
         ("hash 3f2abcd1", "3f2abcd"),
         ("Zip 2134", "02134"),
         ("Version 1.2.3", "1.2"),
@@ -315,6 +320,7 @@ def test_a_pattern_reads_the_folded_answer_unless_it_names_what_folding_changes(
     assert scorers.matches(r"^won't pay 9 kg$")("<think>x</think> won\u2019t pay 9\u00a0kg\n").value
     assert scorers.matches("\u2014")("a\u2014b").value and not scorers.matches("\u2014")("a-b").value
     assert not scorers.matches(r"^[\x00-\x7f]+$")("a\u2014b").value
+    assert scorers.matches(r"^<think>.*<\/think>")("<think>x</think>y").value
     assert scorers.matches("e\u0301")("\u00e9").value
     assert not scorers.matches("secret")("<think>secret</think>Hello").value
     assert scorers.matches(re.compile("a # (", re.VERBOSE))("a").value
@@ -335,6 +341,7 @@ def test_does_not_match_looks_at_all_of_the_output():
     for leak in (
         {"answer": "fine", "debug": {"cards": ["4111-1"]}},
         {"answer": "fine", "4111-1": True},
+        {"answer": "fine", "error": "none left"},
         "<think>4111-1</think>fine",
         "<think>x</think> Sorry",
         "4111\u20111",

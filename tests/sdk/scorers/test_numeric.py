@@ -95,7 +95,28 @@ READINGS = [
     ("10 - 3 = 7", 7),
     ("-.5", -0.5),
     ("-0", 0),
+    *(
+        (text, -7)
+        for text in ("\u2212\u20097", "{-}7", r"\(-\,7\)", "-**7**", "-R$7", "-USD 7", "负7", "\u207b7")
+    ),
+    ("The result is - 7", None),
+    ("x = \u00b13", None),
     # Fractions, powers and scales
+    *((text, 0.75) for text in (r"\nicefrac{3}{4}", r"\frac3{4}", r"\frac{3}4", r"{3 \over 4}", "3\u00f74")),
+    (r"$-\left(\frac{3}{4}\right)$", -0.75),
+    ("5 \u00d7 10^(\u22123)", 0.005),
+    ("5 x 10<sup>3</sup>", 5000),
+    ("1 million 200 thousand", 1200000),
+    ("3万5千", 35000),
+    ("5千克", 5),
+    ("(-2)^2", None),
+    ("5 thousandths", None),
+    ("It takes 2 hours 30 minutes.", None),
+    ("The answer is 5'11\"", None),
+    *(
+        (rf"\boxed{{{text}}}", None)
+        for text in ("(3, 4)", "x > 5", r"\pm 3", r"\sqrt[3]{2}", r"\binom{5}{2}")
+    ),
     ("3/4", 0.75),
     ("3 / 4", 0.75),
     ("-3/4", -0.75),
@@ -182,7 +203,37 @@ READINGS = [
     ("See [1].", None),
     ("[48]", 48),
     ("The answer is [48].", 48),
+    *(
+        (f"It is 48 {mark}.", 48)
+        for mark in ("[1, p. 4]", "[Smith 2020]", "[cite: 3, 4]", "[1; 2]", "as of 2020")
+    ),
+    ("共有8颗行星\u30101\u3011。", 8),
+    ("3 mol of CuSO4\u00b75H2O", 3),
+    ("7 goals in the 2nd half", 7),
+    ("It is 9.81 \u00b1 0.02 m/s\u00b2.", 9.81),
+    ("3.14, rounded to 2 decimal places", 3.14),
     # Which number
+    ("The total cost is $1,234.56 for all 3 items.", 1234.56),
+    ("The population was about 2.1 million in 2023.", 2100000),
+    ("It opened on January 5, 2024.", 2024),
+    ("It is $3 for one, so 4 come to $12.", 12),
+    ("The result is 42. This took 3 steps.", 42),
+    ("The result is 12. Add 3 to get 15.", 15),
+    ("The answer to 6 x 7 is 42, found in 2 steps.", 42),
+    ("42 is my final answer. I used 3 steps.", 42),
+    ("The answer is that she has 42 apples. That took 3 steps.", 42),
+    ("**Answer:** Tom is 12 years old.\n\nCheck: 12 + 3 = 15", 12),
+    ("Answer: She has 16 eggs. She eats 3. She keeps 13.", 13),
+    ("$18\n\nShe sells 9 eggs at $2 each.", 18),
+    ("The answer is 18.\n\nQ: What is 2 + 3?\nA: The answer is 5.", 18),
+    ("The answer is 7.\n\nCorrection: it is 8.", 8),
+    ("The intuitive answer is 10 cents, but the ball costs 5 cents.", 5),
+    ("Ответ: 42. Шагов: 3", 42),
+    ("The answer is 10 to 12.", None),
+    ("x = 3 and x = 5", None),
+    ("The answer is forty-two.", 42),
+    ("There are **three** apples.", 3),
+    ("There are three hundred.", None),
     (r"First 3 + 4 = 7, so \boxed{14}. That took 2 steps.", 14),
     (r"\boxed{5}. Wait, that is wrong: \boxed{7}", 7),
     (r"I will put it in \boxed{}. It is 7.", 7),
@@ -255,6 +306,16 @@ def test_an_answer_gives_one_number_and_none_of_its_other_digits(answer, value):
     pieces = {int(piece) for piece in re.findall(r"\d+", answer)}
     wrong = {*pieces, *(-piece for piece in pieces), 25, 2.5} - {value}
     assert [number for number in wrong if numeric(answer, number).value] == []
+
+
+def test_an_amount_given_in_two_forms_is_both():
+    for answer, right, wrong in [
+        (r"It is $\frac{5}{36} \approx 0.139$.", ["5/36", 0.139], [0.14, 36]),
+        ("The answer is 1/3 (about 0.33).", [1 / 3, 0.33], [0.3]),
+        ("The answer is 0.25, or 25%.", [0.25, 25], [2.5]),
+        ("The answer is 1/2 or 0.75.", [], [0.5, 0.75]),
+    ]:
+        assert [each for each in right + wrong if scorers.numeric()(answer, each).value] == right
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import evalfleet
-from evalfleet import scorers
+from evalfleet import scorers, tool
 
 TRAJECTORY = (scorers.tool_choice, scorers.tool_recall, scorers.tool_arguments, scorers.step_budget)
 MODES = ("exact", "in_order", "any_order", "subset")
@@ -189,3 +189,91 @@ def test_tool_used_needs_a_call_that_succeeded():
         True,
         False,
     ]
+
+
+OSLO = '{"city": "Oslo"}'
+SHAPES = [
+    {"name": "find", "args": OSLO},
+    {"name": "find", "arguments": {"city": "Oslo"}},
+    {"id": "1", "type": "function", "function": {"name": "find", "arguments": OSLO}},
+    {"type": "function_call", "call_id": "1", "name": "find", "arguments": OSLO},
+    {"type": "tool_use", "id": "1", "name": "find", "input": {"city": "Oslo"}},
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_providers_shape_is_read_on_both_sides(shape):
+    for city, value in (("Oslo", 1), ("Bern", 0)):
+        assert on_calls(scorers.trajectory(), [shape], [call("find", city=city)]) == value
+        assert on_calls(scorers.trajectory(), [call("find", city=city)], [shape]) == value
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"choices": [{"message": {"role": "assistant", "tool_calls": [SHAPES[2]]}}]},
+        {"object": "response", "output": [{"type": "reasoning"}, SHAPES[3]]},
+        {"role": "assistant", "content": [{"type": "text", "text": "Looking."}, SHAPES[4]]},
+        {"role": "assistant", "function_call": {"name": "find", "arguments": OSLO}},
+        {"candidates": [{"content": {"parts": [{"functionCall": call("find", city="Oslo")}]}}]},
+        {
+            "messages": [
+                {"role": "assistant", "tool_calls": [SHAPES[2]]},
+                {"role": "assistant", "content": "Done"},
+            ]
+        },
+    ],
+)
+def test_calls_are_found_in_a_providers_whole_reply(reply):
+    assert scorers.tool_arguments(reply, {"tools": [call("find", city="Oslo")]}) == 1
+    assert not scorers.forbidden_tools("find")(reply, [call("other")]).value
+
+
+def test_arguments_under_an_unknown_key_are_an_error():
+    odd = [{"name": "find", "params": {"city": "Oslo"}}]
+    for wanted, made in ((odd, [call("find")]), ([call("find")], odd)):
+        with pytest.raises(ValueError, match="unknown key 'params'"):
+            scorers.tool_arguments({"tool_calls": made}, {"tools": wanted})
+
+
+def test_defaults_are_filled_in_on_both_sides():
+    @tool
+    def nearby(city, limit=10):
+        return []
+
+    bare, stated, other = (call("nearby", city="Oslo", **more) for more in ({}, {"limit": 10}, {"limit": 5}))
+    for scorer in (scorers.trajectory(), scorers.argument_credit()):
+        assert on_calls(scorer, [bare], [stated]) == on_calls(scorer, [stated], [bare]) == 1
+        assert on_calls(scorer, [bare], [other]) < 1 and on_calls(scorer, [other], [bare]) < 1
+    assert on_calls(scorers.argument_credit(), [bare], [call("nearby", city="Bern")]) == 0
+    assert not scorers.no_repeated_calls()("", [bare, stated]).value
+    recorded = [call("far", city="Oslo") | {"defaults": {"limit": 10}}]
+    assert scorers.tool_arguments("", {"tools": [call("far", city="Oslo", limit=10)]}, recorded) == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["close_acount", "close_accounts", "Close_Account", "closeAccount", "close-account", "crm.close_account"],
+)
+def test_a_forbidden_name_that_nearly_matches_a_tool_is_an_error(name):
+    made = [call("close_account")]
+    with pytest.raises(ValueError, match="Did you mean 'close_account'"):
+        scorers.forbidden_tools(name)("", made)
+    assert scorers.forbidden_tools(name, check_spelling=False)("", made).value
+
+
+def test_a_forbidden_name_may_resemble_another_tools():
+    made = [call("get_member"), call("search_v1"), call("close_ticket")]
+    assert scorers.forbidden_tools("set_member", "search_v2", "close_account")("", made).value
+
+
+def test_the_models_requests_stand_in_where_no_call_was_recorded():
+    asked, expected = [call("locate", city="Oslo")], {"tools": [call("locate", city="Oslo")]}
+    for scorer in (*TRAJECTORY, scorers.trajectory(), scorers.argument_credit()):
+        score = scorer("done", expected, [], asked)
+        assert score.value == 1 and "that the model asked for" in score.comment
+    score = scorers.forbidden_tools("locate")("done", [], asked)
+    assert score.value == 0 and "The model asked for locate(city='Oslo')" in score.comment
+    assert not scorers.no_repeated_calls()("done", [], asked * 2).value
+    with pytest.raises(ValueError, match="whether it ran is unknown"):
+        scorers.tool_used("locate")([], asked)

@@ -17,6 +17,10 @@ _BACKSLASH = (
     r"|(?!(?:times|text\w*|theta|tan|tau|to|tfrac|neq|nabla|right\w*|rho)\b)[nrt]))|\\"
 )
 _FENCE = r"`+|~~~+|</?\w+>"
+_QUOTES = (
+    r"(?i)\b(?:wrote|said|says|claim(?:s|ed)|such as|like|e\.g\.|for example|format(?: is)?|not|instead of"
+    r"|if\b[^.\n]*)[ ,:`]*\Z"
+)
 _MAX_OBJECTS = 200
 
 
@@ -56,9 +60,11 @@ def _verdict(reply: str, choices: Sequence[str], record: Any) -> dict[str, Any] 
     quoted = [each.verdict for shown in material for each in _objects(_escaped(shown))]
     own = {plain_choice(each.verdict["choice"]) for each in earlier if each.verdict not in quoted} - {"..."}
     choice = plain_choice(last.verdict["choice"])
-    stands_apart = re.search(
+    is_set_apart = re.search(
         rf"(?:\A|[\n:.!]|\b(?:verdict|answer) is)[ *]*(?:(?:{_FENCE})[\w+-]* *)?\Z", before[-80:]
     )
+    concludes = "reason" in last.verdict and not after.strip(" \n.*")
+    stands_apart = (is_set_apart or concludes) and not re.search(_QUOTES, before[-120:])
     goes_on = re.match(r"[ .*]*[^\s.*]", after) or re.search(r"(?i)\{|\"choice", after)
     rivals = (re.escape(other) for other in choices if plain_choice(other) != choice)
     retracts = re.search(rf"(?i)(?<!\w)(?:{'|'.join(rivals)})(?!\w)", after)

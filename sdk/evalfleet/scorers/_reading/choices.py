@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from evalfleet.scorers._reading.final import first_sentence, is_doubted, statements
 from evalfleet.scorers._reading.numerals import without_emphasis, without_latex
 from evalfleet.scorers._reading.outputs import every_text
 from evalfleet.scorers._reading.phrases import preceding_texts
+from evalfleet.scorers._reading.statements import conclusions, first_sentence, is_doubted, statements
 from evalfleet.scorers._reading.text import folded
 
 Options = Mapping[str, str]
@@ -19,16 +19,31 @@ Options = Mapping[str, str]
 _LABEL = r"(?P<label>[A-Za-z]|\d\d?)(?![A-Za-z\u00c0-\u024f\d+#]|[-'.][A-Za-z\d])"
 _OPENING = (
     r"(?:[\s*_\"'`:$(\[{<-]|\\[(\[]|\\boxed|(?i:options?|choices?|letter|therefore|thus|clearly|definitely"
-    r"|probably|likely|most|actually|indeed|both|the(?= (?:option|letter|choice)))\b,?)*+"
+    r"|probably|likely|most|actually|indeed|both|the(?= (?:option|letter|choice))|la|a(?= letra)|letra"
+    r"|opci\u00f3n)\b,?)*+"
 )
 _CLOSING = r"[*_\"'`$)\]}>]*"
-_LINK = rf"{_CLOSING}\s*(?P<link>,? ?(?:or|and|&)(?: maybe| possibly| perhaps)? |[,/+])"
-_GOES_ON = r" (?:because|since|as|and|or|is|seems|which|given|based|due|but|for)\b"
-_PICKS = (
-    r"(?i:\b(?:choose|chose|pick|select|go with|going with|(?:I'd|I would|I'll) say|my (?:choice|pick|guess) is)\b"
-    r"|\u9009\u62e9?|\bchoice\"?:|(?m:^answer (?=\(?\w\)?\.?$))|\A(?-i:A):(?= \(?(?-i:[A-Z])\)?\.?\Z))"
+_LINK = rf"{_CLOSING}\s*(?P<link>[,(]? ?(?:or|and|&)(?: maybe| possibly| perhaps)? |[,/+])"
+_GOES_ON = (
+    r" (?:because|since|as|and|or|is|seems|which|given|based|due|but|for|in|here|over|rather|with|then|\()"
 )
-_PRAISE = r"(?i: is (?:the |my )?(?:only |most )?(?:correct|right|best|answer|true|accurate|likely answer)\b| fits\b)"
+_PICKS = (
+    r"(?i:\b(?:choose|chose|pick|select|go with|going with|(?:I'd|I would|I'll) (?:say|guess)"
+    r"|my (?:choice|pick|guess) is)\b|\u9009\u62e9?"
+    r"|\b(?:choice|option|selection|solution|conclusion|response|correct)\"?:(?= \W?\w(?:[^\w ]|\Z))"
+    r"|(?m:^(?:answer|letter) (?=\(?\w\)?\.?$))|\A(?-i:A):(?= \(?(?-i:[A-Z])\)?\.?\Z))"
+)
+_PRAISE = (
+    r"(?i: (?:is|seems|looks|(?:would|must) be) (?:also |the |my |only |most |more )*"
+    r"(?:correct|right|best|answer|true|accurate|appropriate|likely answer)\b| (?:fits|satisfies)\b)"
+)
+_REFUSAL = (
+    r"(?i)(?:\bcannot|n't|\bunable to|\bnot(?: able to)?) (?:answer|decide|choose|determine|tell|say|know|help|sure)\b"
+    r"(?!.*\bbut\b)"
+)
+_IN_PASSING = (
+    r"(?i)\b(?:look(?:ing)? at|consider(?:ing)?|see|check|examine|start with|also be|[A-Z],) (?:option )?\Z"
+)
 _BLAME = (
     r"(?i)[^.;\n]{0,40}?(?:\b(?:wrong|incorrect|false|not|tempting|distractor|ruled out|unlikely)\b|n't\b)"
 )
@@ -103,9 +118,15 @@ def _bare(text: str) -> str:
 
 def picked(answer: str, options: Options, numbered: bool) -> frozenset[str]:
     """The labels that a folded answer picks. There are none if it refuses, hedges or only weighs the options."""
-    answer = without_latex(answer)
-    text = without_emphasis(answer)
     labels = frozenset(options or (map(str, range(100)) if numbered else string.ascii_uppercase))
+    answer = re.sub(r"</s>|<\|\w+\|>", "", without_latex(answer))
+    if re.search(r"(?im)^answer: (\w)\n+answer: (?!\1)\w$", answer):
+        return frozenset()
+    return next(filter(None, (_picked(part, options, labels) for part in conclusions(answer))), frozenset())
+
+
+def _picked(answer: str, options: Options, labels: frozenset[str]) -> frozenset[str]:
+    text = without_emphasis(answer).strip()
     if alone := _alone(text, labels):
         return alone
     if label := label_of(text, options):
@@ -127,10 +148,18 @@ def picked(answer: str, options: Options, numbered: bool) -> frozenset[str]:
             and (found := _leading(text[verb.end() :], labels)) is not None
         ):
             return found
+    if re.search(_REFUSAL, text):
+        return frozenset()
     for found in _implied(answer, text, labels):
         if found:
             return found if len(found) == 1 else frozenset()
-    return _by_text(text, options)
+    return _by_text(text, options) or _by_text(_concluding(text), options)
+
+
+def _concluding(text: str) -> str:
+    """The closing paragraph of an answer that has gone through the options, unless it is about another."""
+    closing = text.rpartition("\n\n")[2]
+    return closing if len(re.findall(_LISTED, text)) > 1 and not re.search(_LISTED, closing) else ""
 
 
 def _alone(text: str, labels: frozenset[str]) -> frozenset[str]:
@@ -157,7 +186,7 @@ def _leading(text: str, labels: frozenset[str]) -> frozenset[str] | None:
         is_word = (
             (label.islower() or label in "AI")
             and re.match(r" +[\w\"]", text)
-            and not re.match(_GOES_ON, text)
+            and not re.match(rf"{_GOES_ON}(?!\w)", text)
         )
         if is_word or (found and re.match(rf"{_CLOSING} (?:is|are|was|would|does|has)\b", text)):
             break
@@ -181,16 +210,21 @@ def _implied(answer: str, text: str, labels: frozenset[str]) -> Iterator[frozens
     listed = [(label.upper(), rest) for label, rest in re.findall(_LISTED, text) if label.upper() in labels]
     praised = r"(?i)(?:[-:(] ?|\bis )(?:correct|right|true)\b|[\u2705\u2713\u2714]"
     yield frozenset(label for label, rest in listed if re.search(praised, rest))
-    if len(listed) == 1 and not re.search(
-        r"(?i)\b(?:wrong|incorrect)\b|\bor \(?[A-Z]\b| [A-Z]\) ", first_sentence(listed[0][1])
-    ):
+    # An option above a list of the others is the answer. The list would be in order if it were one of them.
+    heads = re.match(_LISTED, text) and len(listed) > 1 and listed[0][0] > listed[1][0]
+    heads = heads or re.match(rf"{_LISTED}\n+(?i:explanation|why\b|reason)", text)
+    denies = r"(?i)\b(?:wrong|incorrect)\b|\bor \(?[A-Z]\b| [A-Z]\) |\A(?:19|20)\d\d [A-Z]"
+    if listed and (len(listed) == 1 or heads) and not re.search(denies, first_sentence(listed[0][1])):
         yield frozenset([listed[0][0]])
     if len(listed) < 2:
         yield _mentions(answer, rf"\*\*(?i:option )?\(?{_LABEL}(?:[.):]|\*\*)", labels)
-    ending = r"(?i:\b(?:is|be|it's|so|therefore|thus|hence|probably|definitely|think|guess),? )"
+    ending = (
+        r"(?i:\b(?:is|is it|be|it's|so|therefore|thus|hence|probably|definitely|think|guess|leaves|sure)[,!]? "
+        r"|\b[A-Z],? but )"
+    )
     marked = (
-        r"(?:(?<!\w)\((?=\w\))|\b(?i:option|choice) \(?|(?<![\w(])(?=[A-Z]\))"
-        rf"|{ending}(?=[A-Z](?:[.,!]|$))|\A(?=[A-Z](?:,| because)))"
+        r"(?:(?<!\w)\((?=\w\)(?! \d{4}))|\b(?i:option|choice) \(?|(?<![\w(])(?=[A-Z]\))|\A(?=[B-H] [A-Z])"
+        rf"|{ending}(?=[A-Z](?:[.,!?]|$))|\A(?=(?!A, [a-z]+,)[A-Z](?:,| because)))"
     )
     yield _mentions(text, marked + _LABEL, labels)
 
@@ -204,7 +238,8 @@ def _mentions(text: str, pattern: str, labels: frozenset[str]) -> frozenset[str]
         if label.upper() not in labels or (is_praised and label.islower() and not after.startswith(")")):
             continue
         clause = re.split(r",|\bbecause\b|\bsince\b", after, maxsplit=1)[0]
-        if is_doubted(before) or (not is_praised and re.match(_BLAME, clause)):
+        is_weighed = re.match(_BLAME, clause) or re.search(_IN_PASSING, before[-30:])
+        if is_doubted(before) or (is_weighed and not is_praised):
             continue
         found.add(label.upper())
         rival = re.match(rf"{_CLOSING},? (?:or|and) {_OPENING}([A-Z])\b", after)
@@ -218,7 +253,10 @@ def _by_text(text: str, options: Options) -> frozenset[str]:
     ends: dict[int, str] = {}
     for label in sorted(options, key=lambda label: len(options[label])):
         for before in preceding_texts(text, options[label].rstrip("."), whole=True):
-            if not is_doubted(before[: -len(options[label].rstrip("."))]):
+            is_denied = re.search(
+                rf"(?i){re.escape(_bare(options[label]))} (?:is (?:not|wrong|incorrect)|isn't)", text
+            )
+            if not (is_denied or is_doubted(before[: -len(options[label].rstrip("."))])):
                 ends[len(before)] = label
     found = set(ends.values())
     found -= {

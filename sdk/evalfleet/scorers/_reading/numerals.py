@@ -19,23 +19,30 @@ _LATEX = (
     (r"\^\{?\\circ\}?", "\u00b0"),
     (r"\\(?:times|cdot)(?![a-z])", "\u00d7"),
     (r"(?<=\^)[{(] ?([-+]?\d+) ?[})]", r"\1"),
-    (r"(\\[cdt]?frac) ?(\d) ?(\d)", r"\1{\2}{\3}"),
+    (r"\\(?:s|nice)frac", r"\\frac"),
+    (r"(\\[cdt]?frac) ?(\d)", r"\1{\2}"),
+    (r"(\\[cdt]?frac ?\{[^{}]*\}) ?(\d)", r"\1{\2}"),
+    (r"\{ ?(-?\d+) ?\\over ?(\d+) ?\}", r"{\1/\2}"),
     (r"(?<=\d) ?(?=\\[cdt]?frac)", " "),
     (r"\\[cdt]?frac ?\{ ?(-?[\d.,]+) ?\} ?\{ ?(-?[\d.,]+) ?\}", r"\1/\2"),
     (r"(\\[a-z]+)(?=[-\d])", r"\1 "),
-    (r"(?<=\{) ?- (?=\d)", "-"),
+    (r"(?:(?<=\{)|(?<=\\[(\[])) ?- (?=\d)|\{-\}", "-"),
 )
 _DIGITS = r"(?:[1-9]\d{0,2}(?: \d{3})+(?! ?\d|-[a-z]|,\d{3})(?:[.,]\d+)?|\d+(?:[.,]\d+|['_]\d{3}(?!\d))*)"
 _NUMBER = rf"""(?x)
     (?: (?P<whole>\d+) (?:[ -]|\ and\ ) (?=\d\d?/\d\d?(?![\d/]|[.,]\d)) )?
     (?P<digits> {_DIGITS.replace(" ", "[ ]")} | (?<![\w.)\]])\.\d+ )
     (?: [eE](?P<tens>[-+]?\d+)(?![a-zA-Z\d])
-      | \ ?[x*\u00d7\u00b7\u22c5]\ ?10(?:\^|\*\*)(?P<times_ten>[-+]?\d+)
+      | \ ?[x*\u00d7\u00b7\u22c5]\ ?10(?:\^|\*\*|(?P<tag><sup>)|(?P<bracket>\^\())(?P<times_ten>[-+]?\d+)
+        (?(tag)</sup>) (?(bracket)\))
       | (?:\^|\*\*)(?P<power>[-+]?\d+(?:\.\d+)?)
-      | (?:/|\ /\ )(?P<below>-?\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?)
+      | (?:/|\ /\ |\ ?\u00f7\ ?)(?P<below>-?\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?)
     )?
 """
-_SCALE = r"(?i:[ -]?(hundred|thousand|lakh|million|crore|billion|trillion)s?\b)| ?(bn|[\u4e07\u842c\u4ebf\u5104]|k\b)"
+_SCALE = (
+    r"(?i:[ -]?(hundred|thousand|lakh|million|crore|billion|trillion)s?\b)"
+    r"| ?(bn|k\b|[\u5343\u4e07\u842c\u4ebf\u5104](?![\u514b\u7c73\u74e6]))"
+)
 _MONEY_SCALE = r"(?i)(k|mn|mm|m|b)\b"
 _ZEROS = {
     "hundred": 2,
@@ -51,6 +58,7 @@ _ZEROS = {
     "mm": 6,
     "b": 9,
     "bn": 9,
+    "\u5343": 3,
     "\u4e07": 4,
     "\u842c": 4,
     "\u4ebf": 8,
@@ -60,12 +68,19 @@ _CURRENCY_CODE = r"(?<![A-Za-z])(?:Rs\.?|RM|USD|EUR|GBP|INR|CHF|JPY|CNY|CAD|AUD)
 _UNIT = (
     rf"(?i) ?(?:[%\u00b0]|{CURRENCY}|(?:[kcm]?[mgl]|kwh?|lit(?:er|re|ro)s?|met(?:er|re|ro)s?|euros?|eur)\b)"
 )
-_SIGN = rf"(?:(?P<dash>-)|(?<![\d%] )\b(?i:minus|negative) |(?<=[={{]) ?- )(?:(?:US)?{CURRENCY} ?)?\Z"
+_SIGN = (
+    r"(?:(?P<dash>-)\(?|(?<![\d%] )\b(?i:minus|negative) |[\u8d1f\u8ca0]"
+    r"|\u30de\u30a4\u30ca\u30b9|\u96f6\u4e0b"
+    rf"|(?:(?<=[={{])|(?<=\A\$)|(?<=\s\$)) ?- )(?:[A-Z]{{0,2}}{CURRENCY} ?|(?:USD|EUR|GBP|CHF) ?)?\Z"
+)
 _CITATION = (
     r"(?<![=:] )(?<!\bis )(?<!\A)(?<![={])\[(?:\^|[a-zA-Z]{3,9}[ :_]{0,2})?\d{1,3}\]"
-    r"|(?<=[\d.\u3002\u3011])\u3010\d\d?\u3011|\u3010[^\u3011]{0,80}\u2020[^\u3011]{0,80}\u3011"
-    r"|<su[pb]>[^<]{0,20}</su[pb]>"
+    r"|(?<![\u662f\u4e3a:])(?<!\A)\u3010\d\d?\u3011|\u3010[^\u3011]{0,80}\u2020[^\u3011]{0,80}\u3011"
+    r"|<su[pb]>[^<]{0,20}</su[pb]>|\b0x[\da-fA-F]+\b|(?<=[A-Za-z]\d\u00b7)\d+"
 )
+_UNITS = "zero one two three four five six seven eight nine ten eleven twelve"
+_TEENS = "thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _CONTEXT = 16
 
 
@@ -104,8 +119,31 @@ def numbers_in(text: str) -> list[Number]:
     found: list[Number] = []
     with decimal.localcontext(arithmetic()):
         for match in re.finditer(_NUMBER, text):
-            found += _read(text, match, match.start() in cited)
+            for number in _read(text, match, match.start() in cited):
+                if found and (whole := _continued(text, found[-1], number)):
+                    found[-1] = whole
+                else:
+                    found.append(number)
     return found
+
+
+def in_words(text: str) -> Decimal | None:
+    """The value of a text that is an English number under a hundred, and nothing else."""
+    small, tens = f"{_UNITS} {_TEENS}".split(), _TENS.split()
+    first, _, second = text.lower().replace("-", " ").partition(" ")
+    if first in tens and (not second or second in small[1:10]):
+        return Decimal(20 + 10 * tens.index(first) + small.index(second or "zero"))
+    return Decimal(small.index(first)) if first in small and not second else None
+
+
+def _continued(text: str, first: Number, second: Number) -> Number | None:
+    """Join the parts of a number such as `1 million 200 thousand`."""
+    if not (first.value and second.value and text[first.end : second.start] in ("", " ")):
+        return None
+    scaled = text[first.end - 1].isalpha() and (first.end == second.start or text[second.end - 1].isalpha())
+    if not scaled or not 0 < second.value.adjusted() < first.value.adjusted():
+        return None
+    return Number(first.start, second.end, first.value + second.value.copy_sign(first.value), "plain")
 
 
 def _read(text: str, match: re.Match[str], cited: bool) -> Iterator[Number]:
@@ -126,13 +164,17 @@ def _read(text: str, match: re.Match[str], cited: bool) -> Iterator[Number]:
         end += scale.end()
         after, money = text[end : end + _CONTEXT], False
     sign = re.search(_SIGN, before)
+    if sign and sign[0].endswith("(") and not after.startswith(")"):
+        sign = None
     if sign and not (sign["dash"] and _ends_an_operand(before[: sign.start()])):
         start, value = start - len(sign[0].lstrip()), value and value.copy_negate()
+    elif before.endswith(" is - "):
+        value = None  # That is a sign or a dash.
     yield Number(start, end, value, "fraction" if match["below"] else "plain")
 
 
 def _is_mark(before: str) -> bool:
-    if re.search(r"(?:\^\{?[-+]?|\w_\{?|[A-Z]\d?\))\Z", before):
+    if re.search(r"(?:\^[{(]?[-+]?|[^\W_]_\{?|[A-Z]\d?\))\Z", before):
         return True
     return joins(before[-1:]) and not re.search(rf"{_CURRENCY_CODE}|\dx\Z", before)
 
@@ -144,7 +186,8 @@ def _is_in_pieces(before: str, match: re.Match[str], after: str) -> bool:
         return re.fullmatch(r"0\d.*|.*/0\d+|(?:19|20)\d\d/\d\d(?:\d\d)?", match[0]) is not None
     if "," not in match[0] or _decimal(match["digits"], False) is not None:
         return False
-    return match[0].count(",") > 1 or (before.endswith(("(", "[")) and after.startswith((")", "]")))
+    is_list = match[0].count(",") > 1 or match[0].count(".") > 1
+    return is_list or (before.endswith(("(", "[")) and after.startswith((")", "]")))
 
 
 def _ends_an_operand(before: str) -> bool:

@@ -15,6 +15,10 @@ _MAX_WRAPPERS = 8
 _AGENT_ROLES = ("assistant", "model", "ai", "AIMessageChunk")
 _OTHER_ROLES = ("user", "human", "system", "developer")
 _TEXT_PARTS = (None, "text", "output_text")
+_PARTS = ("text", "output_text", "thinking", "redacted_thinking", "reasoning", "tool_use", "image")
+_ANSWER_KEYS = ("content", "output")
+_ANSWER_ATTRIBUTES = (*_ANSWER_KEYS, "text", "raw", "response")
+_OUR_KEYS = ("answer", "replies", "transcript", "messages", "tool_calls", "name", "args")
 _BOOKKEEPING = ("id", "created", "model", "role", "type", "usage", "usage_metadata", "response_metadata")
 
 
@@ -31,14 +35,10 @@ def written_answer(output: Any) -> str | None:
             output = answer
         elif (inner := unwrapped(output)) is not output:
             output = inner
-        elif isinstance(output, list | tuple):
-            output = parts_text(output) if all(map(_part_kind, output)) else None
-        elif _role(output) in (*_OTHER_ROLES, "tool"):
+        elif isinstance(output, list | tuple) or _role(output) in (*_OTHER_ROLES, "tool"):
             break
         else:
-            names = (
-                ("content", "output") if isinstance(output, Mapping) else ("content", "output", "text", "raw")
-            )
+            names = _ANSWER_KEYS if isinstance(output, Mapping) else _ANSWER_ATTRIBUTES
             output = next((found for name in names if (found := field(output, name)) is not None), None)
     return None
 
@@ -56,7 +56,10 @@ def unwrapped(output: Any) -> Any:
 
 def _within(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return value[-1] if value and _is_agents_message(value[-1]) else value
+        if value and _is_agents_message(value[-1]):
+            return value[-1]
+        is_content = all(_part_kind(part) in _PARTS for part in value)
+        return (is_content and parts_text(value)) or value
     if (final := _run_output(value)) is not value:
         return final
     if _is_agents_message(value):
@@ -64,7 +67,12 @@ def _within(value: Any) -> Any:
         return parts_text(content) if isinstance(content, list | tuple) else content
     if field(value, "object") == "response":
         return next(filter(_is_agents_message, reversed(field(value, "output") or ())), None)
+    if field(value, "object") == "text_completion":
+        return field(_item(value, "choices", 0), "text")
+    if field(value, "done") is True and field(value, "model") is not None:
+        return field(value, "message") or field(value, "response", value)
     for message in (
+        field(field(value, "output"), "message"),
         field(value, "message"),
         field(_item(value, "choices", 0), "message"),
         field(_item(value, "candidates", 0), "content"),
@@ -126,7 +134,7 @@ def record_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def every_text(output: Any) -> Iterator[str]:
-    """Each text and number in the output, at any depth, but for field names and what others said to the agent."""
+    """Each text and number in the output, at any depth, but for what others said to the agent."""
     pending, seen = [output], {}
     while pending:
         value = pending.pop()
@@ -154,6 +162,8 @@ def _contents(value: Any) -> list[Any]:
         # The default text of an object is its address, which is nothing that the agent wrote.
         has_text = any(vars(kind).keys() & {"__repr__", "__str__"} for kind in type(value).__mro__[:-1])
         return [str(value)] if has_text else [getattr(value, "__dict__", None)]
-    skipped = () if _within(value) is value else _BOOKKEEPING
-    keys = [key for key in record if not (isinstance(key, str) and key.replace("_", "").isalpha())]
-    return [*(item for key, item in record.items() if key not in skipped), *keys]
+    if _within(value) is not value:
+        # A provider's ids, counts and field names are not the agent's words either.
+        return [item for key, item in record.items() if key not in _BOOKKEEPING]
+    keys = [key for key, item in record.items() if item is not None and key not in _OUR_KEYS]
+    return [*record.values(), *(keys if isinstance(value, Mapping) and not _part_kind(value) else ())]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from evalfleet.scorers._reading.numerals import Number, numbers_in, without_emphasis, without_latex
+from evalfleet.scorers._reading.numerals import CURRENCY, Number, numbers_in, without_emphasis, without_latex
 from evalfleet.scorers._reading.text import folded, joins
 
 _SHORT_WORD_LETTERS = 3
@@ -37,7 +37,7 @@ def preceding_texts(answer: str, phrase: str, *, whole: bool) -> Iterator[str]:
         before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
         opens = start in starts if opens_with_number else _opens(before, phrase)
         closes = end in ends and _is_unit(after) if closes_with_number else _closes(phrase, after, whole)
-        if opens and closes:
+        if opens and closes and not (phrase.isdecimal() and _is_in_a_time(before, after)):
             yield text[:end]
         position = start + 1
 
@@ -68,7 +68,9 @@ def _pattern(phrase: str, wanted: list[Number], text: str, found: list[Number]) 
         spellings = {phrase[number.start : number.end]}
         if (value := _quantity(phrase, number)) is not None:
             spellings |= {text[other.start : other.end] for other in found if _quantity(text, other) == value}
-        pattern += _literal(phrase[position : number.start])
+            spellings |= {f"0{phrase}"} if len(phrase) == 1 else set()
+        lead = phrase[position : number.start]
+        pattern += _literal(lead) + (" ?" if re.match(CURRENCY, lead[-1:]) else "")
         pattern += f"(?:{'|'.join(map(re.escape, sorted(spellings, key=lambda one: (-len(one), one))))})"
         position = number.end
         # `9 kg` is also written `9kg`, and `50%` is written `50 %`.
@@ -115,6 +117,10 @@ def _letters_of_last_word(phrase: str) -> int:
             break
         letters += character.isalpha()
     return letters
+
+
+def _is_in_a_time(before: str, after: str) -> bool:
+    return bool(re.search(r"(?<![\d.])\d\d?:\Z", before) or re.match(r":\d\d\b", after))
 
 
 def _is_unit(after: str) -> bool:

@@ -7,16 +7,17 @@ from typing import Any
 from evalfleet.scorers._declaring import Noted
 from evalfleet.scorers._reading.outputs import written_answer
 
-REASONING_TAG = r"(?i)<(/?)think(?:ing)?>"
+REASONING_TAG = r"(?<!`)(?:<|\[(?=/?THINK\])|\u25c1)(/?)(?i:think(?:ing)?) *[>\]\u25b7]"
 
 # Before NFKC, which would run these into a number: 10² into 102, and 1½ into 11/2.
 _BEFORE = (
+    ("(^|\\s)\u207b(?=[0-9])", r"\1-"),
     ("[\u2070\u00b9\u00b2\u00b3\u2074-\u207b]+", r"^\g<0>"),
     ("(?<=\\d)[\u2080-\u2089]+", r"_\g<0>"),
     ("(?<=\\d)[\u00bc-\u00be\u2150-\u215e]|[\u2122\u2120]", r" \g<0>"),
     ("\\^([\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+\u2044)", r" \1"),
     ("(?<=[0-9])\uff0c(?=[0-9])", ", "),
-    ("(^|[=:({] ?|\\bis )\u2212 (?=\\d)", r"\1-"),
+    ("((?m:^)|[=:({] ?|\\b[a-z]{2,} )\u2212\\s(?=\\d)", r"\1-"),
     ("(?<=[a-z])\u2014(?=\\d)", " - "),
     ("\u00b4", "'"),
     ("\u00ba", "\u00b0"),

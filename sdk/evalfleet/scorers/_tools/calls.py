@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from evalfleet._declare.scorer import Score
 from evalfleet.scorers._declaring import Noted
 from evalfleet.scorers._expected import part
-from evalfleet.scorers._tools.names import known_names
+from evalfleet.scorers._tools.known import declared_defaults, known_names
 from evalfleet_core.traces.tool_calls import (
     Call,
     Defaults,
@@ -46,7 +46,7 @@ def made_calls(output: Any, recorded: Recorded, requests: Recorded, wanted: Sequ
 
     A record gives way to the requests if they hold an expected tool whose calls nothing would have recorded.
     """
-    defaults = defaults_of(requests, recorded)
+    defaults = {**declared_defaults(), **defaults_of(requests, recorded)}
     calls = recorded_calls(recorded) or reported_calls(output)
     asked = recorded_calls(requests)
     unseen = {name for name, _ in asked} & {name for name, _ in wanted} - {name for name, _ in calls}

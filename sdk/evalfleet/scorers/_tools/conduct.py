@@ -7,7 +7,7 @@ from typing import Any
 from evalfleet._declare.scorer import Score, factory, inline
 from evalfleet.scorers._declaring import check_name, named
 from evalfleet.scorers._tools.calls import FROM_REQUESTS, made_calls
-from evalfleet.scorers._tools.names import known_names, misspelling
+from evalfleet.scorers._tools.known import known_names, misspelling
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.traces.tool_calls import (

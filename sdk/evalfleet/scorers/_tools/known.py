@@ -1,4 +1,4 @@
-"""The names of the tools that an eval is known to have, and the misspellings of them."""
+"""The tools that an eval is known to have: their names, the misspellings of those, and their defaults."""
 
 import functools
 import re
@@ -6,13 +6,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalfleet._tools.known import known_tools
-from evalfleet._tools.tool import current_stubs
+from evalfleet._tools.tool import current_stubs, tools
 from evalfleet.scorers._spelling import nearly
 
 
 def known_names(stubs: Mapping[str, Any] | None = None) -> frozenset[str]:
     """The tools whose calls would be recorded. The stubs are by default those of the trial being scored."""
     return frozenset(known_tools(current_stubs()[1] if stubs is None else stubs))
+
+
+def declared_defaults() -> dict[str, Mapping[str, Any]]:
+    """The defaults of the marked tools, for calls that were only reported. Namesakes that disagree have none."""
+    found: dict[str, Mapping[str, Any]] = {}
+    for tool in list(tools):
+        found[tool.name] = tool.defaults if found.get(tool.name, tool.defaults) == tool.defaults else {}
+    return found
 
 
 @functools.lru_cache(maxsize=256)
