@@ -20,8 +20,8 @@ ECHO = """
             probe.wait_at()
         return [given, case.expected, case.metadata, case.tags]
 
-    from_file = Eval("from_file", data="cases.jsonl", task=echo)
-    from_dataset = Eval("from_dataset", dataset="suite/one", task=echo)
+    from_file = Eval("from_file", data="cases.jsonl", task=echo, scores=[])
+    from_dataset = Eval("from_dataset", dataset="suite/one", task=echo, scores=[])
 """
 ODD = [
     {"id": "text", "input": "é \0 \ud800", "expected": "007", "tags": ["a", "b"], "level": 1},
@@ -155,17 +155,19 @@ def test_eval_run_resumes_on_the_records_that_it_pinned(project, monkeypatch):
         return number
 
     with pytest.raises(KeyboardInterrupt):
-        Eval("numbers", dataset="suite/one", task=interrupted).run(concurrency=1)
+        Eval("numbers", dataset="suite/one", task=interrupted, scores=[]).run(concurrency=1)
     project.write_jsonl("cases.jsonl", [{"id": "c2", "input": 20}, {"id": "c3", "input": 30}])
     project.read(*PUSH, "--archive-missing")
 
     with pytest.raises(InputError, match="cases changed"):
-        Eval("numbers", dataset="another", task=int).run(resume="latest")
-    resumed = Eval("numbers", dataset=dataset_id, task=int).run(resume="latest")
+        Eval("numbers", dataset="another", task=int, scores=[]).run(resume="latest")
+    resumed = Eval("numbers", dataset=dataset_id, task=int, scores=[]).run(resume="latest")
     assert [row["output"] for row in resumed.results] == [0, 1, 2]
-    assert [row["output"] for row in Eval("numbers", dataset=dataset_id, task=int).run().results] == [20, 30]
+    assert [
+        row["output"] for row in Eval("numbers", dataset=dataset_id, task=int, scores=[]).run().results
+    ] == [20, 30]
     with pytest.raises(InputError, match="no dataset 'another'"):
-        Eval("numbers", dataset="another", task=int).run()
+        Eval("numbers", dataset="another", task=int, scores=[]).run()
 
 
 @pytest.mark.parametrize(

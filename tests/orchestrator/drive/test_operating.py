@@ -161,7 +161,7 @@ def test_a_worker_caps_its_runners_memory(project, registry):
             hoard = b"x" * 450_000_000
             probe.wait_at()
 
-        greedy = Eval("greedy", data=[{"id": "big", "input": 1}], task=agent)
+        greedy = Eval("greedy", data=[{"id": "big", "input": 1}], task=agent, scores=[])
         """,
     )
     assert "memory cap of 400 MB" in project.run("run", "greedy.py", code=1).stdout

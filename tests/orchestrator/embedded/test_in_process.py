@@ -187,7 +187,7 @@ def test_the_guard_outlasts_a_run_whose_agent_timed_out(project):
             finally:
                 tried.set()
 
-        report = Eval("late", data=[{"input": 1}], task=agent, timeout_s=0.2).run()
+        report = Eval("late", data=[{"input": 1}], task=agent, scores=[], timeout_s=0.2).run()
         returned.set()
         print(json.dumps([report.summary["outcomes"], report.passed, tried.wait(60), real]))
         """,

@@ -86,7 +86,9 @@ def test_atlanai_reads_our_run_and_cannot_change_it(client, project, atlanai):
 def test_our_dataset_run_joins_on_records_through_the_protocol(client, project):
     dataset = client.create("datasets", name="letters")["id"]
     records = [client.create(f"datasets/{dataset}/records", input={"question": q})["id"] for q in "ab"]
-    program = "from evalfleet import Eval; Eval('e', dataset='letters', task=lambda q: q.upper()).run()"
+    program = (
+        "from evalfleet import Eval; Eval('e', dataset='letters', task=lambda q: q.upper(), scores=[]).run()"
+    )
     project.python(project.write("ours.py", program), env=client.env)
     client.patch(f"datasets/{dataset}/records/{records[1]}", json={"input": {"question": "edited"}})
 

@@ -39,7 +39,7 @@ EVAL = """
         "remote": conversation(http_agent(URL)),
     }
     cases = [{"id": name, "input": ["one", "two"]} for name in TASKS]
-    Eval("shapes", data=cases, task=lambda turns, case: TASKS[case.id](turns, case), trials=2).run()
+    Eval("shapes", data=cases, task=lambda turns, case: TASKS[case.id](turns, case), scores=[], trials=2).run()
 """
 
 

@@ -17,7 +17,7 @@ EVAL = """
     def short(output):
         return len(output) < {limit}
 
-    Eval("echo", data=[dict(input="hello")], task=str, scores=[short, scorers.exact_match]).run()
+    Eval("echo", data=[dict(input="hello", expected="hello")], task=str, scores=[short, scorers.exact_match]).run()
 """
 
 

@@ -178,7 +178,7 @@ def test_the_worker_credits_a_wait_and_still_kills_a_runner_stuck_in_one(project
             time.sleep(600)
 
         slow = Eval("slow", data=[{"input": "slow", "expected": "done"}], task=agent, timeout_s=3.5)
-        stuck = Eval("stuck", data=[{"input": "stuck"}], task=agent, timeout_s=1)
+        stuck = Eval("stuck", data=[{"input": "stuck"}], task=agent, scores=[], timeout_s=1)
         """,
     )
     runs = [project.start("run", f"stuck.py:{name}", "--json") for name in ("slow", "stuck")]

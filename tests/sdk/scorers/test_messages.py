@@ -7,7 +7,7 @@ import pytest
 from evalfleet import scorers
 from evalfleet_core.base.values import storable
 
-pytestmark = pytest.mark.frameworks
+pytestmark = pytest.mark.framework
 
 
 def replies():

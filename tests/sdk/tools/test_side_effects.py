@@ -71,8 +71,8 @@ EVALS = """
 
     cases = [{"id": route, "input": route} for route in ROUTES]
     stubs = {"refund": lambda order_id, amount=1.5: "stub", "refund_async": "stub"}
-    stubbed = Eval("stubbed", data=cases, task=agent, stubs=stubs, timeout_s=60)
-    bare = Eval("bare", data=cases, task=agent, timeout_s=60)
+    stubbed = Eval("stubbed", data=cases, task=agent, scores=[], stubs=stubs, timeout_s=60)
+    bare = Eval("bare", data=cases, task=agent, scores=[], timeout_s=60)
 """
 IN_THE_TRIAL = ["direct", "swallowed", "thread", "pool", "async", "to_thread"]
 ELSEWHERE = ["fork", "spawn", "subprocess", "subprocess with its own env", "import"]
@@ -120,7 +120,7 @@ def test_outside_an_eval_a_tool_is_an_ordinary_function(project):
         from evalfleet import Eval
         from tools import refund, refund_async
 
-        Eval("only declared", data=[{"input": 1}], task=refund, stubs={"refund": "stub"})
+        Eval("only declared", data=[{"input": 1}], task=refund, scores=[], stubs={"refund": "stub"})
         print(json.dumps({
             "answers": [refund("sync"), asyncio.run(refund_async("async"))],
             "schema": [refund.__name__, str(inspect.signature(refund)), refund.__doc__],

@@ -117,7 +117,7 @@ EVAL = """
         "billing.api.stream": ["stub"],
     }
     cases = [{"id": route, "input": route} for route in ROUTES]
-    paths = Eval("paths", data=cases, task=lambda route: ROUTES[route](), stubs=stubs, timeout_s=100)
+    paths = Eval("paths", data=cases, task=lambda route: ROUTES[route](), scores=[], stubs=stubs, timeout_s=100)
 """
 ODD = {
     "sibling": "harmless",

@@ -26,7 +26,7 @@ def test_a_worker_in_an_empty_folder_runs_the_code_as_it_was_at_the_start(projec
             import shop
             return [shop.VERSION, Path(file).read_text()]
 
-        pinned = Eval("pinned", data=[dict(id=n, input=n) for n in ("prompt.txt", ".private")], task=agent)
+        pinned = Eval("pinned", data=[dict(id=n, input=n) for n in ("prompt.txt", ".private")], task=agent, scores=[])
         """,
     )
     run = project.start("run", "evals/pinned_eval.py")

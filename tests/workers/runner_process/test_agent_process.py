@@ -118,8 +118,8 @@ STUCK_EVAL = """
         if input == "stuck":
             ctypes.PyDLL(None).sleep(600)
 
-    stuck = Eval("stuck", data=[{"input": "stuck"}], task=agent)
-    calm = Eval("calm", data=[{"input": "calm"}], task=agent)
+    stuck = Eval("stuck", data=[{"input": "stuck"}], task=agent, scores=[])
+    calm = Eval("calm", data=[{"input": "calm"}], task=agent, scores=[])
 """
 
 

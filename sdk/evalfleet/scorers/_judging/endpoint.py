@@ -62,7 +62,7 @@ class Endpoint:
         try:
             reply = response.json()
             content = reply["choices"][0]["message"].get("content")
-            text = str((parts_text(content) if isinstance(content, list) else content) or "")
+            text = str((parts_text(content, "") if isinstance(content, list) else content) or "")
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ValueError(
                 f"The judge's answer is no chat completion: {clip(response.text, 500)}"

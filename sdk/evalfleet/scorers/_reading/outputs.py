@@ -110,7 +110,7 @@ def _part_kind(part: Any) -> Any:
     return field(part, "type") or field(part, "part_kind")
 
 
-def parts_text(parts: Any) -> str | None:
+def parts_text(parts: Any, separator: str = "\n") -> str | None:
     """The text of content that comes as a list of parts, without its reasoning, images and tool calls."""
     texts = [
         part if isinstance(part, str) else field(part, "text") or field(part, "content")
@@ -120,7 +120,7 @@ def parts_text(parts: Any) -> str | None:
     text = ""
     for piece in (piece for piece in texts if isinstance(piece, str) and piece):
         # Citations cut a sentence into parts that bring their own spaces. Other parts must not run together.
-        text += "\n" + piece if text[-1:].strip() and piece[0].isalnum() else piece
+        text += separator + piece if text[-1:].strip() and piece[0].isalnum() else piece
     return text or None
 
 
