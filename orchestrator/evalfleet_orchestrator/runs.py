@@ -5,17 +5,20 @@ The heavy imports wait until the eval file is loading in another process, so tha
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from evalfleet._declare.fingerprint import of_this_release
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.experiments import Experiment, Gates, Plan, Selection
 from evalfleet_orchestrator.drive.loop import Watcher, drive
-from evalfleet_orchestrator.start.deriving import DeriveRequest, derive
+from evalfleet_orchestrator.start import upgrading
+from evalfleet_orchestrator.start.deriving import DeriveRequest, derive, plan_of
 from evalfleet_orchestrator.start.launch import Work, launch, new_run
 from evalfleet_orchestrator.start.loader import Loader
 from evalfleet_orchestrator.start.submission import Submission
@@ -46,6 +49,7 @@ class ResumeRequest:
 
 
 Request = RunRequest | ResumeRequest | DeriveRequest
+_Load = Callable[..., Loader]
 
 
 @dataclass(frozen=True)
@@ -68,17 +72,24 @@ def run(
     _check_fleet(settings, driving.detach)
     with ExitStack() as connected:
         with ExitStack() as driven, ExitStack() as loading:
-            loader = None
-            if not isinstance(request, ResumeRequest) and request.target is not None:
-                selection = request.selection if isinstance(request, RunRequest) else None
-                loader = loading.enter_context(closing(Loader(request.target, selection)))
+
+            def load(target: str, selection: Selection, **how: Any) -> Loader:
+                return loading.enter_context(closing(Loader(target, selection, **how)))
+
+            loader = load(request.target, request.selection) if isinstance(request, RunRequest) else None
             with importing():
                 from evalfleet_orchestrator.drive.connection import connect
                 from evalfleet_orchestrator.drive.drivers import open_driver
 
             loaded = loader.result() if loader else None
             registry = connected.enter_context(connect(settings, create=isinstance(request, RunRequest)))
-            work = _work(registry, request, loaded, watcher)
+            if isinstance(request, RunRequest):
+                assert loaded is not None
+                work = _new_run(registry, request, loaded, watcher)
+            elif isinstance(request, DeriveRequest):
+                work = _derived(registry, request, load, watcher)
+            else:
+                work = _resumed(registry, request, driving, load, watcher)
             main = work.experiment
             if isinstance(main, Submission) or main["status"] == "running":
                 usual = main.concurrency if isinstance(main, Submission) else main["concurrency"]
@@ -97,19 +108,59 @@ def run(
         yield registry, main if submitted else registry.experiment(main["experiment_id"])
 
 
-def _work(registry: Registry, request: Request, loaded: Submission | None, watcher: Watcher) -> Work:
-    """Return the experiment to submit, or the stored one that the request comes down to."""
-    if isinstance(request, DeriveRequest):
+def _derived(registry: Registry, request: DeriveRequest, load: _Load, watcher: Watcher) -> Work:
+    """Return the retry or the rescore, or a source that leaves nothing to retry."""
+    source = registry.experiment(request.reference, summary=False)
+    request, plan = replace(request, reference=source["experiment_id"]), plan_of(source)
+    if request.target is not None:
+        loaded = load(request.target, plan.get("selection", {}), scoring=True).result()
         return Work(derive(registry, request, loaded, watcher))
-    if isinstance(request, ResumeRequest):
-        experiment = registry.experiment(request.reference, summary=False)
-        if experiment["status"] == "running" and experiment["driver"] == "caller":
-            raise InputError(
-                "This experiment was started by Eval.run(), so its code is not stored. "
-                f"Go on with it by calling run(resume={experiment['experiment_id']!r})."
-            )
+    retry = derive(registry, request, None, watcher)
+    if isinstance(retry, Submission) and (upgraded := _if_outdated(registry, source, load)):
+        return upgrading.with_present_scorers(registry, retry, upgraded, watcher)
+    return Work(retry)
+
+
+def _resumed(
+    registry: Registry, request: ResumeRequest, driving: Driving, load: _Load, watcher: Watcher
+) -> Work:
+    """Return the experiment, or its continuation if its scorers are gone."""
+    experiment = upgrading.latest(registry, registry.experiment(request.reference, summary=False), watcher)
+    if experiment["status"] != "running" or (plan := experiment["plan"]) is None:
         return Work(experiment)
-    assert loaded is not None
+    if experiment["driver"] == "caller":
+        raise InputError(
+            "This experiment was started by Eval.run(), so its code is not stored. "
+            f"Go on with it by calling run(resume={experiment['experiment_id']!r})."
+        )
+    cap_usd = driving.max_cost_usd or experiment["max_cost_usd"] or math.inf
+    stays_paused = (
+        experiment["pause_kind"] == "cost_cap" and experiment["tally"].get("cost_usd", 0) >= cap_usd
+    )
+    can_go_on = not stays_paused and (experiment["sealed"] or "source" in plan)
+    if can_go_on and (upgraded := _if_outdated(registry, experiment, load)):
+        if not experiment["sealed"]:
+            experiment = registry.copy_from_source(experiment["experiment_id"])
+        return upgrading.continuation(registry, experiment, upgraded, watcher)
+    return Work(experiment)
+
+
+def _if_outdated(registry: Registry, experiment: Experiment, load: _Load) -> Submission | None:
+    """Return the experiment's eval as it loads now, if an upgrade has changed a scorer that it pinned."""
+    code = experiment["plan"] and experiment["plan"]["code"]
+    if not code or all(map(of_this_release, experiment["scorers"])):
+        return None
+    try:
+        loaded = load(code["eval_name"], {}, pinned=(registry.snapshot(code["digest"]), code)).result()
+    except InputError:
+        # The workers may have packages that this machine lacks. They pause it if they find it outdated.
+        if experiment["pause_kind"] == "outdated_scorers":
+            raise
+        return None
+    return loaded if upgrading.outdated(experiment["scorers"], loaded) else None
+
+
+def _new_run(registry: Registry, request: RunRequest, loaded: Submission, watcher: Watcher) -> Work:
     plan: Plan = {
         **loaded.plan,
         "trials": request.trials or loaded.plan["trials"],

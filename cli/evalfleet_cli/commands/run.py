@@ -136,7 +136,8 @@ def resume(reference: str, **flags: Any) -> None:
     """Go on with a paused or interrupted experiment.
 
     Only trials without a result are run, with the code, cases, config and gates that the experiment
-    started with. One that has ended is reported again.
+    started with. One that has ended is reported again. Where an upgrade has changed a built-in scorer that it
+    pinned, a new experiment rescores its outputs and runs the rest.
     """
     with importing():
         from evalfleet_orchestrator import runs
@@ -163,7 +164,8 @@ def retry(**arguments: Any) -> None:
 def rescore(**arguments: Any) -> None:
     """Score an experiment's stored outputs again, as a new experiment.
 
-    The scorers are those of the eval in FILE. Its agent is not called and its data is not read. EXP stays as it is.
+    The scorers are those of the eval in FILE, and so is the expected value of a case with the same id and
+    input. Its agent is not called. EXP stays as it is.
     """
     _derive(**arguments)
 

@@ -141,6 +141,8 @@ def heading(experiment: Experiment) -> list[str]:
         extent += f" in {duration(finished_at - experiment['started_at'])}"
     if experiment["plan"] and (source := experiment["plan"].get("source")):
         extent += f", a {derivation(source)} of {safe(source['experiment_id'])}"
+        if changed := source.get("changed_expected"):
+            extent += f" with {count(changed, 'changed expected value')}"
     return [
         f"{paint(safe(experiment['name']), 'strong')}: {_status(experiment)}, {extent}",
         paint(safe(experiment["experiment_id"]), "quiet"),

@@ -17,7 +17,7 @@ MAX_DEPTH = 100
 MAX_INT_BITS = 14_000
 """Python neither writes nor reads integers of more than 4,300 digits."""
 
-_REDACTED = "[redacted]"
+REDACTED = "[redacted]"
 _ERROR_CHARS = 2_000
 _TRACEBACK_CHARS = 16_000
 _PLUMBING = (
@@ -33,7 +33,7 @@ _PLUMBING = (
 )
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_secrets = {_REDACTED}  # Matching the marker itself makes redacting twice the same as redacting once.
+_secrets = {REDACTED}  # Matching the marker itself makes redacting twice the same as redacting once.
 _secret_pattern: re.Pattern[str] | None = None
 
 
@@ -55,7 +55,7 @@ def hide(secrets: Iterable[str]) -> None:
 
 
 def redact(text: str) -> str:
-    return text if _secret_pattern is None else _secret_pattern.sub(_REDACTED, text)
+    return text if _secret_pattern is None else _secret_pattern.sub(REDACTED, text)
 
 
 def clip(text: str, limit_chars: int) -> str:

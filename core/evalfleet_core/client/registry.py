@@ -13,6 +13,7 @@ import tenacity
 from evalfleet_core.base.errors import RegistryError, RegistryUnavailable
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.cases import PinnedCase
 from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Failure, NewExperiment, Takeover
 from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.model.status import FleetStatus
@@ -140,6 +141,10 @@ class Registry:
     def experiments(self, **filters: Any) -> Iterator[Experiment]:
         """List every experiment, newest first."""
         return self.pages("experiments", timeout_s=_SUMMARY_TIMEOUT_S, **filters)
+
+    def cases(self, experiment_id: str) -> Iterator[PinnedCase]:
+        """List the cases that an experiment pinned, in order."""
+        return self.pages(_under(experiment_id, "cases"))
 
     def results(
         self, experiment_id: str, *, failed: bool = False, case_id: str | None = None, page_size: int = 500

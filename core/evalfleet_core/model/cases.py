@@ -9,7 +9,6 @@ from typing import cast
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.results import CaseBody
-from evalfleet_core.model.scalars import Count
 
 CELLS_MARK = ',"cells":true}'
 """What takes the place of the closing brace."""
@@ -18,15 +17,10 @@ CELLS_MARK = ',"cells":true}'
 class PinnedCase(TypedDict):
     """One of an experiment's cases."""
 
-    position: int
     case_id: str
-    alias: str | None
-    """For a dataset's record, the id it had in the pushed file."""
+    alias: str
+    """The id that it has in its file, which for a dataset's record is not `case_id`."""
     body: str
-
-
-Corrections = list[tuple[Count, str]]
-"""The position and the new body of cases that a rescore does not take from its source."""
 
 
 def marked(text: str) -> str:

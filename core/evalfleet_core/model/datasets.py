@@ -40,6 +40,8 @@ class Record(TypedDict):
     created_at: float
     case: CaseBody | None
     """The case, or None if the record's input lacks the dataset's `input_key`."""
+    cells: bool
+    """Whether its `expected` was pushed from a table's cells, which have no type."""
 
 
 class Use(TypedDict):

@@ -88,7 +88,7 @@ class Gates(TypedDict, total=False):
 
 
 class Source(TypedDict):
-    """The experiment whose results a retry or a rescore starts from."""
+    """The experiment whose results a retry, a rescore or a continuation starts from."""
 
     experiment_id: Name
     command: Literal["retry", "rescore", "resume"]
@@ -97,10 +97,10 @@ class Source(TypedDict):
     as_stored: bool
     changed_expected: NotRequired[Count]
     """How many cases a rescore gave the eval's present `expected`."""
-    corrected: NotRequired[Count]
-    """How many cases are sent to a rescore, and not copied from its source."""
+    own_cases: NotRequired[bool]
+    """Whether the cases are sent, since some differ from the source's, and not copied."""
     reads: NotRequired[list[str]]
-    """The stored values that the scorers with a new version take. A trial without them whole runs again."""
+    """The arguments of the scorers with a new version. A trial runs again unless these were stored whole."""
 
 
 class Plan(TypedDict):
@@ -162,6 +162,8 @@ class Failure(TypedDict):
 
     reason: str
     case_ids: list[str]
+    continued_as: NotRequired[Name]
+    """The continuation that ended it, by taking its place."""
 
 
 class Tally(TypedDict):

@@ -19,7 +19,7 @@ from evalfleet_orchestrator.cases.csv_files import read_csv
 from evalfleet_orchestrator.cases.json_files import read_json, read_json_lines
 from evalfleet_orchestrator.cases.naming import Naming
 from evalfleet_orchestrator.cases.parquet_files import read_parquet
-from evalfleet_orchestrator.cases.reading import DataFile, Rows, Unreadable
+from evalfleet_orchestrator.cases.reading import DataFile, NoCases, Rows, Unreadable
 
 _ROWS_FOR_COLUMNS = 100
 
@@ -33,7 +33,7 @@ def read_cases(ev: Eval, selection: Selection | None = None) -> Iterator[tuple[s
     limit = selection["limit"] if selection and selection.keys() == {"limit"} else None
     if data := _file_of(ev):
         if not os.path.exists(data.path):  # noqa: PTH110 (unlike Path.exists, it never raises)
-            raise InputError(
+            raise NoCases(
                 f"The data file {data.path} does not exist. A relative path starts at the eval file."
             )
         yield from _file_cases(data, limit)
@@ -128,5 +128,5 @@ def _python_rows(data: Any) -> Rows:
             yield from enumerate(rows, 1)
             return
     except (Exception, SystemExit) as error:
-        raise InputError(f"Reading data failed:\n{user_traceback(error).rstrip()}") from error
+        raise NoCases(f"Reading data failed:\n{user_traceback(error).rstrip()}") from error
     raise InputError(f"The data function must return or yield cases, but it returned {quote(rows)}.")

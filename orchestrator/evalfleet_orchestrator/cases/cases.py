@@ -15,7 +15,7 @@ from evalfleet_core.model.cases import case_body, marked
 from evalfleet_orchestrator.cases.columns import Columns, Layout, no_column, no_input
 from evalfleet_orchestrator.cases.ids import Ids, stem_of
 from evalfleet_orchestrator.cases.naming import Naming
-from evalfleet_orchestrator.cases.reading import TOO_LARGE, Rows, TableRow
+from evalfleet_orchestrator.cases.reading import TOO_LARGE, NoCases, Rows, TableRow
 
 
 class Origin(NamedTuple):
@@ -142,7 +142,7 @@ class _Reader:
     def check_whole(self, count: int) -> None:
         origin = self._origin
         if not count:
-            raise InputError(f"There are no cases in {origin.name}. {origin.if_empty}")
+            raise NoCases(f"There are no cases in {origin.name}. {origin.if_empty}")
         if self.columns.unseen and self._first is not None:
             missing = next(iter(self.columns.unseen))
             raise InputError(

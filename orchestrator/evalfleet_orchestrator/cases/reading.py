@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, TextIO, cast
 
 from evalfleet_core.base.checks import MAX_CASE_BYTES, quote
+from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import MAX_DEPTH
 from evalfleet_orchestrator.cases.naming import Naming
 
@@ -28,6 +29,10 @@ _NOT_TEXT = {
     b"PK\x03\x04": "the file is a workbook or a zip archive. Name it .xlsx, or unpack it",
     b"PAR1": "the file is Parquet. Name it .parquet",
 }
+
+
+class NoCases(InputError):
+    """The data is missing or empty, or its function failed, as opposed to holding a faulty case."""
 
 
 class Unreadable(Exception):

@@ -1,6 +1,7 @@
 """`Eval.run()` and `Eval.arun()`: the fleet's dispatch, execution, commit and finalizer, in the caller's process."""
 
 import asyncio
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +18,13 @@ from evalfleet._runtime import guard
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.client.registry import Registry
-from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment, Takeover
+from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment, ScorerSpec, Takeover
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.working import DEFAULT_SLOTS
 from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.embedded.local_fleet import LocalFleet
+from evalfleet_orchestrator.start import upgrading
 from evalfleet_orchestrator.start.launch import Work, launch, new_run, with_overrides
 from evalfleet_orchestrator.start.submission import Submission, prepare
 from evalfleet_workers.execution import printing
@@ -38,8 +40,14 @@ _CHANGES: dict[str, Callable[[Any], object]] = {
     "trials": lambda pinned: pinned["plan"]["trials"],
     "config": lambda pinned: pinned["config"] | {CONFIG_KEY: None, DIGEST_KEY: None},
     "context manifest": lambda pinned: pinned["config"].get(DIGEST_KEY),
-    "scorer versions": lambda pinned: {scorer["name"]: scorer["digest"] for scorer in pinned["scorers"]},
 }
+
+
+class _Telling(Watcher):
+    """A watcher for what a caller must hear: that another experiment takes the place of the one it named."""
+
+    def notice(self, text: str) -> None:
+        print(text, file=sys.stderr)
 
 
 def run(ev: Eval, options: RunOptions) -> Report:
@@ -103,10 +111,12 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
             slots = options.concurrency or DEFAULT_SLOTS
         else:
             registry = stack.enter_context(connect(settings, create=False))
-            earlier = _resumable(registry, options.resume, ev, folder, options)
+            earlier, loaded = _resumable(registry, options.resume, ev, folder, options)
             if earlier["status"] != "running":
                 return _report(settings, registry.experiment(earlier["experiment_id"]))
             work, slots = Work(earlier), options.concurrency or earlier["concurrency"] or DEFAULT_SLOTS
+            if _digests(earlier["scorers"]) != _digests(loaded.scorers):
+                work = await asyncio.to_thread(upgrading.continuation, registry, earlier, loaded, _Telling())
         leases = Leaseholder(registry, slots, standing=False)
         stack.enter_context(forwarding(leases))
         stack.callback(leases.close)
@@ -154,10 +164,12 @@ def _pausing(registry: Registry, launched: Sequence[Experiment]) -> Iterator[Non
         raise
 
 
-def _resumable(registry: Registry, reference: str, ev: Eval, folder: Path, options: RunOptions) -> Experiment:
+def _resumable(
+    registry: Registry, reference: str, ev: Eval, folder: Path, options: RunOptions
+) -> tuple[Experiment, Submission]:
     """Return the experiment, unless the eval has changed. It keeps its gates, and any choices that are not given."""
     with _as_bad_input():
-        experiment = registry.experiment(reference, summary=False)
+        experiment = upgrading.latest(registry, registry.experiment(reference, summary=False), _Telling())
     experiment_id = experiment["experiment_id"]
     if experiment["driver"] != "caller":
         raise InputError(
@@ -172,12 +184,21 @@ def _resumable(registry: Registry, reference: str, ev: Eval, folder: Path, optio
     if (pinned := plan.get("dataset")) and submission.dataset in (pinned["dataset_id"], pinned["name"]):
         # The records stay as they were pinned, whatever has become of the dataset.
         submission.plan["cases_digest"] = plan["cases_digest"]
-    if changed := [what for what, read in _CHANGES.items() if read(experiment) != read(vars(submission))]:
+    elif upgrading.has_the_cases(registry, experiment, submission):
+        submission.plan["cases_digest"] = plan["cases_digest"]
+    changed = [what for what, read in _CHANGES.items() if read(experiment) != read(vars(submission))]
+    if upgrading.edited(experiment["scorers"], submission):
+        changed.append("scorer versions")
+    if changed:
         raise InputError(
             f"Cannot resume {experiment_id}: the eval's {' and '.join(changed)} changed since it started. "
             "Undo that, or start a new experiment."
         )
-    return experiment
+    return experiment, submission
+
+
+def _digests(scorers: Sequence[ScorerSpec]) -> dict[str, str]:
+    return {scorer["name"]: scorer["digest"] for scorer in scorers}
 
 
 def _report(settings: Settings, experiment: Experiment) -> Report:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.model.experiments import Experiment, Plan
 from evalfleet_orchestrator.drive.loop import Watcher
+from evalfleet_orchestrator.start.labels import relabel
 from evalfleet_orchestrator.start.submission import Submission
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def derive(
 ) -> Submission | Experiment:
     """Return the retry, or the rescore by the loaded eval. A source with nothing to retry is returned itself."""
     source = registry.experiment(request.reference, summary=False)
-    plan = _plan_of(source)
+    plan = plan_of(source)
     earlier = plan.get("source")
     calls_agent = not loaded and (not earlier or earlier["calls_agent"])
     submission = _rescore(source, plan, loaded) if loaded else _retry(source, plan, calls_agent, watcher)
@@ -47,6 +48,8 @@ def derive(
         "calls_agent": calls_agent,
         "as_stored": request.as_stored or bool(not loaded and earlier and earlier["as_stored"]),
     }
+    if loaded:
+        relabel(registry, submission, loaded, watcher)
     if request.max_errors is not None:
         submission.plan["max_errors"] = request.max_errors
     # The config and the subject describe the agent that gave the outputs, so they are always the source's.
@@ -60,7 +63,8 @@ def derive(
     )
 
 
-def _plan_of(source: Experiment) -> Plan:
+def plan_of(source: Experiment) -> Plan:
+    """Return the plan of an experiment that can be retried or rescored."""
     name = source["experiment_id"]
     if source["plan"] is None:
         raise InputError(

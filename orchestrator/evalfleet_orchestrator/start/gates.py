@@ -33,8 +33,14 @@ class Resolved(NamedTuple):
 def resolve(registry: Registry, submission: Submission, asked: Gates, watcher: Watcher) -> Resolved:
     """Check the gates, and give their baseline as an experiment's id."""
     _check_bounds(registry, submission, asked, watcher)
+    return with_baseline(registry, submission, asked, watcher)
+
+
+def with_baseline(registry: Registry, submission: Submission, asked: Gates, watcher: Watcher) -> Resolved:
+    """Find the gates' baseline, and have it rescored if the submission has other versions of its scorers."""
     if (reference := asked.get("baseline")) is None:
         return Resolved(asked)
+    case_ids = _case_ids(submission) if reference == PREVIOUS else ()
     found = find_baseline(
         registry,
         {
@@ -43,7 +49,7 @@ def resolve(registry: Registry, submission: Submission, asked: Gates, watcher: W
             "config": submission.config,
             "plan": submission.plan,
             "scorers": submission.scorers,
-            "case_ids": list(islice(_case_ids(submission), 0, None, stride(submission.case_count))),
+            "case_ids": list(islice(case_ids, 0, None, stride(submission.case_count))),
             "dataset": submission.dataset,
         },
     )

@@ -21,6 +21,8 @@ class Work(NamedTuple):
 
     experiment: Submission | Experiment
     rescore: Submission | None = None
+    replaces: Experiment | None = None
+    """The unfinished experiment of which this is the continuation."""
 
 
 def new_run(
@@ -45,10 +47,14 @@ def launch(registry: Registry, work: Work, driver: Takeover, watcher: Watcher) -
     Both are stored before either is driven, so that a standing fleet finishes them whatever becomes of the caller.
     """
     experiment, first = work.experiment, []
+    if work.replaces:
+        start(registry, work.replaces, driver, watcher)  # Refused while another process is running it.
     if work.rescore:
         assert isinstance(experiment, Submission)
         first.append(start(registry, work.rescore, driver, watcher))
         experiment.plan["gates"]["baseline"] = first[0]["experiment_id"]
+    if work.replaces:
+        driver = {**driver, "max_cost_usd": driver.get("max_cost_usd") or work.replaces["max_cost_usd"]}
     started = start(registry, experiment, driver, watcher)
     if not first and (awaited := _awaited(registry, started)):
         first.append(start(registry, awaited, driver, watcher))

@@ -7,15 +7,21 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from evalfleet import Eval
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import redact, to_json
-from evalfleet_core.model.experiments import Selection
+from evalfleet_core.model.experiments import Code, Selection
+from evalfleet_orchestrator.cases import read_cases, spool
+from evalfleet_orchestrator.cases.reading import NoCases
 from evalfleet_orchestrator.start.submission import SNAPSHOT_FILE, Submission, prepare
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.project.loading import load_eval, split_target
-from evalfleet_workers.project.snapshot import pack, project_root
+from evalfleet_workers.project.snapshot import pack, project_root, unpack
 from evalfleet_workers.runners.child import Child, describe_exit
 
 _REQUEST_FILE = "request.json"
@@ -24,13 +30,27 @@ _STDERR = 2
 
 
 class Loader:
-    """A child process that loads an eval while the caller starts up. With no selection, it reads no data."""
+    """A child process that loads an eval while the caller starts up.
 
-    def __init__(self, target: str, selection: Selection | None) -> None:
+    `scoring` says that the eval is only to score the outputs of a run of that selection. Its cases then give only
+    their `expected`. `pinned` is the archive and the place of stored code, in which `target` is a name.
+    """
+
+    def __init__(
+        self,
+        target: str,
+        selection: Selection,
+        *,
+        scoring: bool = False,
+        pinned: tuple[bytes, Code] | None = None,
+    ) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="evalfleet-")
         self._folder = Path(self._temporary.name)
         self._target = target
-        (self._folder / _REQUEST_FILE).write_text(to_json({"target": target, "selection": selection}))
+        if pinned:
+            (self._folder / SNAPSHOT_FILE).write_bytes(pinned[0])
+        request = {"target": target, "selection": selection, "scoring": scoring, "code": pinned and pinned[1]}
+        (self._folder / _REQUEST_FILE).write_text(to_json(request))
         self._child = Child(__name__, str(self._folder), output=_STDERR)
 
     def result(self) -> Submission:
@@ -50,12 +70,16 @@ class Loader:
             self._child.wait()
 
 
-def _load(folder: Path, target: str, selection: Selection | None) -> Submission:
+def _load(folder: Path, target: str, selection: Selection, scoring: bool, code: Code | None) -> Submission:
+    if code:
+        return _load_pinned(folder, code)
     file, name = split_target(target)
     # The user's code may change the working directory.
     path = file.resolve()
     ev = load_eval(file, name, project_root(file))
-    submission = prepare(ev, folder, selection)
+    submission = prepare(ev, folder, None if scoring else selection)
+    if scoring and not ev.dataset:
+        submission.unread = _spool_labels(ev, folder, selection)
     snapshot = pack(path, ev.files)
     (folder / SNAPSHOT_FILE).write_bytes(snapshot.archive)
     submission.plan["code"] = {
@@ -65,6 +89,31 @@ def _load(folder: Path, target: str, selection: Selection | None) -> Submission:
         "left_out": list(snapshot.left_out),
     }
     return submission
+
+
+def _load_pinned(folder: Path, code: Code) -> Submission:
+    unpack((folder / SNAPSHOT_FILE).read_bytes(), root := folder / "code")
+    ev = load_eval(root / code["eval_file"], code["eval_name"], root, code["left_out"])
+    submission = replace(prepare(ev, folder, None), unread="")
+    # Only a file in the snapshot is sure to hold what the experiment started with.
+    if isinstance(ev.data, str | os.PathLike) and (ev.folder / ev.data).resolve().is_relative_to(
+        root.resolve()
+    ):
+        with suppress(InputError):
+            spool.write(folder, read_cases(ev), {})
+            submission.unread = None
+    return submission
+
+
+def _spool_labels(ev: Eval, folder: Path, selection: Selection) -> str | None:
+    """Spool all the eval's cases, or say why there are none. A function's may have no end but the run's limit."""
+    ends = isinstance(ev.data, os.PathLike | Collection) or selection.keys() != {"limit"}
+    try:
+        spool.write(folder, read_cases(ev, None if ends else selection), {})
+    except NoCases as error:
+        hide_environment_secrets()
+        return redact(str(error))
+    return None
 
 
 def _main(folder: Path) -> None:

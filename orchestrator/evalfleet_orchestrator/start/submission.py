@@ -49,6 +49,10 @@ class Submission:
     needs: Needs = field(default_factory=dict)
     """What the scorers need of `expected`, for checking a dataset's cases, which only the registry has."""
     concurrency: int | None = None
+    arguments: dict[str, list[str]] = field(default_factory=dict)
+    """The arguments that each scorer takes."""
+    unread: str | None = None
+    """Why an eval that is only to score has no spooled cases. It is empty where that needs no saying."""
 
 
 def prepare(ev: Eval, folder: Path, selection: Selection | None) -> Submission:
@@ -73,9 +77,11 @@ def prepare(ev: Eval, folder: Path, selection: Selection | None) -> Submission:
     built_in = [scorer.name for scorer in ev.scorers if scorer.built_in]
     config = json.loads(json.dumps(ev.config))
     subject = ev.subject_kind, ev.subject_id
-    return Submission(
+    submission = Submission(
         ev.name, config, plan, scorers, *subject, str(folder), count, ev.dataset, built_in, needs
     )
+    submission.arguments = {scorer.name: list(scorer.parameters) for scorer in ev.scorers}
+    return submission
 
 
 def start(
@@ -109,7 +115,9 @@ def _submit(registry: Registry, submission: Submission, driver: Takeover) -> Exp
         check_dataset(Datasets(registry), submission.dataset, submission.needs)
         return Datasets(registry).start(submission.dataset, new)
     registry.create_experiment(new)
-    if "source" in submission.plan:
+    if source := submission.plan.get("source"):
+        for batch in spool.batches(folder / source["experiment_id"]) if source.get("own_cases") else ():
+            registry.add_cases(experiment_id, batch)
         return registry.copy_from_source(experiment_id)
     for batch in spool.batches(folder):
         registry.add_cases(experiment_id, batch)

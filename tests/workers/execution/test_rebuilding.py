@@ -14,7 +14,8 @@ from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel, Field, PrivateAttr, RootModel, computed_field, field_validator
 
 from evalfleet_core.base.values import storable, to_json
-from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, types_of
+from evalfleet_workers.execution import rebuilding
+from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, recognised, types_of
 
 T = TypeVar("T")
 
@@ -113,6 +114,15 @@ def test_what_storing_damaged_has_no_types():
     private._seen = 1
     for value in (Secretive(hidden="x"), private, Answer(object()), Local("a"), [b"\xff"]):
         assert stored_with_types(value)[1] is None
+
+
+def test_without_types_only_a_class_with_just_those_fields_is_taken(monkeypatch):
+    monkeypatch.setattr(rebuilding, "project_namespaces", lambda: [globals()])
+    answer = Answer("a", (Span(1, 2),), {})
+    assert recognised(stored_with_types(answer)[0]) == answer
+    for stored in ({"text": "a"}, {"value": 4}, stored_with_types(Answer("[redacted]"))[0], [1, 2]):
+        with pytest.raises(NotRebuilt):
+            recognised(stored)
 
 
 def test_a_class_that_is_gone_is_named():

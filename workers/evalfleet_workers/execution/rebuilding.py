@@ -1,7 +1,7 @@
 """Building an agent's objects again from the JSON that was stored, so that a rescore sees what a run's scorers saw.
 
 A trial notes the *types* of a converted value: JSON data of the same structure, which names the class of each part
-that JSON lacks. It notes them only if nothing else was lost. Rebuilding runs no validator and no constructor of a
+that JSON lacks. They are None if anything else was lost. Rebuilding runs no validator and no constructor of a
 model or a dataclass, since these have already had their effect on the stored values.
 """
 
@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet._declare.fingerprint.source import is_installed, project_namespaces
-from evalfleet_core.base.values import describe_error, redact, safe_repr
+from evalfleet_core.base.values import REDACTED, describe_error, redact, safe_repr, storable, to_json
+from evalfleet_workers.job import MAX_VALUE_BYTES
 
 Types = dict[str, Any] | None
 """None for a value that was stored as it was."""
@@ -44,6 +45,7 @@ def types_of(value: object, stored: object) -> Types:
 
 def rebuilt(stored: Any, types: Types) -> Any:
     try:
+        _require(types)
         return _built(stored, types)
     except NotRebuilt:
         raise
@@ -51,6 +53,33 @@ def rebuilt(stored: Any, types: Types) -> Any:
         raise NotRebuilt(
             f"its classes have changed, or cannot be imported ({describe_error(error)})"
         ) from None
+
+
+def recognised(stored: Any) -> Any:
+    """Build a value whose types were not noted, as the first release's were not.
+
+    One model or dataclass of the project must have just its fields, and be stored as it was.
+    """
+    with suppress(Exception):
+        value = _adapter(frozenset(stored.keys())).validate_python(stored)
+        if storable(value, MAX_VALUE_BYTES).value == stored and REDACTED not in to_json(stored):
+            return value
+    raise NotRebuilt("its class was not recorded")
+
+
+@functools.lru_cache(256)
+def _adapter(fields: frozenset[str]) -> Any:
+    from pydantic import TypeAdapter
+
+    [kind] = {
+        kind
+        for namespace in project_namespaces()
+        for kind in list(namespace.values())
+        if issubclass(type(kind), type) and kind.__module__ == namespace["__name__"]
+        if fields
+        == set(kind.model_fields if _is_model(kind) else getattr(kind, "__dataclass_fields__", [None]))
+    }
+    return TypeAdapter(kind)
 
 
 def _types(value: Any, stored: Any) -> Types:

@@ -23,7 +23,7 @@ from evalfleet_core.model.working import OUTDATED_SCORERS
 from evalfleet_workers.execution.agent_run import Originals, overdue
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.execution.copies import own_copy
-from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, types_of
+from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, recognised, types_of
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
 from evalfleet_workers.job import AgentRun, Job
 from evalfleet_workers.tracing.recording import step_tracer
@@ -109,10 +109,9 @@ class Scoring:
             "case": case,
         }
         if self._job["rescoring"]:
-            self._rebuild(arguments)
+            self._rebuild(arguments, run.get("converted", ()))
         else:
-            noted = {name: types_of(arguments[name], run.get(name)) for name in run.get("converted", ())}
-            self.types = {name: types for name, types in noted.items() if types}
+            self.types = {name: types_of(arguments[name], run.get(name)) for name in run.get("converted", ())}
         due = [_ScorerCall(s, arguments) for s in self._due if run["outcome"] == "ok" or s.declares_error]
         unread = unread_stream(arguments["output"])
         for scorer in (call.scorer for call in due):
@@ -123,17 +122,15 @@ class Scoring:
         with from_cells(case.expected) if has_cells(self._job["case"]) else nullcontext():
             await self._call(due)
 
-    def _rebuild(self, arguments: dict[str, Any]) -> None:
+    def _rebuild(self, arguments: dict[str, Any], converted: Sequence[str]) -> None:
         """Put the agent's objects in place of their stored forms, where their classes are still there."""
-        for name, types in self.types.items():
+        for name in converted:
+            stored = arguments[name]
             try:
-                value = rebuilt(arguments[name], types)
+                value = rebuilt(stored, self.types[name]) if self.types else recognised(stored)
             except NotRebuilt as why:
                 if name in self._unusable:
-                    self._unusable[name] = (
-                        f"The stored {name} cannot be built again, because {why}. "
-                        "--as-stored scores it as it is."
-                    )
+                    self._unusable[name] += f" It cannot be built again, because {why}."
             else:
                 (arguments if self._unusable.pop(name, None) else self._rebuilt)[name] = value
 

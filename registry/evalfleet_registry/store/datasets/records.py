@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from evalfleet_core.base.checks import MAX_CASE_BYTES
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model import datasets as wire
-from evalfleet_core.model.cases import case_body
+from evalfleet_core.model.cases import case_body, has_cells
 from evalfleet_registry.refusals import NotFound, TooLarge
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.artifacts import ArtifactRow, Object, Page, Window
@@ -172,6 +172,7 @@ def view(record: RecordRow) -> wire.Record:
         "live_until": record.live_until,
         "created_at": record.version_created_at,
         "case": None if record.body is None else case_body(record.body),
+        "cells": has_cells(record.body or ""),
     }
 
 

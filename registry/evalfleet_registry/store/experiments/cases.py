@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, bindparam, case, func, select
 
+from evalfleet_core.model.cases import PinnedCase
 from evalfleet_core.model.results import CaseName
+from evalfleet_registry.store.db.database import first_page
 from evalfleet_registry.store.schema import cases, datasets, record_versions, records
 
 if TYPE_CHECKING:
@@ -41,6 +43,22 @@ def ids(conn: Connection, experiment_key: int, first: int, last: int) -> dict[in
 def bodies(conn: Connection, experiment_key: int, case_ids: Collection[str]) -> dict[str, str]:
     """Return each case's `CaseBody` as JSON text, by id."""
     return dict(conn.execute(_BODIES, {"key": experiment_key, "ids": list(case_ids)}).all())
+
+
+def page(
+    conn: Connection, experiment: "ExperimentRow", after: int, limit: int
+) -> tuple[list[PinnedCase], int | None]:
+    """Return the cases past a position, and the position to go on from. Large cases make a short page."""
+    c = resolved.c
+    own = select().where(c.experiment_key == experiment.key, c.position > after).order_by(c.position)
+    positions, last = first_page(conn, own.add_columns(c.position, func.length(c.body)), limit)
+    rows = conn.execute(own.add_columns(c.case_id, c.body).limit(len(positions))).all()
+    names: list[CaseName] = [{"case_id": row.case_id} for row in rows]
+    add_aliases(conn, experiment, names)
+    return [
+        {"case_id": row.case_id, "alias": name.get("case_alias", row.case_id), "body": row.body}
+        for row, name in zip(rows, names, strict=True)
+    ], last
 
 
 def id_of(conn: Connection, experiment: "ExperimentRow", reference: str) -> str:

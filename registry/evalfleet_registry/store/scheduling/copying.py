@@ -1,4 +1,4 @@
-"""What a retry or a rescore takes from its source, which is only read.
+"""What a retry, a rescore or a continuation takes from its source, whose results are only read.
 
 It is filled a batch in each transaction. Each trial is either carried over, with its result and its trace, or put in
 the backlog. Until the experiment is sealed, its `next_number` says how far the copy has got.
@@ -7,12 +7,13 @@ the backlog. Until the experiment is sealed, its `next_number` says how far the 
 import json
 from collections.abc import Collection
 
-from sqlalchemy import Connection, func, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, func, insert, literal, select
 
 from evalfleet_core.base.batches import batched
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.results import Span
+from evalfleet_core.model.experiments import Source
+from evalfleet_core.model.results import Evidence, Span
 from evalfleet_core.model.working import Earlier
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.verify import find_fault, score_spans
@@ -39,7 +40,7 @@ def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
     per_case = source.required_plan["trials"]
     numbers = _next_batch(conn, source, experiment.next_number)
     positions = numbers[0] // per_case, numbers[-1] // per_case
-    _copy_cases(conn, source.key, experiment.key, *positions)
+    _copy_cases(conn, source.key, experiment, *positions)
     carried = _carry(conn, source, experiment, numbers)
     ids = cases.ids(conn, source.key, *positions)
     if to_run := [{"number": n, "case_id": ids[n // per_case]} for n in numbers if n not in carried]:
@@ -58,37 +59,87 @@ def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
         lifecycle.seal(conn, experiment, source.total // per_case)
 
 
-def earlier(conn: Connection, experiment: ExperimentRow, numbers: Collection[int]) -> dict[int, Earlier]:
-    """Return, by trial number, the source's result for each of these trials that needs no agent."""
-    if (how := experiment.required_plan.get("source")) is None:
+def earlier(
+    conn: Connection, experiment: ExperimentRow, numbers: Collection[int], stamp: str | None = None
+) -> dict[int, Earlier]:
+    """Return, by trial number, the source's result for each of these trials that needs no agent.
+
+    The spans name the experiment `stamp`, or else this one.
+    """
+    if not numbers or (how := experiment.required_plan.get("source")) is None:
         return {}
     source = experiments.get(conn, how["experiment_id"])
-    only_scorers_failed = (_RESULT.outcome == "ok", _RESULT.failed) if how["calls_agent"] else ()
-    rows = results.read(conn, source.key, _RESULT.number.in_(numbers), *only_scorers_failed)
+    stale = _stale(experiment, source)
+    conditions: list[ColumnElement[bool]] = [_RESULT.number.in_(numbers)]
+    if how["command"] == "retry" and how["calls_agent"]:
+        conditions += [_RESULT.outcome == "ok", *([] if stale else [_RESULT.failed])]
+    rows = results.read(conn, source.key, *conditions)
     found = traces.read(conn, source.key, [row.trace_id for row in rows])
-    return {
+    stamp = stamp or experiment.id
+    own: dict[int, Earlier] = {
         row.number: {
             "marks": row.marks,
             "evidence": row.evidence,
-            "spans": to_json(spans) if (spans := _spans(found, row, experiment)) else None,
-            "settled": _settled(row, source) if how["command"] == "retry" else [],
+            "spans": to_json(spans) if (spans := _spans(found, row, stamp)) else None,
+            "settled": _settled(row, source),
             "as_stored": how["as_stored"],
         }
         for row in rows
     }
+    if how["command"] == "resume":  # Its source may have had a source too, and not got to all of that.
+        own |= earlier(conn, source, set(numbers) - own.keys(), stamp)
+    return {
+        number: {**one, "settled": [name for name in one["settled"] if name not in stale]}
+        for number, one in own.items()
+        if not _runs_again(one, how)
+    }
+
+
+def _stale(experiment: ExperimentRow, source: ExperimentRow) -> set[str]:
+    """Name the source's scorers whose scores do not stand in the new experiment."""
+    how = experiment.required_plan["source"]
+    kept = () if how["command"] == "rescore" or how.get("changed_expected") else experiment.scorers
+    versions = {scorer["name"]: scorer["version"] for scorer in kept}
+    return {scorer["name"] for scorer in source.scorers if versions.get(scorer["name"]) != scorer["version"]}
+
+
+def _runs_again(result: Earlier, how: Source) -> bool:
+    """Tell whether the agent must give again what the new scorers read, since storing changed it."""
+    if not (how["calls_agent"] and how.get("reads") and result["marks"]["outcome"] == "ok"):
+        return False
+    evidence: Evidence = json.loads(result["evidence"])
+    converted = () if how["as_stored"] else evidence.get("converted", ())
+    damaged = {
+        *evidence["truncated"],
+        *(name for name in converted if not evidence.get("types", {}).get(name)),
+    }
+    return not damaged.isdisjoint(how["reads"])
 
 
 def _source(conn: Connection, experiment: ExperimentRow) -> ExperimentRow:
     if (plan := experiment.plan) is None or "source" not in plan:
         raise Conflict(f"{experiment.id} has no source to copy.")
-    source = experiments.get(conn, plan["source"]["experiment_id"], experiment.workspace_id)
-    if source.status == "running" or source.plan is None or not source.sealed:
+    how = plan["source"]
+    continues = how["command"] == "resume"
+    source = experiments.get(conn, how["experiment_id"], experiment.workspace_id, lock=continues)
+    if (source.status == "running" and not continues) or source.plan is None or not source.sealed:
         raise Conflict(f"{source.id} cannot be a source: it must have pinned its cases, and have ended.")
     if source.plan["trials"] != plan["trials"]:
         raise Conflict(f"{experiment.id} must have as many trials of each case as {source.id} has.")
-    if source.done < source.total and not plan["source"]["calls_agent"]:
+    if continues:
+        _end_in_favour_of(conn, source, experiment)
+    elif source.done < source.total and not how["calls_agent"]:
         raise Conflict(f"{source.id} has trials without a result, which cannot be scored.")
     return source
+
+
+def _end_in_favour_of(conn: Connection, source: ExperimentRow, continuation: ExperimentRow) -> None:
+    """End a continuation's source, so that each of its trials has one place in which to run."""
+    if source.status == "running":
+        reason = f"An upgrade replaced scorers that it pinned, so it went on as {continuation.id}."
+        lifecycle.fail(conn, source, {"reason": reason, "case_ids": [], "continued_as": continuation.id})
+    elif not source.failure or source.failure.get("continued_as") != continuation.id:
+        raise Conflict(f"{source.id} has ended meanwhile, so {continuation.id} cannot go on with it.")
 
 
 def _next_batch(conn: Connection, source: ExperimentRow, start: int) -> range:
@@ -99,21 +150,25 @@ def _next_batch(conn: Connection, source: ExperimentRow, start: int) -> range:
     return numbers[: len(next(batched(numbers, lambda number: sizes.get(number, 0), _BATCH_BYTES)))]
 
 
-def _copy_cases(conn: Connection, source_key: int, new_key: int, first: int, last: int) -> None:
-    c = schema.cases.c
+def _copy_cases(conn: Connection, source_key: int, experiment: ExperimentRow, first: int, last: int) -> None:
+    """Copy the cases. Those that were sent keep their bodies, and take only their place in a dataset."""
+    c, sent = schema.cases.c, experiment.required_plan["source"].get("own_cases")
+    if sent and len(cases.ids(conn, experiment.key, first, last)) <= last - first:
+        raise Conflict(f"{experiment.id} was interrupted before its cases were stored. Start it again.")
     columns = [column for column in c if column is not c.experiment_key]
-    rows = select(literal(new_key), *columns)
+    rows = select(literal(experiment.key), *columns)
     rows = rows.where(c.experiment_key == source_key, c.position.between(first, last))
     copy = upsert(conn, schema.cases).from_select([c.experiment_key, *columns], rows)
-    conn.execute(copy.on_conflict_do_nothing())
+    record = {"record_version_key": copy.excluded.record_version_key}
+    conn.execute(copy.on_conflict_do_update(index_elements=[c.experiment_key, c.position], set_=record))
 
 
 def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, numbers: range) -> set[int]:
     """Copy the results that stand as they are, and return their numbers."""
     how, standing = experiment.required_plan["source"], [_RESULT.number.between(numbers[0], numbers[-1])]
-    if how["command"] == "rescore":
+    if how["command"] != "retry" or _stale(experiment, source):
         standing.append(_RESULT.outcome.in_(["lost"]))
-    elif how["calls_agent"]:
+    if how["command"] == "retry" and how["calls_agent"]:
         standing.append(_RESULT.failed.is_(False))
     rows = [row for row in results.read(conn, source.key, *standing) if not row.marks["scorer_errors"]]
     found = traces.read(conn, source.key, [row.trace_id for row in rows])
@@ -124,7 +179,9 @@ def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, n
     versions = {scorer["scorer_id"]: scorer["version"] for scorer in source.scorers}
     carried = []
     for row in rows:
-        spans = _spans(found, row, experiment) if len(found.get(row.trace_id, "")) == row.trace_bytes else []
+        spans = (
+            _spans(found, row, experiment.id) if len(found.get(row.trace_id, "")) == row.trace_bytes else []
+        )
         if find_fault(results.receipt(row), spans, versions):
             if row.number not in outlined:
                 continue
@@ -136,7 +193,7 @@ def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, n
     return {new.row.number for new in carried}
 
 
-def _spans(found: dict[str, str], result: ResultRow, experiment: ExperimentRow) -> list[Span]:
+def _spans(found: dict[str, str], result: ResultRow, experiment_id: str) -> list[Span]:
     """Return a result's spans, stamped as the new experiment's, or none if its trace is missing or garbled."""
     try:
         spans: list[Span] = json.loads(found[result.trace_id])
@@ -144,7 +201,7 @@ def _spans(found: dict[str, str], result: ResultRow, experiment: ExperimentRow) 
         return []
     for span in spans:
         if attrs.EXPERIMENT_ID in span["attributes"]:
-            span["attributes"][attrs.EXPERIMENT_ID] = experiment.id
+            span["attributes"][attrs.EXPERIMENT_ID] = experiment_id
     return spans
 
 

@@ -76,18 +76,53 @@ def test_a_completed_run_gets_its_verdict_from_its_pinned_gates(request, project
         ("backup in postgres", "killed", 3, []),
     ],
 )
-def test_an_unfinished_run_resumes_where_it_stopped(
+def test_an_unfinished_run_goes_on_with_the_present_scorers(
     request, project, outputs, tmp_path, source, name, done, flags
 ):
     install(request, project, source)
     [(experiment_id, released)] = [item for item in outputs.items() if item[1]["show"]["name"] == name]
 
-    resumed = project.json("resume", experiment_id, *flags, env={"CALLS": tmp_path / "calls"})
+    ended = project.run("resume", experiment_id, *flags, "--json", env={"CALLS": tmp_path / "calls"})
 
-    assert (resumed["status"], resumed["scorers"]) == ("completed", released["show"]["scorers"])
+    resumed = ended.json
+    assert re.search(f"{experiment_id} pinned exact_match.* goes on as a new experiment", ended.stderr)
+    assert (resumed["status"], resumed["plan"]["source"]["experiment_id"]) == ("completed", experiment_id)
     assert resumed["summary"]["scores"]["exact_match"] == {"mean": 1, "count": 6}
+    assert (resumed["summary"]["usage"]["cost_usd"], resumed["max_cost_usd"]) == (6, 6 if flags else None)
     assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(done, 6))
-    assert without_additions(project.export(experiment_id)[:done], released["export"]) == released["export"]
+    results = project.export()
+    assert [result["score_details"]["exact_match"]["scorer_version"] for result in results] == [2] * 6
+    for key in ("output", "duration_s", "usage"):
+        assert [result[key] for result in results[:done]] == [result[key] for result in released["export"]]
+    assert without_additions(project.export(experiment_id), released["export"]) == released["export"]
+    assert (
+        project.read_json("show", experiment_id, code=None)["failure"]["continued_as"]
+        == resumed["experiment_id"]
+    )
+
+
+def test_a_run_at_its_cap_stays_paused_and_a_continuation_is_found_by_its_source(request, project, outputs):
+    install(request, project, "store")
+    project.env["CALLS"] = project.root.parent / "calls"
+    [capped] = [experiment_id for experiment_id, own in outputs.items() if own["show"]["name"] == "capped"]
+    assert project.json("resume", capped, code=3)["experiment_id"] == capped
+    continued = project.json("resume", capped, "--max-cost", 4, code=3)
+    assert (continued["progress"]["done"], continued["plan"]["source"]["experiment_id"]) == (4, capped)
+    assert project.json("resume", capped, "--max-cost", 6)["experiment_id"] == continued["experiment_id"]
+    assert project.env["CALLS"].read_text().split() == ["2", "3", "4", "5"]
+
+
+def test_a_retry_takes_the_present_scorers_and_has_its_baseline_rescored(request, project, outputs):
+    install(request, project, "store")
+    [source] = [own["show"] for own in outputs.values() if own["show"].get("comparison")]
+    retried = project.json("retry", source["experiment_id"])
+    baseline = project.read_json("show", retried["verdict"]["baseline"], code=None)
+    assert baseline["plan"]["source"]["experiment_id"] == source["plan"]["gates"]["baseline"]
+    assert baseline["scorers"] == retried["scorers"] != source["scorers"]
+    assert (retried["verdict"]["result"], retried["summary"]["scores"]) == (
+        "pass",
+        source["summary"]["scores"],
+    )
 
 
 def test_the_files_are_small_and_name_no_machine():

@@ -6,13 +6,13 @@ import pytest
 from sqlalchemy import delete, update
 
 from evalfleet_core.base.errors import RegistryError
-from evalfleet_core.base.ids import new_id
+from evalfleet_core.base.ids import new_id, new_trace_id
 from evalfleet_orchestrator.drive.loop import Watcher, take_over
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.scheduling import copying
 from evalfleet_workers.finalizer import verify_shard
-from tests.support.driver import Driver
+from tests.support.driver import Driver, played
 
 
 def start_retry(source):
@@ -77,6 +77,39 @@ def test_an_interrupted_copy_goes_on_and_damaged_trials_run_again(registry, canc
     assert resume(cancelled, retry) == []
     assert list(registry.results(retry["experiment_id"])) == [before[number] for number in (0, 2, 5, 6)]
     assert cancelled.results() == before
+
+
+def test_a_continuation_of_an_unfinished_rescore_scores_what_that_had_not_reached(registry):
+    run = played(registry, [1, 0, 1])
+
+    def derived(source_id, command, digest):
+        how = {"experiment_id": source_id, "command": command, "calls_agent": False, "as_stored": False}
+        scorers = [{"name": "right", "digest": digest, "source_digest": digest}]
+        new = {
+            "experiment_id": new_id("experiment"),
+            "plan": run.new["plan"] | {"source": how},
+            "scorers": scorers,
+        }
+        registry.create_experiment(run.new | new)
+        return registry.copy_from_source(new["experiment_id"])["experiment_id"]
+
+    rescore = derived(run.id, "rescore", "two")
+    run.id = derived(rescore, "resume", "three")
+    claims = [
+        {"experiment_id": run.id, "case_id": case_id, "trial": trial, "trace_id": new_trace_id()}
+        for case_id, trial in run.dispatch()
+    ]
+    grants = registry.sync({"worker_id": run.worker_id, "commits": [], "releases": [], "claims": claims})[
+        "grants"
+    ]
+    assert [(one["earlier"]["marks"]["scores"]["right"], one["earlier"]["settled"]) for one in grants] == [
+        (1, []),
+        (0, []),
+        (1, []),
+    ]
+    assert registry.experiment(rescore)["failure"]["continued_as"] == run.id
+    with pytest.raises(RegistryError, match="has ended meanwhile"):
+        derived(rescore, "resume", "three")
 
 
 def test_a_pruned_source_is_carried_with_outlines_of_its_traces(registry, cancelled, database_url):
