@@ -59,6 +59,7 @@ READINGS = [
     ("2,5 Liter", 2.5),
     ("12,5 %", 12.5),
     ("2,5", None),
+    ("1.250 \u20ac", None),
     ("Es sind 12,75.", None),
     ("1,2,3", None),
     ("The point is (3,4).", None),
@@ -230,6 +231,17 @@ READINGS = [
     ("The intuitive answer is 10 cents, but the ball costs 5 cents.", 5),
     ("Ответ: 42. Шагов: 3", 42),
     ("The answer is 10 to 12.", None),
+    ("It is 5\u20137 days.", None),
+    ("The answer is 20% of 50, which is 10.", 10),
+    ("The answer is 3 times 4, or 12.", 12),
+    ("Answer: 3 boxes hold 4 each, so there are 12.", 12),
+    ("Now compute the final answer:\n3 + 4 = 7\n7 * 2 = 14", 14),
+    (r"I must write \boxed{answer}. 6 * 7 = 42.", 42),
+    ("It will be worth $1,276.28 after 5 years. Let me know if you have 1 more.", 1276.28),
+    (r"\boxed{1.6e-19}", 1.6e-19),
+    (r"\boxed{2\theta}", None),
+    ("3 Millionen", 3000000),
+    ("5 degrees below zero", -5),
     ("x = 3 and x = 5", None),
     ("The answer is forty-two.", 42),
     ("There are **three** apples.", 3),
@@ -304,7 +316,7 @@ def test_an_answer_gives_one_number_and_none_of_its_other_digits(answer, value):
     if value is not None:
         assert (score := numeric(answer, value)).value, score.comment
     pieces = {int(piece) for piece in re.findall(r"\d+", answer)}
-    wrong = {*pieces, *(-piece for piece in pieces), 25, 2.5} - {value}
+    wrong = {*pieces, *(-piece for piece in pieces), 25, 2.5, 1.25} - {value}
     assert [number for number in wrong if numeric(answer, number).value] == []
 
 

@@ -5,12 +5,19 @@ import re
 import string
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from evalfleet.scorers._reading.numerals import without_emphasis, without_latex
 from evalfleet.scorers._reading.outputs import every_text
 from evalfleet.scorers._reading.phrases import preceding_texts
-from evalfleet.scorers._reading.statements import conclusions, first_sentence, is_doubted, statements
+from evalfleet.scorers._reading.statements import (
+    conclusions,
+    first_sentence,
+    is_doubted,
+    is_negated,
+    statements,
+)
 from evalfleet.scorers._reading.text import folded
 
 Options = Mapping[str, str]
@@ -18,9 +25,9 @@ Options = Mapping[str, str]
 
 _LABEL = r"(?P<label>[A-Za-z]|\d\d?)(?![A-Za-z\u00c0-\u024f\d+#]|[-'.][A-Za-z\d])"
 _OPENING = (
-    r"(?:[\s*_\"'`:$(\[{<-]|\\[(\[]|\\boxed|(?i:options?|choices?|letter|therefore|thus|clearly|definitely"
-    r"|probably|likely|most|actually|indeed|both|the(?= (?:option|letter|choice))|la|a(?= letra)|letra"
-    r"|opci\u00f3n)\b,?)*+"
+    r"(?:[\s*_\"'`:$(\[{>.\u2192\u2705-]|\\[(\[]|\\boxed|(?i:options?|choices?|letter|therefore|thus|then|still|most"
+    r"|(?!only|un)[a-z]{3,}ly|undoubtedly|indeed|of course|in fact|both|the(?: [a-z]+)?(?= (?:option|letter|choice))"
+    r"|la|a(?= letra)|letra|opci\u00f3n)\b,?)*+"
 )
 _CLOSING = r"[*_\"'`$)\]}>]*"
 _LINK = rf"{_CLOSING}\s*(?P<link>[,(]? ?(?:or|and|&)(?: maybe| possibly| perhaps)? |[,/+])"
@@ -28,26 +35,38 @@ _GOES_ON = (
     r" (?:because|since|as|and|or|is|seems|which|given|based|due|but|for|in|here|over|rather|with|then|\()"
 )
 _PICKS = (
-    r"(?i:\b(?:choose|chose|pick|select|go with|going with|(?:I'd|I would|I'll) (?:say|guess)"
-    r"|my (?:choice|pick|guess) is)\b|\u9009\u62e9?"
+    r"(?i:\b(?:choose|chose|pick|select|go(?:ing)? (?:with|for)|vote|lean towards?"
+    r"|(?:I'd|I would|I'll) (?:say|guess)"
+    r"|my (?:choice|pick|guess) is|(?:I'll|would) answer(?: with)?"
+    r"|my answer of|(?:final|correct) answer(?= ))\b|\u9009\u62e9?"
     r"|\b(?:choice|option|selection|solution|conclusion|response|correct)\"?:(?= \W?\w(?:[^\w ]|\Z))"
     r"|(?m:^(?:answer|letter) (?=\(?\w\)?\.?$))|\A(?-i:A):(?= \(?(?-i:[A-Z])\)?\.?\Z))"
 )
 _PRAISE = (
     r"(?i: (?:is|seems|looks|(?:would|must) be) (?:also |the |my |only |most |more )*"
-    r"(?:correct|right|best|answer|true|accurate|appropriate|likely answer)\b| (?:fits|satisfies)\b)"
+    r"(?:correct|right|best|answer|true|valid|accurate|appropriate|likely answer)\b"
+    r"| (?:fits|satisfies|best|correctly)\b)"
 )
 _REFUSAL = (
     r"(?i)(?:\bcannot|n't|\bunable to|\bnot(?: able to)?) (?:answer|decide|choose|determine|tell|say|know|help|sure)\b"
     r"(?!.*\bbut\b)"
 )
-_IN_PASSING = (
-    r"(?i)\b(?:look(?:ing)? at|consider(?:ing)?|see|check|examine|start with|also be|[A-Z],) (?:option )?\Z"
+_AFFIRMS = (
+    r"(?i:\b(?:is|is it|be|it's|that's|so|therefore|thus|hence|probably|definitely|think|guess|leaves|sure|answer"
+    r"|correspond(?:s|ing) to|matches|supports|points to|namely)[,!]? |\A\w+[:.] )|\b[A-Z],? but "
+)
+_MARKED = (
+    rf"(?:{_AFFIRMS})(?:(?i:option|choice) \(?|(?:(?!not\b)\w+ ){{0,4}}\((?i:option )?(?=\w\))|(?=[A-Z](?:[.,!?)]|$)))"
+    r"|(?<=[a-z] )\((?i:option )?(?=[A-Z]\)\.?\Z)|\A(?:(?i:option|choice) \(?(?=\w\)?(?:[.:,]|$| [-A-Z(]))"
+    r"|(?=(?!A, [a-z]+,)[A-Z](?:,| because| [(=])))"
 )
 _BLAME = (
     r"(?i)[^.;\n]{0,40}?(?:\b(?:wrong|incorrect|false|not|tempting|distractor|ruled out|unlikely)\b|n't\b)"
 )
 _LISTED = r"(?m)^[-* ]*(?i:option )?\(?([A-Za-z]|\d\d?)(?:\)|[.:](?=\s|\Z)| -(?= ))[ *]*(.*)"
+_DISMISSED = r"\A(?:is (?:wrong|incorrect|false|not)|isn't|(?i:or) )|[-:(,] ?(?i:wrong|incorrect)\b|\A[^.]* \(?[A-Z]\) "
+_SOMEONE_ELSE = r"(?i)\b(?:anyone|someone|people|students?|many|some|others)(?: \w+)? \Z"
+_CONTEXT = 80
 _MAX_MENTIONS = 200
 
 
@@ -119,7 +138,7 @@ def _bare(text: str) -> str:
 def picked(answer: str, options: Options, numbered: bool) -> frozenset[str]:
     """The labels that a folded answer picks. There are none if it refuses, hedges or only weighs the options."""
     labels = frozenset(options or (map(str, range(100)) if numbered else string.ascii_uppercase))
-    answer = re.sub(r"</s>|<\|\w+\|>", "", without_latex(answer))
+    answer = re.sub(r"</s>|<\|\w+\|>|</?(?:strong|em)>|<b>(?=.*</b>)|</b>", "", without_latex(answer))
     if re.search(r"(?im)^answer: (\w)\n+answer: (?!\1)\w$", answer):
         return frozenset()
     return next(filter(None, (_picked(part, options, labels) for part in conclusions(answer))), frozenset())
@@ -143,14 +162,14 @@ def _picked(answer: str, options: Options, labels: frozenset[str]) -> frozenset[
         if found := _by_text(sentence, options):
             return found
     for verb in reversed(list(re.finditer(_PICKS, text))[-_MAX_MENTIONS:]):
-        if (
-            not is_doubted(text[: verb.start()])
-            and (found := _leading(text[verb.end() :], labels)) is not None
-        ):
+        before = text[max(0, verb.start() - _CONTEXT) : verb.start()]
+        if is_negated(before) or re.search(_SOMEONE_ELSE, before):
+            continue
+        if (found := _leading(text[verb.end() :], labels)) is not None:
             return found
     if re.search(_REFUSAL, text):
-        return frozenset()
-    for found in _implied(answer, text, labels):
+        return _heading(text, labels)
+    for found in _implied(answer, text, labels, options):
         if found:
             return found if len(found) == 1 else frozenset()
     return _by_text(text, options) or _by_text(_concluding(text), options)
@@ -168,7 +187,7 @@ def _alone(text: str, labels: frozenset[str]) -> frozenset[str]:
     if len(items) == 1 and items[0].isupper() and list(items[0]) == sorted(set(items[0])) and items[0] < "G":
         items = list(items[0]) if items[0][-1] <= "H" else items
     found = frozenset(item.upper() for item in items)
-    return found if found <= labels and not re.search(r"\w(?:[.'-]\w|[+#]|: \w)", text) else frozenset()
+    return found if found <= labels and not re.search(r"\w(?:[.'-]\w|[+#]|[.:] \w)", text) else frozenset()
 
 
 def _by_whole_text(text: str, options: Options) -> frozenset[str] | None:
@@ -201,7 +220,7 @@ def _leading(text: str, labels: frozenset[str]) -> frozenset[str] | None:
     return frozenset() if rivals and len(found) > 1 else frozenset(found)
 
 
-def _implied(answer: str, text: str, labels: frozenset[str]) -> Iterator[frozenset[str]]:
+def _implied(answer: str, text: str, labels: frozenset[str], options: Options) -> Iterator[frozenset[str]]:
     """The labels that an answer singles out without stating one, by each sign in turn, the surest first."""
     yield _mentions(text, rf"(?<![\w'-]){_LABEL}{_CLOSING}(?:,? \(?[^.,;()\n]{{1,40}}[,)])?{_PRAISE}", labels)
     lines = text.split("\n")
@@ -210,23 +229,31 @@ def _implied(answer: str, text: str, labels: frozenset[str]) -> Iterator[frozens
     listed = [(label.upper(), rest) for label, rest in re.findall(_LISTED, text) if label.upper() in labels]
     praised = r"(?i)(?:[-:(] ?|\bis )(?:correct|right|true)\b|[\u2705\u2713\u2714]"
     yield frozenset(label for label, rest in listed if re.search(praised, rest))
-    # An option above a list of the others is the answer. The list would be in order if it were one of them.
-    heads = re.match(_LISTED, text) and len(listed) > 1 and listed[0][0] > listed[1][0]
-    heads = heads or re.match(rf"{_LISTED}\n+(?i:explanation|why\b|reason)", text)
-    denies = r"(?i)\b(?:wrong|incorrect)\b|\bor \(?[A-Z]\b| [A-Z]\) |\A(?:19|20)\d\d [A-Z]"
-    if listed and (len(listed) == 1 or heads) and not re.search(denies, first_sentence(listed[0][1])):
-        yield frozenset([listed[0][0]])
+    yield _heading(text, labels)
     if len(listed) < 2:
-        yield _mentions(answer, rf"\*\*(?i:option )?\(?{_LABEL}(?:[.):]|\*\*)", labels)
-    ending = (
-        r"(?i:\b(?:is|is it|be|it's|so|therefore|thus|hence|probably|definitely|think|guess|leaves|sure)[,!]? "
-        r"|\b[A-Z],? but )"
-    )
-    marked = (
-        r"(?:(?<!\w)\((?=\w\)(?! \d{4}))|\b(?i:option|choice) \(?|(?<![\w(])(?=[A-Z]\))|\A(?=[B-H] [A-Z])"
-        rf"|{ending}(?=[A-Z](?:[.,!?]|$))|\A(?=(?!A, [a-z]+,)[A-Z](?:,| because)))"
-    )
-    yield _mentions(text, marked + _LABEL, labels)
+        yield frozenset(label for label, rest in listed if not re.search(_DISMISSED, rest))
+    bold = rf"\*\*(?i:option )?\(?{_LABEL}(?:[.):]|\*\*)"
+    if len(listed) < 2 or len(re.findall(bold, answer)) == 1:
+        yield _mentions(answer, bold, labels)
+    # An answer may go through the options before it settles on one.
+    closing = re.split(r"(?<=[a-z)])[.!]\s+|\n", text.rstrip(". "))[-1]
+    if re.match(r"(?i)(?:so|therefore|thus|hence|th(?:is|at) leaves)\b", closing):
+        yield _mentions(closing, f"(?:{_MARKED}){_LABEL}", labels) or _by_text(closing, options)
+    yield _mentions(text, f"(?:{_MARKED}){_LABEL}", labels)
+
+
+def _heading(text: str, labels: frozenset[str]) -> frozenset[str]:
+    """The option that an answer opens with, as in `B. Paris`, unless it goes on to list the next one."""
+    if (
+        not (first := re.match(_LISTED, text))
+        or first[1].upper() not in labels
+        or re.search(_DISMISSED, first[2])
+    ):
+        return frozenset()
+    label, rest = first[1].upper(), text[first.end() :]
+    others = [other.upper() for other, _ in re.findall(_LISTED, rest) if other.upper() in labels]
+    is_explained = re.match(r"(?i)\s+(?:explanation|why\b|reason)", rest)
+    return frozenset([label] if not others or is_explained or others[0] < label else ())
 
 
 def _mentions(text: str, pattern: str, labels: frozenset[str]) -> frozenset[str]:
@@ -238,11 +265,11 @@ def _mentions(text: str, pattern: str, labels: frozenset[str]) -> frozenset[str]
         if label.upper() not in labels or (is_praised and label.islower() and not after.startswith(")")):
             continue
         clause = re.split(r",|\bbecause\b|\bsince\b", after, maxsplit=1)[0]
-        is_weighed = re.match(_BLAME, clause) or re.search(_IN_PASSING, before[-30:])
+        is_weighed = re.match(_BLAME, clause) or before.endswith("also be ")
         if is_doubted(before) or (is_weighed and not is_praised):
             continue
         found.add(label.upper())
-        rival = re.match(rf"{_CLOSING},? (?:or|and) {_OPENING}([A-Z])\b", after)
+        rival = re.match(rf"{_CLOSING}(?:, [A-Z])*[,.]? (?:[oO]r|and) {_OPENING}([A-Z])\b", after)
         if rival := rival or re.search(r"\b([A-Z])\)? (?:or|and) (?i:option )?\(?\Z", before[-20:]):
             found.add(rival[1])
     return frozenset(found)
@@ -252,11 +279,11 @@ def _by_text(text: str, options: Options) -> frozenset[str]:
     """The one option whose text the answer has and does not deny. `York` does not count within `New York`."""
     ends: dict[int, str] = {}
     for label in sorted(options, key=lambda label: len(options[label])):
-        for before in preceding_texts(text, options[label].rstrip("."), whole=True):
-            is_denied = re.search(
-                rf"(?i){re.escape(_bare(options[label]))} (?:is (?:not|wrong|incorrect)|isn't)", text
-            )
-            if not (is_denied or is_doubted(before[: -len(options[label].rstrip("."))])):
+        option = options[label].rstrip(".")
+        if re.search(rf"(?i){re.escape(_bare(option))} (?:is (?:not|wrong|incorrect)|isn't)", text):
+            continue
+        for before in islice(preceding_texts(text, option, whole=True), _MAX_MENTIONS):
+            if not is_negated(before[: -len(option)]):
                 ends[len(before)] = label
     found = set(ends.values())
     found -= {

@@ -1,5 +1,6 @@
 """Choosing, among the numbers in an answer, the one that it gives as its answer."""
 
+import decimal
 import re
 from decimal import Decimal
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from evalfleet.scorers._reading.numerals import (
     CURRENCY,
     Number,
+    arithmetic,
     in_words,
     numbers_in,
     without_emphasis,
@@ -21,7 +23,7 @@ from evalfleet.scorers._reading.statements import (
 )
 
 _ASIDES = (
-    r"\]\(https?://[^)\s]*\)|https?://\S+",
+    r"\[\[\d+\]\](?=\()|\]\(https?://[^)\s]*\)|https?://\S+",
     r"(?<=[\w.%)\]]) ?(?<!\bis )(?<!\\sqrt)\[(?:\d+|[^\[\]\n=]{0,60}\d[a-z]?(?<!\[\d))\](?!\()",
     r"\((?:[A-Z][^()\d]{1,60}[ ,](?:19|20)\d\d[a-z]?[;,]? ?)+[^()]{0,20}\)",
     r"\b\d{4}-\d\d-\d\d\b|\b\d\d?[/.]\d\d?[/.]\d{4}\b|\bas of (?:\w+ )?(?:\d\d?, )?\d{4}\b",
@@ -29,15 +31,17 @@ _ASIDES = (
     r"(?m)(?<=\n)\[\^?\d{1,3}\]:? .*",
     r"(?i)\bconfidence(?: level| score)?[*\"]*(?::| is| of)[* ]*[\d./]+",
     r"(?<=[\d%]) ?(?:\u00b1|\\pm\b|\+/-) ?[\d.]*\d",
+    r"(?i)\b(?:let me know|feel free|would you like)\b[^.!?\n]*",
     r"(?i)\bto \d+ (?:decimal|significant|sig\b|d\.?p\b|s\.?f\b)",
 )
 _OPENING = r"(?:[\s*_\"'`:(\[{~\u2248]|\\[(\[]|\\approx|\$)*"
 _LEAD_IN = (
     rf"(?i)(?:{_OPENING}(?:about|approximately|approx\.|around|roughly|exactly|,? ?(?:therefore|of course),?|thus"
-    rf"|then|indeed|just|simply|actually|still|equal to|a total of|[a-z] ?=|US|USD|EUR|Rs\.?"
+    rf"|then|indeed|just|worth|simply|actually|still|equal to|a total of|[a-z] ?=|US|USD|EUR|Rs\.?"
     rf"|{CURRENCY}(?<!\$)))*+{_OPENING}"
 )
-_OPERATOR = r"[-+*/\u00d7\u00f7x^]"
+_OPERATOR = r"(?:[-+*/\u00d7\u00f7x^]|times|plus|minus|divided by|(?<=% )of)"
+_COMES_TO = r"[^=,;(]{0,20}(?:=|\u2248|\\approx|,? (?:which |that )?(?:is|equals|gives)|, or)\W*"
 _BESIDE_THE_POINT = r"(?i)(?:\b(?:not|out of|per|than|instead of|step)|n't) \W?\Z|[a-z]-\Z"
 _EXPLANATION = (
     r"(?i)[\s*#.]*(?:explanation|reason(?:ing)?|check|verif|because|this is because|here(?:'s| is)|why)"
@@ -45,7 +49,8 @@ _EXPLANATION = (
 _WORKING = r"(?i)=|\b(?:so|thus|therefore|hence|then|but|next|now|get|gives?|leav(?:es|ing)|left|total)\b"
 _ASSERTS = rf"(?i)(?:\b(?:is|are|was|were|be|equals|costs?|takes)|[=\u2248]){_LEAD_IN[4:]}\Z"
 _QUALIFIES = (
-    r"(?i)\b(?:for|in|on|at|over|after|across|among|during|using|from|since|because|including|to [a-z]+)\b"
+    r"(?i)\b(?:for|in|on|at|over|after|across|among|during|using|from|since|when|because"
+    r"|including|to [a-z]+)\b"
 )
 _IN_A_FORMULA = (
     r"(?:(?:\\sqrt|sqrt|\u221a|\\?\b(?:log|ln|sin|cos|tan))[ {(]*|\\(?:[cdt]?frac|binom|overline)\{[^ ]*"
@@ -55,7 +60,10 @@ _STARTS_A_FORMULA = (
     r" ?(?:\\(?:sqrt|pi|[cdt]?frac|overline)|[\u221a\u03c0]|pi\b|sqrt)|\)?\^[{(a-z]|\)\^|\.\\overline"
     r"| (?:ten|hundred|thousand|million)ths?\b"
 )
-_ALGEBRA = r"\d(?:!|[abeinxyz]\b)|\b[a-z] ?[-+*] ?\d|\d ?[-+*] ?[a-z]\b|\b[nxyz] ?[/^]|\\[a-z]{3,}[\W_]?\d"
+_ALGEBRA = (
+    r"\d(?:!|[abeinrtxyz]\b(?!-\d)|\(|\\(?:theta|alpha|beta|lambda))|\b[a-z] ?[-+*] ?\d|\d ?[-+*] ?[a-z]\b"
+    r"|\d/[nxyz]\b|\b[nxyz] ?[/^]|\\[a-z]{3,}[\W_]?\d|\|"
+)
 _LARGER_UNIT = (
     r"(?i) ?(?:(?:years?|days?|h|hrs?|hours?|min|minutes?|ft|feet|foot|lbs?|pounds?|dollars?),?(?: and)? |')"
 )
@@ -86,13 +94,15 @@ def final_number(answer: str) -> Reading | None:
     answer = without_latex(answer)
     for aside in _ASIDES:
         answer = re.sub(aside, " ", answer)
-    for text in conclusions(answer):
-        for statement in statements(text):
-            if reading := _boxed(statement.text) if statement.kind == "boxed" else _stated(statement):
-                return reading
-        if reading := _named_first(text) or _last(text) or _spelt(text):
+    with decimal.localcontext(arithmetic()):
+        return next(filter(None, map(_given, conclusions(answer))), None)
+
+
+def _given(text: str) -> Reading | None:
+    for statement in statements(text):
+        if reading := _boxed(statement.text) if statement.kind == "boxed" else _stated(statement):
             return reading
-    return None
+    return _named_first(text) or _last(text) or _spelt(text)
 
 
 def _boxed(content: str) -> Reading:
@@ -119,12 +129,23 @@ def _stated(statement: Statement) -> Reading | None:
     if kind == "result" and re.search(_WORKING, text):
         return None
     if re.fullmatch(_LEAD_IN, sentence[: numbers[0].start]):
-        is_list = re.match(r"\W*\n", statement.text) and re.match(r"1[.)] \S", text)
-        if kind == "headed" and (is_list or ("=" in sentence and "=" in rest)):
+        if kind != "said" and _starts_the_working(statement, sentence, rest):
             return None
         return _leading(sentence, numbers)
     is_whole = re.match(_EXPLANATION, rest) or (kind == "said" and sentence.startswith("that "))
     return _last(first_sentence(written)) if kind == "final" or is_whole else None
+
+
+def _starts_the_working(statement: Statement, sentence: str, rest: str) -> bool:
+    """Whether the number after a heading opens a list of steps, a series of sums, or a line of reasoning."""
+    is_below = re.match(r"\W*\n", statement.text)
+    if re.match(_EXPLANATION, rest) or not (is_below or statement.kind == "headed"):
+        return False
+    if "=" in sentence:
+        return "=" in rest
+    is_list = is_below and re.match(r"1[.)] \S", sentence + rest)
+    is_prose = re.match(r"\W*[\d.,]+%?(?: [a-z]+){2,} \W?\d", sentence)
+    return bool(is_list or (is_prose and re.search(rf"{_WORKING}|\bmakes\b", sentence + rest)))
 
 
 def _leading(text: str, numbers: list[Number]) -> Reading:
@@ -132,7 +153,7 @@ def _leading(text: str, numbers: list[Number]) -> Reading:
     chosen, unfinished = 0, False
     for index in range(1, len(numbers)):
         between = text[numbers[index - 1].end : numbers[index].start]
-        if re.fullmatch(r"[^=,;(]{0,20}(?:=|\u2248|\\approx)\W*", between):
+        if re.fullmatch(_COMES_TO, between):
             if unfinished:
                 chosen, unfinished = index, False
         elif re.fullmatch(rf"[\s%)]*(?:[a-z]+ )?{_OPERATOR}[\s($]*", between):
@@ -140,7 +161,7 @@ def _leading(text: str, numbers: list[Number]) -> Reading:
         else:
             unfinished |= index == 1 and re.fullmatch(r"[%$]? (?:to|and) \W?", between) is not None
             break
-    return Reading(text.strip(), None) if unfinished else _reading(text, numbers, chosen)
+    return Reading(text.strip(), None) if unfinished else _reading(text, numbers[chosen:], 0)
 
 
 def _named_first(answer: str) -> Reading | None:
@@ -160,7 +181,7 @@ def _named_first(answer: str) -> Reading | None:
 
 def _last(answer: str) -> Reading | None:
     """The number that the last line with one stresses, or else its last that is not given in passing."""
-    for line in reversed(answer.split("\n")):
+    for line in filter(None, reversed(answer.split("\n"))):
         line = line[-_LINE_CHARS:]
         if numbers := _candidates(text := without_emphasis(line)):
             break
@@ -257,6 +278,8 @@ def _are_inseparable(text: str, first: Number, second: Number) -> bool:
     before, link, after = _around(text, first)[0], text[first.end : second.start], _around(text, second)[1]
     if re.search(r"(?i)\bbetween \W?\Z", before):
         return re.fullmatch(r"\W? and \W?", link) is not None
+    if link == "-" and re.search(_ASSERTS, before):
+        return True
     if re.fullmatch(_LARGER_UNIT, link) and re.match(_SMALLER_UNIT, after):
         return True
     if (again := re.fullmatch(r"\$?(?:,| and) \$?([a-z] ?= ?)", link)) and before.endswith(again[1]):

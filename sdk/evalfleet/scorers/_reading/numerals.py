@@ -13,9 +13,11 @@ CURRENCY = "[$\u00a2-\u00a5\u20a0-\u20bf]"
 _LATEX = (
     (r"\{([,.])\}|(,)\\!", r"\1\2"),
     (r"\\[,;: ]|\\q?quad\b|\\thinspace\b|(?<=\d)~(?=\d)", " "),
-    (r"\\!|\\(?:left|right|displaystyle)(?![a-z])", ""),
+    (r"\\!|\\(?:left|right|displaystyle|[lL]arge|bf)(?![a-z])|\^\{(?:\\text)?\{?(?:st|nd|rd|th)\}+", ""),
+    (r"\\(?:pounds|euro)\b ?", "$"),
+    (r"\\sim\b", "~"),
     (r"\\([$%])", r"\1"),
-    (r"\\(?:text|math)(?:bf|rm|it|sf|tt|normal)?\s*\{([^{}]*)\}", r"\1"),
+    (r"\\(?:(?:text|math)(?:bf|rm|it|sf|tt|normal)?|underline)\s*\{([^{}]*)\}", r"\1"),
     (r"\^\{?\\circ\}?", "\u00b0"),
     (r"\\(?:times|cdot)(?![a-z])", "\u00d7"),
     (r"(?<=\^)[{(] ?([-+]?\d+) ?[})]", r"\1"),
@@ -40,7 +42,7 @@ _NUMBER = rf"""(?x)
     )?
 """
 _SCALE = (
-    r"(?i:[ -]?(hundred|thousand|lakh|million|crore|billion|trillion)s?\b)"
+    r"(?i:[ -]?(hundred|thousand|lakh|million|millon|milliard|crore|billion|trillion)(?:s|e[ns]?)?\b)"
     r"| ?(bn|k\b|[\u5343\u4e07\u842c\u4ebf\u5104](?![\u514b\u7c73\u74e6]))"
 )
 _MONEY_SCALE = r"(?i)(k|mn|mm|m|b)\b"
@@ -49,6 +51,8 @@ _ZEROS = {
     "thousand": 3,
     "lakh": 5,
     "million": 6,
+    "millon": 6,
+    "milliard": 9,
     "crore": 7,
     "billion": 9,
     "trillion": 12,
@@ -74,7 +78,7 @@ _SIGN = (
     rf"|(?:(?<=[={{])|(?<=\A\$)|(?<=\s\$)) ?- )(?:[A-Z]{{0,2}}{CURRENCY} ?|(?:USD|EUR|GBP|CHF) ?)?\Z"
 )
 _CITATION = (
-    r"(?<![=:] )(?<!\bis )(?<!\A)(?<![={])\[(?:\^|[a-zA-Z]{3,9}[ :_]{0,2})?\d{1,3}\]"
+    r"(?<![=:] )(?<!\bis )(?<!\A)(?<![={\[])\[(?:\^|[a-zA-Z]{3,9}[ :_]{0,2})?\d{1,3}\]"
     r"|(?<![\u662f\u4e3a:])(?<!\A)\u3010\d\d?\u3011|\u3010[^\u3011]{0,80}\u2020[^\u3011]{0,80}\u3011"
     r"|<su[pb]>[^<]{0,20}</su[pb]>|\b0x[\da-fA-F]+\b|(?<=[A-Za-z]\d\u00b7)\d+"
 )
@@ -149,7 +153,7 @@ def _continued(text: str, first: Number, second: Number) -> Number | None:
 def _read(text: str, match: re.Match[str], cited: bool) -> Iterator[Number]:
     start, end = match.span()
     before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
-    if cited or _is_mark(before):
+    if cited or _is_mark(before) or (len(match[0]) == 1 and re.match(r"D\b|-[a-z]+(?:ol|ene|yl)\b", after)):
         yield Number(start, end, None, "mark")
         return
     if _is_in_pieces(before, match, after):
@@ -159,6 +163,8 @@ def _read(text: str, match: re.Match[str], cited: bool) -> Iterator[Number]:
         return
     money = re.search(rf"{CURRENCY} ?\Z", before) is not None
     value = _value(match, measured=money or re.match(_UNIT, after) is not None)
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", match[0]) and re.match(r" (?:\u20ac|(?i:euros?)\b)", after):
+        value = None  # Where the euro follows the amount, a point may group thousands.
     while scale := re.match(_SCALE, after) or (money and re.match(_MONEY_SCALE, after)):
         value = value and value.scaleb(_ZEROS[scale[scale.lastindex or 0].lower()])
         end += scale.end()
@@ -168,19 +174,21 @@ def _read(text: str, match: re.Match[str], cited: bool) -> Iterator[Number]:
         sign = None
     if sign and not (sign["dash"] and _ends_an_operand(before[: sign.start()])):
         start, value = start - len(sign[0].lstrip()), value and value.copy_negate()
+    elif re.match(r"(?: degrees|\u00b0[CF]?)? below zero", text[end : end + 2 * _CONTEXT]):
+        value = value and value.copy_negate()
     elif before.endswith(" is - "):
         value = None  # That is a sign or a dash.
     yield Number(start, end, value, "fraction" if match["below"] else "plain")
 
 
 def _is_mark(before: str) -> bool:
-    if re.search(r"(?:\^[{(]?[-+]?|[^\W_]_\{?|[A-Z]\d?\))\Z", before):
+    if re.search(r"(?:\^[{( ]?[-+]?|[^\W_]_\{?|[A-Z]\d?\))\Z", before):
         return True
     return joins(before[-1:]) and not re.search(rf"{_CURRENCY_CODE}|\dx\Z", before)
 
 
 def _is_in_pieces(before: str, match: re.Match[str], after: str) -> bool:
-    if re.search(r"\d[/:]\Z", before) or re.match(r"[/:]\d", after):
+    if re.search(r"\d[/:\u00b7\u060c]\Z", before) or re.match(r"[/:\u00b7\u060c]\d", after):
         return True
     if match["below"]:
         return re.fullmatch(r"0\d.*|.*/0\d+|(?:19|20)\d\d/\d\d(?:\d\d)?", match[0]) is not None

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 SENTENCE_END = r"(?<!\bp)(?<!approx)[.!?](?:[*\"')]*\s|\Z)|[\n\u3002]"
 
-_BOX = r"\\(?:boxed|fbox)\s*\{"
+_BOX = r"\b(?:boxed|fbox|framebox)\s*\{(?!(?i:(?:your |final )*answer|\.\.\.)\})"
 _SET_APART = r"(?is)<(?P<tag>(?:final_)?answer|choice)>(?P<held>.{0,400}?)</(?P=tag)>"
 _HASHES = r"(?m)^#### *(?P<held>(?!\d+[.)] )[^\sa-zA-Z]+(?: [a-z]+)?|[A-Z]) *$"
 _CUE = r"""(?ix)
@@ -15,18 +15,23 @@ _CUE = r"""(?ix)
       | (?<![a-z]) (?P<final_result>final[ _])(?:result|choice|value|total)\b
       | \b(?:correct|right|best)\ (?:option|choice|letter|statement)s?\b
       | (?P<result>\bthe\ result|(?m:^)[*\#\ ]*result)\b )
-    (?: \ (?:to|for|among)\ [^.:?\n]{1,60}?(?=\ is\b) | \ here | \ finale? | \ corr?ec?ta )? [*"']*
-    (?: (?:,\ [a-z]+,)? \ (?:is|are|was|equals|(?:would|should|must|will|(?:has|seems|appears)\ to)\ be
+    (?: \ (?:to|for|among)\ [^.:?\n]{1,60}?(?=\ is\b) | \ \([^()\n]{1,30}\) | \ here | \ finale?
+      | \ corr?ec?ta )? [*"']*
+    (?: (?:,\ [a-z]+,)? \ (?:is|are|was|equals|remains|(?:would|should|must|will|(?:has|seems|appears)\ to)\ be
             |ist|lautet|est|es|\u00e9|\u00e8)\b[ *]*:?
       | 's\b | (?<=\bans)\. | \ ?[:=\u2192] | \ -\  | (?=\ *\n) )
   | (?:\u7b54\u6848?|\u7b54\u3048|\u6b63\u89e3|\u6b63\u786e\u9009\u9879|\uc815\ub2f5)
     \ ?(?:[\u662f\u4e3a\u70ba\u306f\uc740]:?|:)
 """
-_DOUBT = (
-    r"(?i)(?:\b(?:not|never|cannot|unable|unsure|neither|nor|if|whether|unless|suppose|assume|assuming|thought"
-    r"|doubt|wrong|incorrect|tempting|intuitive|naive|common|(?:might|may) (?:think|say|assume|guess)"
-    r"|eliminate|rule out|rather than|instead of|between)\b|n't\b)(?:(?!\bbut\b)[^.,;:!?\n])*\Z"
-    r"|\b(?:other|your|previous|earlier|initial|original) \Z"
+_CLAUSE = r"(?:(?!\b(?:but|so|then|therefore|and the)\b| - )[^.,;:!?\n])*\Z"
+_NEGATION = r"(?:\b(?:not|never|cannot|unable|neither|nor|refuse|decline)|n't)\b"
+_DOUBTS = (
+    rf"{_NEGATION}(?: (?:be|to|go with|pick|select|option|choice|the|an?|really))*\W*\Z",
+    rf"{_NEGATION}(?: \w+)? (?:think|believe|sure|certain|clear|true|tell|say|know|mean|decide|choose)\b{_CLAUSE}",
+    r"\b(?:if|whether|unless|unsure|suppose|assum(?:e|ing)|thought|(?<!no )(?<!\ba )doubt"
+    rf"|(?:might|may) (?:think|say|guess))\b{_CLAUSE}",
+    r"\b(?:eliminate|rule out|rather than|instead of|between|unlike)(?: \w+ (?:and|or))?(?: option)?\W*\Z",
+    r"\b(?:wrong|incorrect|tempting|intuitive|naive|(?<!most )common|other|your|previous|earlier|initial|original) \Z",
 )
 _RETRACTION = (
     r"(?i)\b(?:no,? wait|wait[,.!]? (?:no|actually)|actually,? (?:no|wait)|on second thoughts?|scratch that"
@@ -53,9 +58,10 @@ def conclusions(answer: str) -> list[str]:
     A base model runs on into questions of its own making, which are left out.
     """
     for question in list(re.finditer(_NEXT_QUESTION, answer))[:2]:
+        stated = statements(answer[: question.start()])
         if any(
-            each.kind in ("boxed", "final", "said") or "\n" not in each.text.strip()
-            for each in statements(answer[: question.start()])
+            each.kind in ("boxed", "final", "said") or re.fullmatch(r"\s*\S.*\s*", each.text)
+            for each in stated
         ):
             answer = answer[: question.start()]
             break
@@ -85,7 +91,12 @@ def statements(answer: str) -> list[Statement]:
 
 def is_doubted(before: str) -> bool:
     """Whether the clause that this text ends in denies, or only supposes, what comes next."""
-    return re.search(_DOUBT, before[-_CONTEXT:]) is not None
+    return re.search("|".join(_DOUBTS), before[-_CONTEXT:], re.IGNORECASE) is not None
+
+
+def is_negated(before: str) -> bool:
+    """Whether that clause is doubted, or has any negation at all."""
+    return is_doubted(before) or re.search(_NEGATION + _CLAUSE, before[-_CONTEXT:], re.IGNORECASE) is not None
 
 
 def first_sentence(text: str) -> str:
