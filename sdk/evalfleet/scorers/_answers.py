@@ -15,7 +15,7 @@ from evalfleet.scorers._reading.choices import Options, label_of, options_of, pi
 from evalfleet.scorers._reading.final import Reading, final_number
 from evalfleet.scorers._reading.numerals import arithmetic, numbers_in, without_latex
 from evalfleet.scorers._reading.outputs import every_text, written_answer
-from evalfleet.scorers._reading.phrases import states
+from evalfleet.scorers._reading.phrases import places_of
 from evalfleet.scorers._reading.text import REASONING_TAG, folded, no_answer, read_answer, without_reasoning
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
@@ -45,7 +45,7 @@ def answer_contains(output: Any, expected: Any) -> bool | Score | None:
         raise ValueError(f"answer_contains looks for text or a list of texts, not {quote(wanted)}.")
     if not (answer := read_answer(output)):
         return no_answer(output)
-    return all(states(answer, str(phrase), whole=False) for phrase in phrases)
+    return all(any(places_of(answer, str(phrase), whole=False)) for phrase in phrases)
 
 
 @factory
@@ -53,7 +53,7 @@ def required_facts(*facts: _Fact) -> Callable[..., Score | None]:
     """A scorer of the share of these facts that the answer states. Given none, it reads `expected["facts"]`.
 
     A fact is text, a number, or a list of wordings of which one is enough. It is found as `answer_contains`
-    finds it, but only as whole words. Abstains on a case that lists no facts.
+    finds it, but only as whole words, and not after "is not". Abstains on a case that lists no facts.
     """
     given = _wordings(facts)
 
@@ -62,12 +62,21 @@ def required_facts(*facts: _Fact) -> Callable[..., Score | None]:
             return None
         if not (answer := read_answer(output)):
             return no_answer(output)
-        missing = [fact[0] for fact in wanted if not any(states(answer, each, whole=True) for each in fact)]
+        missing = [fact[0] for fact in wanted if not any(_affirms(answer, each) for each in fact)]
         comment = f"Missing: {', '.join(map(quote, missing))}." if missing else None
         return Score((len(wanted) - len(missing)) / len(wanted), comment=comment)
 
     named(stated, "required_facts", ",".join("|".join(fact) for fact in given))
     return stated if given else reads("facts")(stated)
+
+
+def _affirms(answer: str, wording: str) -> bool:
+    """Whether the answer has the wording anywhere but straight after "is not"."""
+    denial = (
+        r"(?i)(?:(?:\A|[.,;:] |\b(?:is|are|was|were) |'s )not|\b(?:is|are|was|were)n't) (?:on |in |at )?\Z"
+    )
+    places = places_of(answer, wording, whole=True)
+    return any(not re.search(denial, text[max(0, start - 24) : start]) for text, start, _ in places)
 
 
 def _wordings(facts: Any) -> tuple[tuple[str, ...], ...]:

@@ -24,6 +24,8 @@ from evalfleet._declare.cells import from_cells
         ("明日東京へ12日に", ["東京", 12], 1),
         ("It\u2019s C++ (new)", ["it's", "c++ (new)"], 1),
         (None, ["none"], 0),
+        ("Not Monday. It isn't free, and is not on Friday.", ["Monday", "free", "Friday"], 0),
+        ("Not only Monday: it is not free, and we can't refund it.", ["Monday", "not free", "refund"], 1),
     ],
 )
 def test_required_facts(answer, facts, value):

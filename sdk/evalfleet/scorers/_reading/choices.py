@@ -10,7 +10,7 @@ from typing import Any
 
 from evalfleet.scorers._reading.numerals import without_emphasis, without_latex
 from evalfleet.scorers._reading.outputs import every_text
-from evalfleet.scorers._reading.phrases import preceding_texts
+from evalfleet.scorers._reading.phrases import places_of
 from evalfleet.scorers._reading.statements import (
     conclusions,
     first_sentence,
@@ -29,11 +29,13 @@ _OPENING = (
     r"|(?!only|un)[a-z]{3,}ly|undoubtedly|indeed|of course|in fact|both|the(?: [a-z]+)?(?= (?:option|letter|choice))"
     r"|la|a(?= letra)|letra|opci\u00f3n)\b,?)*+"
 )
+"""What may stand between "the answer is" and its label."""
 _CLOSING = r"[*_\"'`$)\]}>]*"
 _LINK = rf"{_CLOSING}\s*(?P<link>[,(]? ?(?:or|and|&)(?: maybe| possibly| perhaps)? |[,/+])"
 _GOES_ON = (
     r" (?:because|since|as|and|or|is|seems|which|given|based|due|but|for|in|here|over|rather|with|then|\()"
 )
+"""Words that follow the label A, and never the article."""
 _PICKS = (
     r"(?i:\b(?:choose|chose|pick|select|go(?:ing)? (?:with|for)|vote|lean towards?"
     r"|(?:I'd|I would|I'll) (?:say|guess)"
@@ -42,11 +44,13 @@ _PICKS = (
     r"|\b(?:choice|option|selection|solution|conclusion|response|correct)\"?:(?= \W?\w(?:[^\w ]|\Z))"
     r"|(?m:^(?:answer|letter) (?=\(?\w\)?\.?$))|\A(?-i:A):(?= \(?(?-i:[A-Z])\)?\.?\Z))"
 )
+"""Words before a label that choose it, short of calling it the answer."""
 _PRAISE = (
     r"(?i: (?:is|seems|looks|(?:would|must) be) (?:also |the |my |only |most |more )*"
     r"(?:correct|right|best|answer|true|valid|accurate|appropriate|likely answer)\b"
     r"| (?:fits|satisfies|best|correctly)\b)"
 )
+"""Words after a label that choose it."""
 _REFUSAL = (
     r"(?i)(?:\bcannot|n't|\bunable to|\bnot(?: able to)?) (?:answer|decide|choose|determine|tell|say|know|help|sure)\b"
     r"(?!.*\bbut\b)"
@@ -60,11 +64,13 @@ _MARKED = (
     r"|(?<=[a-z] )\((?i:option )?(?=[A-Z]\)\.?\Z)|\A(?:(?i:option|choice) \(?(?=\w\)?(?:[.:,]|$| [-A-Z(]))"
     r"|(?=(?!A, [a-z]+,)[A-Z](?:,| because| [(=])))"
 )
+"""What leads up to a label that prose affirms. Any other letter in prose is only mentioned."""
 _BLAME = (
     r"(?i)[^.;\n]{0,40}?(?:\b(?:wrong|incorrect|false|not|tempting|distractor|ruled out|unlikely)\b|n't\b)"
 )
 _LISTED = r"(?m)^[-* ]*(?i:option )?\(?([A-Za-z]|\d\d?)(?:\)|[.:](?=\s|\Z)| -(?= ))[ *]*(.*)"
 _DISMISSED = r"\A(?:is (?:wrong|incorrect|false|not)|isn't|(?i:or) )|[-:(,] ?(?i:wrong|incorrect)\b|\A[^.]* \(?[A-Z]\) "
+"""The rest of a line that starts with a label, where it rejects that label or lists another."""
 _SOMEONE_ELSE = r"(?i)\b(?:anyone|someone|people|students?|many|some|others)(?: \w+)? \Z"
 _CONTEXT = 80
 _MAX_MENTIONS = 200
@@ -282,9 +288,9 @@ def _by_text(text: str, options: Options) -> frozenset[str]:
         option = options[label].rstrip(".")
         if re.search(rf"(?i){re.escape(_bare(option))} (?:is (?:not|wrong|incorrect)|isn't)", text):
             continue
-        for before in islice(preceding_texts(text, option, whole=True), _MAX_MENTIONS):
-            if not is_negated(before[: -len(option)]):
-                ends[len(before)] = label
+        for plain, start, end in islice(places_of(text, option, whole=True), _MAX_MENTIONS):
+            if not is_negated(plain[max(0, start - _CONTEXT) : start]):
+                ends[end] = label
     found = set(ends.values())
     found -= {
         a for a in found for b in found if a != b and _bare(options[b]).startswith(_bare(options[a]) + " ")

@@ -34,12 +34,14 @@ _ASIDES = (
     r"(?i)\b(?:let me know|feel free|would you like)\b[^.!?\n]*",
     r"(?i)\bto \d+ (?:decimal|significant|sig\b|d\.?p\b|s\.?f\b)",
 )
+"""Links, citations, dates, margins and sign-offs, whose numbers are never the answer."""
 _OPENING = r"(?:[\s*_\"'`:(\[{~\u2248]|\\[(\[]|\\approx|\$)*"
 _LEAD_IN = (
     rf"(?i)(?:{_OPENING}(?:about|approximately|approx\.|around|roughly|exactly|,? ?(?:therefore|of course),?|thus"
     rf"|then|indeed|just|worth|simply|actually|still|equal to|a total of|[a-z] ?=|US|USD|EUR|Rs\.?"
     rf"|{CURRENCY}(?<!\$)))*+{_OPENING}"
 )
+"""What may stand between "the answer is" and its number."""
 _OPERATOR = r"(?:[-+*/\u00d7\u00f7x^]|times|plus|minus|divided by|(?<=% )of)"
 _COMES_TO = r"[^=,;(]{0,20}(?:=|\u2248|\\approx|,? (?:which |that )?(?:is|equals|gives)|, or)\W*"
 _BESIDE_THE_POINT = r"(?i)(?:\b(?:not|out of|per|than|instead of|step)|n't) \W?\Z|[a-z]-\Z"

@@ -11,13 +11,11 @@ _SHORT_WORD_LETTERS = 3
 _CONTEXT = 16
 
 
-def states(answer: str, phrase: str, *, whole: bool) -> bool:
-    """Whether the folded answer has the phrase. Unless `whole`, its last word may be the start of a longer one."""
-    return any(preceding_texts(answer, phrase, whole=whole))
+def places_of(answer: str, phrase: str, *, whole: bool) -> Iterator[tuple[str, int, int]]:
+    """Each place where the folded answer has the phrase: the answer without its markup, a start and an end.
 
-
-def preceding_texts(answer: str, phrase: str, *, whole: bool) -> Iterator[str]:
-    """For each place where the folded answer has the phrase, the text up to its end."""
+    Unless `whole`, the phrase's last word may be the start of a longer one.
+    """
     text, phrase = _comparable(answer, folded(phrase).strip())
     if not phrase:
         return
@@ -38,7 +36,7 @@ def preceding_texts(answer: str, phrase: str, *, whole: bool) -> Iterator[str]:
         opens = start in starts if opens_with_number else _opens(before, phrase)
         closes = end in ends and _is_unit(after) if closes_with_number else _closes(phrase, after, whole)
         if opens and closes and not (phrase.isdecimal() and _is_in_a_time(before, after)):
-            yield text[:end]
+            yield text, start, end
         position = start + 1
 
 
