@@ -12,7 +12,7 @@ from evalfleet_core.base.checks import MAX_CASE_BYTES, json_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.cases import case_body, marked
-from evalfleet_orchestrator.cases.columns import Columns, Layout, no_column, no_input
+from evalfleet_orchestrator.cases.columns import Columns, Layout, nearest_path, no_column, no_input
 from evalfleet_orchestrator.cases.ids import Ids, stem_of
 from evalfleet_orchestrator.cases.naming import Naming
 from evalfleet_orchestrator.cases.reading import TOO_LARGE, NoCases, Rows, TableRow
@@ -145,9 +145,10 @@ class _Reader:
             raise NoCases(f"There are no cases in {origin.name}. {origin.if_empty}")
         if self.columns.unseen and self._first is not None:
             missing = next(iter(self.columns.unseen))
+            near = nearest_path(missing, self._first)
             raise InputError(
                 f"fields names the column {missing!r}, which no case in {origin.name} has. In the first case, "
-                f"{no_column(missing, self._first)}. Name one of those, or leave it out."
+                f"{no_column(missing, self._first)}. Name {repr(near) if near else 'one of those'}, or leave it out."
             )
 
     def _split(self, row: object) -> tuple[dict[str, Any], Layout | None]:

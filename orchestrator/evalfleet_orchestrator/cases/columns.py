@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
@@ -80,8 +81,8 @@ def likely_input(row: Mapping[Any, Any], naming: Naming) -> str | list[str] | No
     asked = naming.input_name("")
     if "," in asked and all(part in values for part in asked.split(",")):
         return asked.split(",")
-    if near := difflib.get_close_matches(asked, list(values), 1, 0.8):
-        return near[0]
+    if near := nearest_path(asked, row):
+        return near
     taken = {name for key, own in naming.names.items() if key != "input" for name in own.values()}
 
     def likeness(path: str) -> tuple[bool, bool, bool, bool, int]:
@@ -97,6 +98,17 @@ def likely_input(row: Mapping[Any, Any], naming: Naming) -> str | list[str] | No
         )
 
     return max(values, key=likeness, default=None)
+
+
+def nearest_path(name: str, row: Mapping[Any, Any]) -> str | None:
+    """Return the column or path that a name which the row lacks may have been meant for."""
+    if (dotted := re.sub(r"\[([^]]+)]", r".\1", name)) != name and dotted in Naming({"input": dotted}).lifted(
+        row
+    ):
+        return dotted
+    return next(
+        iter(difflib.get_close_matches(name, [path for path, _ in _paths(row, _PATH_DEPTH)], 1, 0.8)), None
+    )
 
 
 def _paths(row: Mapping[Any, Any], depth: int) -> Iterator[tuple[str, Any]]:

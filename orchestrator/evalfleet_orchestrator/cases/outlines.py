@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from evalfleet_core.base.checks import quote
 from evalfleet_orchestrator.cases.columns import candidates, has_input
-from evalfleet_orchestrator.cases.naming import Naming
+from evalfleet_orchestrator.cases.naming import Naming, folded
 from evalfleet_orchestrator.cases.reading import Unreadable
 
 Keys = tuple[str, ...]
@@ -27,16 +27,22 @@ def keys_of_cases(outline: dict[str, Any], naming: Naming) -> Keys:
     """Return the keys to the cases of a file that is one object without `cases`, or `CASES` if it is one case."""
     lists = dict(_lists(outline, ()))
     with_input = [keys for keys, listed in lists.items() if has_input(listed.first, naming)]
+    if _is_by_column(outline):
+        raise Unreadable(None, 'the file holds a table by columns. Save it with to_json(orient="records")')
     if has_input(whole := _filled(outline), naming):
-        own = {name for key in ("input", "metadata") for name in candidates(key, whole, naming)}
-        rivals = [keys for keys in with_input if keys[0] not in own]
-        if rivals and not naming.paths and not candidates("expected", whole, naming):
+        inputs = candidates("input", whole, naming)
+        rivals = [
+            keys for keys in with_input if keys[0] not in (*inputs, *candidates("metadata", whole, naming))
+        ]
+        if not rivals or naming.paths or candidates("expected", whole, naming):
+            return CASES
+        # A prompt beside a list of cases is the one that they share.
+        if list(map(folded, inputs)) != ["prompt"]:
             raise Unreadable(
                 None,
                 f"the file could be one case, or hold its cases under {_shown(rivals[0])}. "
                 "Put it in a list if it is one, or else make that key a `cases` of the outermost object",
             )
-        return CASES
     if len(with_input) > 1:
         raise Unreadable(
             None,
@@ -45,6 +51,12 @@ def keys_of_cases(outline: dict[str, Any], naming: Naming) -> Keys:
         )
     # With no input anywhere, the refusal that follows should be about the likeliest cases.
     return with_input[0] if with_input else max(lists, key=lambda keys: lists[keys].length, default=CASES)
+
+
+def _is_by_column(outline: dict[str, Any]) -> bool:
+    """Tell whether this is a table as pandas saves one, unless told to save records."""
+    numbered = [isinstance(value, dict) and list(value)[:2] == ["0", "1"] for value in outline.values()]
+    return (len(numbered) > 1 and all(numbered)) or outline.keys() == {"columns", "index", "data"}
 
 
 def _lists(outline: dict[str, Any], above: Keys) -> Iterator[tuple[Keys, Listed]]:

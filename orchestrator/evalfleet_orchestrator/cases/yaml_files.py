@@ -91,8 +91,10 @@ class _Builder:
         self.line = 1
         self.chunk = ""
         self._offset = 0
+        self._indent = 0
+        """The column of the last key."""
         self._comments: deque[tuple[int, str]] = deque()
-        """The doubtful comments that lie ahead: where the space before each starts, and its text."""
+        """The doubtful comments that lie ahead: where the space before each starts, and its text from there."""
         self._doubt: Unreadable | None = None
         """Why a value of this case may have been cut short. That is of no concern outside the cases."""
 
@@ -104,7 +106,7 @@ class _Builder:
         if not self.chunk.endswith("\n"):
             self.chunk += self._file.readline(MAX_CASE_BYTES)
         for comment in _DOUBTFUL_COMMENT.finditer(self.chunk) if "#" in self.chunk else ():
-            text = self.chunk[comment.start() :][:60].partition("\n")[0].strip()
+            text = self.chunk[comment.start() :][:200].partition("\n")[0]
             self._comments.append((self._offset + comment.start(), text))
         self._offset += len(self.chunk)
         if self._chars_read > MAX_CASE_BYTES:
@@ -192,6 +194,7 @@ class _Builder:
         """Yield each key of a mapping, and the first event of its value, for the caller to read the value."""
         while not isinstance(named := next(self._events), events.MappingEndEvent):
             key, event = self._key(named, entries), next(self._events)
+            self._indent = named.start_mark.column
             if _is_plain(event):
                 self._watch_for_a_cut(named, named.end_mark.index + 1, "")
                 if start.flow_style and not event.value and event.end_mark.index == named.end_mark.index:
@@ -203,10 +206,13 @@ class _Builder:
         """Doubt an unquoted value that ends, or would start, where a doubtful comment does."""
         while self._comments and self._comments[0][0] < end:
             self._comments.popleft()
-        if not self._comments or self._comments[0][0] != end or self._doubt:
+        if not self._comments or self._doubt:
             return
-        comment = self._comments[0][1]
-        if not comment.startswith("# ") or not text or isinstance(_scalar(event), str):
+        start, spaced = self._comments[0]
+        comment = spaced.strip()[:60]
+        # The value may also go on in the next line, further in than its key.
+        wrapped = start == end + 1 and spaced.index("#") > self._indent and comment[1].isdigit()
+        if wrapped or (start == end and (comment[1] != " " or not text or isinstance(_scalar(event), str))):
             self._doubt = Unreadable(
                 event.end_mark.line + 1,
                 f"YAML takes {quote(comment)} for a comment, which cuts the value short. Put the value in "
