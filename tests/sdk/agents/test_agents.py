@@ -115,6 +115,21 @@ def test_a_string_is_one_turn_and_other_roles_only_join_the_history():
     assert "tool" not in [message["role"] for message in output["transcript"]]
 
 
+def test_the_agents_own_reply_takes_the_place_of_a_recorded_one():
+    recorded = [
+        {"role": "assistant", "content": "Welcome"},
+        {"role": "user", "content": "hi"},
+        {"role": "assistant", "tool_calls": [{"id": "1"}]},
+        {"role": "tool", "content": "found"},
+        {"role": "user", "content": [{"type": "tool_result", "content": "found"}]},
+        {"role": "assistant", "content": "GOLD"},
+        {"role": "user", "content": "bye"},
+        {"role": "assistant", "content": "GOLD"},
+    ]
+    transcript = conversation(lambda messages: "mine")(recorded)["transcript"]
+    assert [message["content"] for message in transcript] == ["Welcome", "hi", "mine", "bye", "mine"]
+
+
 def test_a_remote_agent_takes_any_body_and_raises_on_errors(remote):
     task = http_agent(f"{remote.url}/text", headers={"X-Team": "a"}, body=lambda q, _: {"q": q}, output=int)
     assert asyncio.run(task("why")) == 42
