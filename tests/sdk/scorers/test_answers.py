@@ -124,6 +124,7 @@ def test_patterns():
         ("2,5 Liter", "2,5"),
         ("1920x1080", 1080),
         ("On May 05", 5),
+        ("At 09:00", "9:00"),
         ("$ 5", "$5"),
         ("Use the `<think>` tag", "tag"),
         ("It is true.", True),

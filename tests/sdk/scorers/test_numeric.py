@@ -64,6 +64,8 @@ READINGS = [
     ("1,2,3", None),
     ("The point is (3,4).", None),
     ("In 2020 100 people came.", 100),
+    ("In Q3 250 came.", 250),
+    ("At 10:30 250 came.", 250),
     ("3.142", 3.142),
     ("Rs.500", 500),
     ("USD15", 15),

@@ -83,8 +83,9 @@ def options_of(input: Any, metadata: Any) -> Options:
             named = {str(key).lower(): value for key, value in holder.items()}
             if options := _labelled(named.get("choices") or named.get("options")):
                 return options
-            if "a" in named and "b" in named:
-                return _in_order([(key, value) for key, value in holder.items() if len(str(key)) == 1])
+            columns = {re.sub(r"\A(?:option|choice)[ _]?", "", key): value for key, value in named.items()}
+            if options := _by_label({key: value for key, value in columns.items() if len(key) == 1}):
+                return options
     prompts = (
         [field.get("content") if isinstance(field, Mapping) else field for field in input]
         if isinstance(input, list)
@@ -103,9 +104,7 @@ def _labelled(given: Any) -> Options:
             given = json.loads(listed)
     if isinstance(given, Mapping):
         is_columns = isinstance(given.get("label"), list) and isinstance(given.get("text"), list)
-        return _in_order(
-            list(zip(given["label"], given["text"], strict=False) if is_columns else given.items())
-        )
+        return _by_label(dict(zip(given["label"], given["text"], strict=False)) if is_columns else given)
     if not isinstance(given, list):
         return {}
     texts = [str(item.get("text") if isinstance(item, Mapping) else item).strip() for item in given]
@@ -113,6 +112,10 @@ def _labelled(given: Any) -> Options:
     return (
         own if len(own) == len(texts) else _in_order(list(zip(string.ascii_uppercase, texts, strict=False)))
     )
+
+
+def _by_label(texts: Mapping[Any, Any]) -> Options:
+    return _in_order(sorted(texts.items(), key=lambda item: str(item[0]).upper().zfill(2)))
 
 
 def _in_order(pairs: list[tuple[Any, Any]]) -> Options:

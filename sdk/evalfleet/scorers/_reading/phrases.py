@@ -66,7 +66,7 @@ def _pattern(phrase: str, wanted: list[Number], text: str, found: list[Number]) 
         spellings = {phrase[number.start : number.end]}
         if (value := _quantity(phrase, number)) is not None:
             spellings |= {text[other.start : other.end] for other in found if _quantity(text, other) == value}
-            spellings |= {f"0{phrase}"} if len(phrase) == 1 else set()
+            spellings |= {f"0{phrase[0]}"} if number.end == 1 and phrase[1:2] in ("", ":") else set()
         lead = phrase[position : number.start]
         pattern += _literal(lead) + (" ?" if re.match(CURRENCY, lead[-1:]) else "")
         pattern += f"(?:{'|'.join(map(re.escape, sorted(spellings, key=lambda one: (-len(one), one))))})"
