@@ -15,6 +15,7 @@ from evalfleet import Eval, Report
 from evalfleet._client.report import Results
 from evalfleet._declare.run_options import RunOptions
 from evalfleet._runtime import guard
+from evalfleet._tools.check import policy_of
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.client.registry import Registry
@@ -103,6 +104,7 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
         guarded = guard.switch_on()
         executor: Executor | None = None
         stack.callback(lambda: executor.caller.close(guarded.release) if executor else guarded.release())
+        guarded.follow(policy_of(ev.stubs, ev.allow, reading=True))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
         if options.resume is None:
             loaded = prepare(ev, folder, options.selection)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from evalfleet._declare.case import Case
+from evalfleet._runtime.scope import inside
 from evalfleet_core.base.checks import is_async, is_generator, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import clip, redact, to_json
@@ -184,7 +185,8 @@ async def _post(url: str, headers: Mapping[str, str], request: Any) -> Any:
     TraceContextTextMapPropagator().inject(sent)
     # A shared client would be tied to one loop, and carry cookies between trials. The trial has the deadline.
     async with httpx.AsyncClient(verify=_certificates(), timeout=None) as client:
-        response = await client.post(url, content=to_json(request), headers=sent)
+        with inside(allowed=True):
+            response = await client.post(url, content=to_json(request), headers=sent)
     if not response.is_success:
         # httpx's own message has the URL's password and query, and not the reply.
         where, reply = response.url.copy_with(userinfo=b"", query=None), clip(redact(response.text), 500)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from evalfleet._boundary.policy import Allow
 from evalfleet_core.base.checks import check_name, quote
 from evalfleet_core.base.errors import InputError
 
@@ -11,4 +12,4 @@ def check_allow(allow: object) -> list[str]:
         return []
     if isinstance(allow, str | bytes) or not isinstance(allow, Iterable):
         raise InputError(f"allow must be a list, not {quote(allow)}. Write allow=[...].")
-    return [check_name("In allow, the entry", entry) for entry in allow]
+    return Allow(check_name("In allow, the entry", entry) for entry in allow).entries

@@ -28,7 +28,9 @@ from opentelemetry.sdk.trace import (
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, Sampler, SamplingResult
 
+from evalfleet._boundary import origin
 from evalfleet._runtime.patches import patches
+from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.ids import random_bits
@@ -104,16 +106,18 @@ class _Carried:
     A trial's function retains the patches until it has run, so it stays guarded after its eval has ended.
     """
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], *, background: bool = False) -> None:
         self._fn = fn
         self._context = context.get_current()
+        self._scope = scope.get()._replace(background=True) if background else scope.get()
         self.release = patches.retain() if current_trial() else lambda: None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        token = context.attach(self._context)
+        token, outer_scope = context.attach(self._context), scope.set(self._scope)
         try:
             return self._fn(*args, **kwargs)
         finally:
+            scope.reset(outer_scope)
             context.detach(token)
             self.release()
 
@@ -121,7 +125,8 @@ class _Carried:
 def _start_thread(start: Callable[..., None], thread: threading.Thread) -> None:
     if not context.get_current() or thread.ident is not None:
         return start(thread)
-    carried = _Carried(thread.run)
+    starter = origin.nearest_caller("threading") if thread.daemon else None
+    carried = _Carried(thread.run, background=starter is not None and not origin.is_users_frame(starter))
 
     def run() -> None:
         del thread.run  # The two refer to each other.

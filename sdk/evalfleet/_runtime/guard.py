@@ -1,76 +1,111 @@
-"""The side-effect guard: while it is on, no side-effect tool in this process or its children runs its body.
+"""The guard's switch: whether the caller is guarded, and by which eval's policy.
 
 It is process-wide because threads and child processes do not inherit context variables.
 """
 
-import os
-import subprocess
-import threading
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
 
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from evalfleet._boundary import origin
+from evalfleet._boundary.children import journal
+from evalfleet._boundary.policy import UNAVAILABLE, Policy
 from evalfleet._runtime.patches import patches
-from evalfleet._runtime.trial import Trial, current_trial
-from evalfleet_core.base.settings import FLEET_VARIABLES
+from evalfleet._runtime.trial import MAX_BLOCKS, Trial, current_trial
 
 if TYPE_CHECKING:
     from evalfleet._runtime.permit_queue import ReservePermits
+    from evalfleet_core.model.blocks import Block
 
 VARIABLE = "EVALFLEET_GUARD"
-"""The variable that passes the guard on. It holds `1`, and after it the guarded import paths, with commas."""
-_SITE = str(Path(__file__).parents[1] / "_tools" / "site")
-_POPEN_ENV_POSITION = 11
+"""The variable that passes the guard on. It holds a `Handover`, or `1` for a process that will load the eval."""
+_OWN_TRAFFIC = (
+    *("evalfleet_core.client.", "evalfleet_registry.", "evalfleet_workers.forwarding"),
+    "opentelemetry.exporter.",
+)
+_MAX_STRAY_DESTINATIONS = 200
 
 inherited = VARIABLE in os.environ
 """Whether this process was started by an eval, or to load one."""
 
-paths: set[str] = set(os.environ.get(VARIABLE, "").split(",")[1:])
-"""The import paths of the functions that are guarded without being marked."""
-stubbed_paths: set[str] = set()
-"""Every import path that has had a stub in this process."""
-
 _lock = threading.Lock()
-_runs: "list[GuardedRun]" = []
+_runs: list[GuardedRun] = []
 
 
 @dataclass(eq=False)
 class GuardedRun:
     """An eval that keeps the guard on, with what a call that has lost its trial's context falls back on."""
 
-    stubs: Mapping[str, Any] = field(default_factory=dict)
+    policy: Policy = field(default_factory=Policy)
+    reread: Callable[[], Policy] | None = None
+    """While the eval is being imported, what tells its policy as far as that is known by now."""
     trials: set[Trial] = field(default_factory=set)
-    permits: "ReservePermits | None" = None
+    permits: ReservePermits | None = None
     pid: int = field(default_factory=os.getpid)
+    strays: list[Block] = field(default_factory=list)
+    """The blocks that belong to no trial, and that no result has carried yet."""
+    stubs_called: set[str] = field(default_factory=set)
+    """The stubs that were called outside any trial."""
+    _stray_destinations: set[str] = field(default_factory=set)
     _release_patches: Callable[[], None] = field(default_factory=patches.retain)
 
+    def follow(self, policy: Policy) -> None:
+        """Hold whatever belongs to no trial to this policy, child processes included."""
+        from evalfleet._boundary.children.launching import variables
+
+        self.policy, self.reread = policy, None
+        with _lock:
+            os.environ.update(variables(os.environ))
+
+    def note_stray(self, block: Block) -> None:
+        seen = self._stray_destinations
+        if block["destination"] not in seen and len(seen) < _MAX_STRAY_DESTINATIONS:
+            seen.add(block["destination"])
+            self.strays.append(block)
+
+    def take_strays(self) -> list[Block]:
+        taken = self.strays[:MAX_BLOCKS]
+        del self.strays[: len(taken)]
+        return taken
+
     def release(self) -> None:
+        from evalfleet._boundary.children.launching import withdraw_variables
+
+        hear_from_children()
         with _lock:
             _runs.remove(self)
             if not (_runs or inherited):
-                os.environ.pop(VARIABLE, None)
-                _forget_paths()
+                withdraw_variables()
         self._release_patches()
 
 
 def switch_on() -> GuardedRun:
     """Switch the guard on, and keep the patches in place, until every such run is released."""
+    from evalfleet._boundary.install import install_boundary
+
     run = GuardedRun()
-    _guard_subprocesses()
+    journal.open_here()
+    install_boundary()
     with _lock:
         _runs.append(run)
-        os.environ.update(_variables(os.environ))
+    run.follow(run.policy)
     return run
 
 
-def guard_paths(more: Iterable[str]) -> None:
-    """Guard these functions too, here and in Python child processes, for as long as the guard is on."""
-    with _lock:
-        if inherited or _runs:
-            paths.update(more)
-            stubbed_paths.update(paths)
-            os.environ.update(_variables(os.environ))
+@contextmanager
+def loading() -> Iterator[GuardedRun]:
+    """Yield the run that guards an eval's import. In a process that was started for that, it is never released."""
+    run = _runs[0] if inherited and _runs else switch_on()
+    try:
+        yield run
+    finally:
+        if not inherited:
+            run.release()
 
 
 def is_on() -> bool:
@@ -78,61 +113,67 @@ def is_on() -> bool:
     return inherited or bool(_runs) or current_trial() is not None
 
 
-def sole_run() -> GuardedRun | None:
-    runs = _runs.copy()
-    return runs[0] if len(runs) == 1 else None
+def policy() -> Policy | None:
+    """Return the policy that the caller is held to, or None if it is not guarded."""
+    if trial := current_trial():
+        return trial.policy
+    policies = [run.reread() if run.reread else run.policy for run in _runs.copy()]
+    if len(meant := [each for each in policies if each.reading] or policies) == 1:
+        return meant[0]
+    # The caller could be any eval's, so it gets nobody's stubs and nobody's leave.
+    return Policy({key: UNAVAILABLE for each in policies for key in each.stubs}) if is_on() else None
 
 
-def shared_permits() -> "ReservePermits | None":
+def policy_by_id(wanted: int) -> Policy | None:
+    return next((run.policy for run in _runs if id(run.policy) == wanted), None)
+
+
+def is_own_traffic() -> bool:
+    """Say whether evalfleet is the caller, or an exporter of OpenTelemetry's."""
+    return origin.called_through(*_OWN_TRAFFIC)
+
+
+def likely_trial() -> Trial | None:
+    """Return the caller's trial. A thread that no trial started gets the only one that it can mean."""
+    if trial := current_trial():
+        return trial
+    running = [trial for run in _runs.copy() for trial in run.trials.copy() if trial.agent_running]
+    return running[0] if len(running) == 1 and len(_runs) == 1 else None
+
+
+def note_block(trial: Trial | None, block: Block, reason: str) -> None:
+    if journal.is_a_child():
+        journal.write(trial, "block", [block, reason])
+    elif trial and not trial.ended:
+        trial.note_block(block, reason)
+    else:
+        for run in _runs.copy():
+            run.note_stray(block)
+
+
+def note_stub_called(trial: Trial | None, key: str) -> None:
+    if journal.is_a_child():
+        return journal.write(trial, "stub", key)
+    for called in (
+        [trial.stubs_called] if trial and not trial.ended else [r.stubs_called for r in _runs.copy()]
+    ):
+        called.add(key)
+
+
+def hear_from_children() -> None:
+    """Hand what child processes have reported to their trials."""
+    for number, kind, content in journal.take():
+        trial = next((t for run in _runs.copy() for t in run.trials.copy() if t.number == number), None)
+        if kind == "block":
+            note_block(trial, *content)
+        elif kind == "stub":
+            note_stub_called(trial, content)
+        elif trial:
+            trial.calls_in_children.append(content)
+
+
+def shared_permits() -> ReservePermits | None:
     """Return where the caller's eval gets its permits. A forked child cannot use its parent's connection."""
     trial = current_trial()
     runs = [run for run in _runs.copy() if run.permits and run.pid == os.getpid()]
     return next((run.permits for run in runs if trial in run.trials), runs[0].permits if runs else None)
-
-
-def _variables(env: Mapping[Any, Any]) -> dict[str, str]:
-    """Return the variables that pass the guard on to a child with this environment."""
-    trial = current_trial()
-    # A thread that was left behind still passes on its own trial's paths.
-    guarded = paths.union(name for name in (trial.stubs if trial else ()) if name in stubbed_paths)
-    variables = {VARIABLE: ",".join(["1", *sorted(guarded)])}
-    search = os.fsdecode(env.get("PYTHONPATH", ""))
-    if guarded and _SITE not in search:
-        variables["PYTHONPATH"] = _SITE + (search and os.pathsep + search)
-    return variables
-
-
-def _forget_paths() -> None:
-    if paths:
-        paths.clear()
-        search = [entry for entry in os.environ.pop("PYTHONPATH", _SITE).split(os.pathsep) if entry != _SITE]
-        if search:
-            os.environ["PYTHONPATH"] = os.pathsep.join(search)
-
-
-@patches.once
-def _guard_subprocesses() -> None:
-    """Pass the guard on even to a child that is given an environment of its own."""
-    patches.wrap(subprocess.Popen, "__init__", _start_guarded)
-
-
-def _start_guarded(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
-    at = _POPEN_ENV_POSITION
-    if is_on() and len(args) > at:
-        args = (*args[:at], _guarded_environment(args[at]), *args[at + 1 :])
-    elif is_on():
-        kwargs["env"] = _guarded_environment(kwargs.get("env"))
-    start(*args, **kwargs)
-
-
-def _guarded_environment(env: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
-    if env is None:
-        # The caller has the fleet's variables back while a thread that a trial left behind still runs.
-        withheld = FLEET_VARIABLES if current_trial() else ()
-        env = {name: value for name, value in os.environ.items() if name not in withheld}
-    return {**env, **_variables(env)}
-
-
-if inherited:
-    patches.retain()
-    _guard_subprocesses()

@@ -5,6 +5,7 @@ usually in a function marked `@patches.once`. All are taken off together when th
 """
 
 import functools
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -12,6 +13,9 @@ from contextlib import ExitStack
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+_INHERITED = object()
+_IMMUTABLE_TYPE = 1 << 8
 
 
 class PatchSet:
@@ -56,9 +60,9 @@ class PatchSet:
 
     def replace(self, owner: object, name: str, value: object) -> None:
         """Replace an attribute of a module or class. If someone else then replaces ours, theirs is left alone."""
-        original = vars(owner)[name]
-        setattr(owner, name, value)
-        self.on_removal(lambda: setattr(owner, name, original) if vars(owner).get(name) is value else None)
+        original = vars(owner).get(name, _INHERITED)
+        _set(owner, name, value)
+        self.on_removal(lambda: _set(owner, name, original) if vars(owner).get(name) is value else None)
 
     def wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
         """Have a function's calls go to `around(original, *args, **kwargs)`."""
@@ -66,11 +70,14 @@ class PatchSet:
         # Emptied on removal, since someone may have kept the wrapper, or wrapped it in turn.
         active = {around}
 
-        @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs) if active else original(*args, **kwargs)
 
-        self.replace(owner, name, wrapper)
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            return await wrapper(*args, **kwargs)
+
+        is_async = inspect.iscoroutinefunction(original)
+        self.replace(owner, name, functools.wraps(original)(async_wrapper if is_async else wrapper))
         self.on_removal(active.clear)
 
     def after_import(self, name: str, hook: Callable[[], None]) -> None:
@@ -81,6 +88,20 @@ class PatchSet:
         # A new list each time, because another thread's import may be going through the old one.
         sys.meta_path = [finder, *sys.meta_path]
         self.on_removal(lambda: setattr(sys, "meta_path", [f for f in sys.meta_path if f is not finder]))
+
+
+def _set(owner: object, name: str, value: object) -> None:
+    if value is _INHERITED:
+        delattr(owner, name)
+    elif isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
+        import ctypes
+        import gc
+
+        # A class that is written in C, such as psycopg2's cursor, shows its attributes only through a proxy.
+        gc.get_referents(vars(owner))[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    else:
+        setattr(owner, name, value)
 
 
 class _ImportWatcher:

@@ -3,6 +3,9 @@
 Both travel in the OpenTelemetry context, which the collector carries into threads.
 """
 
+from __future__ import annotations
+
+import itertools
 import os
 import sys
 import threading
@@ -13,23 +16,33 @@ from typing import TYPE_CHECKING, Any, cast
 
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._declare.case import Case
-from evalfleet_core.model.results import ToolCall
-from evalfleet_core.model.scalars import Outcome
 
+# A child process imports this module too, and may have nothing but the standard library.
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
+    from evalfleet._boundary.policy import Policy
+    from evalfleet._boundary.rules.replies import Asked
+    from evalfleet_core.model.blocks import Block
+    from evalfleet_core.model.results import ToolCall
+    from evalfleet_core.model.scalars import Outcome
+
 TRIAL_KEY = "evalfleet.trial"
 CLOCK_KEY = "evalfleet.waits"
+MAX_BLOCKS = 20
+
+adopted: Trial | None = None
+"""The trial that all of this process is part of, if it is the child of one."""
 
 
 @dataclass(eq=False)
 class Trial:
     """One try of an agent at a case, or its scoring, as the tools that it calls see it."""
 
-    case: Case
-    stubs: Mapping[str, Any]
-    tracer: "Tracer"
+    case: Case | None
+    """A process that was spawned has none."""
+    policy: Policy
+    tracer: Tracer
     tool_calls: list[ToolCall] = field(default_factory=list)
     agent_running: bool = True
     """Calls made once the agent has ended, by a scorer or by a thread left behind, are not the agent's."""
@@ -37,11 +50,32 @@ class Trial:
     """An outcome and its reason, which stand whatever the agent goes on to do."""
     on_call: Callable[[int, ToolCall], None] = lambda index, call: None
     """The listener for each recorded call and its place in `tool_calls`, as it starts and as it ends."""
-    admit: Callable[["Trial", ToolCall], int | None] = lambda trial, call: None
+    admit: Callable[[Trial, ToolCall], int | None] = lambda trial, call: None
     """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
     over_budget: bool = False
+    blocks: list[Block] = field(default_factory=list)
+    ended: bool = False
+    """Whether its result is made, so that a block in what it left running is no longer its own."""
+    halted: str | None = None
+    """Why it may no longer call a model."""
+    stubs_called: set[str] = field(default_factory=set)
+    tool_requests: list[Asked] = field(default_factory=list)
+    """What the agent's model has asked for, outside the frameworks whose calls are recorded."""
+    calls_in_children: list[Any] = field(default_factory=list)
+    """The calls that its child processes have reported, and that are yet to be recorded."""
+    number: int | None = field(default_factory=itertools.count(1).__next__)
+    """What its child processes know it by."""
+    pid: int = field(default_factory=os.getpid)
     _lock: threading.Lock = field(default_factory=threading.Lock)
-    _pid: int = field(default_factory=os.getpid)
+
+    @property
+    def stubs(self) -> Mapping[str, Any]:
+        return self.policy.stubs
+
+    def note_block(self, block: Block, reason: str) -> None:
+        self.impose("blocked", reason)
+        if len(self.blocks) < MAX_BLOCKS and block not in self.blocks:
+            self.blocks.append(block)
 
     def record(self, call: ToolCall) -> int | None:
         """Add a call that is starting, if it is the agent's, and give its place. Raises if it is over budget."""
@@ -61,8 +95,8 @@ class Trial:
         return index
 
     def is_here(self) -> bool:
-        """Say whether this is the trial's process. A fork's records reach nobody, and its locks may be held."""
-        return os.getpid() == self._pid
+        """Say whether this is the trial's process. A child must report to it, and a fork's locks may be held."""
+        return os.getpid() == self.pid
 
     def stop_if_over_budget(self) -> None:
         if self.over_budget:
@@ -121,7 +155,7 @@ class WaitClock:
 
 
 def current_trial() -> Trial | None:
-    return cast(Trial | None, _from_context(TRIAL_KEY))
+    return adopted or cast(Trial | None, _from_context(TRIAL_KEY))
 
 
 def current_clock() -> WaitClock | None:

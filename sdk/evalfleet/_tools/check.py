@@ -1,103 +1,153 @@
-"""Checking an eval's stubs before it runs, and putting in place those that are named by import path."""
+"""Checking an eval's stubs before it runs, and taking hold of the functions that they and `allow` name."""
 
 import difflib
-import logging
-import sys
-import sysconfig
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
-from evalfleet._runtime import guard
-from evalfleet._tools.paths import Target, Unresolved, divert_path, nearest, resolve
-from evalfleet._tools.tool import Tool, tools
+from evalfleet._boundary.policy import Policy, is_url_key
+from evalfleet._tools import holds, stubs
+from evalfleet._tools.calls import aliases
+from evalfleet._tools.known import FrameworkTool, as_framework_tool, framework_tools
+from evalfleet._tools.paths import Found, Target, Unresolved, nearest, resolve
+from evalfleet._tools.project import Project
+from evalfleet._tools.signatures import Parameters
+from evalfleet._tools.tool import tools
 from evalfleet_core.base.checks import without_partials
 from evalfleet_core.base.errors import InputError
 
-log = logging.getLogger("evalfleet")
-
 _TYPO_LIKENESS = 0.8
-_checked: list[Mapping[str, Any]] = []
-"""The last stubs to pass, since `Eval.run()` checks them twice and should warn once."""
+_SURE_TYPO_LIKENESS = 0.9
+"""A framework's tool may be harmless and have no stub, while an MCP server has one of a like name."""
 
 
-def check_stubs(stubs: Mapping[str, Any]) -> None:
-    """Refuse a stub that cannot work, and put in place those that are named by import path."""
-    known = list(tools)
-    for name, stub in stubs.items():
-        matches = [tool for tool in known if tool.name == name]
-        if not matches and "." in name:
-            matches = [_by_path(name)]
-        elif not matches:
-            _check_unmatched(name, stubs, known)
-        reasons = [tool.misfit(stub) for tool in matches]
+def check_stubs(given: Mapping[str, Any]) -> None:
+    """Refuse a stub that cannot work, and take hold of the functions that the others name."""
+    Policy(given)
+    finder = _Finder(given)
+    for key, stub in given.items():
+        if is_url_key(key):
+            reasons = [_misfit_for_requests(stub)]
+        elif not (reasons := finder.hold_named(key, stub) or finder.hold_path(key, stub)):
+            finder.check_unmatched(key)
         if reasons and all(reasons):
-            raise InputError(f"The stub for {name!r} does not fit its tool: {reasons[0]}.")
-    _checked[:] = [stubs]
+            raise InputError(f"The stub for {key!r} does not fit its tool: {reasons[0]}.")
 
 
-def _by_path(path: str) -> Tool:
+def policy_of(given: Mapping[str, Any], allow: Iterable[str], *, reading: bool = False) -> Policy:
+    """Return an eval's policy, and take hold of the functions that `allow` names. Another word may be a host."""
+    policy = Policy(given, allow, reading=reading)
+    names = policy.allow.names - given.keys()
+    finder = _Finder(given) if names else None
+    for name in names:
+        if finder and not finder.hold_named(name, None) and "." in name:
+            holds.hold_when_defined({name: {name}})
+    return policy
+
+
+def _misfit_for_requests(stub: Any) -> str | None:
+    if not callable(stub) or (taken := stubs.parameters_of(stub)) is stubs.UNKNOWN:
+        return None
     try:
-        target = resolve(path)
-    except Unresolved as reason:
-        raise InputError(
-            f"The stub {path!r} names no tool, and cannot be used as an import path: {reason}."
-        ) from None
-    definitions = dict(_definitions(target))
-    for twin in definitions.values():
-        divert_path(path, twin)
-    # A child process may import the function from where it is defined, and never the module that was named.
-    guard.guard_paths({path, *definitions})
-    return divert_path(path, target)
-
-
-def _definitions(target: Target) -> Iterator[tuple[str, Target]]:
-    """Yield where the function is defined. A file that is loaded under two names, such as `__main__`, defines two."""
-    home = target.owner or target.fn
-    inside = home.__qualname__ + (f".{target.fn.__name__}" if target.owner else "")
-    file = getattr(sys.modules.get(home.__module__), "__file__", None)
-    for name, module in list(sys.modules.items()):
-        if file and type(module) is ModuleType and vars(module).get("__file__") == file:
-            with suppress(Unresolved):
-                yield f"{name}.{inside}", resolve(f"{name}.{inside}", importing=False)
-
-
-def _check_unmatched(name: str, stubs: Mapping[str, Any], known: list[Tool]) -> None:
-    """Refuse a stub that names no tool if it looks like a mistake. Else warn, as a factory may yet define one."""
-    if path := _unmarked_function(name, stubs):
-        raise InputError(
-            f"The stub {name!r} names no tool. {path} is not marked with @tool, so it would run for real. "
-            f"Name the stub {path!r}, or mark the function with @tool(side_effect=True)."
-        )
-    unstubbed = [tool.name for tool in known if tool.side_effect and tool.name not in stubs]
-    if meant := difflib.get_close_matches(name, unstubbed, 1, _TYPO_LIKENESS):
-        raise InputError(
-            f"The stub {name!r} names no tool, and the side-effect tool {meant[0]!r} has no stub. "
-            "Correct the name, or give that tool a stub too."
-        )
-    if not (_checked and _checked[0] is stubs):
-        log.warning(
-            "The stub %r names no tool that is defined so far%s. It has no effect unless a @tool of that name "
-            "is defined later. Name any other function by its import path, as in 'billing.api.refund'.",
-            name,
-            nearest(name, [tool.name for tool in known]),
-        )
-
-
-def _unmarked_function(name: str, stubs: Mapping[str, Any]) -> str | None:
-    """Return the path of a function of that name in the user's own code, other than a stub."""
-    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    excused: list[object] = [without_partials(stub) for stub in stubs.values()]
-    excused += [fn for tool in list(tools) for fn in (tool.fn, tool.wrapper())]
-    for module in list(sys.modules.values()):
-        fn = vars(module).get(name) if type(module) is ModuleType else None
-        if (
-            type(fn) is FunctionType
-            and fn.__module__ == module.__name__
-            and not fn.__code__.co_filename.startswith((*libraries, "<frozen"))
-            and not module.__name__.startswith("evalfleet")
-            and not any(fn is other for other in excused)
-        ):
-            return f"{module.__name__}.{name}"
+        inspect.signature(stub).bind(None, **({"case": None} if "case" in taken else {}))
+    except TypeError as error:
+        return f"it is called with the request, and takes {inspect.signature(stub)}: {error}"
     return None
+
+
+class _Finder:
+    """The search for what keys name. `hold_*` say for each tool that they find why the stub does not fit, or None."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._stubs = given
+        self._marked = list(tools)
+        self._of_frameworks = framework_tools()
+        self._project = Project()
+
+    def hold_named(self, name: str, stub: Any) -> list[str | None]:
+        reasons = [tool.misfit(stub) for tool in self._marked if tool.name == name]
+        for tool in (tool for tool in self._of_frameworks if tool.name == name):
+            # The project may also call the function itself. One of another name may serve several tools.
+            for fn in () if reasons and self._is_marked(tool) else tool.functions:
+                if type(fn) is FunctionType and fn.__name__ == name and not self._is_a_stub(fn):
+                    holds.hold(name, Target(fn, None))
+            reasons += _misfits(tool, stub)
+        if reasons or not name.isidentifier():
+            return reasons
+        paths = [path for path in self._project.functions_named(name) if not self._is_excused(path)]
+        if len(paths) > 1:
+            raise InputError(
+                f"{name!r} names several functions: {', '.join(paths)}. Give the import path of each that is meant."
+            )
+        return [
+            holds.hold(name, target).misfit(stub) for path in paths for target in self._targets(name, path)
+        ]
+
+    def hold_path(self, path: str, stub: Any) -> list[str | None]:
+        if "." not in path:
+            return []
+        try:
+            found = resolve(path)
+            if not (tool := as_framework_tool(found.value)):
+                return [holds.hold(path, target, path).misfit(stub) for target in found.targets()]
+        except Unresolved as reason:
+            # An MCP tool's name may have dots.
+            if reason.names_no_module and self._project.uses_mcp():
+                return [None]
+            raise InputError(
+                f"The stub {path!r} names no tool, and cannot be used as an import path: {reason}."
+            ) from None
+        aliases.setdefault(tool.name, {})[path] = tool.functions
+        for fn in tool.functions:
+            if type(fn) is FunctionType and fn.__name__ == found.name:
+                holds.hold(path, Target(fn, None), path)
+        return _misfits(tool, stub)
+
+    def check_unmatched(self, name: str) -> None:
+        """Refuse a stub that names no tool so far, unless a trial may yet bring one."""
+        others = {tool.name for tool in self._of_frameworks} - self._stubs.keys()
+        marked = {tool.name for tool in self._marked if tool.side_effect} - self._stubs.keys()
+        for kind, names, likeness in (
+            ("side-effect tool", marked, _TYPO_LIKENESS),
+            ("tool", others, _SURE_TYPO_LIKENESS),
+        ):
+            if meant := difflib.get_close_matches(name, names, 1, likeness):
+                raise InputError(
+                    f"The stub {name!r} names no tool, and the {kind} {meant[0]!r} has no stub. "
+                    "Correct the name, or give that tool a stub too."
+                )
+        if not self._project.may_yet_have_tool(name):
+            known = [*(tool.name for tool in self._marked), *others, *self._project.function_names()]
+            raise InputError(
+                f"The stub {name!r} can match nothing: the project has no tool or function of that name"
+                f"{nearest(name, known)}. Name a library's function by its import path, as in 'billing.api.refund'."
+            )
+
+    def _is_marked(self, tool: FrameworkTool) -> bool:
+        return any(marked.wrapper() in tool.functions for marked in self._marked)
+
+    def _is_a_stub(self, fn: object) -> bool:
+        inner = [without_partials(stub) for stub in self._stubs.values()]
+        return any(fn is getattr(stub, "__func__", stub) for stub in inner if inspect.isroutine(stub))
+
+    def _is_excused(self, path: str) -> bool:
+        """Say whether a function is a stub itself, or is not there although its module is."""
+        try:
+            return any(self._is_a_stub(target.fn) for target in resolve(path, importing=False).targets())
+        except Unresolved:
+            return self._project.is_loaded(path)
+
+    def _targets(self, name: str, path: str) -> list[Target]:
+        try:
+            found: Found = resolve(path)
+        except Unresolved as reason:
+            raise InputError(f"{name!r} names {path}, which cannot be reached: {reason}.") from None
+        with suppress(Unresolved):
+            return found.targets()
+        return []
+
+
+def _misfits(tool: FrameworkTool, stub: Any) -> list[str | None]:
+    return [Parameters(fn).misfit(stub) for fn in tool.functions] or [None]

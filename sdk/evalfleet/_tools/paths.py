@@ -12,17 +12,19 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
-from evalfleet._tools.tool import Args, Kwargs, Tool, current_stubs, stub_paths, tools
+from evalfleet._tools.signatures import Args, Kwargs
+from evalfleet._tools.tool import Tool, keys_of, tools
 from evalfleet_core.base.checks import quote
 
 Answer = Callable[[Args, Kwargs], Any]
 
+_NO_MODULE = "there is no module"
 _CALL = "'answer'.__call__(args, kwargs)"
 _KINDS = {
     0: ("def", f"return {_CALL}"),
@@ -30,6 +32,8 @@ _KINDS = {
     inspect.CO_GENERATOR: ("def", f"return (yield from {_CALL})"),
     inspect.CO_ASYNC_GENERATOR: ("async def", f"async for item in {_CALL}: yield item"),
 }
+_WRAPPED = ("func", "coroutine", "function", "fn", "__wrapped__", "on_invoke_tool")
+"""The attributes in which frameworks' tools, partials and caches keep their function."""
 _TEMPLATE = """
 def make({cells}):
     {define} diverted(*args, **kwargs):
@@ -41,6 +45,10 @@ def make({cells}):
 
 class Unresolved(Exception):
     """An import path names no Python function. The message is a clause that says why."""
+
+    @property
+    def names_no_module(self) -> bool:
+        return str(self).startswith(_NO_MODULE)
 
 
 class Target(NamedTuple):
@@ -57,7 +65,39 @@ class Target(NamedTuple):
         return self.owner in (args[0] if isinstance(args[0], type) else type(args[0])).__mro__
 
 
-def resolve(path: str, *, importing: bool = True) -> Target:
+class Found(NamedTuple):
+    """What an import path names, and what that is an attribute of."""
+
+    value: Any
+    parent: Any
+    name: str
+
+    def targets(self) -> list[Target]:
+        """Return the function that it is, or those that it wraps. This raises `Unresolved` if there is none."""
+        found = self.value
+        if inspect.ismethod(found):
+            bound_to = found.__self__
+            targets = [Target(found.__func__, bound_to if isinstance(bound_to, type) else type(bound_to))]
+        elif type(found) is FunctionType:
+            is_method = (
+                isinstance(self.parent, type) and inspect.getattr_static(self.parent, self.name) is found
+            )
+            targets = [Target(found, self.parent if is_method else None)]
+        else:
+            inner = (
+                [] if isinstance(found, type | ModuleType) else [getattr(found, n, None) for n in _WRAPPED]
+            )
+            functions = [fn for fn in inner if type(fn) is FunctionType or inspect.ismethod(fn)]
+            targets = [target for fn in functions for target in Found(fn, None, "").targets()]
+        if not (targets := [target for target in dict.fromkeys(targets) if type(target.fn) is FunctionType]):
+            raise Unresolved(
+                f"it is {quote(found)}, and not a function or method written in Python. "
+                "Name one that calls it, or one that it calls"
+            )
+        return targets
+
+
+def resolve(path: str, *, importing: bool = True) -> Found:
     parts = path.split(".")
     parent: Any = None
     found: Any = None
@@ -68,22 +108,10 @@ def resolve(path: str, *, importing: bool = True) -> Target:
         module = ".".join(parts[:end])
         found = _module(module, importing) if is_in_package and end < len(parts) else None
         if found is None and end == 1:
-            raise Unresolved(f"there is no module {part!r}")
+            raise Unresolved(f"{_NO_MODULE} {part!r}")
         if found is None and (found := getattr(parent, part, None)) is None:
             raise Unresolved(f"{'.'.join(parts[: end - 1])} has no {part!r}{nearest(part, dir(parent))}")
-    owner: type | None
-    if inspect.ismethod(found):
-        bound_to, found = found.__self__, found.__func__
-        owner = bound_to if isinstance(bound_to, type) else type(bound_to)
-    else:
-        is_method = isinstance(parent, type) and inspect.getattr_static(parent, parts[-1], None) is found
-        owner = parent if is_method else None
-    if type(found) is not FunctionType:
-        raise Unresolved(
-            f"it is {quote(found)}, and not a function or method written in Python. "
-            "Name one that calls it, or one that it calls"
-        )
-    return Target(found, owner)
+    return Found(found, parent, parts[-1])
 
 
 def nearest(name: str, names: list[str]) -> str:
@@ -113,7 +141,7 @@ def _copy_of(fn: FunctionType) -> FunctionType:
     return copy
 
 
-def _divert(fn: FunctionType, answer: Answer) -> None:
+def _divert(fn: FunctionType, answer: Answer, undo: ExitStack) -> None:
     """Make a call of `fn` a call of `answer(args, kwargs)`. Its name, signature and kind stay."""
     old = fn.__code__
     define, body = _KINDS[old.co_flags & sum(_KINDS)]
@@ -123,8 +151,8 @@ def _divert(fn: FunctionType, answer: Answer) -> None:
     exec(_TEMPLATE.format(cells=", ".join(cells), define=define, body=body), namespace)
     code = namespace["make"](*cells).__code__
     if "__signature__" not in vars(fn):
-        patches.on_removal(lambda: vars(fn).pop("__signature__", None))
-    patches.on_removal(lambda: setattr(fn, "__code__", old))
+        undo.callback(vars(fn).pop, "__signature__", None)
+    undo.callback(setattr, fn, "__code__", old)
     fn.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
     fn.__code__ = code.replace(
         co_consts=tuple(answer if constant == "answer" else constant for constant in code.co_consts),
@@ -134,55 +162,49 @@ def _divert(fn: FunctionType, answer: Answer) -> None:
     )
     # A scorer's version is a digest of the code that it calls, which a stub must not change.
     vars(fn)["_evalfleet_code"] = fn.__code__, old
-    patches.on_removal(lambda: vars(fn).pop("_evalfleet_code", None))
+    undo.callback(vars(fn).pop, "_evalfleet_code", None)
 
 
 _diversions: "dict[FunctionType, _Diversion]" = {}
 
 
-def divert_path(path: str, target: Target) -> Tool:
-    """Divert the function, if that is not yet done, and give the tool that answers for this path."""
+def divert(key: str, target: Target) -> Tool:
+    """Divert the function, if that is not yet done, and give the tool that answers for this stub or allowed name."""
+    if not _diversions:
+        patches.on_removal(end_diversions)
     if target.fn not in _diversions:
         _diversions[target.fn] = _Diversion(target.fn)
-        patches.on_removal(_diversions.clear)
-        patches.on_removal(stub_paths.clear)
-    return _diversions[target.fn].add(path, target)
+    return _diversions[target.fn].add(key, target)
 
 
-def block_paths() -> None:
-    """Block the guarded paths in a process that an eval started, each once its module has been imported."""
-
-    def divert_loaded() -> None:
-        for path in guard.paths.copy():
-            with suppress(Unresolved):
-                divert_path(path, resolve(path, importing=False))
-
-    for module in {path[:end] for path in guard.paths for end, char in enumerate(path) if char == "."}:
-        patches.after_import(module, divert_loaded)
+def end_diversions() -> None:
+    while _diversions:
+        _diversions.popitem()[1].undo.close()
+    keys_of.clear()
 
 
 class _Diversion:
-    """A diverted function, and the tool that answers for each path by which it was named."""
+    """A diverted function, and the tool that answers for each key by which it was named."""
 
     def __init__(self, fn: FunctionType) -> None:
+        self.undo = ExitStack()
         self._original = _copy_of(fn)
         self._name = next((tool.name for tool in list(tools) if tool.wrapper() is fn), fn.__name__)
-        self._routes: dict[str, tuple[Target, Callable[..., Any]]] = {}
-        _divert(fn, self._answer)
+        self._routes: dict[tuple[str, Target], Callable[..., Any]] = {}
+        _divert(fn, self._answer, self.undo)
 
-    def add(self, path: str, target: Target) -> Tool:
+    def add(self, key: str, target: Target) -> Tool:
         # A decorator's wrapper is often a plain function that passes a coroutine on.
         is_async = any(map(inspect.iscoroutinefunction, (self._original, inspect.unwrap(self._original))))
-        tool = Tool(self._original, self._name, True, path, is_async, is_method=target.owner is not None)
-        self._routes = {**self._routes, path: (target, tool.wrap())}
-        stub_paths.setdefault(target.fn, set()).add(path)
+        tool = Tool(self._original, self._name, False, key, is_async, is_method=target.owner is not None)
+        self._routes = {**self._routes, (key, target): tool.wrap(target.fn)}
+        keys_of.setdefault(target.fn, set()).add(key)
         return tool
 
     def _answer(self, args: Args, kwargs: Kwargs) -> Any:
-        routes = {path: call for path, (target, call) in self._routes.items() if target.covers(args)}
-        trial, stubs = current_stubs()
-        # A call that has no stubs at hand is blocked by the tool, since it may be some trial's.
-        for path in (*stubs, *(() if trial else guard.paths.copy())):
-            if path in routes:
-                return routes[path](*args, **kwargs)
+        if policy := guard.policy():
+            routes = {key: call for (key, target), call in self._routes.items() if target.covers(args)}
+            for key in (*policy.stubs, *policy.allow.names):
+                if key in routes:
+                    return routes[key](*args, **kwargs)
         return self._original(*args, **kwargs)

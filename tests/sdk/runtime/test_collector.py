@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from evalfleet import Case, InputError
+from evalfleet._boundary.policy import Policy
 from evalfleet._runtime import collector
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import TRIAL_KEY, Trial
@@ -28,7 +29,7 @@ def sink():
     release, sink = patches.retain(), Sink()
     collector.collect_spans()
     collector.replace_idle_tracers()
-    scope = {collector.SINK_KEY: sink, TRIAL_KEY: Trial(Case(1), {}, trace.NoOpTracer())}
+    scope = {collector.SINK_KEY: sink, TRIAL_KEY: Trial(Case(1), Policy(), trace.NoOpTracer())}
     token = context.attach(context.Context(scope))
     yield sink
     context.detach(token)

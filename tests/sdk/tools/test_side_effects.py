@@ -90,7 +90,7 @@ def test_a_stub_stands_in(project):
     results = project.results()
 
     assert project.calls("real") == []
-    for route in IN_THE_TRIAL:
+    for route in (*IN_THE_TRIAL, "fork"):
         result = results[route]
         assert (result["outcome"], result["output"]) == ("ok", "stub"), route
         [call] = result["tool_calls"]
@@ -109,7 +109,8 @@ def test_without_a_stub_the_trial_is_blocked(project):
         assert results[route]["outcome"] == "blocked", route
         assert "refund" in results[route]["error"]
     for route in ELSEWHERE:
-        assert (results[route]["outcome"], results[route]["output"]) == ("ok", "SideEffectBlocked"), route
+        outcome = "ok" if route == "import" else "blocked"
+        assert (results[route]["outcome"], results[route]["output"]) == (outcome, "SideEffectBlocked"), route
 
 
 def test_outside_an_eval_a_tool_is_an_ordinary_function(project):

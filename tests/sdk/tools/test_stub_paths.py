@@ -137,7 +137,7 @@ def _files(project):
 
 
 def test_a_stub_reaches_every_reference_to_its_function(project):
-    project.run("run", "paths.py")
+    project.run("run", "paths.py", code=1)
     results = project.results()
 
     assert project.calls("real") == []
@@ -147,6 +147,11 @@ def test_a_stub_reaches_every_reference_to_its_function(project):
     for route in results.keys() - ODD.keys():
         [call] = results[route]["tool_calls"]
         assert (call["args"], call["stubbed"]) == ({"order_id": "A1"}, True), route
+    # A function cannot follow its stub's key into a spawned process.
+    assert {route for route, result in results.items() if result["outcome"] != "ok"} == {
+        "spawn",
+        "subprocess",
+    }
     assert [call["name"] for call in results["state"]["tool_calls"]] == ["status", "refund", "status"]
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evalfleet._runtime.trial import Trial
-from evalfleet_core.base.values import describe_error, storable, user_traceback
-from evalfleet_core.model.results import ToolCall
+from evalfleet_core.base.values import clip, describe_error, redact, storable, user_traceback
+from evalfleet_core.model.results import ToolCall, ToolRequest
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.traces.model_calls import no_usage
 from evalfleet_workers.execution.calls import Called
@@ -35,7 +35,7 @@ def agent_run_of(
     trial: Trial, called: Called, duration_s: float, timeout_s: float, left_out: Sequence[str]
 ) -> tuple[AgentRun, Originals, bool]:
     """Return the run, its originals, and whether the run holds them exactly."""
-    trial.agent_running = False
+    trial.agent_running, trial.ended = False, True
     # A thread that was left behind may yet finish a call.
     originals = Originals(called.value, [call.copy() for call in trial.tool_calls])
     run, exact = _run(*originals, duration_s)
@@ -45,7 +45,14 @@ def agent_run_of(
     if called.timed_out:
         run["outcome"], run["error"] = "timeout", overdue("The agent", timeout_s)
     if trial.imposed:
-        run["outcome"], run["error"] = trial.imposed
+        run["outcome"], run["error"] = trial.imposed[0], redact(trial.imposed[1])
+    if trial.blocks:
+        run["blocks"] = list(trial.blocks)
+    if trial.stubs:
+        run["uncalled_stubs"] = sorted(trial.stubs.keys() - trial.stubs_called)
+    if {asked.name for asked in trial.tool_requests} - {call["name"] for call in originals.tool_calls}:
+        requests = [asked.as_request() for asked in trial.tool_requests]
+        run["tool_requests"] = _stored_requests(requests)
     return run, originals, exact
 
 
@@ -75,6 +82,16 @@ def stored_call(call: ToolCall, limit_bytes: int) -> ToolCall:
     args = storable(call["args"], limit_bytes // 2).value
     result = storable(call["result"], limit_bytes // 2).value
     return {**call, "args": args if isinstance(args, dict) else {"…": args}, "result": result}
+
+
+def _stored_requests(requests: list[ToolRequest]) -> list[ToolRequest]:
+    whole = storable(requests, MAX_VALUE_BYTES)
+    if not whole.truncated:
+        return list(whole.value)
+    share = MAX_VALUE_BYTES // len(requests)
+    return [
+        {"name": clip(each["name"], 200), "args": storable(each["args"], share).value} for each in requests
+    ]
 
 
 def _run(output: Any, tool_calls: Sequence[ToolCall], duration_s: float) -> tuple[AgentRun, bool]:

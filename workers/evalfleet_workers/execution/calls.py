@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from opentelemetry import context as trace_context
 
 from evalfleet._runtime.patches import patches
+from evalfleet._runtime.scope import Scope, Step, scope
 from evalfleet._runtime.trial import CLOCK_KEY, WaitClock, current_trial
 
 _CANCEL_GRACE_S = 0.5
@@ -37,6 +38,8 @@ class Called(NamedTuple):
     waited_s: float = 0
     """How long it waited for rate-limit permits, which counts toward neither its deadline nor its latency."""
     ended_ns: int | None = None
+    blocked: str | None = None
+    """Why the guard stopped it, whether or not it caught the error."""
 
 
 class _Call:
@@ -47,6 +50,8 @@ class _Call:
         self.clock = clock
         self.context = contextvars.copy_context()
         self.context.run(trace_context.attach, trace_context.set_value(CLOCK_KEY, clock))
+        self.step = Step()
+        self.context.run(scope.set, Scope(self.step))
         self.loop = asyncio.get_running_loop()
         self.began_at = 0.0
         self.ended: Called | None = None
@@ -61,7 +66,7 @@ class _Call:
         # Code that blocks the loop returns late instead of being cancelled.
         if stopped or (self._left_s() < 0 and not self.gave_awaitable):
             return Called(timed_out=True, waited_s=self.clock.waited_s())
-        return Called(value, error, False, self.clock.waited_s(), time.time_ns())
+        return Called(value, error, False, self.clock.waited_s(), time.time_ns(), self.step.blocked)
 
     async def wait(self) -> None:
         """Wait until it has ended and `wake` is called, or its time is up."""
@@ -144,6 +149,7 @@ class Caller:
         try:
             value, error = call.fn(), None
             if inspect.isawaitable(value):
+                call.step.awaited = value
                 value = await value
         except BaseException as raised:
             value, error = None, raised

@@ -13,9 +13,9 @@ from opentelemetry import context
 from evalfleet import Case, Eval
 from evalfleet._runtime.guard import GuardedRun
 from evalfleet._runtime.trial import TRIAL_KEY, Trial
-from evalfleet._tools.check import check_stubs
-from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import hide, to_json
+from evalfleet._tools.calls import record_calls_in_children
+from evalfleet._tools.check import check_stubs, policy_of
+from evalfleet_core.base.values import hide, storable, to_json
 from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
@@ -29,7 +29,7 @@ from evalfleet_workers.execution.calls import (
     retain_patches_for_timers,
 )
 from evalfleet_workers.execution.rescoring import total_usage
-from evalfleet_workers.execution.scoring import Scoring
+from evalfleet_workers.execution.scoring import Scoring, check_scorers
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
 from evalfleet_workers.execution.steps import Steps, set_status
 from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun, Finished, Job
@@ -50,11 +50,13 @@ class Executor:
         self, ev: Eval, experiment: Experiment, run: GuardedRun, worker: WorkerChannel | None
     ) -> None:
         check_stubs(ev.stubs)
-        _check_scorers(ev, experiment)
+        check_scorers(ev.scorers, experiment["scorers"])
         hide_environment_secrets()
         recording.start_recording()
         instrument_model_libraries()
-        run.stubs = ev.stubs
+        run.follow(policy_of(ev.stubs, ev.allow))
+        self.guarded = run
+        self.policy = run.policy
         self.eval = ev
         self.experiment = experiment
         self.trials = run.trials
@@ -71,17 +73,6 @@ class Executor:
 
     async def execute(self, job: Job) -> Finished:
         return await _Execution(self, job).run()
-
-
-def _check_scorers(ev: Eval, experiment: Experiment) -> None:
-    """Refuse scorers other than the pinned ones, since a score must cite the version that produced it."""
-    here = {scorer.name: scorer.spec()["source_digest"] for scorer in ev.scorers}
-    pinned = {scorer["name"]: scorer["source_digest"] for scorer in experiment["scorers"]}
-    if differing := sorted({name for name, _ in here.items() ^ pinned.items()}):
-        raise InputError(
-            f"These scorers differ here from the versions that the experiment pinned: {', '.join(differing)}. "
-            "Install the same packages as where it was started."
-        )
 
 
 class _Execution:
@@ -117,14 +108,20 @@ class _Execution:
             # The agent may have changed the case that it was given.
             case = self._fresh_case()
             # A trial of their own, so that scorers are not held to the agent's budget.
-            scoring = Trial(self._trial.case, self._eval.stubs, self._trial.tracer, agent_running=False)
+            scoring = Trial(self._trial.case, self._executor.policy, self._trial.tracer, agent_running=False)
             judges = Meter(self._eval.prices)
+            self._executor.trials.add(scoring)
             try:
                 with _within(scoring, judges):
                     await self._scoring.run(case, run, originals)
+                    record_calls_in_children(scoring)
             finally:
+                scoring.ended = True
+                self._executor.trials.discard(scoring)
                 scorer_usage = judges.close()
-            return self._finish(case, run, scorer_usage)
+            finished = self._finish(case, run, scorer_usage)
+            self._add_guards_findings(finished["marks"], run, scoring)
+            return finished
         finally:
             self._executor.trials.discard(self._trial)
             self._recording.close()
@@ -136,7 +133,7 @@ class _Execution:
         return Case(**case_body(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
     def _fresh_trial(self) -> Trial:
-        trial = Trial(self._fresh_case(), self._eval.stubs, recording.tool_tracer)
+        trial = Trial(self._fresh_case(), self._executor.policy, recording.tool_tracer)
         if (worker := self._executor.worker) and self._job["alone"]:
             trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial
@@ -155,6 +152,7 @@ class _Execution:
                         None, span, called, retries
                     ):
                         break
+                    self._trial.ended = True
                     trials.discard(self._trial)
                     self._trial = self._fresh_trial()
                     trials.add(self._trial)
@@ -177,12 +175,23 @@ class _Execution:
 
     async def _try_agent(self, meter: Meter) -> Called:
         ev, case = self._eval, self._trial.case
+        assert case, "only a child process lacks it"
         task = partial(ev.task, case.input, case=case) if ev.task_takes_case else partial(ev.task, case.input)
         self._trial.admit = meter.admit
         with _within(self._trial, meter):
             calling = self._steps.call(None, [task], ev.task_is_async)
             (called,) = await (_until_over_budget(calling, meter) if ev.budget else calling)
+            record_calls_in_children(self._trial)
         return called
+
+    def _add_guards_findings(self, measurements: Measurements, run: AgentRun, scoring: Trial) -> None:
+        if blocks := [*run.get("blocks", ()), *scoring.blocks]:
+            measurements["blocks"] = storable(blocks, MAX_VALUE_BYTES).value
+        if strays := self._executor.guarded.take_strays():
+            measurements["stray_blocks"] = storable(strays, MAX_VALUE_BYTES).value
+        if "uncalled_stubs" in run:
+            called = scoring.stubs_called | self._executor.guarded.stubs_called
+            measurements["uncalled_stubs"] = [key for key in run["uncalled_stubs"] if key not in called]
 
     def _finish(self, case: Case, run: AgentRun, scorer_usage: Usage | None) -> Finished:
         job, scoring = self._job, self._scoring

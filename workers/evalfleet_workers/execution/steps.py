@@ -8,6 +8,7 @@ from opentelemetry.trace import Span, Status, StatusCode, set_span_in_context
 
 from evalfleet import Eval
 from evalfleet._declare.budget import BudgetExceeded
+from evalfleet_core.base.errors import SideEffectBlocked
 from evalfleet_core.base.values import describe_error
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import retry
@@ -36,7 +37,14 @@ class Steps:
         self._worker = worker
 
     async def call(self, scorer: str | None, fns: Sequence[Callable[[], Any]], on_loop: bool) -> list[Called]:
-        """Take a step, and perhaps those after it. Only the last one taken can have failed."""
+        """Take a step, and perhaps those after it. Only the last one taken can have raised."""
+        made = await self._call(scorer, fns, on_loop)
+        # A scorer that catches the guard's error has not done what it was meant to, so its score is void.
+        return [c._replace(error=SideEffectBlocked(c.blocked)) if scorer and c.blocked else c for c in made]
+
+    async def _call(
+        self, scorer: str | None, fns: Sequence[Callable[[], Any]], on_loop: bool
+    ) -> list[Called]:
         worker, trace_id, timeout_s = self._worker, self._job["trace_id"], self.timeout_s(scorer)
         if worker is None:
             made = await self._caller.call(fns, timeout_s, on_loop, None)

@@ -8,16 +8,28 @@ import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 
+from evalfleet._boundary import origin
+from evalfleet._boundary.blocks import explain
+from evalfleet._boundary.policy import is_url_key
 from evalfleet._eval import Eval
+from evalfleet._runtime import guard
+from evalfleet._tools import holds
+from evalfleet._tools.check import policy_of
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import user_traceback
+from evalfleet_workers.project.declared import Declared
 
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.", re.MULTILINE)
+_GUARDED_IMPORT = (
+    "The guard is on while the eval is imported. Move such work into a function, or write the entry in the "
+    "Eval(...) as plain text, or from constants and environment variables, so that it can be read beforehand."
+)
 
 _shadowing: set[str] = set()
 """Folders with an eval file that is named like another module."""
@@ -34,22 +46,45 @@ def split_target(target: str) -> tuple[Path, str | None]:
 def load_eval(eval_file: Path, name: str | None, root: Path, left_out: Sequence[str] = ()) -> Eval:
     """Import the file and give the eval with that name or variable, or else its only one.
 
-    Whatever goes wrong is an `InputError`. `left_out` lists what `root` lacks, if it is a snapshot.
+    Whatever goes wrong is an `InputError`. `left_out` lists what `root` lacks, if it is a snapshot. The import is
+    guarded, and the guard is left as it should be for reading the eval's cases.
     """
     _check_file(eval_file)
+    with guard.loading() as run:
+        ev = _load(run, eval_file, name, root, left_out)
+        holds.let_go()
+        run.follow(policy_of(ev.stubs, ev.allow, reading=True))
+    return ev
+
+
+def _load(
+    run: guard.GuardedRun, eval_file: Path, name: str | None, root: Path, left_out: Sequence[str]
+) -> Eval:
     path, root = eval_file.resolve(), root.resolve()
     shown = str(eval_file.relative_to(root) if eval_file.is_relative_to(root) else eval_file)
+    origin.project_root = root
     try:
-        module = _import_file(path, root)
+        module = _import_file(path, root, partial(_guard_import, run, path, name))
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         advice = left_out_hint(error, left_out)
         if isinstance(error, SystemExit):
             advice = 'It exits when imported. Put that code under `if __name__ == "__main__":`.'
+        if run.strays:
+            advice = "\n".join([*map(explain, run.strays), _GUARDED_IMPORT, advice])
         message = f"Cannot load {shown}:\n{user_traceback(error).rstrip()}\n{advice}"
         raise InputError(message.rstrip()) from None
     return _choose(list(_declared(module)), name, shown)
+
+
+def _guard_import(run: guard.GuardedRun, file: Path, name: str | None) -> None:
+    declared = Declared(file, name)
+    run.follow(policy := declared.policy())
+    run.reread = declared.policy
+    holds.hold_when_defined(
+        {key: {key} for key in (*policy.stubs, *policy.allow.names) if not is_url_key(key)}
+    )
 
 
 def left_out_hint(error: BaseException, left_out: Sequence[str]) -> str:
@@ -137,8 +172,8 @@ def _is_about(missing: str, left_out: str) -> bool:
     return False
 
 
-def _import_file(file: Path, root: Path) -> ModuleType:
-    """Put the project first on `sys.path` and import the file. Both paths must be resolved."""
+def _import_file(file: Path, root: Path, before: Callable[[], None]) -> ModuleType:
+    """Put the project first on `sys.path`, call `before` and import the file. Both paths must be resolved."""
     top = _top_level(file, root)
     folders = [file.parent, root, root / "src", *([] if top == root else [top.parent])]
     search = [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()]
@@ -148,6 +183,7 @@ def _import_file(file: Path, root: Path) -> ModuleType:
     for folder in _shadowing.intersection(search):
         _demote(folder)
     importlib.invalidate_caches()
+    before()
 
     name = top.stem if top == file else top.name
     # The root's name is not the same in a snapshot, and nothing above it is on the path.

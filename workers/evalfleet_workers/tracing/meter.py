@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
 from evalfleet._declare.budget import Budget, Prices
+from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import Trial
 from evalfleet_core.model.results import Span, ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
@@ -85,7 +86,9 @@ class Meter:
                     trial.stop_if_over_budget()
             elif tool and trial.agent_running:
                 tools = self._tools_of(trial)
-                if not (repeat := tools.repeats(parent_id, tool)):
+                within = scope.get().call
+                repeat = tools.repeats(parent_id, tool) or bool(within and within.goes_by(tool))
+                if not repeat:
                     self._count_tool_call(trial)
                     trial.stop_if_over_budget()
                 tools.started(span, tool, repeat)

@@ -1,0 +1,1 @@
+"""Passing the guard on to child processes, and hearing back from them."""

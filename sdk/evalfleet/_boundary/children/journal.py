@@ -1,0 +1,57 @@
+"""How a child process tells its trial of blocks and tool calls: lines in a file, made when first needed.
+
+A file reaches back from any descendant, however it was started, and holds what one wrote before it was killed.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalfleet._runtime.trial import Trial
+
+path: str | None = None
+_reader: int | None = None
+"""The id of the process that runs the trials."""
+
+
+def open_here() -> None:
+    """Make this process the one that its descendants report to."""
+    import tempfile
+
+    global path, _reader
+    if _reader != os.getpid():
+        path, _reader = f"{tempfile.gettempdir()}/evalfleet-{os.urandom(12).hex()}.jsonl", os.getpid()
+
+
+def is_a_child() -> bool:
+    return _reader != os.getpid()
+
+
+def write(trial: "Trial | None", kind: str, content: object) -> None:
+    line = json.dumps([trial and trial.number, kind, content]).encode() + b"\n"
+    with suppress(OSError):
+        while path:
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if os.fstat(file.fileno()).st_nlink:  # Otherwise the reader has just taken it.
+                    file.write(line)
+                    return
+
+
+def take() -> Iterator[tuple[int | None, str, Any]]:
+    """Yield and remove what has been written: a trial's number, a kind and its content."""
+    if is_a_child() or not (path and os.access(path, os.F_OK)):
+        return
+    lines = []
+    with suppress(FileNotFoundError), open(path, "rb") as file:  # noqa: PTH123
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if os.fstat(file.fileno()).st_nlink:
+            lines = file.readlines()
+            os.unlink(path)  # noqa: PTH108
+    for line in lines:
+        with suppress(ValueError):  # Its writer was killed.
+            yield json.loads(line)

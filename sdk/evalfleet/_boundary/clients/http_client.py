@@ -1,0 +1,183 @@
+"""The adapter for `http.client`, and so for urllib and httplib2."""
+
+import functools
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from http.client import HTTPS_PORT, HTTPConnection, HTTPResponse
+from types import SimpleNamespace
+from typing import Any
+
+from evalfleet._boundary.connections import is_judged, judged
+from evalfleet._boundary.path import Listener, pass_through_sync
+from evalfleet._boundary.request import Address, Reply, Request, plain_headers
+from evalfleet._runtime.patches import patches
+
+_OUTCOME = "_evalfleet_outcome"
+"""The attribute of a connection that keeps the response, or the error, until `getresponse` is called."""
+
+
+def install() -> None:
+    patches.wrap(HTTPConnection, "request", _request)
+    patches.wrap(HTTPConnection, "getresponse", _get_response)
+    patches.wrap(HTTPConnection, "putrequest", _put_request)
+    # Nothing is sent before a request line, and each of those is judged.
+    for name in ("connect", "send"):
+        patches.wrap(HTTPConnection, name, _as_judged)
+
+
+def whole_body(body: Any) -> bytes:
+    """Read a body in any of the forms that `http.client` and urllib3 take."""
+    body = body.read() if hasattr(body, "read") else body
+    if isinstance(body, str):
+        return body.encode()
+    if isinstance(body, bytes | bytearray | memoryview | None):
+        return bytes(body or b"")
+    return b"".join(map(whole_body, body))
+
+
+def is_repeatable(body: Any) -> bool:
+    return isinstance(body, str | bytes | bytearray | memoryview | None)
+
+
+def parsed(reply: Reply, method: str) -> HTTPResponse:
+    source: Any = SimpleNamespace(makefile=lambda *_: io.BufferedReader(io.BytesIO(reply.on_the_wire())))
+    response = HTTPResponse(source, method=method)
+    response.begin()
+    return response
+
+
+def _as_judged(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with judged():
+        return original(*args, **kwargs)
+
+
+def _url(connection: Any, target: str) -> str:
+    if target.startswith(("http://", "https://")):  # It is going to a proxy.
+        return target
+    is_secure = connection.default_port == HTTPS_PORT
+    host, port = connection.host, connection.port
+    if connection._tunnel_host:
+        host, port = connection._tunnel_host, connection._tunnel_port
+    return f"http{'s' * is_secure}://{Address(host.strip('[]'), port)}/{target.removeprefix('/')}"
+
+
+def _request(
+    send: Callable[..., None],
+    connection: Any,
+    method: str,
+    url: str,
+    body: Any = None,
+    headers: Any = None,
+    **options: Any,
+) -> None:
+    def send_with(body: Any) -> None:
+        send(connection, method, url, body, headers or {}, **options)
+
+    if is_judged():
+        return send_with(body)
+    request = Request(method.upper(), _url(connection, url), plain_headers((headers or {}).items()))
+    vars(connection)[_OUTCOME] = pass_through_sync(request, _Client(connection, request, send_with, body))
+
+
+def _get_response(get: Callable[..., Any], connection: Any) -> Any:
+    outcome = vars(connection).pop(_OUTCOME, None) or get(connection)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _put_request(
+    put: Callable[..., None], connection: Any, method: str, url: str, *args: Any, **kwargs: Any
+) -> None:
+    """Judge a request that is written piece by piece, as XML-RPC's is, by its first line alone."""
+    if not is_judged():
+        request = Request(method.upper(), _url(connection, url))
+        vars(connection)[_OUTCOME] = stubbed = pass_through_sync(request, _FirstLine(request))
+        if stubbed:
+            return _discard_request(
+                connection, functools.partial(put, connection, method, url, *args, **kwargs)
+            )
+    put(connection, method, url, *args, **kwargs)
+
+
+def _discard_request(connection: Any, begin: Callable[[], None]) -> None:
+    """Have what the caller goes on to write lead nowhere, until it asks for the response."""
+
+    def get_response() -> Any:
+        del connection.getresponse
+        connection.close()
+        return vars(connection).pop(_OUTCOME)
+
+    connection.close()
+    connection.sock = SimpleNamespace(sendall=len, close=int, settimeout=str)
+    connection.getresponse = get_response
+    begin()
+
+
+@dataclass
+class _Client:
+    connection: Any
+    request: Request
+    send_with: Callable[[Any], None]
+    body: Any
+    is_async = False
+
+    async def read_body(self) -> bytes:
+        whole = whole_body(self.body)
+        self.body = self.body if is_repeatable(self.body) else whole
+        return whole
+
+    async def send(self) -> Any:
+        self.send_with(self.body)
+        try:
+            return HTTPConnection.getresponse(self.connection)
+        except Exception as error:  # Callers tell a failure to send from a failure to receive.
+            return error
+
+    async def answer(self, reply: Reply) -> Any:
+        return parsed(reply, self.request.method)
+
+    def watch(self, response: Any, listener: Listener) -> Any:
+        if not isinstance(response, Exception):
+            listen_to_reads(response, listener, "read", "read1", "readline", "readinto")
+        return response
+
+
+@dataclass
+class _FirstLine:
+    """A request that its caller will send itself. Its response is None, unless a stub gives one."""
+
+    request: Request
+    is_async = False
+
+    async def read_body(self) -> bytes:
+        return b""
+
+    async def send(self) -> Any:
+        return None
+
+    async def answer(self, reply: Reply) -> Any:
+        return parsed(reply, self.request.method)
+
+    def watch(self, response: Any, listener: Listener) -> Any:
+        return response
+
+
+def listen_to_reads(response: Any, listener: Listener, *methods: str) -> None:
+    reading = False
+
+    def read(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        nonlocal reading
+        if reading:  # These methods call one another.
+            return original(*args, **kwargs)
+        reading = True
+        try:
+            got = original(*args, **kwargs)
+        finally:
+            reading = False
+        listener(bytes(memoryview(args[0])[:got]) if isinstance(got, int) else got or b"")
+        return got
+
+    for name in methods:
+        vars(response)[name] = functools.partial(read, getattr(response, name))

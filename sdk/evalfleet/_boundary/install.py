@@ -1,0 +1,47 @@
+"""Putting the boundary in place: each adapter as its library is imported, before the user's code binds a name."""
+
+import functools
+import warnings
+from importlib import import_module
+
+from evalfleet._boundary import connections
+from evalfleet._runtime.patches import patches
+
+_ADAPTERS = [
+    ("http.client", "_boundary.clients.http_client", "install"),
+    ("urllib3", "_boundary.clients.urllib3", "install"),
+    ("httpx", "_boundary.clients.httpx", "install_httpx"),
+    ("httpx2", "_boundary.clients.httpx", "install_httpx2"),
+    ("aiohttp", "_boundary.clients.aiohttp", "install"),
+    ("uvloop", "_boundary.clients.uvloop", "install"),
+    ("psycopg", "_boundary.clients.databases", "install_psycopg"),
+    ("psycopg2", "_boundary.clients.databases", "install_psycopg2"),
+    ("MySQLdb.connections", "_boundary.clients.databases", "install_mysqlclient"),
+    ("mysql.connector.connection_cext", "_boundary.clients.databases", "install_mysql_connector"),
+    ("grpc", "_boundary.clients.grpc", "install"),
+    ("os", "_boundary.children.launching", "install_os"),
+    ("subprocess", "_boundary.children.launching", "install_subprocess"),
+    ("multiprocessing.spawn", "_boundary.children.pools", "install_spawn"),
+    ("multiprocessing.pool", "_boundary.children.pools", "install_pool"),
+    ("concurrent.futures.process", "_boundary.children.pools", "install_executor"),
+    ("agents", "_tools.frameworks.openai_agents", "install"),
+    ("langchain_core.tools.base", "_tools.frameworks.langchain", "install"),
+    ("pydantic_ai", "_tools.frameworks.pydantic_ai", "install"),
+    ("mcp.client.session", "_tools.frameworks.mcp", "install"),
+]
+"""A library's module, our module for it, and the function there that patches it."""
+
+
+@patches.once
+def install_boundary() -> None:
+    connections.install()
+    for library, adapter, function in _ADAPTERS:
+        patches.after_import(library, functools.partial(_install, library, adapter, function))
+
+
+def _install(library: str, adapter: str, function: str) -> None:
+    try:
+        getattr(import_module(f"evalfleet.{adapter}"), function)()
+    except (AttributeError, ImportError) as error:
+        # The import must not fail for it. What the library sends through Python's sockets is still blocked.
+        warnings.warn(f"The guard's adapter does not fit this version of {library}: {error}", stacklevel=1)

@@ -1,0 +1,103 @@
+"""An HTTP request and a reply, whichever library they belong to."""
+
+import functools
+import json
+import posixpath
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+_LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
+
+
+class Address(NamedTuple):
+    """Where a connection goes: a host and a port, or the path of a Unix socket with no port."""
+
+    host: str
+    port: int | None
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host and not self.host.startswith(("/", "@")) else self.host
+        return host if self.port is None else f"{host}:{self.port}"
+
+
+def canonical_host(host: str) -> str:
+    host = host.lower().strip("[]").removesuffix(".")
+    return "localhost" if host in _LOOPBACK else host
+
+
+class Location(NamedTuple):
+    """A URL in parts, without its credentials. The path has no dot segments."""
+
+    scheme: str
+    address: Address
+    path: str
+    query: str
+
+    @property
+    def origin(self) -> str:
+        is_default = self.address.port == _DEFAULT_PORTS.get(self.scheme)
+        return f"{self.scheme}://{Address(self.address.host, None) if is_default else self.address}"
+
+
+def locate(url: str) -> Location:
+    """Split a URL. This raises ValueError if its host or port is malformed."""
+    parts = urlsplit(url)
+    path = posixpath.normpath(parts.path) if "/." in parts.path else parts.path
+    address = Address(parts.hostname or "", parts.port or _DEFAULT_PORTS.get(parts.scheme))
+    return Location(parts.scheme, address, path or "/", parts.query)
+
+
+@dataclass
+class Request:
+    """A request that is about to be sent. A `METHOD URL` stub that is a function is given one."""
+
+    method: str
+    url: str
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    """The headers, with their names in lower case."""
+    body: bytes = field(default=b"", repr=False)
+    """Empty until a rule or a stub needs it, since it may be an upload of any size."""
+
+    @functools.cached_property
+    def location(self) -> Location:
+        return locate(self.url)
+
+    @property
+    def path(self) -> str:
+        return self.location.path
+
+    def json(self) -> Any:
+        """Return the body as JSON, or None if it is not."""
+        return self._json if self.body else None
+
+    @functools.cached_property
+    def _json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            return None
+
+
+def plain_headers(items: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    return {_text(name).lower(): _text(value) for name, value in items}
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+class Reply(NamedTuple):
+    """A whole reply that no server gave."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+    def on_the_wire(self) -> bytes:
+        phrase = next((known.phrase for known in HTTPStatus if known == self.status), "")
+        lines = [f"HTTP/1.1 {self.status} {phrase}", *(f"{k}: {v}" for k, v in self.headers.items()), "", ""]
+        return "\r\n".join(lines).encode("latin-1") + self.body

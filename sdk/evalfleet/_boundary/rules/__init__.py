@@ -1,0 +1,1 @@
+"""What is known of requests and replies, as functions over plain values."""
