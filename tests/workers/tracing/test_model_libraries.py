@@ -104,7 +104,6 @@ def test_with_two_openinference_instrumentors_that_the_agent_switched_on(project
     prepare(project, "langgraph_agent", prelude)
     project.run("run", "checked.py:checked")
     check_latest(project, perfect=("answer_contains", "tool_choice"))
-    # OpenInference drops the name of a LangChain tool's only argument.
     assert [call["args"] for call in project.results()["refund"]["tool_calls"]] == [
         {"order_id": "A200"},
         {"order_id": "A200", "amount": 40.0},

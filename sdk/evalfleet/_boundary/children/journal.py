@@ -3,12 +3,11 @@
 A file reaches back from any descendant, however it was started, and holds what one wrote before it was killed.
 """
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
     from evalfleet._runtime.trial import Trial
@@ -36,7 +35,7 @@ def write(trial: "Trial | None", kind: str, content: object) -> None:
     with suppress(OSError):
         while path:
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                _lock(file)
                 if os.fstat(file.fileno()).st_nlink:  # Otherwise the reader has just taken it.
                     file.write(line)
                     return
@@ -48,10 +47,16 @@ def take() -> Iterator[tuple[int | None, str, Any]]:
         return
     lines = []
     with suppress(FileNotFoundError), open(path, "rb") as file:  # noqa: PTH123
-        fcntl.flock(file, fcntl.LOCK_EX)
+        _lock(file)
         if os.fstat(file.fileno()).st_nlink:
             lines = file.readlines()
             os.unlink(path)  # noqa: PTH108
     for line in lines:
         with suppress(ValueError):  # Its writer was killed.
             yield json.loads(line)
+
+
+def _lock(file: BinaryIO) -> None:
+    import fcntl  # Windows lacks it, and must be able to import `@tool`.
+
+    fcntl.flock(file, fcntl.LOCK_EX)
