@@ -41,6 +41,7 @@ def relabel(registry: Registry, derived: Submission, loaded: Submission, watcher
     with closing(sqlite3.connect("")) as present:
         present.execute("CREATE TABLE cases (id TEXT PRIMARY KEY, body TEXT) WITHOUT ROWID")
         present.executemany("INSERT INTO cases VALUES (?, ?)", _present(registry, loaded, watcher))
+        present.execute("CREATE INDEX bodies ON cases (body)")
         # Data that has no `expected` at all was not written to take the source's away.
         bodies = (body for (body,) in present.execute("SELECT body FROM cases"))
         if all(case_body(body)["expected"] is None for body in bodies):
@@ -91,6 +92,8 @@ def _relabelled(case: PinnedCase, present: sqlite3.Connection, counts: _Counts) 
     if now == stored:
         return stored
     before, after = case_body(stored), now and case_body(now)
+    if not after and present.execute("SELECT 1 FROM cases WHERE body = ?", (marked(stored),)).fetchone():
+        now, after = marked(stored), before  # The same cells under another id, as a repeated input's may be.
     if not after or not alike(before["input"], after["input"]):
         counts.unmatched += 1
         return stored
