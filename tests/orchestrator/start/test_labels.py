@@ -1,12 +1,13 @@
 """A rescore takes the eval's present `expected`, and gives its scorers the agent's objects."""
 
+from types import SimpleNamespace
+
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.cases import marked
 from evalfleet_orchestrator.cases import spool
 from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.start.labels import relabel
 from evalfleet_orchestrator.start.submission import Submission
-from tests.support.driver import Driver
 
 EVAL = """
     from pydantic import BaseModel
@@ -74,19 +75,14 @@ def test_a_rescore_takes_a_corrected_record(project, postgres_url):
     assert [result["dataset_record_id"] for result in project.export()] == records
 
 
-def test_cells_are_marked_also_where_an_id_is_now_made_another_way(registry, tmp_path):
-    source = Driver(registry, cases=2, seal=False)
+def test_cells_are_marked_also_where_an_id_is_now_made_another_way(tmp_path):
     stored = to_json({"input": "2+3", "expected": "5", "metadata": {}, "tags": []})
-    registry.add_cases(source.id, {"start": 2, "cases": [("old", stored)]})
+    registry = SimpleNamespace(cases=lambda _: [{"case_id": "old", "alias": "old", "body": stored}])
     spool.write(tmp_path, [("new", marked(stored))], {})
-    how = {"experiment_id": source.id, "command": "rescore"}
-    derived = Submission("played", {}, {"source": how}, [], folder=str(tmp_path))
+    how = {"experiment_id": "source", "command": "rescore"}
+    derived = Submission("sums", {}, {"source": how}, [], folder=str(tmp_path))
 
     relabel(registry, derived, derived, Watcher())
 
-    [batch] = spool.batches(tmp_path / source.id)
-    assert (batch["cases"][2], how["changed_expected"], how["own_cases"]) == (
-        ("old", marked(stored)),
-        0,
-        True,
-    )
+    [batch] = spool.batches(tmp_path / "source")
+    assert (batch["cases"], how["changed_expected"], how["own_cases"]) == ([("old", marked(stored))], 0, True)

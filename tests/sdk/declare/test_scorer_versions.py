@@ -50,12 +50,12 @@ PROJECT = {
     """,
     "checks/late.py": "def is_late(text):\n    return 'late' in text\n",
     "evals.py": """
-        import json, os, pathlib
+        import json, os, pathlib, types
         import rules
         from rules import Grader, tidy
 
         BANNED = ["sorry"]
-        WEIGHTS = {"tone": {"polite": [0.5]}}
+        WEIGHTS = types.MappingProxyType({"tone": {"polite": [0.5]}})
         ALLOWED = {"yes", "no"}
         LOADED = json.loads('["from a file"]')
         EXTENSIBLE = ["rude"]

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from evalfleet._declare.fingerprint.source import (
@@ -34,6 +34,7 @@ from evalfleet_core.base.values import to_json
 
 _COVERED = ("project", "built-in")
 """The owners whose code counts toward the version of any scorer that uses it."""
+_CONTAINERS = (list, dict, set, MappingProxyType)
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _MIN_SECRET_CHARS = 8
 _MACHINERY = re.compile(r"_\w+_|_field_defaults|model_\w*(config|fields)")
@@ -66,9 +67,7 @@ class Walk:
             return [repr(value.pattern), value.flags]
         if isinstance(value, tuple):
             return [self.describe(item, given) for item in value]
-        given_or_read = given or (
-            isinstance(value, list | dict | set) and id(value) not in self.state.objects
-        )
+        given_or_read = given or (isinstance(value, _CONTAINERS) and id(value) not in self.state.objects)
         if isinstance(value, frozenset) or (given_or_read and isinstance(value, set)):
             return sorted(
                 to_json((self if isinstance(item, str | int) else self._branch()).describe(item))
@@ -223,7 +222,7 @@ class Walk:
                     described.append([name, self._class(value)])
             elif (
                 by_a_user
-                and isinstance(value, list | dict | set)
+                and isinstance(value, _CONTAINERS)
                 and self.state.holds(value, name.rpartition(".")[2])
             ):
                 described.append([name, self.state.first_value(value)])
