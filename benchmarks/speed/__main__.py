@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from benchmarks.speed import capacity, cost, scale, slots
+from benchmarks.speed import capacity, cost, guard, scale, slots
 from benchmarks.speed.figures import Figure, number, table
 from benchmarks.speed.meters import machine_s
 
@@ -13,6 +13,7 @@ BENCHMARKS = {
     for benchmark in (
         cost.cpu,
         cost.start,
+        guard.guard,
         slots.makespan,
         slots.tail,
         slots.workers,

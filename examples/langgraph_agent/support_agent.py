@@ -1,10 +1,8 @@
-"""A LangGraph agent. The framework traces its tools, so only the one with side effects needs `@tool`."""
+"""A LangGraph agent. It knows nothing of evalfleet."""
 
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-
-from evalfleet import tool
 
 INSTRUCTIONS = "You answer customers of a shop. Look an order up before you refund it."
 ORDERS = {"A100": {"arrives": "Friday", "total": 25.0}, "A200": {"arrives": "delivered", "total": 40.0}}
@@ -15,7 +13,6 @@ def lookup_order(order_id: str) -> dict:
     return ORDERS[order_id]
 
 
-@tool(side_effect=True)
 def issue_refund(order_id: str, amount: float) -> dict:
     """Pay a customer back."""
     raise RuntimeError("In production this would move money.")

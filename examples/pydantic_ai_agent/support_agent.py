@@ -1,10 +1,8 @@
-"""A Pydantic AI agent. The framework traces its tools, so only the one with side effects needs `@tool`."""
+"""A Pydantic AI agent. It knows nothing of evalfleet."""
 
 from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
-
-from evalfleet import tool
 
 INSTRUCTIONS = "You answer customers of a shop. Look an order up before you refund it."
 ORDERS = {"A100": {"arrives": "Friday", "total": 25.0}, "A200": {"arrives": "delivered", "total": 40.0}}
@@ -15,7 +13,6 @@ def lookup_order(order_id: str) -> dict:
     return ORDERS[order_id]
 
 
-@tool(side_effect=True)
 def issue_refund(order_id: str, amount: float) -> dict:
     """Pay a customer back."""
     raise RuntimeError("In production this would move money.")

@@ -7,14 +7,17 @@ import pytest
 
 from tests.support import CHECKOUT
 
-FOLLOWED = ("writing-an-eval", "agents", "own-harness", "datasets", "context")
+FOLLOWED = ("writing-an-eval", "agents", "stubs", "own-harness", "datasets", "context")
 BLOCK = re.compile(r"(?:^`(?P<file>[\w.]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$", re.M | re.S)
 ONLY_READS = re.compile(r"evalfleet (trace|list|export) [\w =-]*(#.*)?")
 
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(pytest.param(f"docs/{name}.md", marks=pytest.mark.drill) for name in FOLLOWED)],
+    [
+        pytest.param("README.md", marks=pytest.mark.framework),
+        *(pytest.param(f"docs/{name}.md", marks=pytest.mark.drill) for name in FOLLOWED),
+    ],
 )
 def test_a_page_can_be_followed(project, page):
     """Saves each block that a file name introduces, and runs the commands that need no clone or fleet."""
@@ -34,6 +37,16 @@ def test_a_page_can_be_followed(project, page):
         stats["value"] for run in project.read_json("list") for stats in run["summary"]["stats"].values()
     ]
     assert set(values) == {1}
+
+
+def test_the_readmes_first_example_is_the_unedited_agent_with_its_short_eval():
+    shown = {b["file"]: b["text"] for b in BLOCK.finditer((CHECKOUT / "README.md").read_text()) if b["file"]}
+
+    assert shown == {
+        file.name: file.read_text() for file in (CHECKOUT / "examples/openai_agents_mcp").glob("*.py")
+    }
+    assert "evalfleet" not in shown["support_agent.py"] + shown["crm_server.py"]
+    assert len(shown["refund_eval.py"].splitlines()) < 15
 
 
 def test_the_readme_leads_to_every_page_and_no_link_is_broken():

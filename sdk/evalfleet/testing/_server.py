@@ -1,4 +1,4 @@
-"""A server that answers chat completion requests from a script, in the form of OpenAI's API."""
+"""A server that answers requests to a model from a script, in the form of OpenAI's API."""
 
 import contextlib
 import json
@@ -12,11 +12,14 @@ from dataclasses import KW_ONLY, dataclass
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple, Self
 
+from evalfleet.testing._responses import as_messages, as_response, response_events
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import describe_error
 
 Messages = list[dict[str, Any]]
+
+_CHAT, _RESPONSES = "/v1/chat/completions", "/v1/responses"
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Request(NamedTuple):
 
 
 class ScriptedServer:
-    """An OpenAI-compatible `/v1/chat/completions` on loopback, which serves from the moment it is made.
+    """An OpenAI-compatible `/v1/chat/completions` and `/v1/responses` on loopback, which serves once it is made.
 
     The script is one of:
 
@@ -96,11 +99,12 @@ class ScriptedServer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _answer(self, request: Request) -> tuple[Reply, dict[str, Any]]:
+    def _answer(self, request: Request, is_chat: bool) -> tuple[Reply, dict[str, Any]]:
         self.requests.append(request)
-        returned = self._script(request.body["messages"])
+        chat = request.body if is_chat else {**request.body, "messages": as_messages(request.body)}
+        returned = self._script(chat["messages"])
         reply = returned if isinstance(returned, Reply) else Reply(returned)
-        whole = _completion(reply, request.body)
+        whole = _completion(reply, chat)
         if reply.status == 200 and not reply.disconnect:
             with self._lock:
                 self.usage["input_tokens"] += whole["usage"]["prompt_tokens"]
@@ -166,12 +170,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         arrived = time.time()
         data = self.rfile.read(int(self.headers.get("content-length", 0)))
-        if self.path.partition("?")[0] != "/v1/chat/completions":
-            return self._fail(404, f"Only /v1/chat/completions is scripted, not {self.path}.")
+        if (path := self.path.partition("?")[0]) not in (_CHAT, _RESPONSES):
+            return self._fail(404, f"Only {_CHAT} and {_RESPONSES} are scripted, not {self.path}.")
         headers = {name.lower(): value for name, value in self.headers.items()}
         try:
             body = json.loads(data)
-            reply, whole = self.server.scripted._answer(Request(body, headers, arrived))
+            reply, whole = self.server.scripted._answer(Request(body, headers, arrived), path == _CHAT)
         except Exception as error:
             # Not 500, which clients would retry.
             return self._fail(400, f"The script gave no reply: {describe_error(error)}")
@@ -179,12 +183,17 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif reply.status != 200:
             self._fail(reply.status, reply.text or "Scripted error.", reply.retry_after_s)
+        elif path == _RESPONSES and body.get("stream"):
+            named = (
+                f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in response_events(as_response(whole))
+            )
+            self._send(200, "".join(named), "text/event-stream")
         elif body.get("stream"):
             with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
             events = [*map(json.dumps, _chunks(whole, with_usage)), "[DONE]"]
             self._send(200, "".join(f"data: {event}\n\n" for event in events), "text/event-stream")
         else:
-            self._send(200, json.dumps(whole), "application/json")
+            self._send(200, json.dumps(whole if path == _CHAT else as_response(whole)), "application/json")
 
     do_GET = do_POST
 

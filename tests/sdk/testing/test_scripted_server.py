@@ -69,3 +69,21 @@ def test_failures_count_no_tokens(ask):
 def test_a_bad_script_is_refused(script):
     with pytest.raises(InputError):
         ScriptedServer(script)
+
+
+@pytest.mark.framework
+def test_the_responses_api_follows_the_same_script():
+    import openai
+
+    with ScriptedServer([CALL, "It shipped."]) as server:
+        responses = openai.OpenAI(base_url=server.url, api_key="none").responses
+        first = responses.create(model="m", instructions="Be brief.", input="my order")
+        [call] = first.output
+        result = {"type": "function_call_output", "call_id": call.call_id, "output": "shipped"}
+        with responses.stream(
+            model="m", input=[{"role": "user", "content": "my order"}, call, result]
+        ) as stream:
+            said = [event.delta for event in stream if event.type == "response.output_text.delta"]
+
+    assert (call.name, call.arguments, first.usage.input_tokens_details.cached_tokens) == ("f", '{"x": 1}', 4)
+    assert said == ["It shipped."]
