@@ -69,16 +69,14 @@ class Summarizer:
         return [score.end_case() for score in self.scores]
 
     def summary(self) -> Summary:
-        summary: Summary = {
+        own = {
             "outcomes": dict(sorted(self._outcomes.items(), key=lambda item: (item[0] != "ok", item[0]))),
             "errors": self._errors,
             "scores": {score.name: score.mean() for score in self.scores if score.scored},
             "stats": {score.name: score.stats() for score in self.scores},
-            **self.usage.summary(),
         }
-        if found := self._guard.summary():
-            summary["guard"] = found
-        return summary
+        found = self._guard.summary()
+        return cast(Summary, {**own, **self.usage.summary(), **({"guard": found} if found else {})})
 
 
 class CaseMeans:
