@@ -2,7 +2,9 @@
 
 import json
 
-from evalfleet.testing import ScriptedServer
+import pytest
+
+from evalfleet.testing import Reply, ScriptedServer
 
 ANSWERS = [
     ("answer_contains", "I would say D.", "A", 0),
@@ -134,3 +136,34 @@ def test_the_judge_gets_a_picture_and_no_scorer_gets_a_stream(project):
     results = project.results()
     assert list(results["picture"]["scores"].values()) == [1, 1, 1]
     assert ["unread stream" in error for error in results["stream"]["scorer_errors"].values()] == [True] * 3
+
+
+@pytest.mark.framework
+def test_the_models_requests_stand_in_for_calls_that_nothing_recorded(project):
+    project.write(
+        "loop.py",
+        """
+        from openai import OpenAI
+        from evalfleet import Eval, scorers
+
+        def agent(question):
+            messages = [{"role": "user", "content": question}]
+            OpenAI(api_key="unused").chat.completions.create(model="m", messages=messages)
+            return "Done."
+
+        loop = Eval(
+            "loop",
+            data=[{"input": "Go", "expected": {"tools": [{"name": "erase", "args": {"table": "old"}}]}}],
+            task=agent,
+            scores=[scorers.tool_arguments, scorers.forbidden_tools("erase"), scorers.tool_used("erase")],
+        )
+        """,
+    )
+    with ScriptedServer(Reply(tool_calls=[{"name": "erase", "args": {"table": "old"}}])) as server:
+        project.env["OPENAI_BASE_URL"] = server.url
+        project.run("run", "loop.py", code=1)
+
+    (result,) = project.export()
+    assert result["scores"] == {"tool_arguments": 1, "forbidden_tools:erase": 0}
+    assert all("model asked for" in detail["comment"] for detail in result["score_details"].values())
+    assert "whether it ran is unknown" in result["scorer_errors"]["tool_used:erase"]
