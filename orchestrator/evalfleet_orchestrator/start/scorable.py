@@ -96,7 +96,7 @@ class ExpectedCheck:
         listed = ", ".join(map(repr, (columns or list(self._columns))[:_NAMED]))
         has = f" Its {'' if columns else 'other '}columns are {listed}." if listed else ""
         advice = (
-            f"Name the column of right answers, as in {remedy.format(next(reversed(self._columns)))}"
+            f"Name the column of right answers, as in {remedy.format(self._candidate(columns))}"
             if self._columns
             else "Give the cases one"
         )
@@ -104,6 +104,11 @@ class ExpectedCheck:
             f"No case in {where} has an `expected`, so there is nothing for {scorers} to check.{has} "
             f"{advice}, or choose scorers that need none. With scores=[], the agent only runs.",
         )
+
+    def _candidate(self, columns: list[str]) -> str:
+        """The last column that nothing reads, or else the path to a key within the `metadata` column."""
+        own = [key for key in self._columns if key in columns or not columns]
+        return own[-1] if own else f"metadata.{next(reversed(self._columns))}"
 
 
 def check_dataset(datasets: Datasets, reference: str, needs: Needs) -> None:

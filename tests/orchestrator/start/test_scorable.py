@@ -1,6 +1,7 @@
 """An eval whose scorers would have nothing to check is refused before any trial."""
 
 import functools
+import json
 
 import pytest
 
@@ -134,3 +135,17 @@ def test_a_forbidden_name_that_nearly_matches_a_marked_tool_is_refused(tmp_path)
     with pytest.raises(InputError, match="Did you mean 'purge_archive'"):
         check(tmp_path, [None], scorers.forbidden_tools("purge_archve"))
     assert check(tmp_path, [None], scorers.forbidden_tools("purge_archive", "never_defined")).case_count == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "column"),
+    [
+        ({"capital": "Lima", "metadata": {"topic": "x"}}, "capital"),
+        ({"metadata": {"gold": "Lima"}}, "metadata.gold"),
+    ],
+)
+def test_the_refusals_remedy_works_on_that_file(tmp_path, row, column):
+    (path := tmp_path / "cases.jsonl").write_text(json.dumps({"question": "Peru", **row}))
+    with pytest.raises(InputError, match=f'fields={{"expected": "{column}"}}'):
+        prepare(Eval("e", data=path, task=str), tmp_path, {})
+    assert prepare(Eval("e", data=path, fields={"expected": column}, task=str), tmp_path, {}).case_count == 1
