@@ -96,6 +96,7 @@ class Eval:
         self.task_is_async = is_async(task)
         self.scores = [exact_match] if scores is None else _listed("scores", scores)
         self.scorers = _scorers(self.scores)
+        self.names_scorers = scores is not None
         self.fields = check_fields(fields)
         self.encoding = _encoding(encoding, data)
         self.stubs = _named("stubs", stubs)

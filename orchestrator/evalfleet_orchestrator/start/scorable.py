@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypedDict
 
 from evalfleet import Eval
 from evalfleet.scorers._expected import is_blank, part
@@ -14,14 +14,21 @@ from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.client.datasets import Datasets
 from evalfleet_orchestrator.cases import columns_of
 
-Needs = dict[str, str | None]
-"""By the name of each scorer that needs `expected`, the key that it reads there, or None for all of it."""
-
 _NAMED = 30
 
 
+class Needs(TypedDict):
+    """What an eval's scorers need of `expected`."""
+
+    keys: dict[str, str | None]
+    """By the name of each scorer that needs it, the key that it reads there, or None for all of it."""
+    by_default: bool
+    """Whether the eval names no scorers. On cases that are only inputs, it then just runs the agent."""
+
+
 def needs_of(ev: Eval) -> Needs:
-    return {scorer.name: scorer.reads for scorer in ev.scorers if scorer.needs_expected}
+    keys = {scorer.name: scorer.reads for scorer in ev.scorers if scorer.needs_expected}
+    return Needs(keys=keys, by_default=not ev.names_scorers)
 
 
 def check_tool_names(ev: Eval) -> None:
@@ -36,12 +43,16 @@ class ExpectedCheck:
     """What the cases seen so far give the scorers that need `expected`."""
 
     def __init__(self, needs: Needs) -> None:
-        self._needs = needs
-        self._keys = sorted({key for key in needs.values() if key})
-        self._takes_any = None in needs.values()
-        self.satisfied = not needs
+        self._needs, self._by_default = needs["keys"], needs["by_default"]
+        self._keys = sorted({key for key in needs["keys"].values() if key})
+        self._takes_any = None in needs["keys"].values()
+        self.satisfied = not needs["keys"]
         self._example: Any = None
         self._columns: dict[str, None] = {}
+
+    @property
+    def refuses(self) -> bool:
+        return not (self.satisfied or (self._by_default and not self._columns))
 
     def watching(self, cases: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
         """Pass the cases on, and refuse one with a misspelt key."""
@@ -79,13 +90,21 @@ class ExpectedCheck:
 
     def finish_data(self, ev: Eval, *, limited: bool) -> None:
         """Refuse the eval's own data if no case in it gave a scorer anything."""
-        if self.satisfied:
+        if not self.refuses:
             return
         is_file = isinstance(ev.data, str | os.PathLike)
         where = f"{'the selection from ' * limited}{ev.data if is_file else 'the data'}"
-        raise self.refusal(where, columns_of(ev) if is_file else [], 'fields={{"expected": "{}"}}')
+        given = dict(ev.fields or {})
+        by_position = any(type(each) is int for named in given.values() for each in _listed(named))
 
-    def refusal(self, where: str, columns: list[str], remedy: str) -> InputError:
+        def remedy(column: str) -> str:
+            return _fields_text(
+                {**given, "expected": int(column) if by_position and column.isdecimal() else column}
+            )
+
+        raise self.refusal(where, columns_of(ev) if is_file else [], remedy)
+
+    def refusal(self, where: str, columns: list[str], remedy: Callable[[str], str]) -> InputError:
         scorers = ", ".join(self._needs)
         if self._example is not None:
             keys = " or ".join(f'expected["{key}"]' for key in self._keys)
@@ -96,7 +115,7 @@ class ExpectedCheck:
         listed = ", ".join(map(repr, (columns or list(self._columns))[:_NAMED]))
         has = f" Its {'' if columns else 'other '}columns are {listed}." if listed else ""
         advice = (
-            f"Name the column of right answers, as in {remedy.format(self._candidate(columns))}"
+            f"Name the column of right answers, as in {remedy(self._candidate(columns))}"
             if self._columns
             else "Give the cases one"
         )
@@ -111,9 +130,20 @@ class ExpectedCheck:
         return own[-1] if own else f"metadata.{next(reversed(self._columns))}"
 
 
+def _listed(named: Any) -> list[Any]:
+    return list(named) if isinstance(named, list | tuple) else [named]
+
+
+def _fields_text(fields: Mapping[str, Any]) -> str:
+    values = ("None" if value is None else json.dumps(value, ensure_ascii=False) for value in fields.values())
+    return (
+        "fields={" + ", ".join(f'"{key}": {value}' for key, value in zip(fields, values, strict=True)) + "}"
+    )
+
+
 def check_dataset(datasets: Datasets, reference: str, needs: Needs) -> None:
     """Refuse a registry's dataset as a file of the same cases would be."""
-    if not needs:
+    if not needs["keys"]:
         return
     try:
         dataset = datasets.find(reference)
@@ -125,8 +155,8 @@ def check_dataset(datasets: Datasets, reference: str, needs: Needs) -> None:
             check.see(record["alias"], case)
             seen = True
             # Paging through a large dataset is slow, and only the keys of a dict can be misspelt.
-            if check.satisfied and not any(needs.values()):
+            if check.satisfied and not any(needs["keys"].values()):
                 return
-    if seen and not check.satisfied:
-        remedy = "`evalfleet dataset push --field expected={}`"
+    if seen and check.refuses:
+        remedy = "`evalfleet dataset push --field expected={}`".format
         raise check.refusal(f"the dataset {dataset['name']!r}", [], remedy)

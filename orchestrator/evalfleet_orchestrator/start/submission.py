@@ -46,7 +46,7 @@ class Submission:
     """The dataset's id or name. The registry then selects and counts the cases, and gives their digest."""
     built_in_scorers: list[str] = field(default_factory=list)
     """The scorers whose only score is known to have the scorer's name."""
-    needs: Needs = field(default_factory=dict)
+    needs: Needs | None = None
     """What the scorers need of `expected`, for checking a dataset's cases, which only the registry has."""
     concurrency: int | None = None
     arguments: dict[str, list[str]] = field(default_factory=dict)
@@ -112,7 +112,8 @@ def _submit(registry: Registry, submission: Submission, driver: Takeover) -> Exp
         "max_cost_usd": driver.get("max_cost_usd"),
     }
     if submission.dataset:
-        check_dataset(Datasets(registry), submission.dataset, submission.needs)
+        if submission.needs:
+            check_dataset(Datasets(registry), submission.dataset, submission.needs)
         return Datasets(registry).start(submission.dataset, new)
     registry.create_experiment(new)
     if source := submission.plan.get("source"):

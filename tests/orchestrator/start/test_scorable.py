@@ -64,6 +64,18 @@ def test_an_agent_that_returns_nothing_passes_no_gate(project):
     assert project.run("run", "evals.py:mixed", "--case", "open", *gate, code=None).code != 0
 
 
+def test_bare_inputs_run_under_the_default_scorer_and_pass_nothing(project):
+    project.write("evals.py", FORGETFUL)
+    path = project.write("cases.csv", "question\nPeru\n")
+    project.read("dataset", "push", path, "--name", "capitals")
+
+    for name in ("capitals", "pushed"):
+        report = project.json("run", f"evals.py:{name}", "--min-score", "exact_match=0", code=1)
+        assert report["verdict"]["result"] != "pass"
+        assert [result["scores"] for result in project.export()] == [{"exact_match": None}]
+    assert project.calls() == ["Peru", "Peru"]
+
+
 def check(folder, expected, *scores, **options):
     cases = [{"input": n, "expected": each} for n, each in enumerate(expected)]
     return prepare(Eval("e", data=cases, task=str, scores=scores, **options), folder, {})
@@ -72,6 +84,7 @@ def check(folder, expected, *scores, **options):
 @pytest.mark.parametrize(
     ("expected", "scorer", "message"),
     [
+        ([None], scorers.exact_match, "nothing for exact_match to check"),
         ([None], scorers.numeric(), "nothing for numeric to check"),
         ([None], lambda output, expected: output == expected, "nothing for lambda to check"),
         (["", " ", []], scorers.answer_contains, "nothing for answer_contains to check"),
@@ -149,3 +162,13 @@ def test_the_refusals_remedy_works_on_that_file(tmp_path, row, column):
     with pytest.raises(InputError, match=f'fields={{"expected": "{column}"}}'):
         prepare(Eval("e", data=path, task=str), tmp_path, {})
     assert prepare(Eval("e", data=path, fields={"expected": column}, task=str), tmp_path, {}).case_count == 1
+
+
+def test_the_remedy_for_a_file_with_no_header_gives_a_position(tmp_path):
+    (path := tmp_path / "cases.csv").write_text("Capital of Peru?,Lima\n")
+    with pytest.raises(InputError, match=r'fields=\{"input": 0, "expected": 1}'):
+        prepare(Eval("e", data=path, fields={"input": 0}, task=str), tmp_path, {})
+    assert (
+        prepare(Eval("e", data=path, fields={"input": 0, "expected": 1}, task=str), tmp_path, {}).case_count
+        == 1
+    )
