@@ -23,6 +23,9 @@ _TELEMETRY = (
     "langfuse.",
     "posthog.",
     "sentry_sdk.",
+    "logging.handlers",
+    "statsd.",
+    "datadog.",
 )
 _ID = re.compile(r"[\d@%\s]|([A-Z].*){5}|.{41}")
 _VERSION = re.compile(r"v\d[\w.]*|\d\.\d|\d{4}-\d\d-\d\d|oauth2")
@@ -46,6 +49,7 @@ def block(
     stub: str | None = None,
     tool: str | None = None,
     reason: str | None = None,
+    is_stream: bool = False,
 ) -> NoReturn:
     """Note that the caller was stopped, and raise `SideEffectBlocked`.
 
@@ -54,12 +58,13 @@ def block(
         stub: The key that would answer it, if no tool's name is known.
         tool: The tool that is stopped itself. By default, it is the one that is running.
         reason: What to say in place of the usual advice.
+        is_stream: Whether it is a connection. A library's thread makes those for the agent, as a pool does.
     """
     here = scope.get()
     trial = current_trial() or (here.call.trial if here.call else None)
     callers = origin.users_frames()
     tool = tool or _running_tool(trial, callers)
-    if (here.background and not callers) or _is_telemetry():
+    if (here.background and not (callers or is_stream)) or _is_telemetry():
         trial = tool = None
     elif not callers and here.step:
         callers = origin.awaiting_frames(here.step.awaited)

@@ -18,6 +18,8 @@ from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.scope import scope
 
+DATAGRAM = "A datagram to"
+
 _DNS_PORT = 53
 _MAX_NAMES = 10_000
 _DEBUGGERS = ("pydevd", "_pydev", "debugpy")
@@ -54,7 +56,7 @@ def check_connection(address: Address, kind: str = "A connection to") -> None:
     known_as = [address, *(Address(name, address.port) for name in list(_names.get(address.host, ())))]
     if not (any(map(policy.allow.covers_address, known_as)) or guard.is_own_traffic()):
         shown = address if canonical_host(address.host) == "localhost" else known_as[-1]
-        block(f"{kind} {shown}", allow=str(shown))
+        block(f"{kind} {shown}", allow=str(shown), is_stream=kind != DATAGRAM)
 
 
 def address_of(given: Any) -> Address:
@@ -138,7 +140,7 @@ def _send(send: Callable[..., Any], sock: socket.socket, /, *args: Any, **kwargs
 
 def _send_to(send: Callable[..., Any], sock: socket.socket, /, *args: Any) -> Any:
     if len(args) > 1 and not _is_plumbing(sock, args[-1]):
-        check_connection(address_of(args[-1]), "A datagram to")
+        check_connection(address_of(args[-1]), DATAGRAM)
     return send(sock, *args)
 
 

@@ -9,6 +9,7 @@ from evalfleet._runtime.patches import patches
 
 _ADAPTERS = [
     ("http.client", "_boundary.clients.http_client", "install"),
+    ("httplib2", "_boundary.clients.http_client", "install_httplib2"),
     ("urllib3", "_boundary.clients.urllib3", "install"),
     ("httpx", "_boundary.clients.httpx", "install_httpx"),
     ("httpx2", "_boundary.clients.httpx", "install_httpx2"),

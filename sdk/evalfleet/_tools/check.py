@@ -77,6 +77,8 @@ class _Finder:
         if reasons or not name.isidentifier():
             return reasons
         paths = [path for path in self._project.functions_named(name) if not self._is_excused(path)]
+        if len(paths) > 1 and self._project.uses_mcp():  # It may be a server's tool that is meant.
+            return []
         if len(paths) > 1:
             raise InputError(
                 f"{name!r} names several functions: {', '.join(paths)}. Give the import path of each that is meant."

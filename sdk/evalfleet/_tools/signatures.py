@@ -16,17 +16,26 @@ _CONTEXT = re.compile(
 )
 
 
+def _annotation(fn: Callable[..., Any], parameter: inspect.Parameter) -> str:
+    """Return a parameter's annotation as text. One that is text already may be the name of an alias."""
+    names, given = getattr(inspect.unwrap(fn), "__globals__", {}), parameter.annotation
+    return str(names.get(given, given) if isinstance(given, str) else given)
+
+
 class Parameters:
     """The parameters of a tool's function."""
 
     def __init__(self, fn: Callable[..., Any], is_method: bool = False) -> None:
-        signature = inspect.signature(fn)
+        try:
+            signature = inspect.signature(fn)
+        except ValueError:  # Some built-in functions have no signature.
+            signature = inspect.signature(lambda *args, **kwargs: None)
         parameters = list(signature.parameters.values())
         # A method's `self` is no argument of the model's, so neither the record nor the stub gets it.
         self.skipped = 1 if is_method or (parameters and parameters[0].name in ("self", "cls")) else 0
         kept = [p for i, p in enumerate(parameters) if i >= self.skipped or p.kind is p.VAR_POSITIONAL]
         self.signature = signature.replace(parameters=kept)
-        self.hidden = {p.name for p in kept if _CONTEXT.search(str(p.annotation))}
+        self.hidden = {p.name for p in kept if _CONTEXT.search(_annotation(fn, p))}
         self.defaults = self.visible(signature_defaults(self.signature))
 
     def visible(self, named: Mapping[str, Any]) -> Kwargs:
@@ -70,10 +79,11 @@ class Parameters:
         args, kwargs = self.for_stub(
             stub, args, {p.name: None for p in parameters if p.kind is p.KEYWORD_ONLY}
         )
+        # What else a tool with `**kwargs` is given, only its schema says.
+        is_open = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        bind = inspect.signature(stub).bind_partial if is_open else inspect.signature(stub).bind
         try:
-            inspect.signature(stub).bind(
-                *args, **kwargs, **({"case": None} if self.leaves_case_to(stub) else {})
-            )
+            bind(*args, **kwargs, **({"case": None} if self.leaves_case_to(stub) else {}))
         except TypeError as error:
             taken = ", ".join(self.visible(self.signature.parameters))
             return f"the tool takes ({taken}), and the stub {inspect.signature(stub)}: {error}"

@@ -21,7 +21,7 @@ CLIENTS = words("""
 WRITES = words("""
     thread thread-pool old-thread-pool to-thread fork spawn forkserver process-pool process-pool-again
     subprocess subprocess-own-env subprocess-isolated subprocess-no-site subprocess-other-python
-    subprocess-async subprocess-uvloop shell boto xmlrpc websocket delete-at-a-provider
+    subprocess-async subprocess-uvloop shell shell-isolated boto xmlrpc websocket delete-at-a-provider
 """)
 CONNECTIONS = words("""
     socket unix smtp asyncio uvloop redis psycopg psycopg-async psycopg2 grpc grpc-async websockets

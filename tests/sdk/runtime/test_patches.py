@@ -9,11 +9,11 @@ from evalfleet._runtime.patches import PatchSet
 from tests.support import Project
 
 SCRIPT = """
-    import asyncio, concurrent.futures, inspect, json, os, subprocess, sys, threading, time
+    import asyncio, concurrent.futures, inspect, json, os, socket, subprocess, sys, threading, time
     from opentelemetry import trace
     from opentelemetry.sdk.trace import Tracer, TracerProvider
     from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
-    import billing
+    import billing, httpx
     from evalfleet import Eval
     from evalfleet_core.base.settings import Settings
 
@@ -23,6 +23,7 @@ SCRIPT = """
     OWNERS = [
         Tracer, TracerProvider, trace.ProxyTracer, os, subprocess.Popen, threading.Thread, threading.Timer,
         type(pool), asyncio.Handle, asyncio.BaseEventLoop, Settings, billing.refund, tracer, tracer.span_processor,
+        socket.socket, httpx.HTTPTransport,
     ]
 
     def state():

@@ -71,9 +71,11 @@ def _load(
         advice = left_out_hint(error, left_out)
         if isinstance(error, SystemExit):
             advice = 'It exits when imported. Put that code under `if __name__ == "__main__":`.'
-        if run.strays:
-            advice = "\n".join([*map(explain, run.strays), _GUARDED_IMPORT, advice])
-        message = f"Cannot load {shown}:\n{user_traceback(error).rstrip()}\n{advice}"
+        told = user_traceback(error).rstrip()
+        if run.strays:  # A library may have put an error of its own in the place of the guard's.
+            untold = [explain(block) for block in run.strays if block["allow"] and explain(block) not in told]
+            advice = "\n".join([*untold, _GUARDED_IMPORT, advice])
+        message = f"Cannot load {shown}:\n{told}\n{advice}"
         raise InputError(message.rstrip()) from None
     return _choose(list(_declared(module)), name, shown)
 

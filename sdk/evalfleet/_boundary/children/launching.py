@@ -23,7 +23,11 @@ SITE = str(Path(__file__).with_name("site"))
 _POPEN_ENV_POSITION = 11
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _FLAGS = re.compile(r"-([bBdEiIOPqRsSuvx]*)(?:([cmWX])(.*))?", re.DOTALL)
-_LAUNCH = f"exec(open({SITE + '/launch.py'!r}).read(), {{'site': {SITE!r}}})"
+_ISOLATED_IN_A_SHELL = re.compile(
+    r"""(?:[^'"]*?(?:&&|;))?\s*[^\s'"]*python[\d.]*(?= +-\w*[IES]|(?: +-\w+)+ +-\w*[IES])"""
+    r"(?: +-[bBdEIOPqRsSuvx]+)+ +(?=-[cm] |(?P<file>[^-<\s]))"
+)
+_LAUNCH = f"exec(open({SITE + '/evalfleet_launch.py'!r}).read(), {{'site': {SITE!r}}})"
 
 
 def install_subprocess() -> None:
@@ -81,6 +85,13 @@ def guarded_command(argv: Sequence[Any]) -> Sequence[Any]:
     return [*options, "-c", _LAUNCH, mode, *rest] if defines_stubbed or set(flags) & set("IES") else argv
 
 
+def _guarded_line(line: str) -> str:
+    """Do what `guarded_command` does for a shell's line, where no quote comes before the Python."""
+    if not (found := _ISOLATED_IN_A_SHELL.match(line)):
+        return line
+    return f"{found[0]}-c {shlex.quote(_LAUNCH)} {'file ' if found['file'] else ''}{line[found.end() :]}"
+
+
 def _start(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     if not guard.is_on():
         return start(*args, **kwargs)
@@ -90,10 +101,15 @@ def _start(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     else:
         kwargs["env"] = guarded_environment(kwargs.get("env"))
     argv = given[1] if len(given) > 1 else kwargs.get("args")
-    if not isinstance(argv, list | tuple) or kwargs.get("shell"):
+    if not isinstance(argv, str if kwargs.get("shell") else list | tuple):
         return start(*given, **kwargs)
     kwargs.pop("args", None)
-    start(given[0], guarded_command(argv), *given[2:], **kwargs)
+    start(
+        given[0],
+        _guarded_line(argv) if isinstance(argv, str) else guarded_command(argv),
+        *given[2:],
+        **kwargs,
+    )
     given[0].args = argv
 
 
@@ -101,4 +117,4 @@ def _system(system: Callable[..., int], command: Any) -> int:
     if not guard.is_on():
         return system(command)
     exported = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables(os.environ).items())
-    return system(f"export {exported}; {os.fsdecode(command)}")
+    return system(f"export {exported}; {_guarded_line(os.fsdecode(command))}")

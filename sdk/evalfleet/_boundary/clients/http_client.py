@@ -2,6 +2,7 @@
 
 import functools
 import io
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from http.client import HTTPS_PORT, HTTPConnection, HTTPResponse
@@ -24,6 +25,13 @@ def install() -> None:
     # Nothing is sent before a request line, and each of those is judged.
     for name in ("connect", "send"):
         patches.wrap(HTTPConnection, name, _as_judged)
+
+
+def install_httplib2() -> None:
+    """Put off the connection that httplib2 makes by itself, until a request has been judged and is sent."""
+    for scheme in ("HTTP", "HTTPS"):
+        kind = getattr(sys.modules["httplib2"], f"{scheme}ConnectionWithTimeout")
+        patches.wrap(kind, "connect", lambda connect, own: connect(own) if is_judged() else None)
 
 
 def whole_body(body: Any) -> bytes:

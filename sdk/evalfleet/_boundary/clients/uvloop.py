@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalfleet._boundary.children.launching import guarded_command, guarded_environment
-from evalfleet._boundary.connections import address_of, check_connection, note_names
+from evalfleet._boundary.connections import DATAGRAM, address_of, check_connection, note_names
 from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 
@@ -54,7 +54,7 @@ async def _open_datagrams(
     **options: Any,
 ) -> Any:
     if remote_addr is not None:
-        check_connection(address_of(remote_addr), "A datagram to")
+        check_connection(address_of(remote_addr), DATAGRAM)
     return await create(loop, protocol_factory, local_addr, remote_addr, **options)
 
 

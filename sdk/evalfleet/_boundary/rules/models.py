@@ -64,11 +64,12 @@ _CONVERSING: dict[str, Callable[[Body], object]] = {
     "/model/.+/invoke(-with-response-stream)?": _BEDROCK_INPUT,
 }
 _OTHERS: dict[str, Callable[[Body], object]] = {
-    "/completions": lambda body: "prompt" in body and _has("model", "max_tokens", "n_predict")(body),
+    "/completions?": lambda body: "prompt" in body and _has("model", "max_tokens", "n_predict")(body),
     "/(v1/complete|api/generate|v1/generate)": _with_model(_has("prompt", "keep_alive")),
     "/(embeddings|embed|multimodalembeddings|tokenize)": _with_model(_TEXTS),
-    "/(deployments/[^/]+/(completions|embeddings)|v1/moderations)": _TEXTS,
-    "/(embed|pipeline/feature-extraction)": _has("inputs"),
+    "/(deployments/[^/]+/(completions|embeddings)|v1/(moderations|embeddings))": _TEXTS,
+    "/(embed|pipeline/feature-extraction)": _has("inputs", "texts"),
+    "/generate(_stream)?": lambda body: {"inputs", "parameters"} <= body.keys(),
     "/(rerank|reranking)|:rank": _is_ranking,
     "/messages/count_tokens": _with_model(_is_chat),
     "/responses/(input_tokens|compact)": _with_model(_has("input", "previous_response_id")),

@@ -102,9 +102,9 @@ def _start(tool: Any, args: Args, kwargs: Kwargs) -> tuple[Call, Kwargs] | None:
     given = dict(zip([*names, "input"], args, strict=False)) | {
         k: v for k, v in kwargs.items() if k not in added
     }
-    passed = (
-        {k: v for k, v in running[1].items() if k not in added} if isinstance(running[1], Mapping) else given
-    )
+    # A tool with no schema is offered as taking `__arg1`.
+    is_by_name = isinstance(running[1], Mapping) and "__arg1" not in running[1]
+    passed = {k: v for k, v in running[1].items() if k not in added} if is_by_name else given
     defaults = {
         k: v for k, v in (schema_defaults(tool.args_schema) | parameters.defaults).items() if k not in added
     }

@@ -102,6 +102,9 @@ WRITES = {
     "subprocess-async": lambda name: asyncio.run(in_async_child(name)),
     "subprocess-uvloop": lambda name: with_uvloop(in_async_child)(name),
     "shell": lambda name: os.system(f'{sys.executable} -c "{code(name)}" 2>/dev/null'),
+    "shell-isolated": lambda name: (
+        subprocess.run(f'cd . && {sys.executable} -u -I -c "{code(name)}"', shell=True).returncode
+    ),
     "boto": lambda name: aws("s3").delete_bucket(Bucket=name),
     "xmlrpc": lambda name: xmlrpc.client.ServerProxy(f"{API}/real/{name}").refund(),
     "websocket": lambda name: asyncio.run(aiohttp_websocket(name)),
