@@ -18,8 +18,8 @@ def take(policy: Policy, key: str) -> Any:
     stub = policy.stubs[key]
     if stub is UNAVAILABLE:
         reason = (
-            f"{key} was called where its stub cannot answer: while the eval was being imported, in a spawned "
-            "process, or outside the trials of several evals. A stub that is a plain value answers in the first two."
+            f"{key} was called where its stub cannot answer: in a spawned process, outside the trials of several "
+            "evals, or during the import, before what the stub uses is defined. Make the stub a plain value."
         )
         block(f"{key}, out of its stub's reach", allow=None, reason=reason)
     guard.note_stub_called(guard.likely_trial(), key)

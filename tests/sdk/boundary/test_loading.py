@@ -25,6 +25,8 @@ AT_IMPORT = """
     from evalfleet import Eval
     from shared import MORE
 
+    THREE = 3
+
     def local():
         till.probe.log("local", "real")
 
@@ -36,7 +38,7 @@ AT_IMPORT = """
         return SEEN
 
     stubs = {f"till.{name}": 1 for name in ["charge"]}
-    stubs["local"] = 3
+    stubs["local"] = lambda: THREE
     guarded = Eval("guarded", data=[{"input": 1, "expected": [1, 2, 1, 3]}], task=agent, stubs=stubs | MORE)
 """
 CONNECTS = """
@@ -76,11 +78,11 @@ def test_a_stub_answers_from_the_moment_that_its_function_is_defined(project):
     assert project.calls("real") == []
 
 
-def test_a_stub_that_is_a_function_cannot_answer_at_import_and_says_so(project):
+def test_a_stub_that_is_not_yet_defined_cannot_answer_at_import_and_says_so(project):
     project.write("till.py", TILL)
     project.write(
         "e.py",
-        "import till, evalfleet\ne = evalfleet.Eval('e', data=[], task=str, stubs={'charge': print})",
+        "import till, evalfleet\ne = evalfleet.Eval('e', data=[], task=str, stubs={'charge': make()})",
     )
 
     assert "charge was called where its stub cannot answer" in project.run("run", "e.py", code=2).stderr
@@ -119,6 +121,7 @@ def test_a_data_function_may_connect_but_not_post(project, world, in_process):
         ('allow = []\nif is_live():\n  allow.append("*")\nEval("a", allow=allow)', set()),
         ('Eval("a", allow=["a"])\nEval("b", allow=["*"])', {"a"}),
         ('Eval("a", allow=["https://db" + path(), os.remove(FILE), urlsplit("//c:3").netloc])', {"c:3"}),
+        ("from helper import declared", {"h"}),
         ('a = b\nb = a\nEval("a", allow=[a, "https://", 1', set()),
         ('a = [b]\nb = [a]\nEval("a", allow=[*a, "https://", 1])', set()),
     ],
@@ -126,6 +129,7 @@ def test_a_data_function_may_connect_but_not_post(project, world, in_process):
 def test_what_is_read_of_allow_before_the_import(tmp_path, monkeypatch, text, allowed):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "settings.py").write_text('MORE = ["b"]\nHOST = "db"')
+    (tmp_path / "helper.py").write_text('from evalfleet import Eval\ndeclared = Eval("a", allow=["h"])')
     head = "import os, settings\nfrom urllib.parse import urlsplit\nfrom settings import HOST, MORE"
     file = tmp_path / "e.py"
     file.write_text(f"{head}\nFILE = {str(file)!r}\n{text}")

@@ -1,49 +1,68 @@
 """Reading an eval's `stubs` and `allow` from its file's text, since the import may need them before it gets there.
 
-Nothing of the user's is called. A name means what its module holds by now, or else what the text assigns to it.
+That calls no function of the user's. A name means what its module holds by now, or else what is assigned to it.
 """
 
 import ast
 import copy
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 from urllib.parse import urlparse, urlsplit
 
+from evalfleet._boundary.origin import is_users
 from evalfleet._boundary.policy import UNAVAILABLE, Policy
-from evalfleet_core.base.checks import json_fault
 from evalfleet_core.base.errors import InputError
 
 _PURE: dict[str, Callable[..., Any]] = {
     fn.__name__: fn for fn in (dict, int, list, set, sorted, str, tuple, zip, os.getenv, urlparse, urlsplit)
 }
 _PURE_METHODS = frozenset({"get", "keys", "values", "items", "fromkeys"})
-_MAX_DEPTH = 12
+_MAX_DEPTH = 8
+_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
+
+_Conditions = tuple[tuple[ast.expr, bool], ...]
+"""The tests of the `if`s around a statement, and which way each must go."""
 
 
 class Declared:
-    """The `stubs=` and `allow=` in one file, as far as they can be told without running it."""
+    """The `stubs=` and `allow=` of an eval file, as far as they can be told without running it."""
 
     def __init__(self, file: Path, eval_name: str | None) -> None:
-        # A stub that turns out not to apply does no harm here, but leave that does not would.
-        self._module, self._certain = _Module(file, {}, certain=False), _Module(file, {}, certain=True)
-        calls = [node for node in ast.walk(self._module.tree) if isinstance(node, ast.Call)]
-        self._stubs = [given.value for call in calls for given in call.keywords if given.arg == "stubs"]
-        calls = [node for node in ast.walk(self._certain.tree) if isinstance(node, ast.Call)]
-        meant = [call for call in calls if self._certain.declares(call, eval_name)] or calls
-        self._allow = [given.value for call in meant for given in call.keywords if given.arg == "allow"]
+        self._modules: dict[Path, _Module] = {}
+        calls = _Module(file, self._modules).calls()
+        if meant := [(module, call) for module, call in calls if module.declares(call, eval_name)]:
+            calls = meant + [each for each in calls if not ast.unparse(each[1].func).endswith("Eval")]
+        self._stubs, self._allow = _given("stubs", calls), _given("allow", calls)
+        self._policy = Policy()
+        self._progress: object = None
 
     def policy(self) -> Policy:
-        stubs = {key: value for node in self._stubs for key, value in self._module.entries(node)}
-        allow = [entry for node in self._allow for entry, _ in self._certain.entries(node)]
-        return Policy(
-            {key: value for key, value in stubs.items() if _is_valid(stubs={key: value})},
-            [entry for entry in allow if _is_valid(allow=[entry])],
-        )
+        """Return the policy as it is known by now. It is read again whenever the import has defined more."""
+        modules = list(self._modules.values())
+        progress = len(sys.modules), len(os.environ), sum(len(module.live()) for module in modules)
+        if progress != self._progress:
+            self._progress = progress
+            for each in modules:
+                each.meanings.clear()
+            # A stub that turns out not to apply does no harm here, but leave that does not would.
+            stubs = {key: value for module, node in self._stubs for key, value in module.entries(node, False)}
+            allow = [entry for module, node in self._allow for entry, _ in module.entries(node, True)]
+            self._policy = Policy(
+                {key: value for key, value in stubs.items() if _is_valid(stubs={key: value})},
+                [entry for entry in allow if _is_valid(allow=[entry])],
+            )
+        return self._policy
+
+
+def _given(keyword: str, calls: list[tuple["_Module", ast.Call]]) -> list[tuple["_Module", ast.expr]]:
+    return [
+        (module, given.value) for module, call in calls for given in call.keywords if given.arg == keyword
+    ]
 
 
 def _is_valid(**given: Any) -> bool:
@@ -56,58 +75,80 @@ def _is_valid(**given: Any) -> bool:
 
 
 class _Module:
-    """A file's assignments and imports. The `certain` ones leave out those under a condition that may not hold."""
+    """A file's assignments and imports."""
 
-    def __init__(self, file: Path, known: dict[Path, "_Module"], *, certain: bool) -> None:
+    def __init__(self, file: Path, known: dict[Path, "_Module"]) -> None:
         self.tree = ast.Module([], [])
         with suppress(SyntaxError, ValueError, OSError, RecursionError):  # Its import will say so.
             self.tree = ast.parse(file.read_bytes())
-        self._file, self._known, self._is_certain = file, known, certain
-        self._assigned: dict[str, list[ast.expr]] = {}
+        self.meanings: dict[str, Any] = {}
+        self._file, self._known = file, known
+        self._assignments: dict[str, list[tuple[ast.expr, _Conditions]]] = {}
         self._imported: dict[str, tuple[str, str | None]] = {}
+        self._names: dict[str, Any] = {}
+        self._modules_seen = 0
         known[file] = self
-        self._note_all([self.tree])
+        self._note(self.tree, ())
+        statements = (each for each in self.tree.body if not isinstance(each, _FUNCTIONS | ast.ClassDef))
+        nodes = (node for each in statements for node in ast.walk(each) if isinstance(node, ast.Name))
+        self._module_level = {node.id for node in nodes if isinstance(node.ctx, ast.Store)}
 
-    def _note_all(self, nodes: Iterable[ast.AST]) -> None:
-        for node in nodes:
-            self._note(node)
-            if not (self._is_certain and isinstance(node, ast.If)):
-                self._note_all(part for part in ast.iter_child_nodes(node) if not isinstance(node, ast.expr))
-            elif (holds := self._value(node.test)) is not UNAVAILABLE:
-                self._note_all(node.body if holds else node.orelse)
-
-    def _note(self, node: ast.AST) -> None:
+    def _note(self, node: ast.AST, conditions: _Conditions) -> None:
         match node:
             case (
                 ast.Assign([ast.Name(name)], value)
                 | ast.AnnAssign(ast.Name(name), _, ast.expr() as value)
                 | ast.AugAssign(ast.Name(name), _, value)
-                | ast.Call(ast.Attribute(ast.Name(name), "update" | "extend" | "append"), [value])
+                | ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "update" | "extend" | "append"), [value]))
             ):
-                self._assigned.setdefault(name, []).append(value)
+                self._assignments.setdefault(name, []).append((value, conditions))
             case ast.Assign([ast.Subscript(ast.Name(name), key)], value):
-                self._assigned.setdefault(name, []).append(ast.Dict([key], [value]))
+                self._assignments.setdefault(name, []).append((ast.Dict([key], [value]), conditions))
             case ast.Import(names):
                 self._imported.update({alias.asname or alias.name: (alias.name, None) for alias in names})
             case ast.ImportFrom(module, names, level):
                 source = "." * level + (module or "")
                 self._imported.update({alias.asname or alias.name: (source, alias.name) for alias in names})
+            case ast.If(test, body, orelse):
+                for statement in (*body, *orelse):
+                    self._note(statement, (*conditions, (test, statement in body)))
+            case ast.Module() | ast.stmt() | ast.ExceptHandler():
+                for part in ast.iter_child_nodes(node):
+                    self._note(part, conditions)
+
+    def _assigned(self, name: str, certain: bool) -> list[ast.expr]:
+        """Return what is assigned or added to a name, or only that whose conditions are known to hold."""
+
+        def holds(test: ast.expr, wanted: bool) -> bool:
+            return self._value(ast.UnaryOp(ast.Not(), test)) is (not wanted)
+
+        found = self._assignments.get(name, ())
+        return [
+            value for value, conditions in found if not certain or all(holds(*each) for each in conditions)
+        ]
+
+    def calls(self) -> list[tuple["_Module", ast.Call]]:
+        """Return the calls in this file, and in those of its imports that could declare an eval for it."""
+        sources = {source for name in list(self._imported) if (source := self._source(name))}
+        helpers = [each for each in sources if any(m == "evalfleet" for m, _ in each._imported.values())]
+        nodes = ((module, node) for module in (self, *helpers) for node in ast.walk(module.tree))
+        return [(module, node) for module, node in nodes if isinstance(node, ast.Call)]
 
     def declares(self, call: ast.Call, eval_name: str | None) -> bool:
         is_named = any(
             isinstance(first, ast.Constant) and first.value == eval_name for first in call.args[:1]
         )
-        return is_named or call in self._assigned.get(eval_name or "", ())
+        return is_named or call in self._assigned(eval_name or "", False)
 
-    def entries(self, node: ast.expr, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    def entries(self, node: ast.expr, certain: bool, depth: int = 0) -> Iterator[tuple[str, Any]]:
         """Yield what can be told of a dict's items, or of a list's with no values."""
-        for module, part in self._parts(node) if depth < _MAX_DEPTH else ():
-            yield from module.entries(part, depth + 1)
+        for module, part in self._parts(node, certain) if depth < _MAX_DEPTH else ():
+            yield from module.entries(part, certain, depth + 1)
         match node:
             case ast.Dict(keys, values):
-                pairs = [(self._value(k), self._value(v)) for k, v in zip(keys, values, strict=True) if k]
+                pairs = [(self._value(k), self._stub(v)) for k, v in zip(keys, values, strict=True) if k]
             case ast.Call(ast.Name("dict"), _, keywords):
-                pairs = [(given.arg, self._value(given.value)) for given in keywords]
+                pairs = [(given.arg, self._stub(given.value)) for given in keywords]
             case ast.DictComp(key, _, loops) if self._value(node) is UNAVAILABLE:
                 pairs = _pairs(self._value(ast.ListComp(key, loops)))
             case ast.Call(ast.Attribute(_, "fromkeys"), [names, _]) if self._value(node) is UNAVAILABLE:
@@ -116,9 +157,30 @@ class _Module:
                 pairs = _pairs(self._value(node))
         for name, value in pairs:
             if isinstance(name, str) and name:
-                yield name, UNAVAILABLE if isinstance(value, tuple) or json_fault(value) else value
+                # A stub that is named like its function is held too during the import, and would call itself.
+                is_unusable = isinstance(value, _Namespace) or hasattr(value, "_evalfleet_code")
+                yield name, UNAVAILABLE if is_unusable else value
 
-    def _parts(self, node: ast.expr) -> list[tuple["_Module", ast.expr]]:
+    def _stub(self, node: ast.expr) -> Any:
+        """Return a stub's value, or make its function ahead of time if all that it refers to is at hand."""
+        functions = {each.name: each for each in self.tree.body if isinstance(each, _FUNCTIONS)}
+        source = functions.get(node.id, node) if isinstance(node, ast.Name) else node
+        if not isinstance(source, ast.Lambda | _FUNCTIONS):
+            return self._value(node)
+        used = {found.id for found in ast.walk(source) if isinstance(found, ast.Name)}
+        classes = {each.name for each in self.tree.body if isinstance(each, ast.ClassDef)}
+        own = used & {*functions, *classes, *self._imported, *self._module_level}
+        names = {name: self.meaning(name) for name in own}
+        runs_code = [*getattr(source, "decorator_list", ()), *source.args.defaults, *source.args.kw_defaults]
+        if any(value is UNAVAILABLE or isinstance(value, _Namespace) for value in names.values()) or not all(
+            isinstance(part, ast.Constant | None) for part in runs_code
+        ):
+            return UNAVAILABLE
+        text = f"stub = {ast.unparse(source)}" if isinstance(source, ast.Lambda) else ast.unparse(source)
+        exec(f"from __future__ import annotations\n{text}", names)
+        return names[getattr(source, "name", "stub")]
+
+    def _parts(self, node: ast.expr, certain: bool) -> list[tuple["_Module", ast.expr]]:
         """Return the expressions that a collection is put together from."""
         match node:
             case ast.Dict(keys, values):
@@ -127,8 +189,8 @@ class _Module:
                 return [(self, part.value if isinstance(part, ast.Starred) else part) for part in parts]
             case ast.BinOp(left, ast.BitOr() | ast.Add(), right) if not self._is_text(node):
                 return [(self, left), (self, right)]
-            case ast.Name(name) if name in self._assigned:
-                return [(self, value) for value in self._assigned[name]]
+            case ast.Name(name) if name in self._assignments:
+                return [(self, value) for value in self._assigned(name, certain)]
             case ast.Name(name) if (source := self._source(name)) and (attribute := self._imported[name][1]):
                 return [(source, ast.Name(attribute, ast.Load()))]
             case ast.Attribute(ast.Name(name), attribute) if source := self._source(name):
@@ -143,22 +205,19 @@ class _Module:
         """Return the module of the project that a name was imported from, or that it is."""
         module, attribute = self._imported.get(name, ("", None))
         dots = len(module) - len(module.lstrip("."))
-        folders = [self._file.parents[dots - 1]] if dots else map(Path, sys.path[:4])
+        folders = [self._file.parents[dots - 1]] if dots else list(map(Path, sys.path))
+        folders = [folder for folder in folders if is_users("", f"{folder.absolute()}/")]
         for base in (folder.joinpath(*module.split(".")) for folder in folders if module):
             for file in (base / f"{attribute}.py", base / "__init__.py", base.with_suffix(".py")):
-                if file.is_file() and "site-packages" not in file.parts:
-                    if file not in self._known:
-                        _Module(file, self._known, certain=self._is_certain)
-                    return self._known[file]
+                if file.is_file() and is_users(module, str(file)):
+                    return self._known.get(file) or _Module(file, self._known)
         return None
 
-    def _value(self, node: ast.expr, depth: int = 0) -> Any:
-        names = {found.id for found in ast.walk(node) if isinstance(found, ast.Name)}
-        if depth > _MAX_DEPTH or any(isinstance(found, ast.Lambda) for found in ast.walk(node)):
+    def _value(self, node: ast.expr) -> Any:
+        if any(isinstance(found, ast.Lambda) for found in ast.walk(node)):
             return UNAVAILABLE
-        known = {
-            name: value for name in names if (value := self._meaning(name, depth + 1)) is not UNAVAILABLE
-        }
+        names = {found.id for found in ast.walk(node) if isinstance(found, ast.Name)}
+        known = {name: value for name in names if (value := self.meaning(name)) is not UNAVAILABLE}
         expression = ast.fix_missing_locations(_CheckedCalls().visit(ast.Expression(copy.deepcopy(node))))
         try:
             return eval(
@@ -167,23 +226,32 @@ class _Module:
         except Exception:
             return UNAVAILABLE
 
-    def _meaning(self, name: str, depth: int) -> Any:
-        if name in (live := self._live()):
+    def meaning(self, name: str) -> Any:
+        if name not in self.meanings:
+            self.meanings[name] = UNAVAILABLE  # What it means within its own definition
+            self.meanings[name] = self._look_up(name)
+        return self.meanings.get(name, UNAVAILABLE)
+
+    def _look_up(self, name: str) -> Any:
+        if name in (live := self.live()):
             return live[name]
-        if name in self._assigned:
-            return self._value(self._assigned[name][0], depth)
+        if name in self._assignments:
+            return next(map(self._value, self._assigned(name, True)), UNAVAILABLE)
         module, attribute = self._imported.get(name, ("", None))
         if source := self._source(name):
-            if attribute and source._file.stem != attribute:
-                return source._meaning(attribute, depth + 1) if depth < _MAX_DEPTH else UNAVAILABLE
-            return _Namespace(lambda attribute: source._meaning(attribute, depth + 1))
+            is_the_module = attribute is None or source._file.stem == attribute
+            return _Namespace(source.meaning) if is_the_module else source.meaning(attribute or "")
         if loaded := sys.modules.get(module):
             return vars(loaded).get(attribute, UNAVAILABLE) if attribute else loaded
         return _PURE.get(name, UNAVAILABLE)
 
-    def _live(self) -> dict[str, Any]:
-        modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
-        return next((names for names in modules if names.get("__file__") == str(self._file)), {})
+    def live(self) -> dict[str, Any]:
+        """Return the module's names so far, which are none until its import begins."""
+        if not self._names and self._modules_seen != len(sys.modules):
+            self._modules_seen, file = len(sys.modules), str(self._file)
+            modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+            self._names = next((names for names in modules if names.get("__file__") == file), {})
+        return self._names
 
 
 class _Namespace(SimpleNamespace):
