@@ -1,5 +1,6 @@
 """What the guard adds to the CPU of an agent with a long conversation. It needs the reference data's `bench`."""
 
+import json
 import sys
 import tempfile
 
@@ -7,30 +8,43 @@ from benchmarks.speed.figures import Figure
 from tests.support import SHARED, Project, wait_until
 
 _EVAL = """
-    import resource, sys
+    import gc, json, socket, sys, time
     sys.path.insert(0, {bench!r})
     import long_agent
     from evalfleet import Eval
     from evalfleet._boundary import install
 
-    if sys.argv[1] == "off":
-        install.install_boundary = lambda: None
-    cases = [dict(input=f"q{{n}}", expected="done") for n in range({trials})]
-    assert Eval("long", data=cases, task=long_agent.agent, stubs={{"POST https://pay.example.com": 1}}).run().passed
-    print(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]))
+    installers = dict(on=install.install_boundary, off=lambda: None)
+    plain_connect = socket.socket.connect
+
+    def cpu_s(state):
+        async def agent(question):
+            assert (socket.socket.connect is plain_connect) == (state == "off")
+            return await long_agent.agent(question)
+
+        install.install_boundary = installers[state]
+        long_agent.client.cache_clear()
+        cases = [dict(input=f"q{{n}}", expected="done") for n in range({trials})]
+        gc.collect()  # One run does not pay for what another left.
+        began_s = time.process_time()
+        assert Eval("long", data=cases, task=agent, stubs={{"POST https://pay.example.com": 1}}).run().passed
+        return time.process_time() - began_s
+
+    cpu_s("on")  # Imports are not counted.
+    print(json.dumps([(state, cpu_s(state)) for state in ("off", "on", "on", "off") * {rounds}]))
 """
 
 
-def guard(trials=32, turns=30):
-    """The whole of `Eval.run()`, with the boundary in place and without it. The order cancels a drift."""
+def guard(trials=8, turns=30, rounds=8):
+    """`Eval.run()` with the boundary and without it. Short runs take turns, since a host's speed wanders."""
     with tempfile.TemporaryDirectory() as folder, Project(folder) as project:
         provider = project.start(SHARED / "bench" / "long_provider.py", turns, program=sys.executable)
         url = wait_until(lambda: provider.stdout.strip(), "the provider")
-        script = project.write("long.py", _EVAL.format(bench=str(SHARED / "bench"), trials=trials))
-        cpu_s = {"on": 0.0, "off": 0.0}
-        for turn, state in enumerate(("off", "on", "on", "off")):
-            env = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none", "EVALFLEET_HOME": f"{folder}/{turn}"}
-            cpu_s[state] += float(project.python(script, state, env=env, timeout_s=600).stdout) / 2
+        text = _EVAL.format(bench=str(SHARED / "bench"), trials=trials, rounds=rounds)
+        env = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
+        runs = json.loads(project.python(project.write("long.py", text), env=env, timeout_s=600).stdout)
+    cpu_s = {state: sum(used_s for ran, used_s in runs if ran == state) for state in ("on", "off")}
+    each = 2 * rounds * trials
     for state, used_s in cpu_s.items():
-        yield Figure(f"CPU of the long agent (s), guard {state}", used_s)
+        yield Figure(f"CPU per trial of the long agent (ms), guard {state}", 1000 * used_s / each)
     yield Figure("CPU that the guard adds (%)", 100 * (cpu_s["on"] / cpu_s["off"] - 1), at_most=5)

@@ -14,6 +14,7 @@ _OUR_PACKAGES = frozenset(
 _FOREIGN_FOLDERS = _OUR_PACKAGES - {"evalfleet"} | {"site-packages", "dist-packages"}
 """A runner's main module is ours, though not by its name. A user's folder may well be called `evalfleet`."""
 _ENGINE = ("evalfleet_workers.", "evalfleet_orchestrator.")
+_CALLS_USERS_CODE = "evalfleet_workers.execution.calls"
 _STANDARD_LIBRARY = str(Path(os.__file__).parent) + os.sep
 
 project_root: Path | None = None
@@ -27,14 +28,19 @@ def module_of(frame: FrameType) -> str:
 def frames() -> Iterator[FrameType]:
     """Yield the callers, from the nearest outward, as far as the engine's call of the user's code."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and not module_of(frame).startswith("evalfleet_workers.execution.calls"):
+    while frame and frame.f_globals.get("__name__") != _CALLS_USERS_CODE:
         yield frame
         frame = frame.f_back
 
 
 def called_through(*modules: str) -> bool:
     """Say whether one of the callers is in a module whose name starts with one of these."""
-    return any(module_of(frame).startswith(modules) for frame in frames())
+    frame = sys._getframe(1) if modules else None  # Not `frames`: this is asked of every request.
+    while frame and (module := frame.f_globals.get("__name__")) != _CALLS_USERS_CODE:
+        if str(module).startswith(modules):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def nearest_caller(*skipped: str) -> FrameType | None:

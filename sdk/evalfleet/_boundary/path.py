@@ -90,6 +90,7 @@ async def _call_model(
             )
             block(f"MCP server {shown}, through the provider", allow=shown, reason=reason)
     listener = requested.listener(policy, request) if endpoint.asks_for_tools else None
+    request.forget_json()
     response = await _send(client)
     return client.watch(response, listener) if listener else response
 

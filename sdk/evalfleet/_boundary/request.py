@@ -3,7 +3,7 @@
 import functools
 import json
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ class Location(NamedTuple):
         return f"{self.scheme}://{Address(self.address.host, None) if is_default else self.address}"
 
 
+@functools.lru_cache(maxsize=64)
 def locate(url: str) -> Location:
     """Split a URL. This raises ValueError if its host or port is malformed."""
     parts = urlsplit(url)
@@ -57,10 +58,14 @@ class Request:
 
     method: str
     url: str
-    headers: dict[str, str] = field(default_factory=dict, repr=False)
-    """The headers, with their names in lower case."""
+    read_headers: Callable[[], Iterable[tuple[Any, Any]]] = field(default=tuple, repr=False)
     body: bytes = field(default=b"", repr=False)
     """Empty until a rule or a stub needs it, since it may be an upload of any size."""
+
+    @functools.cached_property
+    def headers(self) -> dict[str, str]:
+        """The headers, with their names in lower case."""
+        return {_text(name).lower(): _text(value) for name, value in self.read_headers()}
 
     @functools.cached_property
     def location(self) -> Location:
@@ -74,16 +79,16 @@ class Request:
         """Return the body as JSON, or None if it is not."""
         return self._json if self.body else None
 
+    def forget_json(self) -> None:
+        """Free the parsed body. Kept through a slow reply, its objects would bring on full garbage collections."""
+        vars(self).pop("_json", None)
+
     @functools.cached_property
     def _json(self) -> Any:
         try:
             return json.loads(self.body)
         except (ValueError, RecursionError):
             return None
-
-
-def plain_headers(items: Iterable[tuple[Any, Any]]) -> dict[str, str]:
-    return {_text(name).lower(): _text(value) for name, value in items}
 
 
 def _text(value: object) -> str:

@@ -24,9 +24,8 @@ FORM = {"content-type": "application/x-www-form-urlencoded"}
 
 def post(path, body, headers=None, method="POST"):
     content = body.encode() if isinstance(body, str) else json.dumps(body).encode()
-    return Request(
-        method, f"https://api.example.com{path}", headers or {"content-type": "application/json"}, content
-    )
+    headers = headers or {"content-type": "application/json"}
+    return Request(method, f"https://api.example.com{path}", headers.items, content)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalfleet._boundary.path import Listener, pass_through
-from evalfleet._boundary.request import Reply, Request, plain_headers
+from evalfleet._boundary.request import Reply, Request
 from evalfleet._runtime.patches import patches
 
 
@@ -27,7 +27,7 @@ def _request(
 
 
 async def _middleware(request: Any, handler: Callable[..., Any]) -> Any:
-    plain = Request(request.method, str(request.url), plain_headers(request.headers.items()))
+    plain = Request(request.method, str(request.url), request.headers.items)
     return await pass_through(plain, _Client(request, handler))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from evalfleet._boundary.connections import is_judged, judged
 from evalfleet._boundary.path import Listener, pass_through_sync
-from evalfleet._boundary.request import Address, Reply, Request, plain_headers
+from evalfleet._boundary.request import Address, Reply, Request
 from evalfleet._runtime.patches import patches
 
 _OUTCOME = "_evalfleet_outcome"
@@ -84,7 +84,7 @@ def _request(
 
     if is_judged():
         return send_with(body)
-    request = Request(method.upper(), _url(connection, url), plain_headers((headers or {}).items()))
+    request = Request(method.upper(), _url(connection, url), (headers or {}).items)
     vars(connection)[_OUTCOME] = pass_through_sync(request, _Client(connection, request, send_with, body))
 
 

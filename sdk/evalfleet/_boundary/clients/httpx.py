@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalfleet._boundary.path import Listener, pass_through, pass_through_sync
-from evalfleet._boundary.request import Reply, Request, plain_headers
+from evalfleet._boundary.request import Reply, Request
 from evalfleet._runtime.patches import patches
 
 
@@ -15,26 +15,27 @@ def _install(name: str) -> None:
     library = sys.modules[name]
 
     class Watched(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[name-defined,misc]
-        """A response's decoded body, each chunk of which a listener hears first."""
+        """A stream, or a response's decoded body, each chunk of which a listener hears first."""
 
-        def __init__(self, response: Any, listener: Listener) -> None:
-            self._response, self._listener = response, listener
+        def __init__(self, source: Any, listener: Listener) -> None:
+            self._source, self._listener = source, listener
+            self._decodes = isinstance(source, library.Response)
 
         def __iter__(self) -> Iterator[bytes]:
-            for chunk in self._response.iter_bytes():
+            for chunk in self._source.iter_bytes() if self._decodes else self._source:
                 self._listener(chunk)
                 yield chunk
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
-            async for chunk in self._response.aiter_bytes():
+            async for chunk in self._source.aiter_bytes() if self._decodes else self._source:
                 self._listener(chunk)
                 yield chunk
 
         def close(self) -> None:
-            self._response.close()
+            self._source.close()
 
         async def aclose(self) -> None:
-            await self._response.aclose()
+            await self._source.aclose()
 
     def handle(send: Callable[..., Any], transport: Any, request: Any) -> Any:
         client = _Client(library, Watched, functools.partial(send, transport), request, is_async=False)
@@ -53,7 +54,7 @@ install_httpx2 = functools.partial(_install, "httpx2")
 
 
 def _plain(request: Any) -> Request:
-    return Request(request.method, str(request.url), plain_headers(request.headers.raw))
+    return Request(request.method, str(request.url), request.headers.items)
 
 
 @dataclass
@@ -75,10 +76,11 @@ class _Client:
         return self.library.Response(reply.status, headers=reply.headers, stream=stream)
 
     def watch(self, response: Any, listener: Listener) -> Any:
-        headers = response.headers
-        if "content-encoding" in headers:  # The caller gets the body decoded, so these would be untrue.
-            stale = (b"content-encoding", b"content-length")
-            headers = [(name, value) for name, value in headers.raw if name.lower() not in stale]
+        if "content-encoding" not in response.headers:
+            response.stream = self.watched(response.stream, listener)
+            return response
+        stale = (b"content-encoding", b"content-length")  # The caller gets the body decoded.
+        headers = [(name, value) for name, value in response.headers.raw if name.lower() not in stale]
         stream = self.watched(response, listener)
         return self.library.Response(
             response.status_code, headers=headers, stream=stream, extensions=response.extensions

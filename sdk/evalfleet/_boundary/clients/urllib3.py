@@ -9,7 +9,7 @@ from typing import Any
 
 from evalfleet._boundary.clients.http_client import is_repeatable, listen_to_reads, parsed, whole_body
 from evalfleet._boundary.path import Listener, pass_through_sync
-from evalfleet._boundary.request import Address, Reply, Request, plain_headers
+from evalfleet._boundary.request import Address, Reply, Request
 from evalfleet._runtime.patches import patches
 
 
@@ -22,7 +22,7 @@ def install() -> None:
         url = given["url"]
         if url.startswith("/"):  # Otherwise it is going to a proxy.
             url = f"{pool.scheme}://{Address(pool.host.strip('[]'), pool.port)}{url}"
-        headers = plain_headers((given.get("headers") or pool.headers).items())
+        headers = (given.get("headers") or pool.headers).items
         client = _Client(functools.partial(original, pool), given)
         return pass_through_sync(Request(given["method"].upper(), url, headers), client)
 

@@ -1,7 +1,8 @@
 """Knowing a request to a model, by its path and its body together."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from evalfleet._boundary.request import Request
@@ -95,23 +96,24 @@ _GRPC_METHOD = re.compile(
 
 
 def has_model_path(request: Request) -> bool:
-    return any(_at_path(request))
+    return bool(_at_path(request.method, request.path))
 
 
 def model_endpoint(request: Request) -> Endpoint | None:
     """Return the kind of model request that this is, if it is one."""
-    for endpoint in _at_path(request):
+    for endpoint in _at_path(request.method, request.path):
         body = request.json()
-        if request.headers.get("content-type", "").startswith("multipart/"):
+        if body is None and request.headers.get("content-type", "").startswith("multipart/"):
             body = dict.fromkeys(name.decode() for name in _FORM_FIELD.findall(request.body))
         if isinstance(body, dict) and endpoint.fits(body):
             return endpoint
     return None
 
 
-def _at_path(request: Request) -> Iterator[Endpoint]:
-    path = request.path.replace("%3A", ":")
-    return (endpoint for endpoint in _ENDPOINTS if request.method == "POST" and endpoint.path.search(path))
+@functools.lru_cache(maxsize=256)
+def _at_path(method: str, path: str) -> tuple[Endpoint, ...]:
+    path = path.replace("%3A", ":")
+    return tuple(endpoint for endpoint in _ENDPOINTS if method == "POST" and endpoint.path.search(path))
 
 
 def is_model_rpc(method: str) -> bool:

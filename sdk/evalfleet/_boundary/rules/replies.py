@@ -4,7 +4,7 @@ import base64
 import json
 import re
 import zlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -137,34 +137,70 @@ def _more(text: object) -> object:
 
 
 def _pieces(document: dict[str, Any]) -> Iterator[Piece]:
-    for choice in dicts(document.get("choices")):  # OpenAI's chat
+    for key, read in _READERS.items():
+        if key in document:
+            yield from read(document)
+
+
+def _of_openai_chat(document: dict[str, Any]) -> Iterator[Piece]:
+    for choice in dicts(document["choices"]):
         yield from _whole_calls(choice.get("message"))
-        delta = choice.get("delta")
+        if not (delta := choice.get("delta")):
+            continue
         for call in dicts(_at(delta, "tool_calls")):
             key = repr((choice.get("index"), call.get("index", call.get("id"))))
             yield key, _at(call, "function", "name"), _more(_at(call, "function", "arguments"))
         if call := _at(delta, "function_call"):
             yield "function_call", _at(call, "name"), _more(_at(call, "arguments"))
-    yield from _whole_calls(document.get("message"))  # Ollama, Cohere
-    items = [document.get("item"), *dicts(document.get("output") or _at(document, "response", "output"))]
-    for item in dicts(items):  # OpenAI's responses
+
+
+def _of_openai_items(items: object) -> Iterator[Piece]:
+    for item in dicts(items):
         if item.get("type") in ("function_call", "custom_tool_call"):
             yield str(item.get("call_id")), item.get("name"), item.get("arguments") or item.get("input")
-    for block in dicts(document.get("content")):  # Anthropic
+
+
+def _of_anthropic(document: dict[str, Any]) -> Iterator[Piece]:
+    for block in dicts(document["content"]):
         if block.get("type") == "tool_use":
             yield object(), block.get("name"), block.get("input")
+
+
+def _of_block_events(document: dict[str, Any]) -> Iterator[Piece]:
+    """Read an event of Anthropic's stream or of Bedrock's."""
     index = repr(document.get("index", document.get("contentBlockIndex")))
     if _at(document, "content_block", "type") == "tool_use":
         yield index, _at(document, "content_block", "name"), _at(document, "content_block", "input")
-    if name := _at(document, "start", "toolUse", "name"):  # Bedrock
+    if name := _at(document, "start", "toolUse", "name"):
         yield index, name, None
     if text := _at(document, "delta", "partial_json") or _at(document, "delta", "toolUse", "input"):
         yield index, None, _more(text)
+
+
+def _of_output(document: dict[str, Any]) -> Iterator[Piece]:
+    """Read a whole reply of OpenAI's responses or of Bedrock's converse."""
+    yield from _of_openai_items(document["output"])
     for block in dicts(_at(document, "output", "message", "content")):
         yield object(), _at(block, "toolUse", "name"), _at(block, "toolUse", "input")
-    for candidate in dicts(document.get("candidates")):  # Gemini
+
+
+def _of_gemini(document: dict[str, Any]) -> Iterator[Piece]:
+    for candidate in dicts(document["candidates"]):
         for part in dicts(_at(candidate, "content", "parts")):
             yield object(), _at(part, "functionCall", "name"), _at(part, "functionCall", "args")
+
+
+_READERS: dict[str, Callable[[dict[str, Any]], Iterator[Piece]]] = {
+    "choices": _of_openai_chat,
+    "message": lambda document: _whole_calls(document["message"]),  # Ollama, Cohere
+    "item": lambda document: _of_openai_items([document["item"]]),
+    "response": lambda document: _of_openai_items(_at(document, "response", "output")),
+    "output": _of_output,
+    "content": _of_anthropic,
+    **dict.fromkeys(("content_block", "start", "delta"), _of_block_events),
+    "candidates": _of_gemini,
+}
+"""How to read a document that has each key."""
 
 
 def _whole_calls(message: object) -> Iterator[Piece]:
@@ -180,5 +216,7 @@ def _schema(offered: object, name: str) -> object:
         return next(filter(None, found), _at(offered, "inputSchema", "json"))
     if isinstance(offered, dict):
         offered = [] if "name" in offered else list(offered.values())
-    inside = offered if isinstance(offered, list) else []
-    return next(filter(None, (_schema(each, name) for each in inside)), None)
+    for each in offered if isinstance(offered, list) else ():
+        if isinstance(each, dict | list) and (schema := _schema(each, name)):
+            return schema
+    return None
