@@ -20,6 +20,7 @@ _ADAPTERS = [
     ("MySQLdb.connections", "_boundary.clients.databases", "install_mysqlclient"),
     ("mysql.connector.connection_cext", "_boundary.clients.databases", "install_mysql_connector"),
     ("grpc", "_boundary.clients.grpc", "install"),
+    ("atexit", "_boundary.exits", "install"),
     ("os", "_boundary.children.launching", "install_os"),
     ("subprocess", "_boundary.children.launching", "install_subprocess"),
     ("multiprocessing.spawn", "_boundary.children.pools", "install_spawn"),

@@ -179,6 +179,34 @@ def test_a_librarys_telemetry_fails_no_trial_though_its_thread_starts_in_one(pro
     assert world.reached() == set()
 
 
+AT_EXIT = """
+    import atexit, os, urllib.request
+    from evalfleet import Eval
+
+    def post(name):
+        urllib.request.urlopen(f"{os.environ['API']}/real/{name}", b"{}")
+
+    def withdrawn():
+        print("withdrawn")
+
+    def agent(name):
+        atexit.register(post, name)
+        atexit.register(print, "tidied")
+        atexit.unregister(atexit.register(withdrawn))
+
+    atexit.register(post, "the-scripts")
+    Eval("exit", data=[{"input": "the-trials"}], task=agent, scores=[]).run()
+"""
+
+
+def test_what_a_trial_leaves_for_the_exit_is_guarded_and_the_scripts_own_is_not(project, world):
+    ran = project.python(project.write("at_exit.py", AT_EXIT))
+
+    assert world.reached() == {"the-scripts"}
+    assert ran.stdout == "tidied\n"
+    assert "/real/the-trials was blocked" in ran.stderr
+
+
 @pytest.mark.drill
 def test_a_standing_worker_guards_its_trials(project, world, fleet):
     project.write("shop.py", SHOP)
