@@ -14,6 +14,11 @@ from evalfleet import Eval, InputError
 from evalfleet_core.model.cases import case_body
 from evalfleet_orchestrator.cases import read_cases, read_file
 
+
+def packed(content):
+    return gzip.compress(content, mtime=0)  # The bytes are in a test's id, which must not depend on the time.
+
+
 INTENTS = "text,intent,slot\nThanks,praise,none\nWho are you?,question,name\nBye,farewell,none\n"
 NESTED = '{"vars": {"q": "a", "doc": "c", "lang": "fr"}, "gold": {"answers": [{"text": "x"}]}}'
 PNG = b"\x89PNG"
@@ -52,8 +57,8 @@ def pairs(cases):
         ("a.csv", "Largest planet?,Mars,Jupiter,B", {"input": 0, "expected": 3}, [("Largest planet?", "B")]),
         ("a.tsv", "Who is it\tquestion\nBye\tso long", {"input": 0}, [("Who is it", None), ("Bye", None)]),
         ("a.jsonl", '["q", "a"]\n["r", "b"]', {"input": 0, "expected": 1}, [("q", "a"), ("r", "b")]),
-        ("a.csv.gz", gzip.compress(b"input,expected\nq,a"), None, [("q", "a")]),
-        ("a.json.gz", gzip.compress(b'{"rows": [{"input": 0}]}'), None, [(0, None)]),
+        ("a.csv.gz", packed(b"input,expected\nq,a"), None, [("q", "a")]),
+        ("a.json.gz", packed(b'{"rows": [{"input": 0}]}'), None, [(0, None)]),
         (
             "a.json",
             '{"name": "set", "by": [{"name": "Al"}], "set": {"all": [{"input": 1}]}}',
@@ -144,8 +149,8 @@ def test_the_first_fields_that_a_refusal_advises_read_the_file(read, name, conte
         ("a.csv", "question,answer\nq,a", {"input": 0}, "could be a header"),
         ("a.csv", "q,a", {"input": 0, "expected": 2}, "position 2.* Positions start at 0"),
         ("a.jsonl", NESTED, {"input": "vars", "expected": "gold.answers[0]"}, "Name 'gold.answers.0'"),
-        ("a.jsonl", gzip.compress(b"{}"), None, "Add .gz to its name"),
-        ("a.jsonl.gz", gzip.compress(b'{"input": 1}\n')[:-9], None, "as gzip: .*download it again"),
+        ("a.jsonl", packed(b"{}"), None, "Add .gz to its name"),
+        ("a.jsonl.gz", packed(b'{"input": 1}\n')[:-9], None, "as gzip: .*download it again"),
         ("a.parquet", [{"input": b"abc"}], None, "no PNG, JPEG, GIF or WebP"),
     ],
     ids=lambda value: ascii(value)[:30],
