@@ -256,3 +256,15 @@ def test_a_reply_reads_the_same_however_it_is_cut(form):
 )
 def test_a_reply_that_is_no_models_asks_for_nothing(reply):
     assert requests_in([reply]) == []
+
+
+def test_an_event_whose_unused_fields_are_null_is_read_once():
+    unused = dict.fromkeys(("content_block", "start", "delta", "message"))
+    events = [
+        {**unused, "index": 0, "content_block": {"type": "tool_use", "name": "refund", "input": {}}},
+        {**unused, "index": 0, "delta": {"partial_json": '{"n": 1}'}},
+    ]
+    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+
+    [asked] = ToolRequests({}).feed(stream)
+    assert asked.as_request() == {"name": "refund", "args": {"n": 1}}

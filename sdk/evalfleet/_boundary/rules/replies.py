@@ -166,15 +166,24 @@ def _of_anthropic(document: dict[str, Any]) -> Iterator[Piece]:
             yield object(), block.get("name"), block.get("input")
 
 
-def _of_block_events(document: dict[str, Any]) -> Iterator[Piece]:
-    """Read an event of Anthropic's stream or of Bedrock's."""
-    index = repr(document.get("index", document.get("contentBlockIndex")))
-    if _at(document, "content_block", "type") == "tool_use":
-        yield index, _at(document, "content_block", "name"), _at(document, "content_block", "input")
-    if name := _at(document, "start", "toolUse", "name"):
-        yield index, name, None
-    if text := _at(document, "delta", "partial_json") or _at(document, "delta", "toolUse", "input"):
-        yield index, None, _more(text)
+def _of_anthropic_start(event: dict[str, Any]) -> Iterator[Piece]:
+    if _at(event, "content_block", "type") == "tool_use":
+        yield _block_index(event), _at(event, "content_block", "name"), _at(event, "content_block", "input")
+
+
+def _of_bedrock_start(event: dict[str, Any]) -> Iterator[Piece]:
+    if name := _at(event, "start", "toolUse", "name"):
+        yield _block_index(event), name, None
+
+
+def _of_block_delta(event: dict[str, Any]) -> Iterator[Piece]:
+    """Read more of a call's arguments, in Anthropic's stream or in Bedrock's."""
+    if text := _at(event, "delta", "partial_json") or _at(event, "delta", "toolUse", "input"):
+        yield _block_index(event), None, _more(text)
+
+
+def _block_index(event: dict[str, Any]) -> str:
+    return repr(event.get("index", event.get("contentBlockIndex")))
 
 
 def _of_output(document: dict[str, Any]) -> Iterator[Piece]:
@@ -197,7 +206,9 @@ _READERS: dict[str, Callable[[dict[str, Any]], Iterator[Piece]]] = {
     "response": lambda document: _of_openai_items(_at(document, "response", "output")),
     "output": _of_output,
     "content": _of_anthropic,
-    **dict.fromkeys(("content_block", "start", "delta"), _of_block_events),
+    "content_block": _of_anthropic_start,
+    "start": _of_bedrock_start,
+    "delta": _of_block_delta,
     "candidates": _of_gemini,
 }
 """How to read a document that has each key."""
