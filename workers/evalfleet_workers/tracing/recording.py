@@ -19,6 +19,7 @@ from evalfleet_core.base.values import clip, storable, to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.job import EncodedSpans
+from evalfleet_workers.tracing.message_cache import Redacted
 from evalfleet_workers.tracing.meter import METER_KEY, Meter
 
 MAX_SPANS = 10_000
@@ -130,7 +131,10 @@ def describe(span: ReadableSpan) -> Span:
     """Return a span as it is stored: redacted, and within the limit."""
     attributes = dict(span.attributes or {})
     if attributes not in _OUR_ATTRIBUTES:
-        attributes = storable(attributes, MAX_SPAN_BYTES).value
+        ready = {
+            key: attributes.pop(key) for key, value in list(attributes.items()) if type(value) is Redacted
+        }
+        attributes = storable(attributes, MAX_SPAN_BYTES).value | ready
     if span.end_time is None:
         attributes[attrs.UNFINISHED] = True
     status = span.status

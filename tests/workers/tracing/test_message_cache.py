@@ -1,0 +1,44 @@
+import json
+
+from opentelemetry.sdk.trace import TracerProvider
+
+from evalfleet_core.base.values import hide
+from evalfleet_workers.tracing.message_cache import MAX_MESSAGES_BYTES, MessageCache
+from evalfleet_workers.tracing.recording import describe
+
+
+def as_it_is(item):
+    return [item]
+
+
+def test_each_message_is_converted_once_wherever_it_stands():
+    converted = []
+
+    def convert(item):
+        converted.append(item)
+        return [item] * item["times"]
+
+    cache, sent = MessageCache(), [{"n": n, "times": n % 3} for n in range(20)]
+    for stop in range(1, 21):
+        window = json.loads(json.dumps(sent[max(0, stop - 5) : stop]))
+        assert json.loads(cache.attribute(window, convert)) == [m for m in window for _ in range(m["times"])]
+    assert converted == sent
+
+
+def test_values_that_python_holds_equal_stay_apart():
+    assert MessageCache().attribute([1, True, 1.0], as_it_is) == "[1,true,1.0]"
+
+
+def test_messages_are_redacted():
+    hide(["sk-message-cache-0123456789"])
+    text = MessageCache().attribute([{"content": "use sk-message-cache-0123456789"}], as_it_is)
+    assert json.loads(text) == [{"content": "use [redacted]"}]
+
+
+def test_a_conversation_past_the_limit_loses_its_middle_and_reaches_its_span_as_json():
+    sent = [{"content": f"{n} " + "x" * 100_000} for n in range(100)]
+    span = TracerProvider().get_tracer("t").start_span("chat")
+    span.set_attribute("gen_ai.input.messages", MessageCache().attribute(sent, as_it_is))
+    text = describe(span)["attributes"]["gen_ai.input.messages"]
+    assert len(text) <= MAX_MESSAGES_BYTES
+    assert json.loads(text) == [*sent[:39], "...[truncated 22 items]", *sent[61:]]

@@ -1,0 +1,54 @@
+"""Writing a model call's messages as a span's attribute, at the cost of only those that are new."""
+
+import marshal
+from collections.abc import Callable, Iterable
+from itertools import accumulate, takewhile
+from typing import Any
+
+from evalfleet_core.base.values import storable, to_json
+
+MAX_MESSAGE_BYTES = 1_000_000
+MAX_MESSAGES_BYTES = 8_000_000
+_MAX_CACHED_BYTES = 32_000_000
+
+Convert = Callable[[Any], Iterable[Any]]
+"""A pure function from one item of a request, as JSON data, to the messages that stand for it."""
+
+
+class Redacted(str):
+    """An attribute's text that is redacted and within its limit already, so a recording takes it as it is."""
+
+    __slots__ = ()
+
+
+class MessageCache:
+    """The messages that one trial has sent, each converted, redacted and serialised once."""
+
+    def __init__(self) -> None:
+        self._texts: dict[tuple[Convert, bytes], str] = {}
+        self._bytes = 0
+
+    def attribute(self, items: Iterable[Any], convert: Convert) -> Redacted:
+        """Return the JSON array of all the items' messages. One that is too long loses its middle."""
+        texts = [text for item in items if (text := self._text(item, convert))]
+        if sum(map(len, texts)) > MAX_MESSAGES_BYTES:
+            first, last = _within_half(texts), _within_half(reversed(texts))
+            gap = to_json(f"...[truncated {len(texts) - first - last} items]")
+            texts[first : len(texts) - last] = [gap]
+        return Redacted(f"[{','.join(texts)}]")
+
+    def _text(self, item: Any, convert: Convert) -> str:
+        # Ten times as fast as JSON. Later versions of the format also depend on objects' identity.
+        key = convert, marshal.dumps(item, 2)
+        if (text := self._texts.get(key)) is None:
+            text = ",".join(to_json(storable(one, MAX_MESSAGE_BYTES).value) for one in convert(item))
+            if self._bytes > _MAX_CACHED_BYTES:
+                self._texts, self._bytes = {}, 0
+            self._texts[key] = text
+            self._bytes += len(key[1]) + len(text)
+        return text
+
+
+def _within_half(texts: Iterable[str]) -> int:
+    """Count the leading texts that fit in half the limit."""
+    return len(list(takewhile(lambda size: size <= MAX_MESSAGES_BYTES // 2, accumulate(map(len, texts)))))
