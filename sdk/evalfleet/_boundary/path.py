@@ -4,45 +4,26 @@ It is written once, as a coroutine. A sync client's adapter never suspends it, s
 """
 
 import inspect
-from collections.abc import Callable, Coroutine
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn
 
 from evalfleet._boundary import origin
 from evalfleet._boundary.blocks import block, general_url
+from evalfleet._boundary.client import Client, Response
 from evalfleet._boundary.connections import judged
+from evalfleet._boundary.incoming import at_once
+from evalfleet._boundary.model_call import call_model
 from evalfleet._boundary.policy import Policy
 from evalfleet._boundary.request import Reply, Request
 from evalfleet._boundary.rules import harmless, models
 from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
-from evalfleet._tools import requested, stubs
+from evalfleet._tools import stubs
 from evalfleet_core.base.values import storable, to_json
-
-Response = TypeVar("Response")
-Listener = Callable[[bytes], None]
 
 _MAX_STUB_BYTES = 1_000_000_000
 
 mcp_calls_under_way: list[str] = []
 """The tools that an MCP session has let through. Its transport posts them from a task that is no trial's."""
-
-
-class Client(Protocol[Response]):
-    """One request in a library's hands, as its adapter offers it."""
-
-    is_async: bool
-
-    async def read_body(self) -> bytes:
-        """Return the request's body, and leave it so that it can still be sent."""
-
-    async def send(self) -> Response:
-        """Send the request, and return once the reply's headers are there."""
-
-    async def answer(self, reply: Reply) -> Response:
-        """Return the library's form of a reply, with nothing sent."""
-
-    def watch(self, response: Response, listener: Listener) -> Response:
-        """Have each chunk of the body go to the listener before the caller gets it. The listener may raise."""
 
 
 async def pass_through(request: Request, client: Client[Response]) -> Response:
@@ -57,42 +38,19 @@ async def pass_through(request: Request, client: Client[Response]) -> Response:
     if models.has_model_path(request) or (not allowed and harmless.may_be_harmless(request)):
         request.body = await client.read_body()
     if endpoint := models.model_endpoint(request):
-        return await _call_model(policy, endpoint, request, client)
+        return await call_model(policy, endpoint, request, client)
     if not (allowed or harmless.is_harmless(request) or _is_cleared_mcp_call(policy, request)):
         _refuse(request)
     return await _send(client)
 
 
 def pass_through_sync(request: Request, client: Client[Response]) -> Response:
-    path: Coroutine[Any, Any, Response] = pass_through(request, client)
-    try:
-        path.send(None)
-    except StopIteration as ended:
-        return ended.value  # type: ignore[no-any-return]
-    raise AssertionError("A sync client's adapter has suspended the request path.")
+    return at_once(pass_through(request, client))
 
 
 async def _send(client: Client[Response]) -> Response:
     with judged():
         return await client.send()
-
-
-async def _call_model(
-    policy: Policy, endpoint: models.Endpoint, request: Request, client: Client[Response]
-) -> Response:
-    for server in models.remote_mcp_servers(request.json() or {}):
-        remote = Request("POST", server if "://" in server else f"https://{server}")
-        if not (scope.get().allowed or policy.allow.covers_request(remote)):
-            shown = general_url(remote.location) if "://" in server else server
-            reason = (
-                f"The request would have the provider call the tools of the MCP server {shown}, which no stub "
-                f'can answer. Connect to it from the agent, or add allow=["{shown}"].'
-            )
-            block(f"MCP server {shown}, through the provider", allow=shown, reason=reason)
-    listener = requested.listener(policy, request) if endpoint.asks_for_tools else None
-    request.forget_json()
-    response = await _send(client)
-    return client.watch(response, listener) if listener else response
 
 
 async def _stubbed(policy: Policy, key: str, request: Request, client: Client[Any]) -> Reply:

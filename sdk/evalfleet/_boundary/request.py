@@ -103,6 +103,17 @@ class Reply(NamedTuple):
     body: bytes
 
     def on_the_wire(self) -> bytes:
-        phrase = next((known.phrase for known in HTTPStatus if known == self.status), "")
-        lines = [f"HTTP/1.1 {self.status} {phrase}", *(f"{k}: {v}" for k, v in self.headers.items()), "", ""]
-        return "\r\n".join(lines).encode("latin-1") + self.body
+        return head_on_the_wire(self.status, self.headers.items()) + self.body
+
+
+def head_on_the_wire(status: int, headers: Iterable[tuple[str, str]]) -> bytes:
+    phrase = next((known.phrase for known in HTTPStatus if known == status), "")
+    lines = [f"HTTP/1.1 {status} {phrase}", *(f"{name}: {value}" for name, value in headers), "", ""]
+    return "\r\n".join(lines).encode("latin-1")
+
+
+def headers_for(body: bytes, headers: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    """Return a request's headers as they must be with another body."""
+    stale = ("content-length", "transfer-encoding")
+    kept = {_text(name): _text(value) for name, value in headers if _text(name).lower() not in stale}
+    return {**kept, "Content-Length": str(len(body))}

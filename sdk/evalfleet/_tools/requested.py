@@ -1,13 +1,16 @@
 """The tools that an agent's model asks for: noting them, and stopping one whose stub would not answer."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from evalfleet._boundary import origin
 from evalfleet._boundary.blocks import block
+from evalfleet._boundary.incoming import Listener
 from evalfleet._boundary.policy import Policy
 from evalfleet._boundary.request import Request
-from evalfleet._boundary.rules.replies import ToolRequests
+from evalfleet._boundary.rules.replies import Asked, ToolRequests
 from evalfleet._runtime import guard
+from evalfleet._runtime.trial import Trial
 from evalfleet._tools.known import has_hold_on
 from evalfleet_core.base.errors import SideEffectBlocked
 
@@ -18,7 +21,7 @@ recording_loops: set[str] = set()
 the final answer, is no tool."""
 
 
-def listener(policy: Policy, request: Request) -> Callable[[bytes], None] | None:
+def listener(policy: Policy, request: Request) -> Listener | None:
     """Return what must hear the reply to a model request before the agent does, if anything must."""
     trial = guard.likely_trial()
     if trial and trial.halted:  # The client is trying again, and the model would only say the same.
@@ -29,22 +32,36 @@ def listener(policy: Policy, request: Request) -> Callable[[bytes], None] | None
     noted = trial.tool_requests if trial and not in_a_loop else None
     if noted is None and not policy.stubs:
         return None
-    reply = ToolRequests(request.json())
+    return _Requested(policy, trial, ToolRequests(request.json()), noted)
 
-    def listen(chunk: bytes) -> None:
-        for asked in reply.feed(chunk):
-            if noted is not None and len(noted) < _MAX_REQUESTS:
-                noted.append(asked)
-            if asked.name in policy.stubs and not has_hold_on(asked.name):
-                reason = (
-                    f"The model asked for {asked.name}, and its stub would not have answered: no tool or function "
-                    "of that name is within reach. Stub the function that does the work by its import path, or "
-                    "the request that it makes."
-                )
-                if trial:
-                    trial.halted = reason
-                block(
-                    f"{asked.name}, which its stub cannot reach", allow=None, tool=asked.name, reason=reason
-                )
 
-    return listen
+@dataclass
+class _Requested:
+    policy: Policy
+    trial: Trial | None
+    reply: ToolRequests
+    noted: list[Asked] | None
+
+    def replied(self, status: int, headers: Mapping[str, str]) -> None:
+        pass
+
+    def hear(self, chunk: bytes) -> bytes:
+        for asked in self.reply.feed(chunk) if chunk else ():
+            if self.noted is not None and len(self.noted) < _MAX_REQUESTS:
+                self.noted.append(asked)
+            if asked.name in self.policy.stubs and not has_hold_on(asked.name):
+                self._stop(asked.name)
+        return chunk
+
+    def end(self, error: BaseException | None) -> None:
+        pass
+
+    def _stop(self, tool: str) -> None:
+        reason = (
+            f"The model asked for {tool}, and its stub would not have answered: no tool or function "
+            "of that name is within reach. Stub the function that does the work by its import path, or "
+            "the request that it makes."
+        )
+        if self.trial:
+            self.trial.halted = reason
+        block(f"{tool}, which its stub cannot reach", allow=None, tool=tool, reason=reason)

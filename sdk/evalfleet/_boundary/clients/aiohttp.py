@@ -1,15 +1,21 @@
 """The adapter for aiohttp, as the last of each request's middlewares."""
 
 import asyncio
+import functools
 import inspect
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
-from evalfleet._boundary.path import Listener, pass_through
+from evalfleet._boundary.incoming import Incoming
+from evalfleet._boundary.path import pass_through
 from evalfleet._boundary.request import Reply, Request
 from evalfleet._runtime.patches import patches
+
+_BUFFER_BYTES = 2**16
+_NO_FLOW_CONTROL = SimpleNamespace(connected=True, pause_reading=dict, resume_reading=dict)
 
 
 def install() -> None:
@@ -57,9 +63,56 @@ class _Client:
         protocol.data_received(reply.on_the_wire())
         return await response.start(connection)
 
-    def watch(self, response: Any, listener: Listener) -> Any:
-        response.content = _Watched(response.content, listener)
-        return response
+    async def open(self, body: bytes | None) -> Incoming:
+        if body is not None:
+            await self.request.update_body(body)
+        response = await self.send()
+
+        async def close() -> None:
+            if response.connection:  # It is given back by itself at the body's end.
+                response.connection.close()
+
+        return Incoming(response, response.status, response.headers.items(), response.content.readany, close)
+
+    async def deliver(self, incoming: Incoming) -> Any:
+        """Give the response another body to read, which a task fills if it is still coming."""
+        loop = asyncio.get_running_loop()
+        body = _body_type()(_NO_FLOW_CONTROL, _BUFFER_BYTES, loop=loop)
+        incoming.response.content = body
+        if incoming.whole is None:
+            body.filling = loop.create_task(_fill(body, incoming))
+        else:
+            body.feed_data(incoming.whole)
+            body.feed_eof()
+        return incoming.response
+
+
+@functools.cache
+def _body_type() -> Any:
+    class Body(sys.modules["aiohttp"].StreamReader):  # type: ignore[misc]
+        filling: asyncio.Task[None] | None = None
+
+        def set_exception(self, *args: Any) -> None:
+            """Take an error, which is also how a response tells its body that it was closed."""
+            super().set_exception(*args)
+            if self.filling:
+                self.filling.cancel()
+
+    return Body
+
+
+async def _fill(body: Any, incoming: Incoming) -> None:
+    try:
+        while chunk := await incoming.read():
+            body.feed_data(chunk)
+    except asyncio.CancelledError:
+        raise
+    except BaseException as error:
+        body.filling = None
+        body.set_exception(error)
+    else:
+        body.filling = None
+        body.feed_eof()
 
 
 class _Nowhere(asyncio.Transport):
@@ -73,31 +126,3 @@ class _Nowhere(asyncio.Transport):
         pass
 
     abort = pause_reading = resume_reading = close
-
-
-class _Watched:
-    """A response's stream, each chunk of which a listener hears first."""
-
-    def __init__(self, stream: Any, listener: Listener) -> None:
-        self._stream, self._listener = stream, listener
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._stream, name)
-
-        async def read(*args: Any, **kwargs: Any) -> Any:
-            return self._tell(await found(*args, **kwargs))
-
-        if name.startswith("iter_"):
-            return lambda *args: self._each(found(*args))
-        return read if name.startswith("read") and inspect.iscoroutinefunction(found) else found
-
-    def __aiter__(self) -> AsyncIterator[Any]:
-        return self._each(self._stream)
-
-    async def _each(self, chunks: Any) -> AsyncIterator[Any]:
-        async for chunk in chunks:
-            yield self._tell(chunk)
-
-    def _tell(self, got: Any) -> Any:
-        self._listener(got[0] if isinstance(got, tuple) else got)
-        return got

@@ -3,17 +3,19 @@
 import functools
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from http.client import HTTPS_PORT, HTTPConnection, HTTPResponse
+from http.client import HTTPS_PORT, HTTPConnection, HTTPResponse, IncompleteRead
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 from evalfleet._boundary.connections import is_judged, judged
-from evalfleet._boundary.path import Listener, pass_through_sync
-from evalfleet._boundary.request import Address, Reply, Request
+from evalfleet._boundary.incoming import Incoming, at_once
+from evalfleet._boundary.path import pass_through_sync
+from evalfleet._boundary.request import Address, Reply, Request, head_on_the_wire, headers_for
 from evalfleet._runtime.patches import patches
 
+_CHUNK_BYTES = 2**16
 _OUTCOME = "_evalfleet_outcome"
 """The attribute of a connection that keeps the response, or the error, until `getresponse` is called."""
 
@@ -49,10 +51,48 @@ def is_repeatable(body: Any) -> bool:
 
 
 def parsed(reply: Reply, method: str) -> HTTPResponse:
-    source: Any = SimpleNamespace(makefile=lambda *_: io.BufferedReader(io.BytesIO(reply.on_the_wire())))
+    return _parsed_from(io.BytesIO(reply.on_the_wire()), method)
+
+
+def passed_on(incoming: Incoming, *stale: str) -> HTTPResponse:
+    """Return a response that reads a model's reply, without the `stale` headers."""
+    head = head_on_the_wire(incoming.status, incoming.framed_headers(*stale))
+    wire = _Chunked(head, incoming) if incoming.whole is None else io.BytesIO(head + incoming.whole)
+    return _parsed_from(wire, "POST")
+
+
+def _parsed_from(wire: Any, method: str) -> HTTPResponse:
+    source: Any = SimpleNamespace(makefile=lambda *_: io.BufferedReader(wire))
     response = HTTPResponse(source, method=method)
     response.begin()
     return response
+
+
+class _Chunked(io.RawIOBase):
+    """A reply that is still coming, as its bytes would be on a connection."""
+
+    def __init__(self, head: bytes, incoming: Incoming) -> None:
+        self._incoming, self._pending = incoming, bytearray(head)
+        self._pieces = self._frame()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._pending += b"" if self._pending else next(self._pieces, b"")
+        size = min(len(buffer), len(self._pending))
+        buffer[:size] = self._pending[:size]
+        del self._pending[:size]
+        return size
+
+    def close(self) -> None:
+        super().close()
+        at_once(self._incoming.close())
+
+    def _frame(self) -> Iterator[bytes]:
+        for chunk in self._incoming.chunks():
+            yield b"%x\r\n%b\r\n" % (len(chunk), chunk)
+        yield b"0\r\n\r\n"
 
 
 def _as_judged(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -79,13 +119,15 @@ def _request(
     headers: Any = None,
     **options: Any,
 ) -> None:
-    def send_with(body: Any) -> None:
-        send(connection, method, url, body, headers or {}, **options)
+    def send_with(body: Any, headers: Any) -> None:
+        send(connection, method, url, body, headers, **options)
 
+    headers = headers or {}
     if is_judged():
-        return send_with(body)
-    request = Request(method.upper(), _url(connection, url), (headers or {}).items)
-    vars(connection)[_OUTCOME] = pass_through_sync(request, _Client(connection, request, send_with, body))
+        return send_with(body, headers)
+    request = Request(method.upper(), _url(connection, url), headers.items)
+    client = _Client(connection, request, send_with, body, headers)
+    vars(connection)[_OUTCOME] = pass_through_sync(request, client)
 
 
 def _get_response(get: Callable[..., Any], connection: Any) -> Any:
@@ -127,8 +169,9 @@ def _discard_request(connection: Any, begin: Callable[[], None]) -> None:
 class _Client:
     connection: Any
     request: Request
-    send_with: Callable[[Any], None]
+    send_with: Callable[[Any, Any], None]
     body: Any
+    headers: Any
     is_async = False
 
     async def read_body(self) -> bytes:
@@ -137,7 +180,7 @@ class _Client:
         return whole
 
     async def send(self) -> Any:
-        self.send_with(self.body)
+        self.send_with(self.body, self.headers)
         try:
             return HTTPConnection.getresponse(self.connection)
         except Exception as error:  # Callers tell a failure to send from a failure to receive.
@@ -146,10 +189,34 @@ class _Client:
     async def answer(self, reply: Reply) -> Any:
         return parsed(reply, self.request.method)
 
-    def watch(self, response: Any, listener: Listener) -> Any:
-        if not isinstance(response, Exception):
-            listen_to_reads(response, listener, "read", "read1", "readline", "readinto")
-        return response
+    async def open(self, body: bytes | None) -> Incoming:
+        if body is not None:
+            self.body, self.headers = body, headers_for(body, self.headers.items())
+        try:
+            self.send_with(self.body, self.headers)
+            response = HTTPConnection.getresponse(self.connection)
+        except BaseException:
+            self.connection.close()  # The next request then opens it anew.
+            raise
+
+        is_done = False
+
+        async def read() -> bytes:
+            nonlocal is_done
+            if not (chunk := response.read1(_CHUNK_BYTES)) and response.length:
+                raise IncompleteRead(b"", response.length)
+            is_done = not chunk
+            return chunk
+
+        async def close() -> None:
+            response.close()
+            if not is_done:
+                self.connection.close()
+
+        return Incoming(response, response.status, response.getheaders(), read, close)
+
+    async def deliver(self, incoming: Incoming) -> Any:
+        return passed_on(incoming)
 
 
 @dataclass
@@ -168,24 +235,7 @@ class _FirstLine:
     async def answer(self, reply: Reply) -> Any:
         return parsed(reply, self.request.method)
 
-    def watch(self, response: Any, listener: Listener) -> Any:
-        return response
+    async def open(self, _: object) -> NoReturn:
+        raise AssertionError("A request whose body is unknown is never taken for a model's.")
 
-
-def listen_to_reads(response: Any, listener: Listener, *methods: str) -> None:
-    reading = False
-
-    def read(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        nonlocal reading
-        if reading:  # These methods call one another.
-            return original(*args, **kwargs)
-        reading = True
-        try:
-            got = original(*args, **kwargs)
-        finally:
-            reading = False
-        listener(bytes(memoryview(args[0])[:got]) if isinstance(got, int) else got or b"")
-        return got
-
-    for name in methods:
-        vars(response)[name] = functools.partial(read, getattr(response, name))
+    deliver = open

@@ -6,43 +6,40 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from evalfleet._boundary.path import Listener, pass_through, pass_through_sync
-from evalfleet._boundary.request import Reply, Request
+from evalfleet._boundary.incoming import DECODED, Incoming, at_once
+from evalfleet._boundary.path import pass_through, pass_through_sync
+from evalfleet._boundary.request import Reply, Request, headers_for
 from evalfleet._runtime.patches import patches
 
 
 def _install(name: str) -> None:
     library = sys.modules[name]
 
-    class Watched(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[name-defined,misc]
-        """A stream, or a response's decoded body, each chunk of which a listener hears first."""
+    class Stream(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[name-defined,misc]
+        """The body of a reply that is still coming."""
 
-        def __init__(self, source: Any, listener: Listener) -> None:
-            self._source, self._listener = source, listener
-            self._decodes = isinstance(source, library.Response)
+        def __init__(self, incoming: Incoming) -> None:
+            self._incoming = incoming
 
         def __iter__(self) -> Iterator[bytes]:
-            for chunk in self._source.iter_bytes() if self._decodes else self._source:
-                self._listener(chunk)
-                yield chunk
+            return self._incoming.chunks()
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
-            async for chunk in self._source.aiter_bytes() if self._decodes else self._source:
-                self._listener(chunk)
+            while chunk := await self._incoming.read():
                 yield chunk
 
         def close(self) -> None:
-            self._source.close()
+            at_once(self._incoming.close())
 
         async def aclose(self) -> None:
-            await self._source.aclose()
+            await self._incoming.close()
 
     def handle(send: Callable[..., Any], transport: Any, request: Any) -> Any:
-        client = _Client(library, Watched, functools.partial(send, transport), request, is_async=False)
+        client = _Client(library, Stream, functools.partial(send, transport), request, is_async=False)
         return pass_through_sync(_plain(request), client)
 
     def handle_async(send: Callable[..., Any], transport: Any, request: Any) -> Any:
-        client = _Client(library, Watched, functools.partial(send, transport), request, is_async=True)
+        client = _Client(library, Stream, functools.partial(send, transport), request, is_async=True)
         return pass_through(_plain(request), client)
 
     patches.wrap(library.HTTPTransport, "handle_request", handle)
@@ -60,7 +57,7 @@ def _plain(request: Any) -> Request:
 @dataclass
 class _Client:
     library: Any
-    watched: Callable[[Any, Listener], Any]
+    stream: Callable[[Incoming], Any]
     handle: Callable[[Any], Any]
     request: Any
     is_async: bool
@@ -75,13 +72,28 @@ class _Client:
         stream = self.library.ByteStream(reply.body)
         return self.library.Response(reply.status, headers=reply.headers, stream=stream)
 
-    def watch(self, response: Any, listener: Listener) -> Any:
-        if "content-encoding" not in response.headers:
-            response.stream = self.watched(response.stream, listener)
-            return response
-        stale = (b"content-encoding", b"content-length")  # The caller gets the body decoded.
-        headers = [(name, value) for name, value in response.headers.raw if name.lower() not in stale]
-        stream = self.watched(response, listener)
+    async def open(self, body: bytes | None) -> Incoming:
+        if body is not None:
+            given = self.request
+            headers = headers_for(body, given.headers.raw)
+            self.request = self.library.Request(
+                given.method, given.url, headers=headers, content=body, extensions=given.extensions
+            )
+        response = await self.send()
+        chunks = response.aiter_bytes() if self.is_async else response.iter_bytes()
+
+        async def read() -> bytes:
+            return bytes(await anext(chunks, b"") if self.is_async else next(chunks, b""))
+
+        async def close() -> None:
+            await response.aclose() if self.is_async else response.close()
+
+        headers_given = ((k.decode("latin-1"), v.decode("latin-1")) for k, v in response.headers.raw)
+        return Incoming(response, response.status_code, headers_given, read, close)
+
+    async def deliver(self, incoming: Incoming) -> Any:
+        headers = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in incoming.framed_headers(DECODED)]
+        stream = self.stream(incoming) if incoming.whole is None else self.library.ByteStream(incoming.whole)
         return self.library.Response(
-            response.status_code, headers=headers, stream=stream, extensions=response.extensions
+            incoming.status, headers=headers, stream=stream, extensions=incoming.response.extensions
         )

@@ -3,14 +3,18 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from evalfleet._boundary.clients.http_client import is_repeatable, listen_to_reads, parsed, whole_body
-from evalfleet._boundary.path import Listener, pass_through_sync
-from evalfleet._boundary.request import Address, Reply, Request
+from evalfleet._boundary.clients.http_client import is_repeatable, parsed, passed_on, whole_body
+from evalfleet._boundary.incoming import DECODED, Incoming
+from evalfleet._boundary.path import pass_through_sync
+from evalfleet._boundary.request import Address, Reply, Request, headers_for
 from evalfleet._runtime.patches import patches
+
+_UNFRAMED_BYTES = 512
+"""How much to wait for at a time, of a body that only its connection's end delimits."""
 
 
 def install() -> None:
@@ -23,7 +27,7 @@ def install() -> None:
         if url.startswith("/"):  # Otherwise it is going to a proxy.
             url = f"{pool.scheme}://{Address(pool.host.strip('[]'), pool.port)}{url}"
         headers = (given.get("headers") or pool.headers).items
-        client = _Client(functools.partial(original, pool), given)
+        client = _Client(functools.partial(original, pool), given, headers)
         return pass_through_sync(Request(given["method"].upper(), url, headers), client)
 
     patches.wrap(pool, "urlopen", urlopen)
@@ -33,6 +37,7 @@ def install() -> None:
 class _Client:
     urlopen: Callable[..., Any]
     given: dict[str, Any]
+    read_headers: Callable[[], Any]
     is_async = False
 
     async def read_body(self) -> bytes:
@@ -45,31 +50,37 @@ class _Client:
         return self.urlopen(**self.given)
 
     async def answer(self, reply: Reply) -> Any:
-        source = parsed(reply, self.given["method"])
+        return self._response(parsed(reply, self.given["method"]))
+
+    async def open(self, body: bytes | None) -> Incoming:
+        if body is not None:
+            self.given.update(body=body, headers=headers_for(body, self.read_headers()), chunked=False)
+        response = self.urlopen(**self.given | {"preload_content": False, "release_conn": False})
+        is_framed = response.chunked or response.length_remaining is not None
+        chunks = filter(None, response.stream(None if is_framed else _UNFRAMED_BYTES, decode_content=True))
+
+        async def read() -> bytes:
+            return next(chunks, b"")
+
+        async def close() -> None:
+            if response.connection:  # It is given back by itself at the body's end.
+                response.close()
+                response.release_conn()
+
+        return Incoming(response, response.status, response.headers.iteritems(), read, close)
+
+    async def deliver(self, incoming: Incoming) -> Any:
+        return self._response(passed_on(incoming, DECODED))
+
+    def _response(self, source: Any) -> Any:
         return sys.modules["urllib3"].HTTPResponse(
             source,
-            reply.headers,
-            reply.status,
+            source.getheaders(),
+            source.status,
+            source.version,
             reason=source.reason,
             original_response=source,
             preload_content=self.given.get("preload_content", True),
             request_method=self.given["method"],
             request_url=self.given["url"],
         )
-
-    def watch(self, response: Any, listener: Listener) -> Any:
-        # A retry is a call of `urlopen` within this one, which has watched the response already.
-        if "read" in vars(response):
-            return response
-        read_chunked = response.read_chunked
-
-        def chunks(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-            for chunk in read_chunked(*args, **kwargs):
-                listener(chunk)
-                yield chunk
-
-        response.read_chunked = chunks
-        listen_to_reads(response, listener, "read", "read1")
-        if self.given.get("preload_content", True):
-            listener(response.data)
-        return response

@@ -1,0 +1,51 @@
+"""The path of a request to a model."""
+
+from contextvars import ContextVar
+
+from evalfleet._boundary.blocks import block, general_url
+from evalfleet._boundary.client import Client, Response
+from evalfleet._boundary.connections import judged
+from evalfleet._boundary.incoming import Listener, end_all
+from evalfleet._boundary.policy import Policy
+from evalfleet._boundary.request import Request
+from evalfleet._boundary.rules import models
+from evalfleet._runtime.scope import scope
+from evalfleet._tools import requested
+
+_sending: ContextVar[bool] = ContextVar("evalfleet.sending", default=False)
+"""Whether a model request is being sent. urllib3's own retry is a request within that one."""
+
+
+async def call_model(
+    policy: Policy, endpoint: models.Endpoint, request: Request, client: Client[Response]
+) -> Response:
+    if _sending.get():
+        return await client.send()
+    _check_remote_tools(policy, request)
+    tools = requested.listener(policy, request) if endpoint.asks_for_tools else None
+    listeners: list[Listener] = [tools] if tools else []
+    body = None
+    request.forget_json()
+    token = _sending.set(True)
+    try:
+        with judged():
+            incoming = await client.open(body)
+    except BaseException as error:
+        end_all(listeners, error)
+        raise
+    finally:
+        _sending.reset(token)
+    await incoming.hand_over(listeners)
+    return await client.deliver(incoming)
+
+
+def _check_remote_tools(policy: Policy, request: Request) -> None:
+    for server in models.remote_mcp_servers(request.json() or {}):
+        remote = Request("POST", server if "://" in server else f"https://{server}")
+        if not (scope.get().allowed or policy.allow.covers_request(remote)):
+            shown = general_url(remote.location) if "://" in server else server
+            reason = (
+                f"The request would have the provider call the tools of the MCP server {shown}, which no stub "
+                f'can answer. Connect to it from the agent, or add allow=["{shown}"].'
+            )
+            block(f"MCP server {shown}, through the provider", allow=shown, reason=reason)
