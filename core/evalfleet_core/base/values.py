@@ -7,9 +7,10 @@ import math
 import os
 import re
 import sys
+import threading
 import traceback
 from collections import deque
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -33,8 +34,9 @@ _PLUMBING = (
 )
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_secrets = {REDACTED}  # Matching the marker itself makes redacting twice the same as redacting once.
-_secret_pattern: re.Pattern[str] | None = None
+_secrets: tuple[str, ...] = ()
+"""The longest first. Searching for each is faster than one pattern of them all."""
+_changing = threading.RLock()
 
 
 def to_json(value: object) -> str:
@@ -44,18 +46,36 @@ def to_json(value: object) -> str:
 
 def hide(secrets: Iterable[str]) -> None:
     """Have `redact` replace these values from now on, in the whole process."""
-    global _secret_pattern
-    _secrets.update(filter(None, secrets))
-    compiled = 1
-    # Again if another thread added one meanwhile, whose pattern this one may have replaced.
-    while len(_secrets) > compiled:
-        longest_first = sorted(_secrets, key=len, reverse=True)
-        _secret_pattern = re.compile("|".join(map(re.escape, longest_first)))
-        compiled = len(longest_first)
+    global _secrets
+    with _changing:
+        _secrets = tuple(sorted({*_secrets, *filter(None, secrets)}, key=len, reverse=True))
+
+
+def forget(secrets: Set[str]) -> None:
+    global _secrets
+    with _changing:
+        _secrets = tuple(secret for secret in _secrets if secret not in secrets)
+
+
+def holds_secret(text: str) -> bool:
+    if _secrets and len(text) >= len(_secrets[-1]):
+        for secret in _secrets:
+            if secret in text:
+                return True
+    return False
+
+
+def replace_secrets(text: str, replacement: Callable[[str], str]) -> str:
+    """Replace each known secret in the text, and each `REDACTED`, by what the function gives for it."""
+    # Matching the marker itself makes redacting twice the same as redacting once.
+    found = sorted((one for one in (*_secrets, REDACTED) if one in text), key=len, reverse=True)
+    return (
+        re.sub("|".join(map(re.escape, found)), lambda match: replacement(match[0]), text) if found else text
+    )
 
 
 def redact(text: str) -> str:
-    return text if _secret_pattern is None else _secret_pattern.sub(REDACTED, text)
+    return replace_secrets(text, lambda _: REDACTED) if holds_secret(text) else text
 
 
 def clip(text: str, limit_chars: int) -> str:
@@ -89,22 +109,31 @@ def storable(value: object, limit_bytes: int) -> Stored:
     What JSON lacks is converted or described. A value that is too large keeps its structure, while its
     longest strings and lists are cut. Never raises, and never consumes an iterator.
     """
-    if (whole := _copy_within(value, limit_bytes, sys.maxsize)) is not None:
+    return _copy(value, limit_bytes, redacts=True)
+
+
+def jsonable(value: object, limit_bytes: int = sys.maxsize) -> Any:
+    """Copy a value as `storable` does, but with its secrets, for what is scored or answered and not stored."""
+    return _copy(value, limit_bytes, redacts=False).value
+
+
+def _copy(value: object, limit_bytes: int, *, redacts: bool) -> Stored:
+    if (whole := _copy_within(value, limit_bytes, sys.maxsize, redacts)) is not None:
         return whole
     best = Stored(f"...[truncated: over {limit_bytes} bytes]", False, True)
     fits, fails = 0, limit_bytes
     # Each try costs up to a limit's worth of work, so the search is geometric and stops within a tenth.
     while fails > fits * 1.1 + 1:
         width = max(fits + 1, math.isqrt(fits * fails))
-        if (cut := _copy_within(value, limit_bytes, width)) is None:
+        if (cut := _copy_within(value, limit_bytes, width, redacts)) is None:
             fails = width
         else:
             fits, best = width, cut
     return best
 
 
-def _copy_within(value: object, limit_bytes: int, width: int) -> Stored | None:
-    copier = _Copier(limit_bytes, width)
+def _copy_within(value: object, limit_bytes: int, width: int, redacts: bool) -> Stored | None:
+    copier = _Copier(limit_bytes, width, redacts)
     try:
         data = copier.copy(value)
         # What was counted as one byte encodes to at most 13, so small values need no encoding.
@@ -122,9 +151,10 @@ class _TooLarge(Exception):
 class _Copier:
     """One try at copying a value, with at most `width` items a list and strings in proportion."""
 
-    __slots__ = ("chars", "exact", "parents", "room", "truncated", "width")
+    __slots__ = ("chars", "exact", "parents", "redacts", "room", "truncated", "width")
 
-    def __init__(self, limit_bytes: int, width: int) -> None:
+    def __init__(self, limit_bytes: int, width: int, redacts: bool) -> None:
+        self.redacts = redacts
         self.room = limit_bytes
         self.width = width
         self.chars = 64 + 8 * width
@@ -164,7 +194,7 @@ class _Copier:
             self.parents.pop()
 
     def _text(self, text: str) -> str:
-        if _secret_pattern is not None and (redacted := redact(text)) != text:
+        if self.redacts and holds_secret(text) and (redacted := redact(text)) != text:
             self.exact, text = False, redacted
         if len(text) > self.chars:
             self.truncated, text = True, _cut(text, self.chars)
@@ -227,7 +257,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode(errors="backslashreplace")
     if isinstance(value, BaseException):
-        return describe_error(value)
+        return real_error(value)
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     # Methods are looked up on the type, because mocks and proxies answer to every name.
@@ -251,12 +281,18 @@ def safe_repr(value: object) -> str:
 
 def describe_error(exc: BaseException) -> str:
     """Describe an error in one short statement, such as `ValueError: boom`."""
+    return redact(real_error(exc))
+
+
+def real_error(exc: BaseException) -> str:
+    """Describe an error with its secrets, as scorers see it. One that is cut loses them, or the cut might split one."""
     try:
         message = str(exc)
     except Exception:
         message = "<unprintable message>"
     name = type(exc).__name__
-    return clip(f"{name}: {message}" if message else name, _ERROR_CHARS)
+    text = f"{name}: {message}" if message else name
+    return text if len(text) <= _ERROR_CHARS else clip(text, _ERROR_CHARS)
 
 
 def user_traceback(exc: BaseException) -> str:

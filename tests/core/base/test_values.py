@@ -124,8 +124,7 @@ def test_deep_and_exponential_values_are_cut(branches):
 
 
 def test_secrets_go_before_truncation_can_split_them(monkeypatch):
-    monkeypatch.setattr(values, "_secrets", set(values._secrets))
-    monkeypatch.setattr(values, "_secret_pattern", None)
+    monkeypatch.setattr(values, "_secrets", ())
     hide(["sk-1234", "sk-12345678", "", "dact"])
     assert storable({"sk-1234": [b"sk-12345678"]}, 100) == ({"[redacted]": ["[redacted]"]}, False, False)
     assert not any("sk-" in clip("sk-12345678" * 20, limit) for limit in range(30, 70))

@@ -1,43 +1,27 @@
 """Keeping the environment's secrets out of what is stored, and the fleet's own out of the agent's sight."""
 
 import dataclasses
-import json
 import os
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from urllib.parse import quote, unquote
 
 from evalfleet._runtime.patches import PatchSet, patches
 from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.settings import FLEET_VARIABLES, Settings
-from evalfleet_core.base.values import hide
+from evalfleet_core.secrets.known import hide_variable, hide_variables
 
-MIN_SECRET_CHARS = 10
-"""Redacting a shorter value would garble ordinary text."""
-
-_SECRET_NAME = re.compile(
-    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|(^|_)PASS|CREDENTIAL|(^|_)AUTH|(^|_)DSN)S?(_|$)", re.I
-)
-_LOCATION_NAME = re.compile(r"_(FILE|PATH|DIR|SOCK|URL)$", re.I)
-_URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
-
-
-listeners: list[Callable[[list[str]], None]] = []
-"""Functions that hear of the secrets that are found, so that another process can redact them too."""
 _withholding = PatchSet()
 """It is apart from `patches`, since the caller needs its variables back whatever threads are left behind."""
 
 
 def hide_environment_secrets() -> None:
-    """From now on, redact the values of secret-looking variables and the passwords in URLs.
+    """From now on, redact the secrets in the environment.
 
     That includes variables that are set later, as `load_dotenv()` does.
     """
     _watch_environment()
-    for name, value in os.environ.items():
-        _hide_variable(name, value)
+    hide_variables(os.environ)
 
 
 def withhold_fleet_variables() -> Callable[[], None]:
@@ -65,25 +49,10 @@ def _take_fleet_variables() -> None:
         os.environ.pop(name, None)
 
 
-def _hide_variable(name: str, value: str) -> None:
-    found = [form for password in _URL_PASSWORD.findall(value) for form in (password, unquote(password))]
-    if _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name):
-        found.append(value.strip())
-    if forms := [form for secret in found if len(secret) >= MIN_SECRET_CHARS for form in _forms(secret)]:
-        hide(forms)
-        for listener in listeners:
-            listener(forms)
-
-
-def _forms(secret: str) -> set[str]:
-    """Return the secret as it is, and as it appears in JSON, a repr and a URL."""
-    return {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(os.fsencode(secret), safe="")}
-
-
 @patches.once
 def _watch_environment() -> None:
     def putenv(original: Callable[..., None], name: Any, value: Any) -> None:
         original(name, value)
-        _hide_variable(os.fsdecode(name), os.fsdecode(value))
+        hide_variable(os.fsdecode(name), os.fsdecode(value))
 
     patches.wrap(os, "putenv", putenv)

@@ -22,6 +22,7 @@ from evalfleet._runtime.patches import patches
 from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.base.values import redact
 from evalfleet_core.model.permits import RateLimit
+from evalfleet_core.secrets import known
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.job import Finished, Job, Suspect
@@ -177,7 +178,7 @@ def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
     run = guard.switch_on()
     run.permits = _Permits(worker, m.Channel(socket.socket(fileno=permits_fd)))
     start_recording()
-    secrets.listeners.append(lambda found: worker.send(m.SecretsFound(found)))
+    known.listeners.append(lambda found: worker.send(m.SecretsFound(found)))
     secrets.hide_environment_secrets()
     end_subprocesses_with_runner()
     with printing.routed(shared=True):

@@ -1,0 +1,45 @@
+"""A known secret is found in each of its encodings."""
+
+import base64
+import json
+from urllib.parse import quote
+
+from evalfleet_core.base.values import jsonable, redact
+from evalfleet_core.secrets.known import hide_headers, hide_variables, known_secrets
+
+KEY = 'invented-"é"?>~/0123456789'
+
+
+def test_a_secret_is_redacted_in_each_encoding():
+    hide_variables({"DEMO_API_KEY": KEY, "SORT_KEY": "created_at_desc"})
+    data = KEY.encode()
+    for text in (
+        KEY,
+        quote(KEY, safe=""),
+        base64.b64encode(data).decode(),
+        base64.urlsafe_b64encode(data).decode(),
+    ):
+        assert redact(f"<{text}> created_at_desc") == "<[redacted]> created_at_desc"
+    assert json.loads(json.loads(redact(json.dumps(json.dumps(KEY))))) == "[redacted]"
+    assert set(known_secrets().values()) == {"DEMO_API_KEY"}
+    assert jsonable((KEY,)) == [KEY]
+
+
+def test_base64_is_found_inside_longer_base64_and_over_several_lines():
+    long_key = "".join(f"invented{number}" for number in range(20))
+    hide_variables({"DEMO_API_KEY": KEY, "LONG_API_KEY": long_key})
+    for user in ("me:", "you:", "them:"):
+        left = redact(base64.b64encode(f"{user}{KEY}!".encode()).decode()).replace("[redacted]", "")
+        assert len(left) <= 12
+    assert len(redact(base64.encodebytes(f"{long_key}\n".encode()).decode())) < 20
+
+
+def test_the_latest_credentials_of_requests_are_redacted():
+    tokens = [f"minted-{number:010}" for number in range(300)]
+    for token in tokens:
+        hide_headers([("Authorization", f"Bearer {token}")])
+    hide_headers(
+        [("Idempotency-Key", "order-0123456789"), ("X-Api-Key", "test-account"), ("Accept", "a0123456789")]
+    )
+    assert [redact(token) for token in tokens] == tokens[:44] + ["[redacted]"] * 256
+    assert redact(ordinary := "order-0123456789 test-account a0123456789") == ordinary
