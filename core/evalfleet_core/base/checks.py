@@ -10,14 +10,27 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import MAX_DEPTH, MAX_INT_BITS
+from evalfleet_core.base.values import MAX_DEPTH, MAX_INT_BITS, redact
 
 MAX_NAME_CHARS = 200
 MAX_CASE_BYTES = 16_000_000
 """The largest size of a case as JSON text."""
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_brief = reprlib.Repr()
+
+
+class _Brief(reprlib.Repr):
+    """A short repr, whose text is redacted before the cut can split a secret."""
+
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(redact(x), level)
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        whole = repr(x)
+        return super().repr_instance(x, level) if redact(whole) == whole else redact(whole)[: self.maxother]
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 80
 
 

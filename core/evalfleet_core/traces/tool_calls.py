@@ -13,7 +13,7 @@ from typing import Any
 
 from evalfleet_core.base.checks import name_fault, quote, without_partials
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import storable
+from evalfleet_core.base.values import jsonable
 
 Recorded = Sequence[Mapping[str, Any]]
 Call = tuple[str, Any]
@@ -98,7 +98,7 @@ def _calls(listed: Any, where: str, *, strict: bool) -> list[Call]:
 
 def _call(entry: Any, where: str, strict: bool) -> Call:
     """Read one call. Unless `strict`, keys that we do not know may stand beside its arguments."""
-    call = entry if isinstance(entry, Mapping) else storable(entry, _MAX_OBJECT_BYTES).value
+    call = entry if isinstance(entry, Mapping) else jsonable(entry, _MAX_OBJECT_BYTES)
     if isinstance(call, Mapping) and isinstance(call.get("function"), Mapping):
         call = {**{key: call[key] for key in call if key != "function"}, **call["function"]}
     if not isinstance(call, Mapping) or not isinstance(call.get("name"), str):
@@ -212,4 +212,4 @@ def _comparable(value: Any, of_text: Normalizer | None) -> Hashable:
     if isinstance(value, list | tuple):
         return "list", *(_comparable(item, of_text) for item in value)
     # Frameworks hand tools parsed objects, such as dates and models, where a case can only hold JSON.
-    return _comparable(storable(value, _MAX_OBJECT_BYTES).value, of_text)
+    return _comparable(jsonable(value, _MAX_OBJECT_BYTES), of_text)

@@ -1,13 +1,13 @@
 """One call of a tool: its record and span, and whether a stub answers it.
 
 A call may pass several layers, as when a framework runs a marked function or an MCP tool. They share one record.
+It keeps its secrets, for the scorers, and is redacted when it is stored.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from evalfleet._runtime.scope import inside, scope
 from evalfleet._runtime.trial import Trial
 from evalfleet._tools import stubs
 from evalfleet_core.base.checks import is_async
-from evalfleet_core.base.values import describe_error, storable
+from evalfleet_core.base.values import jsonable, real_error
 
 if TYPE_CHECKING:
     from evalfleet_core.model.results import ToolCall
@@ -75,13 +75,13 @@ class Call:
         self._is_outermost = not (outer and outer._continues_in(layer, own, self._functions))
         call: ToolCall = {
             "name": name,
-            "args": _copy(dict(args)) if self.trial else {},
+            "args": jsonable(dict(args)) if self.trial else {},
             "result": None,
             "error": "The call had not returned when the agent ended.",
             "stubbed": False,
         }
         if defaults and self.trial:
-            call["defaults"] = _copy(dict(defaults))
+            call["defaults"] = jsonable(dict(defaults))
         self._record: _Record = outer._record if outer and not self._is_outermost else _Record(call)
         if layer == "marked":
             self._record.call.update(call)
@@ -118,14 +118,14 @@ class Call:
             try:
                 yield self
             except BaseException as error:
-                self.fail(describe_error(error))
+                self.fail(real_error(error))
                 raise
 
     def keep(self, result: Any, shown: Callable[[Any], Any] = lambda result: result) -> Any:
         """Record the result, or what is to be shown of it, and return it."""
         if self.trial and not self._record.settled:
             self._record.settled = True
-            self._record.call["result"] = _copy(shown(result))
+            self._record.call["result"] = jsonable(shown(result))
             if not self._record.blocked:
                 self._record.call["error"] = None
         return result
@@ -167,11 +167,6 @@ class Call:
         on_thread = isinstance(stub, functools.partial) and not is_async(stub)
         answer = await asyncio.to_thread(stub) if on_thread else stub()
         return self.keep(await answer if inspect.isawaitable(answer) else answer)
-
-
-def _copy(value: Any) -> Any:
-    """Copy the value as it is now, whole."""
-    return storable(value, sys.maxsize).value
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from evalfleet.scorers._reading.outputs import unwrapped
 from evalfleet.scorers._reading.text import without_reasoning
 from evalfleet_core.base.checks import json_fault, quote
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import storable
+from evalfleet_core.base.values import jsonable
 
 _MAX_OUTPUT_BYTES = 100_000_000
 _LIBRARY_FORMATS = ("date", "time", "date-time", "uri", "uri-reference", "uuid", "ipv4", "ipv6", "regex")
@@ -80,7 +80,7 @@ def _as_json(output: Any) -> Any:
 
     with suppress(ValueError, TypeError):
         output = to_jsonable_python(output, by_alias=False)
-    return storable(output, _MAX_OUTPUT_BYTES).value
+    return jsonable(output, _MAX_OUTPUT_BYTES)
 
 
 def _refuse_constant(constant: str) -> None:

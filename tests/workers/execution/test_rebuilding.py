@@ -14,6 +14,7 @@ from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel, Field, PrivateAttr, RootModel, computed_field, field_validator
 
 from evalfleet_core.base.values import storable, to_json
+from evalfleet_core.secrets.known import hide_variable
 from evalfleet_workers.execution import rebuilding
 from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, recognised, types_of
 
@@ -123,6 +124,18 @@ def test_without_types_only_a_class_with_just_those_fields_is_taken(monkeypatch)
     for stored in ({"text": "a"}, {"value": 4}, stored_with_types(Answer("[redacted]"))[0], [1, 2]):
         with pytest.raises(NotRebuilt):
             recognised(stored)
+
+
+def test_secrets_are_put_back_only_from_a_variable_that_has_not_changed(monkeypatch):
+    key = "rebuilding-0123456789"
+    hide_variable("REBUILDING_API_KEY", key)
+    values = [f"{key} [redacted] {key}", {key: [1]}, Answer(f"Bearer {key}", (Span(1, 2),), {})]
+    noted = [stored_with_types(value) for value in values]
+    assert key not in to_json(noted) and [rebuilt(*one) for one in noted] == values
+    assert stored_with_types({key: (1,)})[1] is None, "Its types would name the key."
+    monkeypatch.setenv("REBUILDING_API_KEY", "another-0123456789")
+    with pytest.raises(NotRebuilt, match="REBUILDING_API_KEY, which has another value"):
+        rebuilt(*noted[0])
 
 
 def test_a_class_that_is_gone_is_named():

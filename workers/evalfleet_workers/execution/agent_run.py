@@ -3,11 +3,12 @@
 import base64
 import copy
 import pickle
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evalfleet._runtime.trial import Trial
-from evalfleet_core.base.values import clip, describe_error, redact, storable, user_traceback
+from evalfleet_core.base.values import clip, real_error, redact, storable, user_traceback
 from evalfleet_core.model.results import ToolCall, ToolRequest
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.traces.model_calls import no_usage
@@ -23,10 +24,12 @@ class Originals(NamedTuple):
 
     output: Any
     tool_calls: list[ToolCall]
+    tool_requests: list[ToolRequest]
+    error: str | None
 
 
 def failed_run(outcome: Outcome, error: str, duration_s: float, tool_calls: Sequence[ToolCall]) -> AgentRun:
-    run = _run(None, tool_calls, duration_s)[0]
+    run = _run(None, tool_calls, duration_s)
     run["outcome"], run["error"] = outcome, error
     return run
 
@@ -37,23 +40,29 @@ def agent_run_of(
     """Return the run, its originals, and whether the run holds them exactly."""
     trial.agent_running, trial.ended = False, True
     # A thread that was left behind may yet finish a call.
-    originals = Originals(called.value, [call.copy() for call in trial.tool_calls])
-    run, exact = _run(*originals, duration_s)
+    calls = [call.copy() for call in trial.tool_calls]
+    run, error = _run(called.value, calls, duration_s), None
     if called.error is not None:
         run["outcome"], run["traceback"] = "error", user_traceback(called.error)
-        run["error"] = f"{describe_error(called.error)} {left_out_hint(called.error, left_out)}".rstrip()
+        error = f"{real_error(called.error)} {left_out_hint(called.error, left_out)}".rstrip()
     if called.timed_out:
-        run["outcome"], run["error"] = "timeout", overdue("The agent", timeout_s)
+        run["outcome"], error = "timeout", overdue("The agent", timeout_s)
     if trial.imposed:
-        run["outcome"], run["error"] = trial.imposed[0], redact(trial.imposed[1])
+        run["outcome"], error = trial.imposed
+    run["error"] = error and redact(error)
+    if run["error"] != error:
+        run.setdefault("converted", []).append("error")
     if trial.blocks:
         run["blocks"] = list(trial.blocks)
     if trial.stubs:
         run["uncalled_stubs"] = sorted(trial.stubs.keys() - trial.stubs_called)
-    if {asked.name for asked in trial.tool_requests} - {call["name"] for call in originals.tool_calls}:
+    requests = []
+    if {asked.name for asked in trial.tool_requests} - {call["name"] for call in calls}:
         requests = [asked.as_request() for asked in trial.tool_requests]
         run["tool_requests"] = _stored_requests(requests)
-    return run, originals, exact
+        if run["tool_requests"] != requests:
+            run.setdefault("converted", []).append("tool_requests")
+    return run, Originals(called.value, calls, requests, error), not ("converted" in run or run["truncated"])
 
 
 def overdue(who: str, timeout_s: float) -> str:
@@ -73,7 +82,8 @@ def with_originals(run: AgentRun, originals: Originals) -> AgentRun | None:
 def originals_of(run: AgentRun) -> Originals:
     if run["originals"] is None:
         # Copies, since a scorer may change what it is given.
-        return Originals(*copy.deepcopy((run["output"], run["tool_calls"])))
+        stored = run["output"], run["tool_calls"], run.get("tool_requests", []), run["error"]
+        return Originals(*copy.deepcopy(stored))
     return Originals(*pickle.loads(base64.b64decode(run["originals"])))
 
 
@@ -81,7 +91,8 @@ def stored_call(call: ToolCall, limit_bytes: int) -> ToolCall:
     """Cut a call down field by field, so that it keeps its shape."""
     args = storable(call["args"], limit_bytes // 2).value
     result = storable(call["result"], limit_bytes // 2).value
-    return {**call, "args": args if isinstance(args, dict) else {"…": args}, "result": result}
+    rest: ToolCall = storable({**call, "args": {}, "result": None}, sys.maxsize).value
+    return {**rest, "args": args if isinstance(args, dict) else {"…": args}, "result": result}
 
 
 def _stored_requests(requests: list[ToolRequest]) -> list[ToolRequest]:
@@ -94,7 +105,7 @@ def _stored_requests(requests: list[ToolRequest]) -> list[ToolRequest]:
     ]
 
 
-def _run(output: Any, tool_calls: Sequence[ToolCall], duration_s: float) -> tuple[AgentRun, bool]:
+def _run(output: Any, tool_calls: Sequence[ToolCall], duration_s: float) -> AgentRun:
     stored = {
         "output": storable(output, MAX_VALUE_BYTES),
         "tool_calls": storable(list(tool_calls), MAX_VALUE_BYTES),
@@ -118,4 +129,4 @@ def _run(output: Any, tool_calls: Sequence[ToolCall], duration_s: float) -> tupl
     }
     if converted := [name for name, value in stored.items() if not (value.exact or value.truncated)]:
         run["converted"] = converted
-    return run, not (converted or run["truncated"])
+    return run

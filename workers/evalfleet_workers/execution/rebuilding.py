@@ -2,7 +2,8 @@
 
 A trial notes the *types* of a converted value: JSON data of the same structure, which names the class of each part
 that JSON lacks. They are None if anything else was lost. Rebuilding runs no validator and no constructor of a
-model or a dataclass, since these have already had their effect on the stored values.
+model or a dataclass, since these have already had their effect on the stored values. Where secrets were
+redacted, the types stand under `restored`, beside the `origins` of the secrets.
 """
 
 import dataclasses
@@ -18,7 +19,18 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet._declare.fingerprint.source import is_installed, project_namespaces
-from evalfleet_core.base.values import REDACTED, describe_error, redact, safe_repr, storable, to_json
+from evalfleet_core.base.values import (
+    REDACTED,
+    describe_error,
+    holds_secret,
+    jsonable,
+    redact,
+    safe_repr,
+    storable,
+    to_json,
+)
+from evalfleet_core.secrets.references import map_texts
+from evalfleet_core.secrets.restoring import NotRestored, origins_in, restored
 from evalfleet_workers.job import MAX_VALUE_BYTES
 
 Types = dict[str, Any] | None
@@ -38,7 +50,8 @@ class NotRebuilt(Exception):
 def types_of(value: object, stored: object) -> Types:
     """Return what `rebuilt` needs, or None if storing lost something or changed nothing."""
     try:
-        return _types(value, stored)
+        types = _types_and_origins(value, stored) if REDACTED in to_json(stored) else _types(value, stored)
+        return None if holds_secret(to_json(types)) else types
     except Exception:  # Any of the user's properties or comparisons may raise.
         return None
 
@@ -46,7 +59,11 @@ def types_of(value: object, stored: object) -> Types:
 def rebuilt(stored: Any, types: Types) -> Any:
     try:
         _require(types)
+        if types and "origins" in types:
+            return _built(restored(stored, types["origins"]), types["restored"])
         return _built(stored, types)
+    except NotRestored as why:
+        raise NotRebuilt(str(why)) from None
     except NotRebuilt:
         raise
     except (Exception, SystemExit) as error:
@@ -82,6 +99,12 @@ def _adapter(fields: frozenset[str]) -> Any:
     return TypeAdapter(kind)
 
 
+def _types_and_origins(value: Any, stored: Any) -> Types:
+    real = jsonable(value, 2 * MAX_VALUE_BYTES)
+    _require(map_texts(real, redact) == stored)
+    return {"origins": origins_in(real), "restored": _types(value, real)}
+
+
 def _types(value: Any, stored: Any) -> Types:
     kind = type(value)
     if kind in _PLAIN and type(stored) is kind and stored == value:
@@ -114,7 +137,7 @@ def _types(value: Any, stored: Any) -> Types:
     else:
         text = _text(value)
         again = _from_text(kind, text)
-        _require(redact(text) == text and (again == value or text == "nan"))
+        _require(again == value or text == "nan")
         parts = {"text": None if text == stored else text}
     parts = _some(parts)
     if kind is list or kind is dict:

@@ -14,7 +14,7 @@ from evalfleet._declare.cells import from_cells
 from evalfleet._declare.scorer import Scorer, read_scores
 from evalfleet._declare.streams import unread_stream
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import clip, describe_error, redact, storable
+from evalfleet_core.base.values import REDACTED, clip, describe_error, redact, storable, to_json
 from evalfleet_core.model.cases import has_cells
 from evalfleet_core.model.experiments import PinnedScorer
 from evalfleet_core.model.results import ScoreDetail
@@ -98,15 +98,12 @@ class Scoring:
     async def run(self, case: Case, run: AgentRun, originals: Originals) -> None:
         arguments = {
             "input": case.input,
-            "output": originals.output,
             "expected": case.expected,
             "metadata": case.metadata,
-            "tool_calls": originals.tool_calls,
-            "tool_requests": run.get("tool_requests", []),
             "usage": dict(run["usage"]),
             "duration_s": run["duration_s"],
-            "error": run["error"],
             "case": case,
+            **originals._asdict(),
         }
         if self._job["rescoring"]:
             self._rebuild(arguments, run.get("converted", ()))
@@ -117,10 +114,19 @@ class Scoring:
         for scorer in (call.scorer for call in due):
             if unread:
                 self.errors[scorer.name] = unread
-            elif lacking := self._unusable.keys() & scorer.parameters:
+            elif lacking := self._lacking(scorer, run):
                 self.errors[scorer.name] = self._unusable[min(lacking)]
         with from_cells(case.expected) if has_cells(self._job["case"]) else nullcontext():
             await self._call(due)
+
+    def _lacking(self, scorer: Scorer, run: AgentRun) -> set[str]:
+        """Name the scorer's arguments that cannot be had as the agent gave them."""
+        lacking = self._unusable.keys() & scorer.parameters
+        # A built-in scorer reads a call's arguments, and has no use for a secret that the tool gave back.
+        if scorer.built_in and "tool_calls" in lacking and "tool_calls" not in run["truncated"]:
+            asked = [{**call, "result": None, "error": None} for call in run["tool_calls"]]
+            return lacking if REDACTED in to_json(asked) else lacking - {"tool_calls"}
+        return lacking
 
     def _rebuild(self, arguments: dict[str, Any], converted: Sequence[str]) -> None:
         """Put the agent's objects in place of their stored forms, where their classes are still there."""

@@ -15,7 +15,7 @@ from evalfleet._tools import known
 from evalfleet._tools.calls import Call
 from evalfleet._tools.defaults import schema_defaults
 from evalfleet_core.base.errors import SideEffectBlocked
-from evalfleet_core.base.values import describe_error, storable
+from evalfleet_core.base.values import jsonable, real_error
 
 _MAX_PAGES = 100
 
@@ -113,11 +113,11 @@ async def _stubbed(call: Call, tool: dict[str, Any], given: dict[str, Any]) -> d
     except SideEffectBlocked:
         raise
     except Exception as error:
-        call.fail(describe_error(error))
+        call.fail(real_error(error))
         return {"content": [{"type": "text", "text": str(error)}], "isError": True}
     if isinstance(value, _types().CallToolResult):
         return _on_the_wire(value)
-    plain = storable(value, sys.maxsize).value
+    plain = jsonable(value)
     result: dict[str, Any] = {
         "content": [{"type": "text", "text": plain if isinstance(plain, str) else json.dumps(plain)}]
     }

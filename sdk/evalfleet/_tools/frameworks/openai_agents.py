@@ -16,7 +16,7 @@ from evalfleet._tools.defaults import schema_defaults
 from evalfleet._tools.known import FrameworkTool, recognise
 from evalfleet._tools.requested import recording_loops
 from evalfleet._tools.signatures import Parameters
-from evalfleet_core.base.values import describe_error, storable
+from evalfleet_core.base.values import jsonable, real_error
 
 _INVOKE = "_invoke_function_tool_with_metadata"
 _HANDLE_FAILURE = "maybe_invoke_function_tool_failure_error_function"
@@ -55,9 +55,7 @@ async def _invoke(invoke: Callable[..., Any], *, function_tool: Any, arguments: 
                 raise
             return message
         is_mcp = getattr(getattr(tool, "_tool_origin", None), "type", None) == "mcp"
-        return (
-            json.dumps(storable(value, sys.maxsize).value) if is_mcp and not isinstance(value, str) else value
-        )
+        return json.dumps(jsonable(value)) if is_mcp and not isinstance(value, str) else value
 
     with Call("framework", tool.name, given, defaults, keys, _functions(tool)).enter() as call:
         if call.stubbed:
@@ -89,7 +87,7 @@ def _validated(
 def _handle_failure(handle: Callable[..., Any], *, error: BaseException, **others: Any) -> Any:
     """Record a tool's error, which the SDK is about to turn into a message for the model."""
     if call := scope.get().call:
-        call.fail(describe_error(error))
+        call.fail(real_error(error))
     return handle(error=error, **others)
 
 

@@ -12,14 +12,14 @@ from evalfleet._runtime.record_usage import record_usage
 from evalfleet.scorers._reading.outputs import parts_text
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import clip, hide, to_json
+from evalfleet_core.base.values import clip, to_json
+from evalfleet_core.secrets.known import hide_variable
+from evalfleet_core.secrets.recognising import Kind
 
 if TYPE_CHECKING:
     import ssl
 
 _CONNECT_TIMEOUT_S = 10
-_MIN_KEY_CHARS = 10
-"""Shorter keys are placeholders for local servers, and redacting them would garble ordinary text."""
 
 
 class Endpoint:
@@ -45,7 +45,7 @@ class Endpoint:
         if key := os.environ.get(self._api_key_env, "").strip():
             if not (key.isascii() and key.isprintable()):
                 raise ValueError(f"{self._api_key_env} holds a character that no key has. Set it again.")
-            hide([key] if len(key) >= _MIN_KEY_CHARS else [])
+            hide_variable(self._api_key_env, key, Kind.CREDENTIAL)
             headers["Authorization"] = f"Bearer {key}"
         # A client lasts one request, since it belongs to a loop. `scorer_timeout_s` bounds the reply.
         timeout = httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S)
