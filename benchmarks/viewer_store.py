@@ -74,13 +74,12 @@ class Played:
         return self
 
     def _claim(self):
-        clock = workers.tick(self.database)
         beat = {"worker_id": self._worker_id, "wire_version": WIRE_VERSION, "version": "", "standing": False}
         with self.database.write() as conn:
             workers.heartbeat(
                 conn, beat | {"slots": 1200, "idle_slots": 0, "trace_ids": [], "finalizing": []}
             )
-            due = dispatch.dispatch(conn, self._row(conn), self._worker_id, clock)["trials"]
+        due = dispatch.take_due(self.database, DEFAULT_WORKSPACE, self.id, self._worker_id)["trials"]
         self._claimed = [
             {"experiment_id": self.id, "case_id": case_id, "trial": trial, "trace_id": new_trace_id()}
             for case_id, trial, _ in due
@@ -108,10 +107,10 @@ class Played:
         return claim | {"marks": marks, "score_owners": {}, "evidence": to_json(evidence), "spans": encoded}
 
     def _sync(self, commits=(), claims=()):
-        with self.database.write() as conn:
-            sync.apply(
-                conn, {"worker_id": self._worker_id, "commits": commits, "releases": [], "claims": claims}
-            )
+        sync.apply(
+            self.database,
+            {"worker_id": self._worker_id, "commits": commits, "releases": [], "claims": claims},
+        )
 
     def _row(self, conn):
         return experiments.get(conn, self.id, lock=True)

@@ -180,7 +180,14 @@ class Tally(TypedDict):
 
 
 PauseKind = Literal[
-    "asked", "cost_cap", "disk_nearly_full", "disk_full", "worker_disk_full", "outdated_scorers", "baseline"
+    "asked",
+    "cost_cap",
+    "disk_nearly_full",
+    "disk_full",
+    "worker_disk_full",
+    "outdated_scorers",
+    "baseline",
+    "finalizer",
 ]
 """`asked` is any pause that a client requested, and `baseline` a wait for a paused rescore of the baseline.
 
@@ -193,6 +200,13 @@ class Pause(NamedTuple):
 
     message: str
     kind: PauseKind
+
+
+class Stall(TypedDict):
+    """What keeps a running experiment from advancing. Unlike a pause, it ends by itself once that is mended."""
+
+    kind: Literal["no_workers", "no_driver", "no_broker", "no_registry"]
+    message: str
 
 
 class PublicExperiment(TypedDict):
@@ -277,3 +291,4 @@ class Dispatch(TypedDict):
     spare: int
     """How many more of its trials are out than the workers have slots."""
     workers: int
+    stall: Stall | None

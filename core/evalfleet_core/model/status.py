@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from evalfleet_core.model.experiments import Progress, TrialRef
+from evalfleet_core.model.experiments import Progress, Stall, TrialRef
 from evalfleet_core.model.scalars import Driver
 
 
@@ -26,8 +26,11 @@ class ExperimentStatus(TypedDict):
     name: str
     driver: Driver
     paused: str | None
+    stall: Stall | None
     progress: Progress
     outcomes: dict[str, int]
+    errors: int
+    """Trials that did not end `ok`, or that have a scorer's error."""
     workers: int
     """The live workers that may run its trials."""
     running: int
@@ -37,7 +40,7 @@ class ExperimentStatus(TypedDict):
     """Trials that have no result and are not running, whether queued or not."""
     trials_per_s: float
     time_left_s: float | None
-    """None while it is paused, has no worker, or has no recent result to judge by."""
+    """None while it is paused or stalled, or has no recent result to judge by."""
 
 
 class RunningTrial(TrialRef):

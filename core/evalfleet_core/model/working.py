@@ -14,6 +14,8 @@ WIRE_VERSION = 2
 BEATS_PER_LEASE = 5
 MAX_ATTEMPTS = 5
 DEFAULT_SLOTS = 16
+MAX_ERROR_CHARS = 1000
+"""Of a broker's or a finalizer's error, as the registry is told it."""
 FLEET_DRIVER_ID = "fleet"
 """Shared by every orchestrator, since any number of them may drive an experiment on the standing fleet."""
 ORCHESTRATOR_PREFIX = "orchestrator:"
@@ -106,6 +108,8 @@ class Heartbeat(TypedDict):
     """The fewest that were idle since the last heartbeat."""
     trace_ids: list[Name]
     finalizing: list[Name]
+    broker_error: NotRequired[str | None]
+    """Why the worker is getting no tasks from the broker."""
 
 
 class Renewal(TypedDict):

@@ -15,7 +15,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import CaseBatch, NewExperiment, Takeover
 from evalfleet_core.model.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, RateLimit
 from evalfleet_core.model.scalars import Count, Name, Positive
-from evalfleet_core.model.working import Ending, Heartbeat, Sync, Synced
+from evalfleet_core.model.working import MAX_ERROR_CHARS, Ending, Heartbeat, Sync, Synced
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.store.db.database import DiskFull
@@ -83,9 +83,10 @@ async def take_due(
     experiment_id: str,
     driver_id: str,
     wait_s: Annotated[float, Query(ge=0, le=1)] = 0,
+    broker_error: Annotated[str | None, Body(embed=True, max_length=MAX_ERROR_CHARS)] = None,
 ) -> Response:
     await request.app.state.activity.wait(experiment_id, wait_s)
-    due = await run_in_threadpool(dispatch.take_due, store, workspace, experiment_id, driver_id)
+    due = await run_in_threadpool(dispatch.take_due, store, workspace, experiment_id, driver_id, broker_error)
     request.app.state.activity.expect(experiment_id, due["spare"] // 2)
     return json_response(due)
 
@@ -96,8 +97,7 @@ async def apply_sync(store: Store, request: Request, body: Sync) -> Response:
 
     def apply() -> Synced:
         try:
-            with store.write() as conn:
-                return sync.apply(conn, body)
+            return sync.apply(store, body, int(request.headers.get("content-length", 0)))
         except DiskFull:
             lifecycle.pause_as_full(store, committing)
             raise
@@ -110,8 +110,7 @@ async def apply_sync(store: Store, request: Request, body: Sync) -> Response:
 
 @router.post("/heartbeat")
 def heartbeat(store: Store, beat: Heartbeat) -> Response:
-    workers.tick(store)
-    with store.write() as conn:
+    with store.schedule() as conn:
         return json_response(workers.heartbeat(conn, beat))
 
 
@@ -152,6 +151,19 @@ def read_traces(
     return Response(f"{{{','.join(members)}}}", media_type="application/json")
 
 
+@router.post("/experiments/{experiment_id}/finalizer")
+def note_finalizer(
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    error: Annotated[str | None, Body(embed=True, max_length=MAX_ERROR_CHARS)] = None,
+) -> Response:
+    """Say that a try of the finalizer begins, or give the error with which it ended."""
+    with store.schedule() as conn:
+        lifecycle.note_finalizer(conn, experiments.get(conn, experiment_id, workspace, lock=True), error)
+    return json_response({})
+
+
 @router.post("/experiments/{experiment_id}/pause")
 def pause(store: Store, workspace: Workspace, experiment_id: str, reason: Name) -> Response:
     with store.write() as conn:
@@ -178,7 +190,7 @@ async def end(
 @router.get("/running")
 def fleet_experiments(store: Store) -> Response:
     with store.read() as conn:
-        return json_response(list(experiments.on_the_fleet(conn).values()))
+        return json_response(list(experiments.on_the_fleet(conn)().values()))
 
 
 @dataclass

@@ -105,6 +105,10 @@ experiments = Table(
     Column("pause_kind", Text),  # set whenever `paused`, the message, is
     Column("verdict", Json),
     Column("standing", Json),  # as a baseline, once one has been wanted
+    Column("driven_at", Double, nullable=False, server_default="0"),  # about when it was last dispatched
+    Column("broker_error", Json),  # why its driver could not publish, then
+    Column("finalizer_tries", Integer, nullable=False, server_default="0"),
+    Column("finalizer_error", Json),
 )
 
 # Apart from the summary, which every list and every dispatch reads.
@@ -325,6 +329,7 @@ workers = Table(
     Column("slots", Integer, nullable=False),
     Column("idle_slots", Integer, nullable=False),
     Column("seen_at", Double, nullable=False),
+    Column("broker_error", Json),
 )
 
 load_failures = Table(
@@ -342,6 +347,16 @@ rate_limits = Table(
     Column("workspace_id", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("booked_until", Double, nullable=False),
+)
+
+# The body of a request that a proxy found too large, until the request itself comes for it.
+upload_parts = Table(
+    "upload_parts",
+    metadata,
+    Column("upload_id", Text, primary_key=True),
+    Column("start", Integer, primary_key=True, autoincrement=False),
+    Column("content", LargeBinary, nullable=False),
+    Column("created_at", Double, nullable=False),
 )
 
 # One row.

@@ -3,13 +3,25 @@
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from sqlalchemy import URL, Engine, Select, Table, create_engine, event, exc, make_url
+from sqlalchemy import (
+    URL,
+    Engine,
+    Select,
+    Table,
+    TypeDecorator,
+    create_engine,
+    event,
+    exc,
+    literal_column,
+    make_url,
+    select,
+)
 from sqlalchemy import Connection as Connection  # Outside the store it is only a handle to pass on.
 
 from evalfleet_core.base.batches import batched
@@ -18,15 +30,15 @@ from evalfleet_core.base.settings import DEFAULT_LEASE_S
 from evalfleet_registry.refusals import Refusal
 
 if TYPE_CHECKING:
-    import psycopg
     from sqlalchemy.dialects.sqlite import Insert
 
-_NOW = {
-    "sqlite": "SELECT (julianday('now') - 2440587.5) * 86400.0",
-    "postgresql": "SELECT extract(epoch FROM clock_timestamp())::float8",
+CLOCKS: "dict[str, Select[Any]]" = {
+    "sqlite": select(literal_column("(julianday('now') - 2440587.5) * 86400.0")),
+    "postgresql": select(literal_column("extract(epoch FROM clock_timestamp())::float8")),
 }
+_BYTES_PER_S = 4_000_000
+"""How fast a store is sure to take in results."""
 _SCHEMA_LOCK = 0x6576616C
-_PREPARED_STATEMENTS = 40
 PAGE_BYTES = 8_000_000
 _NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
 """SQLite's error names, and PostgreSQL's SQLSTATE."""
@@ -41,7 +53,7 @@ class DiskFull(Refusal):
 
 
 class Database:
-    """A store's connections. Every statement runs in a transaction that `read`, `write` or `alter` opens."""
+    """A store's connections. Every statement runs in a transaction that one of these methods opens."""
 
     def __init__(self, url: str, lease_s: float = DEFAULT_LEASE_S) -> None:
         parsed = _parse(url)
@@ -57,10 +69,34 @@ class Database:
         with self.engine.begin() as conn:
             if self.file:
                 conn.exec_driver_sql("BEGIN")
+            else:
+                _postgres().begin(conn)
             yield conn
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
+        with self._writer() as conn:
+            if self.file is None:
+                _postgres().begin(conn)
+            yield conn
+
+    @contextmanager
+    def schedule(self, size_bytes: int = 0) -> Iterator[Connection]:
+        """Open a write that slots wait for, in as few round trips as can be. It stores about `size_bytes`.
+
+        Reads that are asked for `later` travel together, and writes travel with the next read or with the commit.
+        So a write has no row count, and its error comes late.
+        """
+        with self._writer() as conn:
+            if self.file:
+                yield conn
+            else:
+                _postgres().begin_in_trips(conn, size_bytes / _BYTES_PER_S)
+                yield conn
+                _postgres().send_held(conn, "COMMIT")
+
+    @contextmanager
+    def _writer(self) -> Iterator[Connection]:
         try:
             with self._turn, self.engine.begin() as conn:
                 if self.file:
@@ -76,6 +112,7 @@ class Database:
         """Open a transaction in which to change the schema, which one process at a time may do."""
         if self.file is None:
             with self.write() as conn:
+                _postgres().wait_for_ever(conn)
                 conn.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
                 yield conn
@@ -93,7 +130,7 @@ class Database:
         """Run a statement that no transaction may hold, such as VACUUM."""
         with self.engine.connect() as conn:
             if self.file is None:
-                conn.execution_options(isolation_level="AUTOCOMMIT")
+                _postgres().wait_for_ever(conn)
             conn.exec_driver_sql(statement)
 
     def close(self) -> None:
@@ -102,7 +139,35 @@ class Database:
 
 def now(conn: Connection) -> float:
     """Read the database's clock, which every registry process shares."""
-    return float(conn.exec_driver_sql(_NOW[conn.dialect.name]).scalar_one())
+    return float(conn.execute(CLOCKS[conn.dialect.name]).scalar_one())
+
+
+def now_later(conn: Connection) -> Callable[[], float]:
+    rows = later(conn, CLOCKS[conn.dialect.name])
+    return lambda: float(rows()[0][0])
+
+
+def later(
+    conn: Connection, query: "Select[*tuple[Any, ...]]", values: Mapping[str, Any] | None = None
+) -> Callable[[], Sequence[Sequence[Any]]]:
+    """Read now, as far as the order of statements goes, but wait for the rows only when the answer is called."""
+    if conn.dialect.name == "sqlite" or not _postgres().is_holding(conn):
+        found = conn.execute(query, values).all()
+        return lambda: found
+    received: list[list[Any]] = []
+    conn.execute(query, values, execution_options={"evalfleet_receive": received.append})
+
+    def rows() -> list[list[Any]]:
+        if not received:
+            _postgres().send_held(conn)
+        decoded = [list(row) for row in received[0]]
+        for index, column in enumerate(query.selected_columns):
+            if isinstance(column.type, TypeDecorator):
+                for row in decoded:
+                    row[index] = column.type.process_result_value(row[index], conn.dialect)
+        return decoded
+
+    return rows
 
 
 def lease_s(conn: Connection) -> float:
@@ -161,22 +226,13 @@ def _sqlite(url: URL) -> Engine:
 
 
 def _postgresql(url: URL) -> Engine:
-    # The timeouts keep a frozen registry process from holding its locks against the others.
-    options = "-c idle_in_transaction_session_timeout=20s -c lock_timeout=25s"
     try:
-        engine = create_engine(
-            url,
-            connect_args={"connect_timeout": 5, "options": f"{options} {url.query.get('options', '')}"},
-            pool_size=10,
-            max_overflow=10,
-            pool_use_lifo=True,
-        )
+        from evalfleet_registry.store.db import postgres
     except ImportError:
         raise InputError("PostgreSQL needs psycopg: pip install 'psycopg[binary]'.") from None
+    return postgres.engine_for(url)
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: "psycopg.Connection", _: object) -> None:
-        # Each length of an IN list is a statement of its own, and the server keeps a plan for every one.
-        connection.prepared_max = _PREPARED_STATEMENTS
 
-    return engine
+def _postgres() -> Any:
+    """Return the module that needs psycopg, which a store on SQLite does without."""
+    return import_module("evalfleet_registry.store.db.postgres")

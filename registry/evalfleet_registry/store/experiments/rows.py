@@ -1,5 +1,6 @@
 """Finding, locking and describing experiments."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
@@ -14,6 +15,7 @@ from evalfleet_core.model.summary import Summary
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
+from evalfleet_registry.store.db.database import later
 from evalfleet_registry.store.experiments import results, tally
 from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.schema import experiments
@@ -69,6 +71,10 @@ class ExperimentRow(NamedTuple):
     pause_kind: PauseKind | None
     verdict: Verdict | None
     standing: Standing | None
+    driven_at: float
+    broker_error: str | None
+    finalizer_tries: int
+    finalizer_error: str | None
 
     @classmethod
     def of(cls, row: Row[Any]) -> "ExperimentRow":
@@ -98,6 +104,8 @@ class ExperimentRow(NamedTuple):
 
 _PREFIX = "experiment_"
 _BY_ID = select(experiments).where(experiments.c.id == bindparam("id"))
+KEY_OF_ID = select(experiments.c.key).where(experiments.c.id == bindparam("id")).scalar_subquery()
+"""For a query that travels with the one for the experiment's row, and so before its key is known."""
 _LOCKED = _BY_ID.with_for_update()
 _CHANGE = update(experiments).where(experiments.c.key == bindparam("experiment_key"))
 _ON_THE_FLEET = (
@@ -112,10 +120,21 @@ def get(
     conn: Connection, experiment_id: str, workspace_id: str | None = None, *, lock: bool = False
 ) -> ExperimentRow:
     """Return an experiment. Whoever changes its leases or results first takes `lock`, for the whole transaction."""
-    row = conn.execute(_LOCKED if lock else _BY_ID, {"id": experiment_id}).first()
-    if row is None or workspace_id not in (None, row.workspace_id):
-        raise NotFound(f"There is no experiment {experiment_id!r}.")
-    return ExperimentRow.of(row)
+    return get_later(conn, experiment_id, workspace_id, lock=lock)()
+
+
+def get_later(
+    conn: Connection, experiment_id: str, workspace_id: str | None = None, *, lock: bool = False
+) -> Callable[[], ExperimentRow]:
+    rows = later(conn, _LOCKED if lock else _BY_ID, {"id": experiment_id})
+
+    def experiment() -> ExperimentRow:
+        found = next(map(ExperimentRow._make, rows()), None)
+        if found is None or workspace_id not in (None, found.workspace_id):
+            raise NotFound(f"There is no experiment {experiment_id!r}.")
+        return found
+
+    return experiment
 
 
 def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
@@ -136,9 +155,10 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     return ExperimentRow.of(rows[0])
 
 
-def on_the_fleet(conn: Connection) -> dict[int, tuple[str, str]]:
-    """Return, by key, the workspace and id of each experiment that the standing fleet should be running."""
-    return {row.key: (row.workspace_id, row.id) for row in conn.execute(_ON_THE_FLEET)}
+def on_the_fleet(conn: Connection) -> Callable[[], dict[int, tuple[str, str]]]:
+    """Read `later`, by key, the workspace and id of each experiment that the standing fleet should be running."""
+    rows = later(conn, _ON_THE_FLEET)
+    return lambda: {key: (workspace_id, experiment_id) for key, workspace_id, experiment_id in rows()}
 
 
 def change(conn: Connection, experiment: ExperimentRow, **values: Any) -> None:

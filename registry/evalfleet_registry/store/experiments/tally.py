@@ -42,6 +42,8 @@ class Sums(TypedDict):
 
     outcomes: dict[str, int]
     scorer_errors: int
+    errors: NotRequired[int]
+    """Trials with a failed outcome or a scorer's error. The first release did not count them."""
     owners: dict[str, str]
     """The scorer behind each score name seen so far."""
     scores: dict[str, list[float]]
@@ -64,6 +66,7 @@ def empty(trials: int = 1, scorers: Iterable[ScorerSpec] = ()) -> Sums:
 
 def add(sums: Sums, case_id: str, measurements: Measurements, score_owners: Mapping[str, str]) -> None:
     outcome = measurements["outcome"]
+    sums["errors"] = errors(sums) + (outcome != "ok" or bool(measurements["scorer_errors"]))
     sums["outcomes"][outcome] = sums["outcomes"].get(outcome, 0) + 1
     sums["scorer_errors"] += bool(measurements["scorer_errors"])
     _add_spending(sums, measurements)
@@ -82,6 +85,14 @@ def add(sums: Sums, case_id: str, measurements: Measurements, score_owners: Mapp
         )
         repeats["failed"] += bool(case["failed"])
         _close(sums["scores"], case, sums["owners"], repeats)
+
+
+def errors(sums: Sums) -> int:
+    """Count the trials that `--max-errors` counts."""
+    if "errors" in sums:
+        return sums["errors"]
+    done = sum(sums["outcomes"].values())
+    return min(done, done - sums["outcomes"].get("ok", 0) + sums["scorer_errors"])
 
 
 def _add_values(totals: dict[str, list[float]], values: Mapping[str, float | None], failed: bool) -> None:

@@ -1,11 +1,13 @@
 """Dispatch finds, atomically, the trials that are due. Starting, resuming and recovering are all this one step."""
 
 import json
+import math
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 from sqlalchemy.exc import DBAPIError
@@ -14,17 +16,19 @@ from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import Dispatch, Pause, SentTrial
 from evalfleet_core.model.results import Evidence, Measurements
+from evalfleet_core.model.working import BEATS_PER_LEASE
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.model_calls import no_usage
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store import schema
-from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.store.db.database import Database, later
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.scheduling import lifecycle, policy, sync, workers
-from evalfleet_registry.store.scheduling.policy import Clock, Lease, Worker
+from evalfleet_registry.store.scheduling import clock as clocks
+from evalfleet_registry.store.scheduling import lifecycle, policy, stalls, sync, workers
+from evalfleet_registry.store.scheduling.policy import Clock, Lease, Room, Worker
 from evalfleet_registry.store.schema import backlog, leases, load_failures
 from evalfleet_registry.store.traces import codec
 
@@ -33,30 +37,68 @@ _VACUUM_EVERY_TRIALS = 4000
 
 _OWN = leases.c.experiment_key == bindparam("key")
 _MAKE_DUE = update(leases).where(_OWN).values(state="due")
-_EXPIRE = _MAKE_DUE.where(leases.c.state == "leased", leases.c.expires_at < bindparam("moment"))
-_EXPIRED = _EXPIRE.returning(*sync.LEASE_COLUMNS)
+_CHOSEN = leases.c.number.in_(bindparam("numbers", expanding=True))
 _RECALL = _MAKE_DUE.where(leases.c.state == "sent", leases.c.sent_at < bindparam("moment"))
-_DUE = select(*sync.LEASE_COLUMNS).where(_OWN, leases.c.state == "due")
-_LOAD_FAILURES = select(load_failures).where(load_failures.c.experiment_key == bindparam("key"))
+_LEASES = select(*sync.LEASE_COLUMNS).where(_OWN)
+_EXPIRED = _LEASES.where(leases.c.state == "leased", leases.c.expires_at < bindparam("moment"))
+_DUE = _LEASES.where(leases.c.state == "due")
+_LOAD_FAILURES = select(*load_failures.c["worker_id", "error", "no_room"]).where(
+    load_failures.c.experiment_key == bindparam("key")
+)
 _LAST_CLAIMED = (
     select(func.max(leases.c.sent_at))
     .join_from(leases, schema.workers, leases.c.worker_id == schema.workers.c.id)
     .where(leases.c.state == "leased", schema.workers.c.standing)
 )
-_COUNTS = (
-    select(leases.c.experiment_key, leases.c.state, func.count())
-    .where(leases.c.experiment_key.in_(bindparam("keys", expanding=True)))
-    .group_by(leases.c.experiment_key, leases.c.state)
+_COUNTS = select(
+    leases.c.experiment_key,
+    leases.c.state,
+    func.count(),
+    func.min(leases.c.sent_at),
+    func.min(leases.c.expires_at),
+).group_by(leases.c.experiment_key, leases.c.state)
+_CASE_IDS = select(schema.cases.c.position, schema.cases.c.case_id).where(
+    schema.cases.c.experiment_key == bindparam("key"),
+    schema.cases.c.position.between(bindparam("first"), bindparam("last")),
 )
 _INSERT = insert(leases)
 
 
-def take_due(database: Database, workspace_id: str, experiment_id: str, driver_id: str) -> Dispatch:
+class _Window(NamedTuple):
+    """The trials that are out."""
+
+    own: Counter[str]
+    """The experiment's, by state."""
+    others: Counter[int]
+    """Those that are sent or running, by the key of any other experiment."""
+    first_sent_at: float
+    first_expires_at: float
+    due: list[Lease]
+
+    @property
+    def out(self) -> int:
+        return self.own["sent"] + self.own["leased"]
+
+
+class _Survey(NamedTuple):
+    """What a dispatch decides on, beside the experiment's row."""
+
+    clock: Clock
+    serving: list[Worker]
+    rivals: set[int]
+    last_claimed_sent_at: float
+    load_failures: Sequence[Sequence[Any]]
+    upcoming: list[Lease]
+    """The next trials that were never sent: at least as many as there is likely to be room for."""
+
+
+def take_due(
+    database: Database, workspace_id: str, experiment_id: str, driver_id: str, broker_error: str | None = None
+) -> Dispatch:
     """Dispatch in one transaction, and then do what PostgreSQL's autovacuum would do too late."""
-    clock = workers.tick(database)
-    with database.write() as conn:
-        experiment = experiments.get(conn, experiment_id, workspace_id, lock=True)
-        due = dispatch(conn, experiment, driver_id, clock)
+    with database.schedule() as conn:
+        experiment, window, survey = _lock(conn, workspace_id, experiment_id, driver_id)
+        due = _dispatch(conn, experiment, window, survey, driver_id, broker_error)
     if database.file is None and (sent := len(due["trials"])):
         with suppress(DBAPIError):  # A failure costs only speed.
             if experiment.next_number == 0 and experiment.total >= _ANALYZE_FROM_TRIALS:
@@ -68,24 +110,120 @@ def take_due(database: Database, workspace_id: str, experiment_id: str, driver_i
     return due
 
 
-def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock: Clock) -> Dispatch:
+def _lock(
+    conn: Connection, workspace_id: str, experiment_id: str, driver_id: str
+) -> tuple[ExperimentRow, _Window, _Survey]:
+    """Read in two round trips. Only the second takes the lock, so it is held for one, until the commit."""
+    unlocked, counts = experiments.get_later(conn, experiment_id, workspace_id), later(conn, _COUNTS)
+    read_offering, fleet = workers.offering(conn, driver_id), experiments.on_the_fleet(conn)
+    last_claimed = later(conn, _LAST_CLAIMED)
+    before, offering = unlocked(), read_offering()
+    slots, on_fleet = sum(worker.slots for worker in offering), before.driver == "fleet"
+    out = sum(count for key, state, count, *_ in counts() if key == before.key and state != "due")
+    most = policy.room(slots=slots, concurrency=before.concurrency, own=out - slots, rivals=0, rivals_out=0)
+
+    upcoming = _upcoming(conn, before, most.trials)
+    locked, window = experiments.get_later(conn, experiment_id, lock=True), _window(conn, before.key)
+    failures, tick = later(conn, _LOAD_FAILURES, {"key": before.key}), clocks.tick(conn)
+    experiment, clock = locked(), tick()
+    survey = _Survey(
+        clock,
+        workers.live(conn, offering, clock.now),
+        fleet().keys() - {experiment.key} if on_fleet else set(),
+        (on_fleet and last_claimed()[0][0]) or 0,
+        failures(),
+        upcoming()
+        if experiment.next_number == before.next_number
+        else [],  # Or another driver has sent them.
+    )
+    return experiment, window(), survey
+
+
+def _window(conn: Connection, experiment_key: int) -> Callable[[], _Window]:
+    counts, due = later(conn, _COUNTS), later(conn, _DUE, {"key": experiment_key})
+
+    def window() -> _Window:
+        own: Counter[str] = Counter()
+        others: Counter[int] = Counter()
+        first_sent_at = first_expires_at = math.inf
+        for key, state, count, sent_at, expires_at in counts():
+            if key != experiment_key:
+                others[key] += count * (state != "due")
+                continue
+            own[state] = count
+            first_sent_at = sent_at if state == "sent" else first_sent_at
+            first_expires_at = expires_at if state == "leased" else first_expires_at
+        return _Window(own, others, first_sent_at, first_expires_at, list(map(Lease._make, due())))
+
+    return window
+
+
+def _upcoming(conn: Connection, experiment: ExperimentRow, count: int) -> Callable[[], list[Lease]]:
+    """Read `later` the next trials that were never sent. A retry or a rescore has them in its backlog."""
+    plan, start = experiment.plan, experiment.next_number
+    numbers = range(start, min(start + count, experiment.total))
+    if not (numbers and plan and experiment.sealed and experiment.status == "running"):
+        return list
+    per_case = plan["trials"]
+    if "source" in plan:
+        # Starting from `next_number` spares PostgreSQL the index entries of rows that are deleted.
+        waiting = (backlog.c.experiment_key == experiment.key, backlog.c.number >= start)
+        query = select(backlog.c.number, backlog.c.case_id).where(*waiting).order_by(backlog.c.number)
+        rows = later(conn, query.limit(count))
+        return lambda: [Lease(number, case_id, number % per_case) for number, case_id in rows()]
+    bounds = {"key": experiment.key, "first": start // per_case, "last": numbers[-1] // per_case}
+    found = later(conn, _CASE_IDS, bounds)
+
+    def upcoming() -> list[Lease]:
+        ids = {row[0]: row[1] for row in found()}
+        return [Lease(number, ids[number // per_case], number % per_case) for number in numbers]
+
+    return upcoming
+
+
+def _dispatch(
+    conn: Connection,
+    experiment: ExperimentRow,
+    window: _Window,
+    survey: _Survey,
+    driver_id: str,
+    broker_error: str | None,
+) -> Dispatch:
     """Recover what was lost, and mark as sent what is due. The experiment is locked."""
-    serving = workers.serving(conn, experiment, clock.now)
+    clock, serving = survey.clock, survey.serving
     trials: list[SentTrial] = []
     shards: list[tuple[int, int]] = []
     running = spare = 0
     if experiment.status == "running":
         if experiment.driver_id != driver_id:
             raise Conflict(f"Another process has taken over {experiment.id}.", "taken_over")
-        _recover(conn, experiment, serving, clock)
-        experiment = experiments.get(conn, experiment.id)
+        if _recover(conn, experiment, window, survey):
+            changed, read_window = experiments.get_later(conn, experiment.id), _window(conn, experiment.key)
+            experiment, window = changed(), read_window()
+        stale = abs(clock.now - experiment.driven_at) > clock.lease_s / BEATS_PER_LEASE
+        if stale or broker_error != experiment.broker_error:
+            experiments.change(conn, experiment, driven_at=clock.now, broker_error=broker_error)
+            experiment = experiment._replace(driven_at=clock.now, broker_error=broker_error)
     # On a full disk the running trials cannot store their results, so nobody should wait for them.
     if experiment.status == "running" and experiment.sealed and experiment.pause_kind != "disk_full":
-        trials, running, spare = _send(conn, experiment, serving, clock.now)
-        if experiment.paused is None:
+        running = window.own["leased"]
+        if experiment.paused is None and serving:
+            slots = sum(worker.slots for worker in serving)
+            room = policy.room(
+                slots=slots,
+                concurrency=experiment.concurrency,
+                own=window.out,
+                rivals=len(survey.rivals),
+                rivals_out=sum(window.others[key] for key in survey.rivals),
+            )
+            trials = _send(conn, experiment, window.due, survey.upcoming, room, clock.now)
+            spare = max(0, window.out + len(trials) - slots)
             shards = policy.finalizer_shards(
                 experiment.total, experiment.done, len(serving), experiment.finalizer_expires_at, clock.now
             )
+    if shards and (pause := policy.finalizer_pause(experiment.finalizer_tries, experiment.finalizer_error)):
+        shards = []
+        lifecycle.pause(conn, experiment, *pause)
     if shards and (baseline := lifecycle.awaited_baseline(conn, experiment)):
         shards = []
         if baseline.paused is not None:
@@ -100,81 +238,64 @@ def dispatch(conn: Connection, experiment: ExperimentRow, driver_id: str, clock:
         "running": running,
         "spare": spare,
         "workers": len(serving),
+        "stall": stalls.find(experiment, serving, clock.now, clock.lease_s),
     }
 
 
-def _recover(conn: Connection, experiment: ExperimentRow, serving: Sequence[Worker], clock: Clock) -> None:
-    """Make due again what a worker or the broker has lost, and stop an experiment that cannot go on."""
-    key, on_fleet = {"key": experiment.key}, experiment.driver == "fleet"
+def _recover(conn: Connection, experiment: ExperimentRow, window: _Window, survey: _Survey) -> bool:
+    """Make due again what a worker or the broker has lost, and stop an experiment that cannot go on.
+
+    Say whether anything changed, and so must be read again.
+    """
+    key, clock, changed = {"key": experiment.key}, survey.clock, False
     # Only SQLite's disk can be seen from here.
     if conn.dialect.name == "sqlite" and experiment.paused is None and experiment.done < experiment.total:
         folder = str(Path(conn.engine.url.database or "").absolute().parent)
         if pause := policy.disk_pause(folder, shutil.disk_usage(folder).free):
             lifecycle.pause(conn, experiment, *pause)
-    if clock.settled:
-        expired = map(Lease._make, conn.execute(_EXPIRED, key | {"moment": clock.now}).all())
+            changed = True
+    if clock.settled and window.first_expires_at < clock.now:
+        expired = list(map(Lease._make, later(conn, _EXPIRED, key | {"moment": clock.now})()))
+        conn.execute(_MAKE_DUE.where(_CHOSEN), key | {"numbers": [lease.number for lease in expired]})
         lost = [_lost(conn, experiment, lease, clock.now) for lease in expired if policy.is_lost(lease)]
         sync.store_results(conn, experiment, lost)
-    if experiment.paused is None and (clock.settled or not on_fleet):
-        failures = conn.execute(_LOAD_FAILURES, key).all()
-        errors = {row.worker_id: row.error for row in failures}
-        stop = policy.if_unloadable(serving, errors, {row.worker_id for row in failures if row.no_room})
+        changed = True
+    if experiment.paused is None and (clock.settled or experiment.driver != "fleet"):
+        errors = {worker_id: error for worker_id, error, _ in survey.load_failures}
+        lacking_room = {worker_id for worker_id, _, no_room in survey.load_failures if no_room}
+        stop = policy.if_unloadable(survey.serving, errors, lacking_room)
         if isinstance(stop, Pause):
             lifecycle.pause(conn, experiment, *stop)
         elif stop:
             lifecycle.fail(conn, experiment, stop)
-    last_claimed = conn.scalar(_LAST_CLAIMED) if on_fleet else None
-    if (moment := policy.undelivered_before(serving, last_claimed or 0, clock.lease_s)) > 0:
+        changed |= stop is not None
+    moment = policy.undelivered_before(survey.serving, survey.last_claimed_sent_at, clock.lease_s)
+    if window.first_sent_at < moment:
         conn.execute(_RECALL, key | {"moment": moment})
+        changed = True
+    return changed
 
 
 def _send(
-    conn: Connection, experiment: ExperimentRow, serving: Sequence[Worker], moment: float
-) -> tuple[list[SentTrial], int, int]:
-    """Return the trials to send, how many are running, and how many more are out than there are slots."""
-    fleet = experiments.on_the_fleet(conn) if experiment.driver == "fleet" else {}
-    rivals = fleet.keys() - {experiment.key}
-    own: Counter[str] = Counter()
-    rivals_out = 0
-    for key, state, count in conn.execute(_COUNTS, {"keys": [experiment.key, *rivals]}):
-        if key == experiment.key:
-            own[state] = count
-        elif state != "due":
-            rivals_out += count
-    if experiment.paused is not None or not serving:
-        return [], own["leased"], 0
-    slots, out = sum(worker.slots for worker in serving), own["sent"] + own["leased"]
-    room = policy.room(
-        slots=slots, concurrency=experiment.concurrency, own=out, rivals=len(rivals), rivals_out=rivals_out
-    )
-    sent, again = {"state": "sent", "sent_at": moment}, []
-    if own["due"]:
-        due = list(map(Lease._make, conn.execute(_DUE, {"key": experiment.key})))
-        again = policy.to_send_again(due, room, experiment.concurrency)
-        chosen = update(leases).where(_OWN, leases.c.number.in_([lease.number for lease in again]))
-        conn.execute(chosen.values(sent), {"key": experiment.key})
-    if new := _take_new(conn, experiment, room.trials - len(again)):
+    conn: Connection,
+    experiment: ExperimentRow,
+    due: Sequence[Lease],
+    upcoming: Sequence[Lease],
+    room: Room,
+    moment: float,
+) -> list[SentTrial]:
+    """Mark as sent the trials that there is room for: first those that are due again, and then new ones."""
+    sent = {"state": "sent", "sent_at": moment}
+    if again := policy.to_send_again(due, room, experiment.concurrency):
+        chosen = {"key": experiment.key, "numbers": [lease.number for lease in again]}
+        conn.execute(update(leases).where(_OWN, _CHOSEN).values(sent), chosen)
+    if new := upcoming[: max(0, room.trials - len(again))]:
         conn.execute(_INSERT, [lease._asdict() | sent | {"experiment_key": experiment.key} for lease in new])
         experiments.change(conn, experiment, next_number=new[-1].number + 1)
-    trials = policy.as_sent(again + new, room)
-    return trials, own["leased"], max(0, out + len(trials) - slots)
-
-
-def _take_new(conn: Connection, experiment: ExperimentRow, count: int) -> list[Lease]:
-    """Return the next trials that were never sent. A retry or a rescore takes them from its backlog."""
-    plan, start = experiment.required_plan, experiment.next_number
-    per_case, numbers = plan["trials"], range(start, min(start + count, experiment.total))
-    if not numbers:
-        return []
-    if "source" not in plan:
-        ids = cases.ids(conn, experiment.key, start // per_case, numbers[-1] // per_case)
-        return [Lease(number, ids[number // per_case], number % per_case) for number in numbers]
-    # Starting from `next_number` spares PostgreSQL the index entries of rows that are deleted.
-    waiting = (backlog.c.experiment_key == experiment.key, backlog.c.number >= start)
-    query = select(backlog.c.number, backlog.c.case_id).where(*waiting).order_by(backlog.c.number)
-    if taken := [Lease(n, case_id, n % per_case) for n, case_id in conn.execute(query.limit(count))]:
-        conn.execute(delete(backlog).where(*waiting, backlog.c.number <= taken[-1].number))
-    return taken
+        if "source" in experiment.required_plan:
+            taken = backlog.c.number.between(new[0].number, new[-1].number)
+            conn.execute(delete(backlog).where(backlog.c.experiment_key == experiment.key, taken))
+    return policy.as_sent([*again, *new], room)
 
 
 def _lost(conn: Connection, experiment: ExperimentRow, lease: Lease, moment: float) -> NewResult:

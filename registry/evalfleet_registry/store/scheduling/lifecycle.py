@@ -81,7 +81,7 @@ def seal(conn: Connection, experiment: ExperimentRow, case_count: int) -> None:
     total = case_count * plan["trials"]
     if total > MAX_TRIALS:
         raise Invalid(f"An experiment has at most {MAX_TRIALS:,} trials, and this one would have {total:,}.")
-    experiments.change(conn, experiment, sealed=True, total=total)
+    experiments.change(conn, experiment, sealed=True, total=total, driven_at=now(conn))
 
 
 def pause(conn: Connection, experiment: ExperimentRow, message: str, kind: PauseKind = "asked") -> None:
@@ -92,14 +92,22 @@ def pause(conn: Connection, experiment: ExperimentRow, message: str, kind: Pause
     conn.execute(update(leases).where(*waiting).values(state="due"))
 
 
-def hold_to_max_cost(conn: Connection, experiment: ExperimentRow) -> None:
-    """Pause at the cost cap, or lift that pause if the trials in flight were the last."""
+def hold_to_max_cost(conn: Connection, experiment: ExperimentRow) -> bool:
+    """Pause at the cost cap, or lift that pause if the trials in flight were the last. Say whether the cap holds."""
     cost_usd = experiment.tally.get("cost_usd", 0)
     capped = policy.cost_pause(cost_usd, experiment.max_cost_usd, experiment.total - experiment.done)
     if capped and experiment.paused is None:
         pause(conn, experiment, *capped)
     elif not capped and experiment.pause_kind == "cost_cap":
         experiments.change(conn, experiment, paused=None, pause_kind=None)
+    return capped is not None
+
+
+def note_finalizer(conn: Connection, experiment: ExperimentRow, error: str | None) -> None:
+    """Count a try of the finalizer as it begins, or keep the error with which one ended."""
+    if experiment.status == "running":
+        noted = {"finalizer_error": error} if error else {"finalizer_tries": experiment.finalizer_tries + 1}
+        experiments.change(conn, experiment, **noted)
 
 
 def pause_as_full(database: Database, experiment_ids: Iterable[str]) -> None:
@@ -129,6 +137,9 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: Takeover) -> N
         experiment,
         paused=None,
         pause_kind=None,
+        finalizer_tries=0,
+        finalizer_error=None,
+        driven_at=now(conn),
         max_cost_usd=takeover.get("max_cost_usd") or experiment.max_cost_usd,
         driver=takeover["driver"],
         driver_id=takeover["driver_id"],

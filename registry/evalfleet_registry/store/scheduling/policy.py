@@ -11,6 +11,7 @@ from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS, OUTDATED
 
 MAX_TRIALS_PER_DISPATCH = 2000
 EARLY_ABORT_TRIALS = 20
+MAX_FINALIZER_TRIES = 5
 DISK_FULL = Pause("The store's disk is full, so results cannot be stored. Make room on it.", "disk_full")
 _RESERVE_MB = 16
 """Room for the pause itself, and for the results of the trials that are running."""
@@ -43,6 +44,7 @@ class Worker(NamedTuple):
     slots: int
     idle_slots: int
     seen_at: float
+    broker_error: str | None = None
 
 
 class Lease(NamedTuple):
@@ -130,6 +132,16 @@ def finalizer_shards(
         return []
     size = max(_MIN_SHARD_TRIALS, math.ceil(total / min(workers, _MAX_SHARDS)))
     return [(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def finalizer_pause(tries: int, error: str | None) -> Pause | None:
+    """Stop launching a finalizer that workers have begun again and again, and never finished."""
+    if tries < MAX_FINALIZER_TRIES:
+        return None
+    cause = error or "Its worker died each time, or its result was lost."
+    return Pause(
+        f"Every trial has a result, but reading the traces back failed {tries} times. {cause}", "finalizer"
+    )
 
 
 def cost_pause(cost_usd: float, max_cost_usd: float | None, trials_left: int) -> Pause | None:

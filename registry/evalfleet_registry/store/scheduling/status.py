@@ -1,13 +1,17 @@
 """What the fleet is doing now. Its cost grows with the fleet's slots, and not with the stored results."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from sqlalchemy import Connection, func, select
 
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus, RunningTrial, WorkerStatus
 from evalfleet_core.model.working import ORCHESTRATOR_PREFIX
 from evalfleet_registry.store.db.database import lease_s, now
+from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.scheduling import stalls
+from evalfleet_registry.store.scheduling.policy import Worker
 from evalfleet_registry.store.schema import experiments, leases, results, workers
 
 _SLOWEST_SHOWN = 5
@@ -46,7 +50,8 @@ def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
     ]
     unended = select(experiments).where(experiments.c.status == "running", experiments.c.sealed)
     rows = map(ExperimentRow.of, conn.execute(unended.order_by(experiments.c.key)).all())
-    found = [_experiment(conn, row, live, running[row.key], queued[row.key], moment) for row in rows]
+    by_id = {row.id: Worker._make(row._mapping[name] for name in Worker._fields) for row in heard}
+    found = [_experiment(conn, row, live, by_id, running[row.key], queued[row.key], moment) for row in rows]
     return {
         "lease_s": lease_s(conn),
         "orchestrators": sum(row.id.startswith(ORCHESTRATOR_PREFIX) for row in heard),
@@ -62,13 +67,21 @@ def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
 
 
 def _experiment(
-    conn: Connection, row: ExperimentRow, live: list[WorkerStatus], running: int, queued: int, moment: float
+    conn: Connection,
+    row: ExperimentRow,
+    live: list[WorkerStatus],
+    by_id: Mapping[str, Worker],
+    running: int,
+    queued: int,
+    moment: float,
 ) -> ExperimentStatus:
-    serving = sum(
-        worker["standing"] if row.driver == "fleet" else worker["worker_id"] == row.driver_id
+    serving = [
+        by_id[worker["worker_id"]]
         for worker in live
-    )
-    advancing = running or (serving and row.paused is None)
+        if (worker["standing"] if row.driver == "fleet" else worker["worker_id"] == row.driver_id)
+    ]
+    stall = stalls.find(row, serving, moment, lease_s(conn))
+    advancing = running or (serving and row.paused is None and not stall)
     pace = _trials_per_s(conn, row, running, moment) if advancing else 0.0
     return {
         "experiment_id": row.id,
@@ -76,14 +89,16 @@ def _experiment(
         "name": row.title,
         "driver": row.driver,
         "paused": row.paused,
+        "stall": stall,
         "progress": {"done": row.done, "total": row.total},
         "outcomes": row.tally["outcomes"],
-        "workers": serving,
+        "errors": tally.errors(row.tally),
+        "workers": len(serving),
         "running": running,
         "queued": queued,
         "waiting": max(0, row.total - row.done - running),
         "trials_per_s": pace,
-        "time_left_s": (row.total - row.done) / pace if pace and row.paused is None else None,
+        "time_left_s": (row.total - row.done) / pace if pace and row.paused is None and not stall else None,
     }
 
 
@@ -96,7 +111,7 @@ def _trials_per_s(conn: Connection, row: ExperimentRow, running: int, moment: fl
     last = select(results.c.created_at).where(results.c.experiment_key == row.key)
     times: list[float] = list(conn.scalars(last.order_by(results.c.number.desc()).limit(size)))
     since: float = max(moment - _PACE_WINDOW_S, min(times) if len(times) == size else row.created_at)
-    return sum(time >= since for time in times) / max(moment - since, 1)
+    return sum(since <= time <= moment for time in times) / max(moment - since, 1)
 
 
 def _slowest(conn: Connection, workspace_id: str | None, moment: float) -> list[RunningTrial]:

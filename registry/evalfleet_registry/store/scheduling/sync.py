@@ -1,15 +1,20 @@
-"""A sync applies a worker's commits, releases and claims. Each can be repeated without changing anything."""
+"""A sync applies a worker's commits, releases and claims. Each can be repeated without changing anything.
 
-from collections.abc import Iterable, Sequence
+Slots are idle while it runs, and every worker waits for the same lock. So it takes two round trips to the store: one
+that locks and reads, and one that writes and commits.
+"""
 
-from sqlalchemy import Connection, bindparam, delete, func, select, update
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from evalfleet_core.model.experiments import TrialRef
+from sqlalchemy import Connection, Executable, bindparam, delete, func, select, update
+
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.working import Claim, Commit, Fate, Grant, Release, Sync, Synced
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
-from evalfleet_registry.store.db.database import lease_s, now, upsert
+from evalfleet_registry.store.db.database import Database, later, lease_s, now_later, upsert
 from evalfleet_registry.store.experiments import cases, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult, ResultRow
@@ -22,97 +27,158 @@ from evalfleet_registry.store.traces import codec
 LEASE_COLUMNS = leases.c[Lease._fields]
 
 _OWN = leases.c.experiment_key == bindparam("key")
-_OF_CASES = select(*LEASE_COLUMNS).where(_OWN, leases.c.case_id.in_(bindparam("ids", expanding=True)))
-_RUNNING = select(func.count()).where(_OWN, leases.c.state == "leased")
+_OF_ID = leases.c.experiment_key == experiments.KEY_OF_ID
+_OF_CASES = select(*LEASE_COLUMNS).where(_OF_ID, leases.c.case_id.in_(bindparam("ids", expanding=True)))
+_RUNNING = select(func.count()).where(_OF_ID, leases.c.state == "leased")
+_BODIES = select(cases.resolved.c.case_id, cases.resolved.c.body).where(
+    cases.resolved.c.experiment_key == experiments.KEY_OF_ID,
+    cases.resolved.c.case_id.in_(bindparam("ids", expanding=True)),
+)
 _CHANGE = update(leases).where(_OWN, leases.c.number == bindparam("trial_number"))
 _END = delete(leases).where(_OWN, leases.c.number.in_(bindparam("numbers", expanding=True)))
+_TERMS = "state", "attempt", "trace_id", "worker_id", "claimed_at", "expires_at"
+_TAKE: dict[str, Executable] = {}
 
-_Leases = dict[tuple[str, int], Lease]
+
+@dataclass
+class _Locked:
+    """What a sync read of one experiment as it took the lock, kept true as the sync goes on."""
+
+    experiment: ExperimentRow
+    leases: dict[tuple[str, int], Lease]
+    """Those that the sync names, by case id and trial. An ended experiment has none, which freezes its results."""
+    running: int
+    bodies: dict[str, str]
+    moment: float
+    stopped: bool = False
+    """Whether this sync has paused or ended the experiment."""
+
+    def take_own(self, attempt: Claim) -> Lease | None:
+        """Take out the attempt's lease. One that has expired still counts, until another attempt claims the trial."""
+        trial = (attempt["case_id"], attempt["trial"])
+        if trial not in self.leases or self.leases[trial].trace_id != attempt["trace_id"]:
+            return None
+        self.running -= self.leases[trial].state == "leased"
+        return self.leases.pop(trial)
 
 
-def apply(conn: Connection, sync: Sync) -> Synced:
+def apply(database: Database, sync: Sync, size_bytes: int = 0) -> Synced:
     fates: dict[str, Fate] = {}
     grants: dict[str, Grant] = {}
+    traces = {
+        commit["trace_id"]: codec.encode_texts(text for _, text in commit["spans"])
+        for commit in sync["commits"]
+    }
     named: list[Claim] = [*sync["commits"], *sync["releases"], *sync["claims"]]
     # Locking in one order keeps two workers from deadlocking.
-    for experiment_id in sorted({item["experiment_id"] for item in named}):
-        try:
-            experiment = experiments.get(conn, experiment_id, lock=True)
-        except NotFound:
-            continue
-        if commits := [item for item in sync["commits"] if item["experiment_id"] == experiment_id]:
-            fates |= _commit(conn, experiment, commits)
-        if releases := [item for item in sync["releases"] if item["experiment_id"] == experiment_id]:
-            _release(conn, experiment, sync["worker_id"], releases)
-        if claims := [item for item in sync["claims"] if item["experiment_id"] == experiment_id]:
-            grants |= _claim(conn, experiment, sync["worker_id"], claims)
+    in_order = sorted({item["experiment_id"] for item in named})
+    with database.schedule(size_bytes) as conn:
+        for read in [_lock(conn, experiment_id, named, sync["claims"]) for experiment_id in in_order]:
+            try:
+                locked = read()
+            except NotFound:
+                continue
+            experiment_id = locked.experiment.id
+            if commits := [item for item in sync["commits"] if item["experiment_id"] == experiment_id]:
+                fates |= _commit(conn, locked, commits, traces)
+            if releases := [item for item in sync["releases"] if item["experiment_id"] == experiment_id]:
+                _release(conn, locked, sync["worker_id"], releases)
+            if claims := [item for item in sync["claims"] if item["experiment_id"] == experiment_id]:
+                grants |= _claim(conn, locked, sync["worker_id"], claims)
     return {
         "commits": [fates.get(commit["trace_id"], "discarded") for commit in sync["commits"]],
         "grants": [grants.get(claim["trace_id"]) for claim in sync["claims"]],
     }
 
 
-def _claim(
-    conn: Connection, experiment: ExperimentRow, worker_id: str, claims: Sequence[Claim]
-) -> dict[str, Grant]:
+def _lock(
+    conn: Connection, experiment_id: str, named: Sequence[Claim], claims: Sequence[Claim]
+) -> Callable[[], _Locked]:
+    """Lock an experiment, and read `later` all that a healthy sync needs of it."""
+
+    def of(trials: Sequence[Claim]) -> dict[str, Any]:
+        ids = {trial["case_id"] for trial in trials if trial["experiment_id"] == experiment_id}
+        return {"id": experiment_id, "ids": list(ids)}
+
+    experiment = experiments.get_later(conn, experiment_id, lock=True)
+    found, claimed, moment = later(conn, _OF_CASES, of(named)), of(claims), now_later(conn)
+    running = later(conn, _RUNNING, claimed) if claimed["ids"] else lambda: [[0]]
+    bodies = later(conn, _BODIES, claimed) if claimed["ids"] else list
+    return lambda: _Locked(
+        experiment(),
+        {(lease.case_id, lease.trial): lease for lease in map(Lease._make, found())},
+        running()[0][0],
+        {row[0]: row[1] for row in bodies()},
+        moment(),
+    )
+
+
+def _claim(conn: Connection, locked: _Locked, worker_id: str, claims: Sequence[Claim]) -> dict[str, Grant]:
     """Lease the trials that may start, and return their grants by trace id."""
-    if experiment.driver != "fleet" and experiment.driver_id != worker_id:
+    experiment, found, moment = locked.experiment, locked.leases, locked.moment
+    if locked.stopped or (experiment.driver != "fleet" and experiment.driver_id != worker_id):
         return {}
-    found, free_slots = _leases(conn, experiment, claims), len(claims)
-    if experiment.concurrency:
-        free_slots = experiment.concurrency - conn.execute(_RUNNING, {"key": experiment.key}).scalar_one()
-    moment = now(conn)
-    terms = {"worker_id": worker_id, "claimed_at": moment, "expires_at": moment + lease_s(conn)}
+    free_slots = experiment.concurrency - locked.running if experiment.concurrency else len(claims)
     granted: dict[str, Lease] = {}
-    taken, turned_away = [], []
+    turned_away = []
     for claim in claims:
         trial, trace_id = (claim["case_id"], claim["trial"]), claim["trace_id"]
         if trial not in found or not (lease := policy.answer_claim(found[trial], trace_id, free_slots)):
             continue
         free_slots -= found.pop(trial).state == "sent"
-        row = {"key": experiment.key, "trial_number": lease.number, "state": lease.state}
         if lease.state == "leased":
             granted[trace_id] = lease
-            taken.append(row | terms | {"attempt": lease.attempt, "trace_id": trace_id})
         else:
-            turned_away.append(row)
+            turned_away.append({"key": experiment.key, "trial_number": lease.number, "state": lease.state})
     if turned_away:
         conn.execute(_CHANGE, turned_away)
-    if not taken:
+    if not granted:
         return {}
-    conn.execute(_CHANGE, taken)
-    bodies = cases.bodies(conn, experiment.key, {lease.case_id for lease in granted.values()})
+    terms = {"worker_id": worker_id, "claimed_at": moment, "expires_at": moment + lease_s(conn)}
+    terms |= {"experiment_key": experiment.key, "sent_at": moment}
+    conn.execute(_take(conn), [lease._asdict() | terms for lease in granted.values()])
     earlier = copying.earlier(conn, experiment, [lease.number for lease in granted.values()])
     grants: dict[str, Grant] = {}
     for trace_id, lease in granted.items():
-        case = bodies[lease.case_id]
+        case = locked.bodies[lease.case_id]
         grants[trace_id] = {"workspace_id": experiment.workspace_id, "attempt": lease.attempt, "case": case}
         if lease.number in earlier:
             grants[trace_id]["earlier"] = earlier[lease.number]
     return grants
 
 
-def _commit(conn: Connection, experiment: ExperimentRow, offered: Sequence[Commit]) -> dict[str, Fate]:
+def _take(conn: Connection) -> Executable:
+    """Return what gives leases their terms. Each row exists, but only an INSERT takes many rows in one statement."""
+    if (known := _TAKE.get(conn.dialect.name)) is None:
+        insert = upsert(conn, leases)
+        terms = {name: insert.excluded[name] for name in _TERMS}
+        known = _TAKE[conn.dialect.name] = insert.on_conflict_do_update(
+            index_elements=leases.primary_key, set_=terms
+        )
+    return known
+
+
+def _commit(
+    conn: Connection, locked: _Locked, offered: Sequence[Commit], traces: Mapping[str, codec.Encoded]
+) -> dict[str, Fate]:
     """Store the results of the attempts that hold a lease. Return, by trace id, those that are not discarded."""
-    found, moment = _leases(conn, experiment, offered), now(conn)
-    accepted = []
+    experiment, accepted = locked.experiment, []
     for commit in offered:
-        if lease := _take_own(found, commit):
-            row = result_of(lease, commit["marks"], commit["evidence"], moment)
-            trace = codec.encode_texts(text for _, text in commit["spans"])
-            accepted.append(NewResult(row, trace, commit["score_owners"]))
-    store_results(conn, experiment, accepted)
+        if lease := locked.take_own(commit):
+            row = result_of(lease, commit["marks"], commit["evidence"], locked.moment)
+            accepted.append(NewResult(row, traces[commit["trace_id"]], commit["score_owners"]))
+    locked.stopped |= store_results(conn, experiment, accepted)
     fates: dict[str, Fate] = {new.row.trace_id: "stored" for new in accepted}
     if others := [commit["case_id"] for commit in offered if commit["trace_id"] not in fates]:
         c = schema.results.c
         stored = select(c.trace_id).where(c.experiment_key == experiment.key, c.case_id.in_(others))
-        for trace_id in conn.scalars(stored):
+        for (trace_id,) in later(conn, stored)():
             fates.setdefault(trace_id, "repeated")
         discarded = [commit for commit in offered if commit["trace_id"] not in fates]
         if experiment.status == "running" and tally.add_superseded(experiment.tally, discarded):
             experiments.change(conn, experiment, tally=experiment.tally)
             if (current := experiments.get(conn, experiment.id)).status == "running":
-                lifecycle.hold_to_max_cost(conn, current)
+                locked.stopped |= lifecycle.hold_to_max_cost(conn, current)
     return fates
 
 
@@ -122,28 +188,31 @@ def result_of(lease: Lease, measurements: Measurements, evidence: str, moment: f
     return ResultRow(*trial, lease.attempt, lease.trace_id, moment, measurements, evidence)
 
 
-def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequence[NewResult]) -> None:
-    """Trade each trial's lease for its one result and its trace. The experiment is locked and running."""
+def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequence[NewResult]) -> bool:
+    """Trade each trial's lease for its one result and its trace. The experiment is locked and running.
+
+    Say whether that has paused or ended it.
+    """
     if not finished:
-        return
+        return False
     numbers, done = [new.row.number for new in finished], experiment.done + len(finished)
     results.add(conn, experiment.key, experiment.tally, finished)
     conn.execute(_END, {"key": experiment.key, "numbers": numbers})
     experiments.change(conn, experiment, done=done, tally=experiment.tally)
-    lifecycle.hold_to_max_cost(conn, experiment._replace(done=done))
+    capped = lifecycle.hold_to_max_cost(conn, experiment._replace(done=done))
     may_abort = experiment.required_plan.get("early_abort", True)
     if may_abort and min(numbers) < EARLY_ABORT_TRIALS < experiment.total:
         first = list(results.measurements(conn, experiment.key, range(EARLY_ABORT_TRIALS)))
         if failure := policy.early_abort(first):
             lifecycle.fail(conn, experiment, failure)
+            return True
+    return capped
 
 
-def _release(
-    conn: Connection, experiment: ExperimentRow, worker_id: str, releases: Sequence[Release]
-) -> None:
-    found = _leases(conn, experiment, releases)
+def _release(conn: Connection, locked: _Locked, worker_id: str, releases: Sequence[Release]) -> None:
+    experiment = locked.experiment
     for release in releases:
-        if (lease := _take_own(found, release)) is None:
+        if (lease := locked.take_own(release)) is None:
             continue
         change = {"state": "due", "attempt": lease.attempt - 1, "trace_id": None}
         conn.execute(_CHANGE, {"key": experiment.key, "trial_number": lease.number, **change})
@@ -151,15 +220,3 @@ def _release(
             failure = {"worker_id": worker_id, "error": error, "no_room": release.get("no_room", False)}
             insert = upsert(conn, load_failures).values(experiment_key=experiment.key, **failure)
             conn.execute(insert.on_conflict_do_nothing())
-
-
-def _leases(conn: Connection, experiment: ExperimentRow, trials: Iterable[TrialRef]) -> _Leases:
-    """Return the leases by case id and trial. An ended experiment has none, which is what freezes its results."""
-    rows = conn.execute(_OF_CASES, {"key": experiment.key, "ids": [trial["case_id"] for trial in trials]})
-    return {(lease.case_id, lease.trial): lease for lease in map(Lease._make, rows)}
-
-
-def _take_own(found: _Leases, attempt: Claim) -> Lease | None:
-    """Take out the attempt's lease. One that has expired still counts, until another attempt claims the trial."""
-    trial = (attempt["case_id"], attempt["trial"])
-    return found.pop(trial) if trial in found and found[trial].trace_id == attempt["trace_id"] else None

@@ -1,42 +1,45 @@
-"""What workers share across experiments: the leases' clock, heartbeats and rate limits."""
+"""What workers share across experiments: heartbeats and rate limits."""
+
+from collections.abc import Callable, Iterable
 
 from sqlalchemy import Connection, bindparam, delete, select, tuple_, update
 
 from evalfleet_core.base.version import __version__
 from evalfleet_core.model.permits import RateLimit, schedule
-from evalfleet_core.model.working import WIRE_VERSION, Heartbeat, Renewal
+from evalfleet_core.model.working import FLEET_DRIVER_ID, WIRE_VERSION, Heartbeat, Renewal
 from evalfleet_registry.refusals import Conflict
-from evalfleet_registry.store.db.database import Database, lease_s, now, upsert
+from evalfleet_registry.store.db.database import later, lease_s, now, upsert
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.scheduling.policy import Clock, Worker
-from evalfleet_registry.store.schema import experiments, leases, rate_limits, uptime, workers
+from evalfleet_registry.store.scheduling import clock
+from evalfleet_registry.store.scheduling.policy import Worker
+from evalfleet_registry.store.schema import experiments, leases, rate_limits, workers
 
 _FORGET_AFTER_S = 3600
-_RECORDS_PER_LEASE = 20
 
-_LIVE = select(*workers.c[Worker._fields]).where(workers.c.slots > 0, workers.c.seen_at > bindparam("since"))
-_STANDING = _LIVE.where(workers.c.standing)
-_OWN = _LIVE.where(workers.c.id == bindparam("id"))
+_OFFERING = select(*workers.c[Worker._fields]).where(workers.c.slots > 0)
+_STANDING = _OFFERING.where(workers.c.standing)
+_OWN = _OFFERING.where(workers.c.id == bindparam("id"))
+_KNOWN = select(workers.c.id).where(workers.c.id == bindparam("id"))
+_HELD = leases.c.trace_id.in_(bindparam("trace_ids", expanding=True)), leases.c.state == "leased"
+_KEPT = select(leases.c.trace_id).where(*_HELD)
+_LEASE_KEY = leases.c.experiment_key, leases.c.number
+_UNLOCKED = select(*_LEASE_KEY).where(*_HELD).with_for_update(skip_locked=True)
+_RENEW = update(leases).where(tuple_(*_LEASE_KEY).in_(_UNLOCKED))
 
 
-def tick(database: Database) -> Clock:
-    """Read the store's clock, and record that the store is reachable now."""
-    with database.read() as conn:
-        seen_at, since = conn.execute(select(uptime.c.seen_at, uptime.c.since)).first() or (0, 0)
-        clock = Clock(seen_at, since, lease_s(conn)).at(now(conn))
-    if clock.now - seen_at > clock.lease_s / _RECORDS_PER_LEASE:
-        with database.write() as conn:
-            values, newer = {"since": clock.up_since, "seen_at": clock.now}, uptime.c.seen_at < clock.now
-            insert = upsert(conn, uptime).values(key=1, **values)
-            conn.execute(insert.on_conflict_do_update(index_elements=["key"], set_=values, where=newer))
-    return clock
+def offering(conn: Connection, driver_id: str | None) -> Callable[[], list[Worker]]:
+    """Read `later` the workers that offered slots to this driver's experiments when they were last heard."""
+    rows = later(conn, _STANDING if driver_id == FLEET_DRIVER_ID else _OWN, {"id": driver_id})
+    return lambda: list(map(Worker._make, rows()))
+
+
+def live(conn: Connection, offered: Iterable[Worker], moment: float) -> list[Worker]:
+    return [worker for worker in offered if worker.seen_at > moment - lease_s(conn)]
 
 
 def serving(conn: Connection, experiment: ExperimentRow, moment: float) -> list[Worker]:
     """Return the live workers that may run this experiment's trials."""
-    query = _STANDING if experiment.driver == "fleet" else _OWN
-    rows = conn.execute(query, {"since": moment - lease_s(conn), "id": experiment.driver_id})
-    return list(map(Worker._make, rows))
+    return live(conn, offering(conn, experiment.driver_id)(), moment)
 
 
 def heartbeat(conn: Connection, beat: Heartbeat) -> Renewal:
@@ -47,19 +50,16 @@ def heartbeat(conn: Connection, beat: Heartbeat) -> Renewal:
             f"{__version__} (wire version {WIRE_VERSION}). Install the registry's release on the worker.",
             "incompatible_worker",
         )
-    moment, renewal_s = now(conn), lease_s(conn)
-    _record(conn, beat, moment)
+    named, known = {"trace_ids": beat["trace_ids"]}, later(conn, _KNOWN, {"id": beat["worker_id"]})
+    held = later(conn, _KEPT, named) if beat["trace_ids"] else list
+    moment, renewal_s = clock.tick(conn)().now, lease_s(conn)
+    _record(conn, beat, moment, bool(known()))
     if beat["finalizing"]:
         free = select(experiments.c.key).where(experiments.c.id.in_(beat["finalizing"]))
         renew = update(experiments).where(experiments.c.key.in_(free.with_for_update(skip_locked=True)))
         conn.execute(renew.values(finalizer_expires_at=moment + renewal_s))
-    if not beat["trace_ids"]:
-        return {"revoked": [], "lease_s": renewal_s}
-    held = (leases.c.trace_id.in_(beat["trace_ids"]), leases.c.state == "leased")
-    key = (leases.c.experiment_key, leases.c.number)
-    unlocked = select(*key).where(*held).with_for_update(skip_locked=True)
-    conn.execute(update(leases).where(tuple_(*key).in_(unlocked)).values(expires_at=moment + renewal_s))
-    kept = set(conn.scalars(select(leases.c.trace_id).where(*held)))
+    if kept := {trace_id for (trace_id,) in held()}:
+        conn.execute(_RENEW, named | {"expires_at": moment + renewal_s})
     return {"revoked": [one for one in beat["trace_ids"] if one not in kept], "lease_s": renewal_s}
 
 
@@ -78,9 +78,15 @@ def reserve_permits(
     return moment, times
 
 
-def _record(conn: Connection, beat: Heartbeat, moment: float) -> None:
-    values = {"slots": beat["slots"], "idle_slots": beat["idle_slots"], "seen_at": moment}
-    if conn.execute(update(workers).where(workers.c.id == beat["worker_id"]).values(values)).rowcount:
+def _record(conn: Connection, beat: Heartbeat, moment: float, known: bool) -> None:
+    values = {
+        "slots": beat["slots"],
+        "idle_slots": beat["idle_slots"],
+        "seen_at": moment,
+        "broker_error": beat.get("broker_error"),
+    }
+    if known:
+        conn.execute(update(workers).where(workers.c.id == beat["worker_id"]).values(values))
         return
     conn.execute(delete(workers).where(workers.c.seen_at < moment - _FORGET_AFTER_S))
     new = {"id": beat["worker_id"], "version": beat["version"], "standing": beat["standing"], **values}

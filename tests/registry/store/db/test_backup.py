@@ -13,7 +13,7 @@ from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db import backup, migrate
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.store.scheduling.workers import tick
+from evalfleet_registry.store.scheduling.clock import tick
 from tests.support.driver import Driver
 
 NEXT_MIGRATION = """
@@ -55,11 +55,11 @@ def saved(tmp_path_factory):
 
 
 def test_every_declared_table_is_carried_and_new_rows_get_new_keys(saved, database_url, tmp_path):
-    with closing(migrate.open_store(database_url)) as database:
-        tick(database)  # as a registry does that has been started on the new store
+    with closing(migrate.open_store(database_url)) as database, database.schedule() as conn:
+        tick(conn)()  # as a registry does that has been started on the new store
     _, counts = backup.restore(database_url, saved)
 
-    assert set(counts) == set(schema.metadata.tables) - {"workers", "uptime"}
+    assert set(counts) == set(schema.metadata.tables) - {"workers", "uptime", "upload_parts"}
     with connect(Settings(tmp_path, database_url=database_url)) as registry:
         newer = play(registry)
         assert [found["experiment_id"] == newer.id for found in registry.experiments()] == [True, False]

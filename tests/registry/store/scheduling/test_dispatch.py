@@ -1,11 +1,12 @@
 """Dispatch acts on leases and load failures, on the clock of the store."""
 
 import pytest
+from sqlalchemy import Double, bindparam, select
 
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.model.working import MAX_ATTEMPTS
 from evalfleet_orchestrator.drive.connection import connect
-from evalfleet_registry.store.scheduling import sync, workers
+from evalfleet_registry.store.db.database import CLOCKS
 from tests.support.driver import Driver
 
 
@@ -13,8 +14,10 @@ def test_a_lease_lasts_as_long_as_the_setting_says_and_the_last_attempt_is_lost(
     database_url, tmp_path, monkeypatch
 ):
     clock = [1000.0]
-    for module in (sync, workers):
-        monkeypatch.setattr(module, "now", lambda conn: clock[0])
+    for dialect in CLOCKS:
+        monkeypatch.setitem(
+            CLOCKS, dialect, select(bindparam("now", callable_=lambda: clock[0], type_=Double))
+        )
 
     def after(driver, *pauses_s):
         """What is sent while the worker beats, without renewing any lease."""

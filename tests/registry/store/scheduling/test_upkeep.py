@@ -1,12 +1,8 @@
 """What the registry does for PostgreSQL's planner, dead rows and memory."""
 
-from contextlib import closing
-
 import pytest
-from sqlalchemy import select
 
 from evalfleet_registry.store.db.migrate import open_store
-from evalfleet_registry.store.schema import leases
 from tests.support.driver import Driver
 
 
@@ -47,11 +43,3 @@ def test_analyzing_a_large_table_holds_few_of_its_rows(postgres_url, table, valu
         conn.execute(f"INSERT INTO {table} SELECT {values} FROM generate_series(1, 7000) AS n")
         conn.execute(f"ANALYZE VERBOSE {table}")
     assert f"; {sampled} rows in sample, 7000 estimated" in "".join(said)
-
-
-def test_batches_of_many_sizes_leave_the_server_few_plans(postgres_url):
-    with closing(open_store(postgres_url)) as database, database.read() as conn:
-        for size in range(1, 80):
-            for _ in range(6):  # psycopg prepares a statement on its sixth use.
-                conn.execute(select(leases).where(leases.c.number.in_(range(size))))
-        assert 0 < conn.exec_driver_sql("SELECT count(*) FROM pg_prepared_statements").scalar() <= 40
