@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote
 
 from evalfleet_core.base.values import forget, hide
+from evalfleet_core.secrets.headers import is_credential_header
 from evalfleet_core.secrets.recognising import (
     Kind,
     credential_in,
-    is_credential_header,
     is_secret,
     secrets_in,
 )
@@ -50,10 +50,10 @@ def hide_variable(name: str, value: str, kind: Kind | None = None) -> None:
     _seen.add((name, value, kind))
 
 
-def hide_headers(headers: Iterable[tuple[str, str]]) -> None:
+def hide_headers(headers: Iterable[tuple[str, object]]) -> None:
     """Redact the credentials that a request carries, which need not be in any variable."""
     for name, value in headers:
-        if not is_credential_header(name):
+        if not is_credential_header(name) or not isinstance(value, str):
             continue
         secret = credential_in(value)
         if secret in _addresses or secret in _from_headers:
@@ -62,8 +62,10 @@ def hide_headers(headers: Iterable[tuple[str, str]]) -> None:
         if " " not in secret and is_secret(Kind.KEY, secret):
             with _headers_turn:
                 _from_headers.append(secret)
-                _announce([secret])
-                if len(_from_headers) > _MAX_HEADER_SECRETS:
+                if len(_from_headers) <= _MAX_HEADER_SECRETS:
+                    _announce([secret])
+                else:  # Listeners never forget, so they hear of no more.
+                    hide([secret])
                     forget({_from_headers.popleft()} - _addresses.keys())
 
 

@@ -29,7 +29,6 @@ _ONLY_FOR_SECRETS = re.compile(
     r"(^|_)((API|SECRET|ACCESS|PRIVATE)_?KEY|(API|ACCESS|AUTH|BEARER|REFRESH)_?TOKEN|(CLIENT|API)_?SECRET"
     r"|PASSWORD|PASSWD|PASSPHRASE)S?$"
 )
-_CREDENTIAL_HEADER = re.compile(r"(authorization|cookie|key|token|secret)$", re.I)
 _SCHEME = re.compile(r"(Bearer|Basic|Token|Bot|Key|ApiKey) +(?=\S+$)", re.I)
 _HEADER_NAME = re.compile(r"Authorization|X-[A-Z][a-z]+(-[A-Z][a-z]+)*|x-api-key")
 _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
@@ -98,11 +97,6 @@ def secrets_in(name: str, value: str, kind: Kind | None = None) -> dict[str, str
         if is_secret(Kind.KEY, url[2]):  # Logs and spans often give a request's path alone.
             found["path"] = url[2]
     return found
-
-
-@functools.lru_cache(256)
-def is_credential_header(name: str) -> bool:
-    return bool(_CREDENTIAL_HEADER.search(name)) and kind_of(name) is not Kind.LABEL
 
 
 def credential_in(header_value: str) -> str:

@@ -18,6 +18,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from evalfleet_core.model.results import Span
+from evalfleet_core.secrets.headers import without_credentials
 from evalfleet_core.traces.model_calls import SCOPE
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.refusals import Refusal, TooLarge, Unsupported
@@ -174,7 +175,7 @@ def _span(span: trace_pb2.Span, inherited: dict[str, Any]) -> Span:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    return {pair.key: _value(pair.value) for pair in pairs}
+    return without_credentials({pair.key: _value(pair.value) for pair in pairs})
 
 
 def _value(value: AnyValue) -> Any:

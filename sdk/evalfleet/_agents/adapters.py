@@ -13,6 +13,7 @@ from evalfleet._runtime.scope import inside
 from evalfleet_core.base.checks import is_async, is_generator, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import clip, redact, to_json
+from evalfleet_core.secrets.known import hide_headers
 
 if TYPE_CHECKING:
     import ssl
@@ -75,6 +76,8 @@ def http_agent(
     for name, fn in {"body": body, "output": output}.items():
         if fn is not None and not callable(fn):
             raise InputError(f"http_agent's {name} must be a function, not {quote(fn)}.")
+
+    hide_headers((headers or {}).items())
 
     async def connect(session_id: str) -> Agent:
         async def ask(input: Any) -> Any:

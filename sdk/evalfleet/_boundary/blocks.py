@@ -11,7 +11,7 @@ from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.base.errors import SideEffectBlocked
-from evalfleet_core.base.values import clip, redact
+from evalfleet_core.base.values import clip, holds_secret
 
 if TYPE_CHECKING:
     from evalfleet_core.model.blocks import Block
@@ -35,11 +35,13 @@ _MAX_CHARS = 400
 def general_url(location: Location) -> str:
     """Return the URL with `*` for each id in its path, so that like requests group and no token is shown."""
     segments = location.path.split("/")
-    return location.origin + "/".join("*" if _is_an_id(segment) else segment for segment in segments)
+    url = location.origin + "/".join("*" if _is_an_id(segment) else segment for segment in segments)
+    # A webhook's URL is a secret as a whole.
+    return location.origin + re.sub("[^/]+", "*", location.path) if holds_secret(url) else url
 
 
 def _is_an_id(segment: str) -> bool:
-    return bool(_ID.search(segment) and not _VERSION.fullmatch(segment)) or redact(segment) != segment
+    return bool(_ID.search(segment) and not _VERSION.fullmatch(segment)) or holds_secret(segment)
 
 
 def block(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -15,8 +16,11 @@ from evalfleet_core.base.checks import check_amount, check_name, json_fault, quo
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.settings import Settings, checked_header, checked_url
+from evalfleet_core.base.values import redact
 from evalfleet_core.model.experiments import Gates, PublicExperiment, public
 from evalfleet_core.model.scalars import SubjectKind
+from evalfleet_core.secrets.config import stored_config
+from evalfleet_core.secrets.known import hide_variables
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -83,16 +87,17 @@ class Client:
         if fault := json_fault(dict(config or {})):
             raise InputError(f"config{fault}")
         check_subject(subject_kind, subject_id)
-        stored_config = with_manifest(config or {}, context_manifest)
+        hide_variables(os.environ)
+        stored = stored_config(with_manifest(config or {}, context_manifest))
         registry = self._link.registry
         new = {
             "name": new_id("run"),  # Unique, so the registry knows a repeat of this request by it.
-            "display_name": name,
+            "display_name": redact(name),
             "workspace_id": registry.workspace_id,
-            "config": stored_config,
+            "config": stored,
             "dataset_id": None if dataset is None else Datasets(registry).find(dataset)["dataset_id"],
             "subject_kind": subject_kind,
-            "subject_id": subject_id,
+            "subject_id": subject_id and redact(subject_id),
         }
         return Run(self._link, registry.call("POST", "outside", new), tracer_provider)
 
@@ -139,7 +144,7 @@ def start_experiment(
 
     Args:
         name: Shared by the experiments that are to be compared.
-        config: Settings to record.
+        config: Settings to record. A secret in it is stored as a reference to its variable.
         dataset: A registry dataset's id or exact name. It is pinned as it stands, and `run.cases()` reads it.
         context_manifest: Stored in the config, with its digest on every span.
         subject_kind: The kind of thing under test, which `subject_id` names.

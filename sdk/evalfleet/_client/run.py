@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,8 @@ from evalfleet._declare.case import Case
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import DIGEST_KEY
+from evalfleet_core.secrets.known import hide_variables
+from evalfleet_core.secrets.references import resolved_config
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -52,11 +55,11 @@ class Run:
 
         if self._opened["dataset_id"] is None:
             raise InputError(f"{self.experiment_id} has no dataset. Start it with dataset=NAME.")
-        datasets = Datasets(self._link.registry)
+        datasets, config = Datasets(self._link.registry), resolved_config(self._opened["config"])
         for record in datasets.records(self._opened["dataset_id"], self._opened["dataset_revision"]):
             if record["case"] is None:
                 raise InputError(f"The input of record {record['alias']!r} lacks the dataset's input key.")
-            yield Case(**record["case"], id=record["record_id"], config=self._opened["config"])
+            yield Case(**record["case"], id=record["record_id"], config=config)
 
     @contextmanager
     def trace(self, case: Case | str | int | None = None) -> Iterator[None]:
@@ -64,6 +67,7 @@ class Run:
 
         With a case, they make one trace under a new root span, and the case's result will name that trace.
         """
+        hide_variables(os.environ)
         case_id = None if case is None else uploads.case_id_of(case)
         recorder, started = self._tracing(), time.perf_counter()
         with recorder.recording(case_id) as trace_id:
@@ -103,6 +107,7 @@ class Run:
         """
         if self._recorder:
             self._recorder.flush()
+        hide_variables(os.environ)
         bodies = map(self._body, results)
         uploads.upload(
             self._link.registry, self.experiment_id, bodies, lambda id_: self._traced.pop(id_, None)

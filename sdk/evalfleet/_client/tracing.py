@@ -3,6 +3,7 @@
 A batching exporter would drop spans in a burst and could not say so. Here the code that makes them waits instead.
 """
 
+import os
 import threading
 import time
 import warnings
@@ -16,6 +17,7 @@ from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
@@ -24,6 +26,8 @@ from evalfleet._runtime.collector import SINK_KEY, always_sampled, collect_spans
 from evalfleet._runtime.patches import patches
 from evalfleet_core.base.batches import batched
 from evalfleet_core.base.errors import InputError, RegistryError
+from evalfleet_core.base.values import redact
+from evalfleet_core.secrets.known import hide_variables
 from evalfleet_core.traces import attributes as attrs
 
 _BATCH_SPANS = 1000
@@ -42,13 +46,13 @@ class _Outbox:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._lock = threading.RLock()
-        self._waiting: list[ReadableSpan] = []
+        self._waiting: list[tuple[ReadableSpan, Mapping[str, str]]] = []
         self._lost: Counter[str] = Counter()
         self._rest_until = 0.0
 
     def add(self, span: ReadableSpan, stamps: Mapping[str, str], *, at_once: bool) -> None:
         """Queue a span. This never raises, since it is called as the user's span ends."""
-        self._waiting.append(_sendable(span, stamps))
+        self._waiting.append((span, stamps))
         if at_once or len(self._waiting) >= _BATCH_SPANS:
             self.offer()
 
@@ -73,8 +77,10 @@ class _Outbox:
     def _drain(self) -> None:
         with self._lock, suppress_instrumentation():
             while self._waiting:
+                hide_variables(os.environ)  # The traced code may have set one.
+                spans = (_sendable(span, stamps) for span, stamps in self._waiting.copy())
                 # Protobuf messages that are joined end to end read as one.
-                encoded = (encode_spans([span]).SerializeToString() for span in self._waiting.copy())
+                encoded = (encode_spans([span]).SerializeToString() for span in spans)
                 for batch in batched(encoded, len, _BATCH_BYTES, _BATCH_SPANS):
                     self._send(batch)
                     del self._waiting[: len(batch)]
@@ -200,18 +206,18 @@ def _usable(given: trace.TracerProvider | None) -> trace.TracerProvider:
 
 
 def _sendable(span: ReadableSpan, stamps: Mapping[str, str]) -> ReadableSpan:
-    """Copy a span without the lone surrogates that protobuf refuses, and with any stamps that it has dropped."""
+    """Copy a span with any stamps that it has dropped, and with no secret, nor a surrogate that protobuf refuses."""
     description = span.status.description
     return ReadableSpan(
-        _utf8(span.name),
+        _text(span.name),
         span.context,
         span.parent,
-        span.resource,
+        Resource(_plain(span.resource.attributes), span.resource.schema_url),
         _plain({**(span.attributes or {}), **stamps}),
-        [Event(_utf8(event.name), _plain(event.attributes or {}), event.timestamp) for event in span.events],
+        [Event(_text(event.name), _plain(event.attributes or {}), event.timestamp) for event in span.events],
         span.links,
         span.kind,
-        status=trace.Status(span.status.status_code, description and _utf8(description)),
+        status=trace.Status(span.status.status_code, description and _text(description)),
         start_time=span.start_time,
         end_time=span.end_time,
         instrumentation_scope=span.instrumentation_scope,
@@ -219,16 +225,20 @@ def _sendable(span: ReadableSpan, stamps: Mapping[str, str]) -> ReadableSpan:
 
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {_utf8(key): _value(value) for key, value in attributes.items()}
+    return {_text(key): _value(value) for key, value in attributes.items()}
 
 
 def _value(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_value(item) for item in value]
+    if isinstance(value, Mapping):
+        return _plain(value)
+    if isinstance(value, bytes):
+        return redact(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     if isinstance(value, str) or (isinstance(value, int) and value.bit_length() > 63):
-        return _utf8(value)
+        return _text(value)
     return value
 
 
-def _utf8(text: object) -> str:
-    return str(text).encode(errors="backslashreplace").decode()
+def _text(text: object) -> str:
+    return redact(str(text)).encode(errors="backslashreplace").decode()

@@ -13,7 +13,8 @@ from evalfleet_core.base.batches import batched
 from evalfleet_core.base.checks import check_name, quote
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.ids import new_id
-from evalfleet_core.base.values import describe_error, storable, to_json
+from evalfleet_core.base.values import describe_error, redact, storable, to_json
+from evalfleet_core.secrets.references import with_references
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -28,7 +29,8 @@ Body = dict[str, Any]
 
 def case_id_of(case: object) -> str:
     case_id = case.id if isinstance(case, Case) else case
-    return str(check_name("The case id", str(case_id) if type(case_id) is int else case_id))
+    checked = check_name("The case id", str(case_id) if type(case_id) is int else case_id)
+    return str(with_references(checked, set()))
 
 
 def body_of(result: Mapping[str, Any]) -> Body:
@@ -47,7 +49,9 @@ def body_of(result: Mapping[str, Any]) -> Body:
             "case_id": case_id,
             **{key: _wrapped(known.get(key)) for key in ("input", "expected", "output")},
             "scores": _scores(known.get("scores", {})),
-            "error": describe_error(error) if isinstance(error, BaseException) else error and str(error),
+            "error": describe_error(error)
+            if isinstance(error, BaseException)
+            else error and redact(str(error)),
             "duration_ms": _duration_ms(known.get("duration_s")),
             "trace_id": _trace_id(known.get("trace_id")),
         }

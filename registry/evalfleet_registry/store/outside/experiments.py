@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from evalfleet_core.model.experiments import Failure, PinnedScorer, ScorerSpec
 from evalfleet_core.model.scalars import Status, SubjectKind
+from evalfleet_core.secrets.config import masked
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts, schema
 from evalfleet_registry.store.artifacts import ArtifactPatch, Key, NewArtifact, Object
@@ -56,7 +57,7 @@ def create(conn: Connection, workspace_id: str, new: NewExperiment) -> Experimen
         "envelope": envelope,
         "title": _title(new["name"], envelope),
         "status": "running",
-        "config": new.get("config") or {},
+        "config": masked(new.get("config") or {}),
         "reported_summary": new.get("summary"),
         "subject_kind": new.get("subject_kind"),
         "subject_id": new.get("subject_id"),

@@ -1,0 +1,25 @@
+"""The HTTP headers that carry credentials."""
+
+import functools
+import re
+from typing import Any
+
+from evalfleet_core.base.values import REDACTED
+from evalfleet_core.secrets.recognising import Kind, kind_of
+
+_CREDENTIAL_HEADER = re.compile(r"(authorization|cookie|key|token|secret)$", re.I)
+_HEADER_ATTRIBUTES = ("http.request.header.", "http.response.header.", "rpc.grpc.request.metadata.")
+"""The start of the name under which OpenTelemetry's instrumentors put a header on a span."""
+
+
+@functools.lru_cache(256)
+def is_credential_header(name: str) -> bool:
+    return bool(_CREDENTIAL_HEADER.search(name)) and kind_of(name) is not Kind.LABEL
+
+
+def without_credentials(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Redact, in place, the attributes of a span that are such headers, whatever their values."""
+    for key in attributes:
+        if key.startswith(_HEADER_ATTRIBUTES) and is_credential_header(key):
+            attributes[key] = REDACTED
+    return attributes
