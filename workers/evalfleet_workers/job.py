@@ -81,6 +81,8 @@ class Job(Claim):
     """The span of the Celery task that brought the trial. `Eval.run()` has no queue."""
     alone: bool
     """Whether it has its runner to itself. Only then is a failure charged, and evidence sent as it arises."""
+    on_new_runner: bool
+    """Whether it is the first job that its runner is given."""
     agent_run: AgentRun | None
     """How the agent ended, if it has. The trial is then only scored."""
     scorer_errors: dict[str, str]
@@ -99,6 +101,10 @@ class Finished(TypedDict):
 
 class Suspect(Exception):
     """The trial failed in a way that a neighbour could have caused."""
+
+
+class Exhausted(Suspect):
+    """The trial found no descriptor, thread or memory left, which other trials may have leaked."""
 
 
 def queue_span(job: Job, delivery: Delivery, worker_id: str) -> Span:

@@ -10,6 +10,7 @@ import pytest
 
 from evalfleet._runtime.patches import PatchSet
 from evalfleet_workers.runner_process import main
+from evalfleet_workers.runner_process.resources import LeakWatch
 from evalfleet_workers.runners import messages as m
 
 
@@ -24,7 +25,7 @@ def channels():
 def start(channels, execute, *trace_ids):
     channels[0].send(*(m.Run({"trace_id": trace_id, "alone": False}) for trace_id in trace_ids))
     executor = SimpleNamespace(execute=execute, caller=SimpleNamespace(abandoned=False))
-    main._Trials(channels[1], executor).on_readable()
+    main._Trials(channels[1], executor, LeakWatch(None)).on_readable()
     return asyncio.all_tasks() - {asyncio.current_task()}
 
 

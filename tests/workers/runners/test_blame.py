@@ -44,6 +44,13 @@ STORIES = {
         (IN_SCORER, SCORER),
     ],
     "a charge clears earlier suspicions": [(EXECUTING, APART), (IN_SCORER, SCORER), (BYSTANDER, AGAIN)],
+    "a trial that finds its runner used up joins the next, and only then gets a new one to itself": [
+        (EXECUTING._replace(death=None, exhausted=True), AGAIN),
+        (EXECUTING._replace(death=None, exhausted=True), NEW),
+    ],
+    "a trial that is alone on a used-up runner gets a new one": [
+        (ALONE._replace(death=None, on_new_runner=False, exhausted=True), NEW)
+    ],
     "failures outside the user's code are never charged": [
         (ALONE._replace(step_started=False), APART),
         (ALONE._replace(death=None), APART),

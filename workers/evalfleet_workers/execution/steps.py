@@ -1,6 +1,7 @@
 """A step is one call of the agent or of a scorer. This is what the two share: suspicion, and retries."""
 
 import asyncio
+import errno
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,12 +14,13 @@ from evalfleet_core.base.values import describe_error
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import retry
 from evalfleet_workers.execution.calls import Called, Caller
-from evalfleet_workers.job import Job, Suspect
+from evalfleet_workers.job import Exhausted, Job, Suspect
 from evalfleet_workers.runners.messages import StepStarted, Waiting, WorkerChannel
 from evalfleet_workers.tracing import recording
 
 _TOLERATED_STALL = 0.1
 """The share of a deadline for which the loop may be blocked before a timeout is blamed on a neighbour."""
+_MAX_CAUSES = 20
 _OK = Status(StatusCode.OK)
 FUNCTION = {attrs.TYPE: "function"}
 
@@ -57,8 +59,10 @@ class Steps:
         stalled_s = worker.stalled_s()
         made = await self._caller.call(fns, timeout_s, on_loop, lambda on: worker.send(Waiting(trace_id, on)))
         starved = made[-1].timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
-        if (starved or isinstance(made[-1].error, MemoryError)) and not self._job["alone"]:
+        if starved and not self._job["alone"]:
             raise Suspect
+        if _ran_out(made[-1].error) and not (self._job["alone"] and self._job["on_new_runner"]):
+            raise Exhausted
         return made
 
     def timeout_s(self, scorer: str | None) -> float:
@@ -78,6 +82,20 @@ class Steps:
             set_status(wait, describe_error(called.error))
             await asyncio.sleep(wait_s)
         return True
+
+
+def _ran_out(error: BaseException | None, depth: int = 0) -> bool:
+    """Say whether an error, or one that led to it, is for want of descriptors, threads or memory."""
+    if error is None or depth > _MAX_CAUSES:
+        return False
+    if isinstance(error, BaseExceptionGroup):
+        return any(_ran_out(member, depth + 1) for member in error.exceptions)
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM))
+        or (isinstance(error, RuntimeError) and error.args == ("can't start new thread",))
+        or _ran_out(error.__cause__ or error.__context__, depth + 1)
+    )
 
 
 def _interrupts(error: BaseException | None) -> bool:

@@ -150,6 +150,7 @@ class Leaseholder:
             "started_ns": time.time_ns(),
             "queue_span": None,
             "alone": False,
+            "on_new_runner": True,
             "agent_run": None,
             "scorer_errors": {},
             "rescoring": None,

@@ -25,8 +25,9 @@ from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.secrets import known
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
-from evalfleet_workers.job import Finished, Job, Suspect
+from evalfleet_workers.job import Exhausted, Finished, Job, Suspect
 from evalfleet_workers.project.loading import load_eval
+from evalfleet_workers.runner_process.resources import LeakWatch
 from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_runner
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.tracing.recording import start_recording
@@ -40,7 +41,8 @@ _executing: contextvars.ContextVar[bytes] = contextvars.ContextVar("executing")
 class _Trials:
     """The trials that this runner is running, each as a task."""
 
-    def __init__(self, worker: m.WorkerChannel, executor: Executor) -> None:
+    def __init__(self, worker: m.WorkerChannel, executor: Executor, leaks: LeakWatch) -> None:
+        self._leaks = leaks
         self._worker = worker
         self._executor = executor
         self._tasks: dict[str, asyncio.Task[Finished]] = {}
@@ -63,10 +65,12 @@ class _Trials:
     def _report(self, job: Job, task: asyncio.Task[Finished]) -> None:
         trace_id = job["trace_id"]
         del self._tasks[trace_id]
-        if self._executor.caller.abandoned:
+        if self._executor.caller.abandoned or self._leaks.is_running_out():
             self._worker.send(m.Retire())
         try:
             return self._worker.send_soon(m.TrialEnded(trace_id, task.result()))
+        except Exhausted:
+            return self._worker.send(m.Retire(), m.Suspected(trace_id, exhausted=True))
         except (Suspect, asyncio.CancelledError):
             if job["alone"]:  # The worker cancels no such job, so the user's code did.
                 print("The task that runs the trial was cancelled from inside it.", file=sys.__stderr__)
@@ -154,8 +158,8 @@ def _wait_for(kind: type[Expected], channel: m.Channel) -> Expected:
     return message
 
 
-def _load(worker: m.WorkerChannel, run: guard.GuardedRun) -> Executor:
-    experiment, root, cwd = _wait_for(m.Load, worker)
+def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Executor:
+    experiment, root, cwd = load.experiment, load.root, load.cwd
     os.chdir(cwd)
     importlib.invalidate_caches()  # Packages may have been installed while it was the spare.
     code = experiment["plan"] and experiment["plan"]["code"]
@@ -182,13 +186,15 @@ def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
     secrets.hide_environment_secrets()
     end_subprocesses_with_runner()
     with printing.routed(shared=True):
-        executor = _load(worker, run)
+        load = _wait_for(m.Load, worker)
+        executor = _load(worker, run, load)
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         _announce_executing(loop, executing_fd)
-        loop.add_reader(channel_fd, _Trials(worker, executor).on_readable)
+        loop.add_reader(channel_fd, _Trials(worker, executor, LeakWatch(load.memory_mb)).on_readable)
         loop.call_soon(worker.pulse)
-        worker.send(m.Ready(executor.eval.timeout_s, executor.eval.scorer_timeout_s))
+        ev = executor.eval
+        worker.send(m.Ready(ev.timeout_s, ev.scorer_timeout_s, len(ev.scorers)))
         gc.freeze()  # What was imported stays, so the collector need not go through it again.
         loop.run_forever()
 

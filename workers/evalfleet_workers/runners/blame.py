@@ -2,7 +2,7 @@
 
 When a runner dies, all its trials are suspects. The one that was executing, and any suspected twice, is run
 again alone; the rest are run again as usual. Only a failure when run alone is charged, and one that may have
-had another cause gets a second try on a new runner.
+had another cause gets a second try on a new runner. So does a trial that found its runner used up.
 """
 
 from enum import Enum, auto
@@ -34,6 +34,8 @@ class FailedTry(NamedTuple):
     step_started: bool
     scorer: str | None
     """The scorer that was running, if one was."""
+    exhausted: bool = False
+    """Whether the runner had no descriptor, thread or memory left. It has been retired."""
 
 
 class History(NamedTuple):
@@ -58,6 +60,10 @@ class Action(Enum):
 
 def decide(failed: FailedTry, history: History) -> tuple[Action, History]:
     """Return the next action, and the history with this try in it."""
+    if failed.exhausted:
+        if failed.alone or history.suspicions:
+            return Action.RUN_ON_NEW_RUNNER, history._replace(needs_new_runner=True)
+        return Action.RUN_AGAIN, history._replace(suspicions=1)
     if failed.agent_ended or not failed.alone:
         history = history._replace(suspicions=history.suspicions + 1)
         alone = failed.alone or failed.was_executing or history.suspicions > 1

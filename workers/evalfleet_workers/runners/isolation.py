@@ -24,6 +24,7 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
     job, history = lease.job, History()
     agent_spans = prepare_rescoring(job, lease.earlier) if lease.earlier else []
     while not lease.revoked:
+        job["alone"] |= job["agent_run"] is None and pool.has_crashed(job["experiment_id"], job["case_id"])
         sent = _try_once(pool, lease, history.needs_new_runner)
         if job["agent_run"] is None:
             job["agent_run"], agent_spans = sent.agent_run, sent.agent_spans

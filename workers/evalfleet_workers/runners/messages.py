@@ -33,6 +33,7 @@ class Load(NamedTuple):
     experiment: Experiment
     root: str
     cwd: str
+    memory_mb: int | None = None
 
 
 class Run(NamedTuple):
@@ -59,6 +60,7 @@ class Ready(NamedTuple):
 
     timeout_s: float
     scorer_timeout_s: float
+    scorers: int = 0
 
 
 class LoadFailed(NamedTuple):
@@ -72,7 +74,7 @@ class Pulse(NamedTuple):
 
 
 class Retire(NamedTuple):
-    """The runner should get no more jobs, since code that it has given up on may still be running."""
+    """The runner should get no more jobs, since it leaks, or code that it has given up on may still run."""
 
 
 class SecretsFound(NamedTuple):
@@ -138,6 +140,8 @@ class Suspected(NamedTuple):
     """A trial has ended without a result, in a way that a neighbour could have caused."""
 
     trace_id: str
+    exhausted: bool = False
+    """Whether it found the runner out of descriptors, threads or memory."""
 
 
 ToRunner = Load | Run | Cancel | PermitsGranted

@@ -15,6 +15,7 @@ from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.project.cache import Checkout
+from evalfleet_workers.runners.messages import Load
 from evalfleet_workers.runners.runner import Runner
 
 TRIALS_PER_RUNNER = 128
@@ -26,6 +27,9 @@ _FEW_SUSPECTS = max(4, min(16, os.cpu_count() or 1))
 _MOST_SUSPECTS = 32
 _SUSPECTS_MEMORY_MB = 1024
 _SLOW_SUSPECT_S = 1
+_RUNNERS_PER_CRASH = 4
+_MOST_SPREAD = 16
+_SPREAD_MEMORY_MB = 1024
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -54,6 +58,25 @@ class _RunnerGroup:
     users: int = 0
     load_error: str | None = None
     used_at: float = field(default_factory=time.monotonic)
+    crashes: int = 0
+    crashing: set[str] = field(default_factory=set)
+    """The ids of the cases that a runner has died on."""
+    runner_mb: float = 0
+    """The size of a runner that has just loaded the eval."""
+
+    def choose(self, alone: bool) -> _RunnerSlot | None:
+        """Return the runner for another trial, or None if it should have a new one.
+
+        Each crash spreads the trials over more runners, so that the next takes fewer of them with it.
+        """
+        capacity = 1 if alone else TRIALS_PER_RUNNER
+        usable = [s for s in self.slots if s.alone == alone and s.trials < capacity and not s.runner.retired]
+        if alone or not (self.crashes and usable):
+            return usable[0] if usable else None
+        emptiest = min(usable, key=lambda slot: slot.trials)
+        affordable = _SPREAD_MEMORY_MB // max(self.runner_mb, 1)
+        spread = min(_RUNNERS_PER_CRASH * self.crashes, _MOST_SPREAD, affordable)
+        return None if emptiest.trials and len(usable) < spread else emptiest
 
 
 @dataclass(eq=False)
@@ -139,10 +162,14 @@ class RunnerPool:
                 try:
                     yield slot.runner
                 finally:
-                    self._leave(slot)
+                    self._leave(group, slot)
         finally:
             with self._lock:
                 group.users -= 1
+
+    def has_crashed(self, experiment_id: str, case_id: str) -> bool:
+        group = self._groups.get(experiment_id)
+        return group is not None and case_id in group.crashing
 
     def close(self) -> None:
         with self._lock:
@@ -179,8 +206,9 @@ class RunnerPool:
             slot = self._take_slot(group, alone, fresh)
             slot.runner.loaded.wait()
             if slot.runner.ready:
+                group.runner_mb = group.runner_mb or slot.runner.peak_memory_mb()
                 return slot
-            self._leave(slot)
+            self._leave(group, slot)
             death = slot.runner.death
             if slot.runner.load_error or not tries_left:
                 assert death, "a runner that is not ready has died"
@@ -189,17 +217,14 @@ class RunnerPool:
         raise LoadError(group.load_error)
 
     def _take_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
-        capacity = 1 if alone else TRIALS_PER_RUNNER
         with self._lock:
             if group.load_error or group.code is None or self._closed.is_set():
                 raise LoadError(group.load_error)
-            usable = (
-                s for s in group.slots if s.alone == alone and s.trials < capacity and not s.runner.retired
-            )
-            if (slot := None if alone and fresh else next(usable, None)) is None:
+            if (slot := None if alone and fresh else group.choose(alone)) is None:
                 experiment, checkout = group.code
                 slot = _RunnerSlot(self._new_runner(), alone)
-                slot.runner.assign(experiment, checkout.root, self._cwd or checkout.root, group.permits)
+                load = Load(experiment, str(checkout.root), str(self._cwd or checkout.root), self._memory_mb)
+                slot.runner.assign(load, group.permits)
                 group.slots.append(slot)
             slot.trials += 1
             return slot
@@ -212,8 +237,13 @@ class RunnerPool:
         with suppress(OSError):  # A trial that needs a runner will meet this error, and report it.
             self._spare = Runner()
 
-    def _leave(self, slot: _RunnerSlot) -> None:
+    def _leave(self, group: _RunnerGroup, slot: _RunnerSlot) -> None:
         with self._lock:
+            # The first to leave notes a crash, so that all of them are placed with it in mind.
+            if (runner := slot.runner).death and runner.crashed_on and not slot.alone:
+                group.crashes += 1
+                group.crashing.update(runner.crashed_on)
+                runner.crashed_on = []
             slot.trials -= 1
             slot.used_at = time.monotonic()
 
@@ -232,8 +262,8 @@ class RunnerPool:
                     self._start_spare()
             for runner in runners:
                 if was_frozen:
-                    runner.heard_at = checked_at
-                runner.check(self._memory_mb)
+                    runner.excuse()
+                runner.check()
 
     def _prune(self, experiment_id: str, group: _RunnerGroup) -> list[Runner]:
         """Let go of what is no longer needed, and give the runners that remain."""
@@ -242,10 +272,10 @@ class RunnerPool:
             if not slot.trials and (slot.runner.retired or moment - slot.used_at > _IDLE_S):
                 slot.runner.kill("was no longer needed")
         group.slots = [slot for slot in group.slots if slot.runner.death is None]
-        if not group.load_error:
+        if not group.load_error and (group.slots or group.users):
             group.used_at = moment
         # Forgetting a load error gives a worker whose packages have been mended another try.
-        remembered = group.load_error and moment - group.used_at < _RELOAD_AFTER_S
+        remembered = (group.load_error or group.crashes) and moment - group.used_at < _RELOAD_AFTER_S
         if not (group.slots or group.users or remembered):
             del self._groups[experiment_id]
             group.permits.close()

@@ -11,12 +11,10 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from evalfleet._runtime.permit_queue import ReservePermits
 from evalfleet_core.base.values import hide
-from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall
 from evalfleet_workers.execution.printing import Tail
@@ -30,7 +28,8 @@ LOAD_TIMEOUT_S = 600
 _PIPE_BYTES = 1 << 20
 """The most that a pipe holds, so one read empties it."""
 _SILENCE_S = 1.5
-"""A runner enforces deadlines itself. It is killed for one only when it has been silent for this long."""
+_OVERRUN_S = 5
+"""A runner ends a step at its deadline. It is killed if by then it has been silent, or then goes on, for this long."""
 
 
 @dataclass(eq=False)
@@ -38,8 +37,9 @@ class SentJob:
     """One try of a job on a runner, and all that the worker has heard of it."""
 
     job: Job
-    on_new_runner: bool = True
     deadline: float = math.inf
+    unreported_s: float = 0
+    """How long the steps after this one may take, of whose start the worker will not hear."""
     waiting_since: float | None = None
     """Since when it has been waiting for permits."""
     _ended: queue.SimpleQueue[None] = field(default_factory=queue.SimpleQueue)
@@ -55,6 +55,7 @@ class SentJob:
     calls: dict[int, ToolCall] = field(default_factory=dict)
     # Known only if it did not finish.
     was_executing: bool = False
+    exhausted: bool = False
     death: Death | None = None
 
     def end(self) -> None:
@@ -69,10 +70,11 @@ class SentJob:
             alone=self.job["alone"],
             death=self.death,
             was_executing=self.was_executing,
-            on_new_runner=self.on_new_runner,
+            on_new_runner=self.job["on_new_runner"],
             agent_ended=self.agent_run is not None,
             step_started=self.step_started_at is not None,
             scorer=self.scorer,
+            exhausted=self.exhausted,
         )
 
     def is_overdue(self, moment: float, heard_at: float) -> bool:
@@ -102,7 +104,10 @@ class Runner:
         self.retired = False
         self.used = False
         self.death: Death | None = None
-        self.heard_at = self._assigned_at = time.monotonic()
+        self.crashed_on: list[str] = []
+        """The ids of the cases that it was executing, if it died of what a trial did."""
+        self.heard_at = self._assigned_at = self._excused_at = time.monotonic()
+        self._memory_mb: int | None = None
         self._timeouts = m.Ready(0, 0)
         self._jobs: dict[str, SentJob] = {}
         self._secrets: list[str] = []
@@ -125,22 +130,23 @@ class Runner:
         self._reader = _thread(self._read_messages)
         self._waiter = _thread(self._on_exit)
 
-    def assign(self, experiment: Experiment, root: Path, cwd: Path, permits: ReservePermits) -> None:
-        self._permits = permits
+    def assign(self, load: m.Load, permits: ReservePermits) -> None:
+        self._permits, self._memory_mb = permits, load.memory_mb
         self._assigned_at = time.monotonic()
-        self._send(m.Load(experiment, str(root), str(cwd)))
+        self._send(load)
 
     def start(self, sent: SentJob) -> None:
         with self._lock:
-            sent.on_new_runner, self.used = not self.used, True
+            sent.job["on_new_runner"], self.used = not self.used, True
             if self.death:
                 sent.death = self.death
                 sent.end()
                 return
             if sent.job["alone"]:
                 self._output.forget()
-            timeout_s = self._timeouts.scorer_timeout_s if sent.job["agent_run"] else self._timeouts.timeout_s
-            sent.deadline = time.monotonic() + timeout_s
+            sent.deadline = time.monotonic() + self._timeouts.timeout_s
+            if sent.job["agent_run"]:
+                self._expect_scorers(sent)
             self._jobs[sent.job["trace_id"]] = sent
         self._send(m.Run(sent.job))
 
@@ -148,13 +154,17 @@ class Runner:
         if self._jobs.pop(sent.job["trace_id"], None):
             self._send(m.Cancel(sent.job["trace_id"]))
 
-    def check(self, memory_mb: int | None) -> None:
-        """Kill it if it is stuck or too large."""
+    def excuse(self) -> None:
+        """Give it time to be heard, since the worker has not been listening."""
+        self.heard_at = self._excused_at = time.monotonic()
+
+    def check(self) -> None:
+        """Kill it if it is stuck, too large, or has let a deadline pass."""
         moment = time.monotonic()
         jobs = list(self._jobs.values())
         silent_s = moment - self.heard_at
-        if memory_mb and self.peak_memory_mb() > memory_mb:
-            self.kill(f"went past its memory cap of {memory_mb} MB")
+        if self._memory_mb and self.peak_memory_mb() > self._memory_mb:
+            self.kill(f"went past its memory cap of {self._memory_mb} MB")
         elif not self.ready:
             if moment - self._assigned_at > LOAD_TIMEOUT_S:
                 self.kill(f"did not finish importing the eval within {LOAD_TIMEOUT_S} s")
@@ -162,6 +172,11 @@ class Runner:
             self.kill("was stuck past a deadline", overdue=True)
         elif silent_s > STALL_S and not any(sent.job["alone"] for sent in jobs):
             self.kill(f"was stuck for {STALL_S} s")
+        elif moment - self._excused_at > _OVERRUN_S:
+            for sent in jobs:
+                if sent.is_overdue(moment - _OVERRUN_S - sent.unreported_s, self.heard_at):
+                    sent.was_executing = True
+                    self.kill("let a deadline pass", overdue=True)
 
     def peak_memory_mb(self) -> float:
         return self._child.peak_memory_mb()
@@ -173,6 +188,11 @@ class Runner:
 
     def join(self) -> None:
         self._waiter.join()
+
+    def _expect_scorers(self, sent: SentJob) -> None:
+        timeouts = self._timeouts
+        sent.deadline = time.monotonic() + timeouts.scorer_timeout_s
+        sent.unreported_s = 0 if sent.job["alone"] else timeouts.scorers * timeouts.scorer_timeout_s
 
     def _send(self, message: m.ToRunner) -> None:
         with suppress(OSError):  # It has died, which `_on_exit` deals with.
@@ -220,11 +240,11 @@ class Runner:
                 sent.calls[position] = call
             case m.AgentEnded(_, run, spans):
                 sent.agent_run, sent.agent_spans = {**run, "secrets": self._secrets} if run else None, spans
-                sent.deadline = time.monotonic() + self._timeouts.scorer_timeout_s
+                self._expect_scorers(sent)
             case m.TrialEnded(_, finished):
                 sent.finished = finished
-            case m.Suspected():
-                sent.was_executing = True
+            case m.Suspected(_, exhausted):
+                sent.was_executing, sent.exhausted = True, exhausted
         if isinstance(message, m.TrialEnded | m.Suspected):
             self._jobs.pop(message.trace_id, None)
             sent.end()
@@ -250,11 +270,14 @@ class Runner:
         how, overdue = self._killed_for or (describe_exit(code), False)
         from_outside = self._killed_for is None and code in (-9, -15)
         with self._lock:
+            jobs, self._jobs = list(self._jobs.values()), {}
+            for sent in jobs:
+                sent.was_executing |= sent.job["trace_id"] == executing or len(jobs) == 1
+                if sent.was_executing and not from_outside:
+                    self.crashed_on.append(sent.job["case_id"])
             self.death = Death(how, overdue, from_outside, self._output.text())
-            jobs, self._jobs = self._jobs, {}
-        for trace_id, sent in list(jobs.items()):
+        for sent in jobs:
             sent.death = self.death
-            sent.was_executing = trace_id == executing or len(jobs) == 1
             sent.end()
         self.loaded.set()
 
