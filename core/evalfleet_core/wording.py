@@ -94,12 +94,14 @@ def resume_arguments(experiment: Experiment) -> list[str]:
 
 def usage_facts(summary: Summary) -> dict[str, list[str]]:
     """Return the lines for the report's list of facts, by label."""
+    cut = summary.get("cut_traces")
     retries = {"of the agent": summary.get("retries"), "of scorers": summary.get("scorer_retries")}
     return {
         "Usage": _totals(summary["usage"]),
         "Scorers' usage": _totals(summary.get("scorer_usage", {})),
         "Superseded": _totals(summary.get("superseded_usage", {})),
         "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
+        "Traces": [f"{cut:,} too long to keep whole, whose middle was dropped"] if cut else [],
     }
 
 

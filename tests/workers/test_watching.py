@@ -1,21 +1,19 @@
 """Logs, metrics, and traces in the user's own collector."""
 
-import gzip
 import json
 import os
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from prometheus_client.parser import text_string_to_metric_families
 
 from evalfleet_workers.forwarding import Forwarder, forwarding
 from tests.support import Serve, free_port, wait_until
+from tests.support.collector import Collector
 
 NAME = 'a "quoted" \\ name'
 EVAL = f"""
@@ -43,30 +41,8 @@ EVAL = f"""
 
 @pytest.fixture
 def collector():
-    """An OTLP receiver on loopback."""
-    heard = SimpleNamespace(requests=[], services=set(), spans=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
-            heard.requests.append((self.path, self.headers["x-team"]))
-            for group in ExportTraceServiceRequest.FromString(body).resource_spans:
-                heard.services |= {a.value.string_value for a in group.resource.attributes}
-                heard.spans += [span for scope in group.scope_spans for span in scope.spans]
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        heard.env = {
-            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "OTEL_EXPORTER_OTLP_HEADERS": "x-team=evals",
-            "OTEL_EXPORTER_OTLP_TRACES_COMPRESSION": "gzip",
-            "OTEL_SERVICE_NAME": "nightly",
-        }
-        heard.roots = lambda: [span for span in heard.spans if span.name == "eval.case"]
-        yield heard
-        server.shutdown()
+    with Collector() as collector:
+        yield collector
 
 
 def scrape(registry, key):

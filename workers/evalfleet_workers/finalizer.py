@@ -84,5 +84,5 @@ def _read(
     registry: Registry, experiment_id: str, receipts: Sequence[Receipt]
 ) -> Iterator[tuple[Receipt, list[Span]]]:
     for batch in batched(receipts, itemgetter("trace_bytes"), _BYTES_PER_READ, _RECEIPTS_PER_PAGE):
-        traces = registry.traces(experiment_id, [receipt["trace_id"] for receipt in batch])
+        traces = registry.traces(experiment_id, [receipt["trace_id"] for receipt in batch], whole=False)
         yield from ((receipt, traces.get(receipt["trace_id"], [])) for receipt in batch)

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -19,6 +20,7 @@ from evalfleet_core.base.batches import batched
 from evalfleet_core.base.version import __version__
 from evalfleet_core.model.results import Span
 from evalfleet_core.model.working import Commit
+from evalfleet_core.traces import pool
 from evalfleet_workers.leasing.leases import Leaseholder
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,8 @@ _BATCH_BYTES = 1_000_000
 """Well under the 4 MiB that a collector accepts over gRPC by default."""
 _LINGER_S = 0.2
 _FLUSH_S = 3
+_MAX_FLUSH_S = 30
+"""Closing waits this long for a collector that takes something at least every `_FLUSH_S`."""
 _SCOPE = InstrumentationScope("evalfleet", __version__)
 
 
@@ -79,7 +83,7 @@ class Forwarder:
         self._resource = Resource({"service.name": "evalfleet"}).merge(OTELResourceDetector().detect())
         self._room_bytes = max_waiting_bytes
         self._waiting: deque[Commit] = deque()
-        self._offered = self._sent = 0
+        self._offered = self._sent = self._exports = 0
         self._dropping = False
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -99,7 +103,10 @@ class Forwarder:
 
     def close(self) -> None:
         self._closed.set()
-        self._thread.join(_FLUSH_S)
+        deadline, exports = time.monotonic() + _MAX_FLUSH_S, -1
+        while exports < self._exports and time.monotonic() < deadline:
+            exports = self._exports
+            self._thread.join(_FLUSH_S)
         with self._lock:
             self._waiting.clear()
         if dropped := self._offered - self._sent:
@@ -125,11 +132,15 @@ class Forwarder:
         return batch
 
     def _send(self, batch: list[Commit]) -> None:
-        spans = [(commit["trace_id"], body) for commit in batch for _, body in commit["spans"]]
+        result = SpanExportResult.SUCCESS
         try:
-            result = self._exporter.export(
-                [_readable(id_, json.loads(body), self._resource) for id_, body in spans]
-            )
+            for spans in batched(_whole_spans(batch), lambda item: item[2], _BATCH_BYTES):
+                result = self._exporter.export(
+                    [_readable(id_, span, self._resource) for id_, span, _ in spans]
+                )
+                if result is not SpanExportResult.SUCCESS:
+                    break
+                self._exports += 1
         except Exception as error:
             log.warning("Cannot export traces: %s", error)
             result = SpanExportResult.FAILURE
@@ -149,6 +160,16 @@ class Forwarder:
 
 def _size(commit: Commit) -> int:
     return sum(len(body) for _, body in commit["spans"])
+
+
+def _whole_spans(commits: list[Commit]) -> Iterator[tuple[str, Span, int]]:
+    """Yield each span with its trace's id and its size, one at a time: a long trace is far larger whole."""
+    for commit in commits:
+        texts, entries = pool.split(commit["spans"])
+        whole = pool.Pool(entries).whole
+        for text in texts:
+            span = json.loads(text)
+            yield commit["trace_id"], whole(span), len(text) + pool.pooled_chars(span)
 
 
 def _readable(trace_id: str, span: Span, resource: Resource) -> ReadableSpan:

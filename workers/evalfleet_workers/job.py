@@ -9,10 +9,11 @@ from evalfleet_core.model.results import Measurements, ScoreDetail, Span, ToolCa
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.working import Claim, Commit
 from evalfleet_core.traces import attributes as attrs
+from evalfleet_core.traces import pool
 from evalfleet_core.traces.model_calls import model_calls, usage_of
 
 EncodedSpans = list[tuple[str, str]]
-"""Each span's id and JSON text. A span is encoded once, where it ends, and stored as that text."""
+"""The id and text of each span and pool entry. A span is encoded once, where it ends, and stored as that text."""
 
 MAX_VALUE_BYTES = 8_000_000
 """The limit for an output, and for a trial's tool calls together."""
@@ -133,7 +134,7 @@ def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> Comm
     cut_short = measurements["outcome"] in ("crashed", "timeout") and not job["rescoring"]
     if cut_short and not measurements["usage"]["llm_calls"]:
         # The runner may have died with its count, leaving only the spans that it had passed up.
-        calls = model_calls(json.loads(body) for _, body in earlier_spans)
+        calls = model_calls(map(json.loads, pool.split(earlier_spans)[0]))
         measurements["usage"] = usage_of(calls, measurements["usage"]["tool_calls"])
     return {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]}
 

@@ -90,9 +90,9 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
     """
     with connect() as registry:
         experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
-        found = registry.trace(experiment_id, case_id, trial)
         if as_json:
-            return answer_json(found)
+            return answer_json(registry.trace(experiment_id, case_id, trial))
+        found = registry.pooled_trace(experiment_id, case_id, trial)
         results = registry.results(experiment_id, case_id=case_id, page_size=_TRIALS_PER_PAGE)
         result = next((result for result in results if result["trial"] == trial), None)
         answer(trace_lines(found, result, shutil.get_terminal_size((160, 24)).columns))

@@ -9,6 +9,7 @@ from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.messages import Part, exchange, has_messages, message
 from evalfleet_core.traces.model_calls import model_call
+from evalfleet_core.traces.pool import Pool
 from evalfleet_core.traces.tree import depth_first
 from evalfleet_core.wording import case_name
 
@@ -17,7 +18,7 @@ _MAX_INDENT = 60
 
 def trace_lines(trace: Trace, result: Result | None, width: int) -> list[str]:
     named = paint(f"trace {safe(trace['trace_id'])}", "quiet")
-    tree = list(_tree(trace["spans"], max(width, 80))) or [
+    tree = list(_tree(trace["spans"], Pool(trace.get("pool", {})), max(width, 80))) or [
         paint("No spans of this trace are stored.", "quiet")
     ]
     if not result:
@@ -46,7 +47,7 @@ def _values(result: Result, limit: int) -> list[str]:
     return facts(shown)
 
 
-def _tree(spans: Sequence[Span], width: int) -> Iterator[str]:
+def _tree(spans: Sequence[Span], pool: Pool, width: int) -> Iterator[str]:
     trunks: list[str] = []
     for span, depth, is_last, has_children in depth_first(spans):
         branch = trunk = ""
@@ -56,7 +57,7 @@ def _tree(spans: Sequence[Span], width: int) -> Iterator[str]:
         trunks[depth:] = [trunk]
         yield paint(branch, "quiet") + "  ".join(filter(None, _label(span)))
         margin = trunk + ("│ " if has_children else "  ")
-        for mark, text in _details(span, max(width - len(margin) - 7, 40)):
+        for mark, text in _details(pool.whole(span), max(width - len(margin) - 7, 40)):
             yield f"{paint(margin + mark.ljust(5), 'quiet')} {text}"
 
 
@@ -126,7 +127,9 @@ def _notes(result: Result) -> Iterator[str]:
     error, traceback = result["error"] or "", result["traceback"] or ""
     omitted = [f"The {field} was too large to store whole." for field in result["truncated"]]
     if result["dropped_spans"]:
-        omitted.append(f"{count(result['dropped_spans'], 'span')} did not fit in the trace.")
+        omitted.append(
+            f"{count(result['dropped_spans'], 'span')} did not fit in the trace, which keeps its start and its end."
+        )
     sections = {
         "Error": traceback if error in traceback else f"{traceback.rstrip()}\n{error}",
         "Scorer errors": "\n".join(f"{name}: {cause}" for name, cause in result["scorer_errors"].items()),

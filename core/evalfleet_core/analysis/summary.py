@@ -17,7 +17,7 @@ from evalfleet_core.model.summary import Estimate, ScoreMean, ScoreStats, Summar
 
 _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
-_ONLY_OURS = ("scorer_usage", "superseded_usage", "retries", "scorer_retries", "guard")
+_ONLY_OURS = ("scorer_usage", "superseded_usage", "retries", "scorer_retries", "guard", "cut_traces")
 
 
 def summarize(rows: Iterable[tuple[str, Measurements]], scores: Scores) -> Summary:
@@ -50,7 +50,7 @@ class Summarizer:
         self.usage = UsageSummarizer()
         self._guard = GuardSummarizer()
         self._outcomes: dict[str, int] = defaultdict(int)
-        self._errors = 0
+        self._errors = self._cut_traces = 0
 
     def add(self, measurements: Measurements) -> bool:
         """Count a trial, and return whether it is an error, by its outcome or by a scorer's."""
@@ -59,6 +59,7 @@ class Summarizer:
         self._outcomes[measurements["outcome"]] += 1
         self.usage.add(measurements)
         self._guard.add(measurements)
+        self._cut_traces += measurements.get("trace_cut", False)
         if measurements["outcome"] == "ok" and not measurements["scorer_errors"]:
             return False
         self._errors += 1
@@ -75,6 +76,8 @@ class Summarizer:
             "scores": {score.name: score.mean() for score in self.scores if score.scored},
             "stats": {score.name: score.stats() for score in self.scores},
         }
+        if self._cut_traces:
+            own["cut_traces"] = self._cut_traces
         found = self._guard.summary()
         return cast(Summary, {**own, **self.usage.summary(), **({"guard": found} if found else {})})
 

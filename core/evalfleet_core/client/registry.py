@@ -18,6 +18,7 @@ from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Fa
 from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.model.status import FleetStatus
 from evalfleet_core.model.working import Ending, Heartbeat, Receipt, Renewal, Sync, Synced
+from evalfleet_core.traces.pool import Pool
 
 _TIMEOUT_S = 30.0
 _HEARTBEAT_TIMEOUT_S = 4.0
@@ -126,10 +127,12 @@ class Registry:
         path = _under(experiment_id, "receipts")
         return cast(list[Receipt], self.call("GET", path, start=start, stop=stop))
 
-    def traces(self, experiment_id: str, trace_ids: list[str]) -> dict[str, list[Span]]:
-        """Read those of the given traces that belong to the experiment."""
+    def traces(
+        self, experiment_id: str, trace_ids: list[str], *, whole: bool = True
+    ) -> dict[str, list[Span]]:
+        """Read those of the given traces that belong to the experiment. Without `whole`, long values are empty."""
         path = _under(experiment_id, "traces/read")
-        return cast(dict[str, list[Span]], self.call("POST", path, trace_ids))
+        return cast(dict[str, list[Span]], self.call("POST", path, trace_ids, whole=whole))
 
     # Reading
 
@@ -153,7 +156,15 @@ class Registry:
         return self.pages(_under(experiment_id, "results"), failed=failed, case_id=case_id, limit=page_size)
 
     def trace(self, experiment_id: str, case_id: str, trial: int = 0) -> Trace:
-        return cast(Trace, self.call("GET", _under(experiment_id, "trace"), case_id=case_id, trial=trial))
+        pooled = self.pooled_trace(experiment_id, case_id, trial)
+        return {
+            "trace_id": pooled["trace_id"],
+            "spans": list(map(Pool(pooled.get("pool", {})).whole, pooled["spans"])),
+        }
+
+    def pooled_trace(self, experiment_id: str, case_id: str, trial: int = 0) -> Trace:
+        path = _under(experiment_id, "trace")
+        return cast(Trace, self.call("GET", path, case_id=case_id, trial=trial, pooled=True))
 
     def status(self) -> FleetStatus:
         return cast(FleetStatus, self.call("GET", "status"))

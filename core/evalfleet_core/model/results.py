@@ -80,6 +80,8 @@ class Measurements(TypedDict):
     retries: NotRequired[Count]
     """How often the agent was called again after a provider's transient error."""
     scorer_retries: NotRequired[Count]
+    trace_cut: NotRequired[bool]
+    """Whether spans were dropped from the middle of its trace."""
     blocks: NotRequired[list[Block]]
     """What the guard kept the agent and the scorers from doing."""
     stray_blocks: NotRequired[list[Block]]
@@ -150,6 +152,8 @@ class Span(TypedDict):
     status_message: NotRequired[str]
     events: NotRequired[list[dict[str, Any]]]
     links: NotRequired[list[dict[str, str]]]
+    pooled: NotRequired[list[Any]]
+    """Where in its trace's pool its long values are, until it is made whole."""
 
 
 class Trace(TypedDict):
@@ -157,3 +161,5 @@ class Trace(TypedDict):
 
     trace_id: str
     spans: list[Span]
+    pool: NotRequired[dict[str, str]]
+    """The entries that its spans refer to, if they are pooled."""

@@ -103,3 +103,5 @@ class Summary(UsageSummary):
     scores: dict[str, ScoreMean]
     stats: dict[str, ScoreStats]
     guard: NotRequired[GuardSummary]
+    cut_traces: NotRequired[int]
+    """Trials whose trace lost spans from its middle."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from evalfleet_core.base.figures import as_text
 from evalfleet_core.model.results import Span
+from evalfleet_core.traces.pool import pooled_values
 
 _SYSTEM, _ASKED, _ANSWERED = "gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages"
 # OpenInference, and the GenAI conventions before they took JSON, give each field of a message an attribute.
@@ -16,7 +17,11 @@ _FLAT = re.compile(
     r"\.(?P<index>\d{1,9})\.(?:message\.)?(?P<field>.+)"
 )
 _FLAT_CALL = re.compile(r"tool_calls\.(\d{1,9})\.(?:tool_call\.)?(?:function\.)?(name|arguments)")
-_FLAT_FIRST = ("llm.input_messages.0.message.role", "gen_ai.prompt.0.role")
+FLAT_PROMPTS = {
+    "llm.input_messages.": "llm.input_messages.0.message.role",
+    "gen_ai.prompt.": "gen_ai.prompt.0.role",
+}
+"""How the names of such a prompt's attributes start, and the one that every such prompt has."""
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 
 
@@ -47,7 +52,7 @@ def decoded(value: object) -> Any:
 
 
 def has_messages(span: Span) -> bool:
-    return any(key in span["attributes"] for key in (_ASKED, _ANSWERED, *_FLAT_FIRST))
+    return any(key in span["attributes"] for key in (_ASKED, _ANSWERED, *FLAT_PROMPTS.values()))
 
 
 def exchange(span: Span) -> tuple[list[Any], list[Any]]:
@@ -66,9 +71,10 @@ def exchange(span: Span) -> tuple[list[Any], list[Any]]:
 
 
 def prompt_size(span: Span) -> tuple[int, int]:
-    """Return a key that orders model calls by how much they were given, without decoding that."""
+    """Return a key that orders model calls by how much they were given, without decoding that. They may be pooled."""
     attributes = span["attributes"]
-    return len(as_text(attributes.get(_ASKED, ""))), len(attributes)
+    pooled = (value.chars for value in pooled_values(span) if value.key in (_ASKED, *FLAT_PROMPTS))
+    return max(pooled, default=len(as_text(attributes.get(_ASKED, "")))), len(attributes)
 
 
 def message(stored: object) -> Message:

@@ -226,6 +226,8 @@ class _Execution:
             self._recording.add(job["queue_span"])
         self._recording.add(root)
         spans = self._recording.take()
+        if self._recording.dropped:
+            measurements["trace_cut"] = True
         evidence: Evidence = {
             "output": run["output"],
             "tool_calls": run["tool_calls"],

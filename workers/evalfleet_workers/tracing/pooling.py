@@ -1,0 +1,177 @@
+"""Moving spans' long values into their trace's pool, with only what is new of each.
+
+Values are compared as text, so it makes no difference which library wrote the messages, or in what form. The
+format is in `evalfleet_core.traces.pool`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from evalfleet_core.base.ids import random_bits
+from evalfleet_core.base.values import to_json
+from evalfleet_core.model.results import Span
+from evalfleet_core.traces.messages import FLAT_PROMPTS
+from evalfleet_core.traces.pool import ENTRY_PREFIX, Copy, Pooled
+from evalfleet_workers.job import EncodedSpans
+
+MIN_POOLED_CHARS = 1000
+_PROBE_CHARS = 48
+_MIN_COPIED_CHARS = 128
+_NEARBY_CHARS = 64_000
+_FULL_SEARCHES = 32
+"""How often one value may search all the sources. After that it looks only just past its latest copy."""
+_SOURCES_PER_KEY = 16
+_MAX_SOURCES = 64
+_MAX_SOURCE_CHARS = 24_000_000
+
+
+class _Source(NamedTuple):
+    """An earlier value, from which later ones may copy."""
+
+    entry: str
+    key: str
+    text: str
+
+
+class PoolWriter:
+    """The maker of pool entries, which remembers the latest values."""
+
+    def __init__(self) -> None:
+        self._sources: list[_Source] = []
+        self._prefix = ""
+        self._count = 0
+
+    def branch(self) -> "PoolWriter":
+        """Return a writer that copies from what this one has written so far, and that this one never copies from."""
+        branch = PoolWriter()
+        branch._sources = self._sources.copy()
+        return branch
+
+    def encode(self, span: Span) -> EncodedSpans:
+        """Return the new entries, and then the span, whose long values are taken out of it."""
+        encoded, pooled = [], []
+        for form, key, text in _take_long_values(span):
+            encoded.append(entry := self._enter(key, text))
+            pooled.append(Pooled(form, key, entry[0], len(text)))
+        encoded.append((span["span_id"], to_json({**span, "pooled": pooled} if pooled else span)))
+        return encoded
+
+    def _enter(self, key: str, text: str) -> tuple[str, str]:
+        # A trace may have entries of several writers, some in other processes.
+        self._prefix = self._prefix or f"{ENTRY_PREFIX}{random_bits(48):012x}"
+        self._count += 1
+        entry = f"{self._prefix}{self._count}"
+        # A prompt holds tools' results, but it is not worth searching a whole prompt for a short value.
+        sources = [one for one in self._sources if one.key == key or len(one.text) <= 4 * len(text)]
+        steps: list[int | Copy] = []
+        new, copied, done = [], Counter[str](), 0
+        for at, copy in _copies(text, sources):
+            steps += (at - done, copy) if at > done else (copy,)
+            new.append(text[done:at])
+            copied[copy.entry] += copy.stop - copy.start
+            done = at + copy.stop - copy.start
+        if done < len(text):
+            steps.append(len(text) - done)
+        self._remember(_Source(entry, key, text), copied)
+        return entry, "".join((to_json(steps), *new, text[done:]))
+
+    def _remember(self, source: _Source, copied: Counter[str]) -> None:
+        """Add a source, in place of those of its key that it all but holds, and else of the oldest."""
+        kept, by_key, chars = [source], Counter([source.key]), len(source.text)
+        for old in self._sources:
+            is_held = old.key == source.key and copied[old.entry] >= 0.95 * len(old.text)
+            if is_held or by_key[old.key] == _SOURCES_PER_KEY or chars + len(old.text) > _MAX_SOURCE_CHARS:
+                continue
+            kept.append(old)
+            by_key[old.key] += 1
+            chars += len(old.text)
+        if len(kept) > _MAX_SOURCES:
+            kept.remove(min(kept[_MAX_SOURCES // 2 :], key=lambda old: len(old.text)))
+        self._sources = kept
+
+
+def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str]]:
+    """Yield the form, key and text of each long value, and empty its place.
+
+    A JSON text is taken as it is, and any other as its JSON. Either way a tool's result is then escaped once, as it
+    is in a prompt and in the trial's tool calls, and so is found again.
+    """
+    attributes = span["attributes"]
+    for prefix, first in FLAT_PROMPTS.items():
+        if first in attributes:
+            flat = {key: value for key, value in attributes.items() if key.startswith(prefix)}
+            if len(text := to_json(flat)) >= MIN_POOLED_CHARS:
+                for key in flat.keys() - {first}:
+                    del attributes[key]
+                yield "attributes", prefix, text
+    for key, value in attributes.items():
+        if isinstance(value, str):
+            if len(value) < MIN_POOLED_CHARS:
+                continue
+            form, text = ("text", value) if _is_compact_json(value) else ("json", to_json(value))
+        elif isinstance(value, list | dict) and len(text := to_json(value)) >= MIN_POOLED_CHARS:
+            form = "json"
+        else:
+            continue
+        attributes[key] = ""
+        yield form, key, text
+    if "events" in span and len(text := to_json(span["events"])) >= MIN_POOLED_CHARS:
+        span["events"] = []
+        yield "events", "", text
+
+
+def _is_compact_json(text: str) -> bool:
+    """Say whether it looks so. It then has none of the characters that part entries, in the pipe or the store."""
+    return text[0] in "[{" and text.isascii() and not any(character in text for character in "\t\n\0")
+
+
+def _copies(text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:
+    """Yield stretches of the text that a source has too, in order, each with its place.
+
+    Probes go ever further apart through new text, and a find is extended both ways, so few searches are needed.
+    """
+    done = at = 0
+    stride, searches = _PROBE_CHARS, _FULL_SEARCHES
+    latest: tuple[_Source, int] | None = None
+    while sources and at + _PROBE_CHARS <= len(text):
+        probe, found = text[at : at + _PROBE_CHARS], []
+        if latest:
+            source, after = latest
+            found = _extended(text, done, at, source, source.text.find(probe, after, after + _NEARBY_CHARS))
+        if not found and searches:
+            searches -= 1
+            found = [find for one in sources for find in _extended(text, done, at, one, one.text.find(probe))]
+        if not found:
+            at, stride = at + stride, 2 * stride
+            continue
+        chars, place, source, start = max(found, key=lambda find: find[0])
+        yield place, Copy(source.entry, start, start + chars)
+        done = at = place + chars
+        stride, latest = _PROBE_CHARS, (source, start + chars)
+
+
+def _extended(
+    text: str, done: int, at: int, source: _Source, there: int
+) -> list[tuple[int, int, _Source, int]]:
+    """Return the length and the two starts of the match around a probe, if there is one worth a copy."""
+    if there < 0:
+        return []
+    before = _agreement(text, at, source.text, there, min(at - done, there), -1)
+    chars = before + _agreement(
+        text, at, source.text, there, min(len(text) - at, len(source.text) - there), 1
+    )
+    return [(chars, at - before, source, there - before)] if chars >= _MIN_COPIED_CHARS else []
+
+
+def _agreement(one: str, here: int, other: str, there: int, limit: int, direction: int) -> int:
+    """Count the characters on which two texts agree from these places on, forward or back."""
+    agreed, step, growing = 0, _MIN_COPIED_CHARS, True
+    while step := min(step, limit - agreed):
+        offset = agreed if direction > 0 else -agreed - step
+        if one.startswith(other[there + offset : there + offset + step], here + offset):
+            agreed += step
+            step = 4 * step if growing else step
+        else:
+            step, growing = step // 2, False
+    return agreed
