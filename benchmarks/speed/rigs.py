@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing
+from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.speed.meters import Stopwatch
@@ -15,8 +16,8 @@ from tests.support import Fleet, Postgres, Project, wait_until
 
 MODES = EMBEDDED, STANDING = "embedded", "Redis and PostgreSQL"
 PEERS = {
-    "Inspect": ("inspect-ai==0.3.298", "on_inspect.py"),
-    "pydantic-evals": ("pydantic-evals==2.82.0", "on_pydantic.py"),
+    "Inspect": (["inspect-ai==0.3.298", f"openai=={version('openai')}"], "on_inspect.py"),
+    "pydantic-evals": (["pydantic-evals==2.82.0"], "on_pydantic.py"),
 }
 PATIENCE_S = 6 * 3600
 
@@ -102,12 +103,13 @@ class Rig:
 
 def install(peer):
     """The interpreter of the peer's own environment, which is made once."""
-    requirement = PEERS[peer][0]
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "evalfleet", "peers", requirement)
+    requirements = PEERS[peer][0]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    home = cache / "evalfleet" / "peers" / "+".join(requirements)
     python = home / "bin" / "python"
     if not (home / "installed").exists():
-        print(f"Installing {requirement} ...", file=sys.stderr)
+        print(f"Installing {' and '.join(requirements)} ...", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", requirement], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         (home / "installed").touch()
     return python
