@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from evalfleet_cli.output import tell
+from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.figures import count, duration, safe, score
 from evalfleet_core.model.experiments import Experiment
@@ -67,7 +68,9 @@ class ProgressWatcher(Watcher):
             self._bar = Bar(experiment["progress"], _figures(experiment, 0, "starting"))
 
     def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
-        for warning in cost_warnings(experiment):
+        on_fleet = experiment["driver"] == "fleet" and experiment["status"] == "running"
+        excluded = exclusion_notices(experiment["excluded_workers"]) if on_fleet else []
+        for warning in (*cost_warnings(experiment), *excluded):
             if warning not in self._warned:
                 self._warned.add(warning)
                 self.notice(warning)

@@ -72,6 +72,7 @@ def experiment(results=(), max_errors="0", **fields):
         "driver": "fleet",
         "driver_id": "d",
         "sealed": True,
+        "excluded_workers": [],
         **dict.fromkeys(("subject_kind", "subject_id", "max_cost_usd")),
         "concurrency": None,
         "started_at": 1.0,

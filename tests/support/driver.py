@@ -60,7 +60,7 @@ class Driver:
         return grant and claim
 
     def release(self, attempt, **why):
-        self._sync(releases=[attempt | {"load_error": None} | why])
+        self._sync(releases=[attempt | why])
 
     def commit(self, attempt, score=1.0, outcome="ok", spans=None):
         """What became of the result: stored, repeated or discarded."""

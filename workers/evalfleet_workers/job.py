@@ -1,7 +1,7 @@
 """What a trial's execution is given and what it gives back. All of it is JSON, so it can cross processes."""
 
 import json
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.model.blocks import Block
@@ -136,7 +136,7 @@ def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> Comm
         # The runner may have died with its count, leaving only the spans that it had passed up.
         calls = model_calls(map(json.loads, pool.split(earlier_spans)[0]))
         measurements["usage"] = usage_of(calls, measurements["usage"]["tool_calls"])
-    return {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]}
+    return cast(Commit, {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]})
 
 
 def claim_of(job: Claim) -> Claim:

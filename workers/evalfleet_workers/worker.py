@@ -15,12 +15,12 @@ from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.job import Delivery, queue_span
 from evalfleet_workers.leasing.leases import Lease, Leaseholder
 from evalfleet_workers.runners.isolation import run_isolated
-from evalfleet_workers.runners.pool import NO_ROOM, LoadError, RunnerPool
+from evalfleet_workers.runners.pool import LoadError, RunnerPool
 
 log = logging.getLogger(__name__)
 
-_UNLOADABLE_PAUSE_S = 0.5
-"""Keeps a worker that cannot load an eval from taking its tasks faster than the workers that can."""
+_EXCLUDED_PAUSE_S = 0.5
+"""Keeps a worker that is excluded from an experiment from taking its tasks faster than the others can."""
 
 
 class Worker:
@@ -65,19 +65,16 @@ class Worker:
             answer: SimpleQueue[Lease | None] = SimpleQueue()
             self.leases.claim(trial, answer.put)
             if (lease := answer.get()) is None:
+                if trial["experiment_id"] in self.leases.kept_from:
+                    time.sleep(_EXCLUDED_PAUSE_S)
                 return
             lease.job["queue_span"] = queue_span(lease.job, delivery, self.leases.id)
             try:
                 if commit := run_isolated(self._pool, lease):
                     self.leases.commit(lease, commit)
                     log.debug("The trial ended: %s.", commit["marks"]["outcome"], extra=lease.log_fields)
-            except (LoadError, OSError) as error:
-                if isinstance(error, OSError) and error.errno not in NO_ROOM:
-                    raise
-                if self._standing and not lease.revoked:
-                    log.warning("Cannot load the eval. %s", error, extra=lease.log_fields)
-                    time.sleep(_UNLOADABLE_PAUSE_S)
-                self.leases.release(lease, str(error), no_room=isinstance(error, OSError))
+            except LoadError as error:
+                self.leases.release(lease, error.trouble)
             finally:
                 if not lease.finished:
                     self.leases.forfeit(lease)

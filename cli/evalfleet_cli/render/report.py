@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from evalfleet_cli.render.blocks import guard_lines
+from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled, when
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import cost, count, duration, preview, safe, score, usd
@@ -54,6 +55,7 @@ def report_lines(
         _percentiles(summary),
         [] if _told_by_verdict(experiment, sample) else failures,
         guard_lines(summary.get("guard")),
+        _excluded(experiment),
         _flaky(breakdown["flaky"]) if breakdown else [],
         _look_closer(experiment["experiment_id"], sample, summary["stats"]),
         verdict_lines(experiment),
@@ -235,6 +237,13 @@ def _error_groups(errors: Errors) -> list[str]:
     if others := others + sum(group["trials"] for group in groups[_ROWS_SHOWN:]):
         lines.append(f"  and {others:,} more, of other causes")
     return lines
+
+
+def _excluded(experiment: Experiment) -> list[str]:
+    """Name the excluded workers, apart from those whose reason is why the experiment has stopped."""
+    stopped = experiment["failure"]["reason"] if experiment["failure"] else experiment["paused"] or ""
+    excluded = [one for one in experiment["excluded_workers"] if one["reason"] not in stopped]
+    return [paint(notice, "warning") for notice in exclusion_notices(excluded)]
 
 
 def _flaky(flaky: Flaky) -> list[str]:

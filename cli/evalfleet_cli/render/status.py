@@ -1,5 +1,6 @@
 """What `evalfleet status` prints."""
 
+from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled
 from evalfleet_core.base.figures import count, duration, safe
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
@@ -17,7 +18,9 @@ def status_lines(status: FleetStatus) -> list[str]:
         "Throughput": rate(status["trials_per_s"]),
     }
     lacking = missing(status) if is_awaited(status) else []
-    return facts(totals) + paragraphs(_experiments(status), _workers(status), _slowest(status), lacking)
+    return facts(totals) + paragraphs(
+        _experiments(status), _workers(status), _slowest(status), _excluded(status), lacking
+    )
 
 
 def missing(status: FleetStatus) -> list[str]:
@@ -60,6 +63,14 @@ def _workers(status: FleetStatus) -> list[str]:
     lines = titled(("Worker", "Version", "Slots in use", "Heard"), rows[:_WORKERS_SHOWN], right={2, 3})
     more = len(rows) - _WORKERS_SHOWN
     return [*lines, f"and {more:,} more, which --json lists"] if more > 0 else lines
+
+
+def _excluded(status: FleetStatus) -> list[str]:
+    return [
+        paint(notice, "warning")
+        for one in status["experiments"]
+        for notice in exclusion_notices(one["excluded_workers"], f"{safe(one['experiment_id'])}'s")
+    ]
 
 
 def _slowest(status: FleetStatus) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired, cast
 from annotated_types import Ge, MaxLen
 from typing_extensions import TypedDict
 
+from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status, SubjectKind
 from evalfleet_core.model.scale import ScaleKeys
 from evalfleet_core.model.summary import Summary
@@ -123,6 +124,8 @@ class Plan(TypedDict):
     dataset: NotRequired[PinnedDataset]
     gates: NotRequired[Gates]
     source: NotRequired[Source]
+    case_secrets: NotRequired[list[str]]
+    """The variables to which its cases refer, in place of the secrets that they held."""
 
 
 class NewExperiment(TypedDict):
@@ -188,6 +191,7 @@ PauseKind = Literal[
     "outdated_scorers",
     "baseline",
     "finalizer",
+    "no_able_worker",
 ]
 """`asked` is any pause that a client requested, and `baseline` a wait for a paused rescore of the baseline.
 
@@ -205,7 +209,7 @@ class Pause(NamedTuple):
 class Stall(TypedDict):
     """What keeps a running experiment from advancing. Unlike a pause, it ends by itself once that is mended."""
 
-    kind: Literal["no_workers", "no_driver", "no_broker", "no_registry"]
+    kind: Literal["no_workers", "no_able_worker", "no_driver", "no_broker", "no_registry"]
     message: str
 
 
@@ -235,6 +239,7 @@ class PublicExperiment(TypedDict):
     max_cost_usd: float | None
     started_at: float
     finished_at: float | None
+    excluded_workers: list[Exclusion]
 
 
 class Experiment(PublicExperiment):

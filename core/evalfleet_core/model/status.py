@@ -2,6 +2,7 @@
 
 from typing_extensions import TypedDict
 
+from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.experiments import Progress, Stall, TrialRef
 from evalfleet_core.model.scalars import Driver
 
@@ -33,6 +34,8 @@ class ExperimentStatus(TypedDict):
     """Trials that did not end `ok`, or that have a scorer's error."""
     workers: int
     """The live workers that may run its trials."""
+    excluded_workers: list[Exclusion]
+    """Those of them that take none."""
     running: int
     queued: int
     """Trials that were sent to the broker, and that no worker has claimed yet."""

@@ -4,8 +4,9 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from evalfleet_core.model.exclusions import Exclusion, Trouble
 from evalfleet_core.model.experiments import Failure, TrialRef
-from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.results import Measurements, Usage
 from evalfleet_core.model.scalars import Count, Name
 
 WIRE_VERSION = 2
@@ -20,9 +21,6 @@ FLEET_DRIVER_ID = "fleet"
 """Shared by every orchestrator, since any number of them may drive an experiment on the standing fleet."""
 ORCHESTRATOR_PREFIX = "orchestrator:"
 """An orchestrator makes itself known by heartbeats without slots, under an id that starts with this."""
-
-OUTDATED_SCORERS = "The experiment pinned built-in scorers of another evalfleet release"
-"""How the `load_error` begins of a worker that has been upgraded, which pauses an experiment and does not fail it."""
 
 
 class Claim(TrialRef):
@@ -53,6 +51,8 @@ class Grant(TypedDict):
     case: str
     """The case as it is stored, which `case_body` reads."""
     earlier: NotRequired[Earlier]
+    alone: NotRequired[bool]
+    """Whether another trial of the case has crashed, so that this one should share no runner."""
 
 
 class Commit(Claim):
@@ -65,14 +65,16 @@ class Commit(Claim):
     """The `Evidence` as JSON text."""
     spans: list[tuple[Name, str]]
     """Each span's id, and the `Span` as JSON text. The root is last."""
+    spent: NotRequired[list[Usage]]
+    """What the attempt used in tries that gave no result."""
 
 
 class Release(Claim):
     """A release hands a trial back, at no cost in attempts."""
 
-    load_error: str | None
-    no_room: NotRequired[bool]
-    """Whether `load_error` came of the worker's own disk being full."""
+    trouble: NotRequired[Trouble]
+    """Why the worker cannot run the experiment's trials."""
+    spent: NotRequired[list[Usage]]
 
 
 class Sync(TypedDict):
@@ -91,7 +93,7 @@ class Synced(TypedDict):
     """The answer to each commit and each claim of a `Sync`, in its order."""
 
     commits: list[Fate]
-    grants: list[Grant | None]
+    grants: list[Grant | Exclusion | None]
 
 
 class Heartbeat(TypedDict):

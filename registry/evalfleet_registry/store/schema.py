@@ -21,7 +21,6 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
-    false,
 )
 
 from evalfleet_core.base.values import to_json
@@ -109,6 +108,7 @@ experiments = Table(
     Column("broker_error", Json),  # why its driver could not publish, then
     Column("finalizer_tries", Integer, nullable=False, server_default="0"),
     Column("finalizer_error", Json),
+    Column("health", Json, nullable=False, server_default="{}"),  # see `health.state`
 )
 
 # Apart from the summary, which every list and every dispatch reads.
@@ -300,13 +300,14 @@ leases = Table(
     Column("number", Integer, primary_key=True, autoincrement=False),  # position * trials + trial
     Column("case_id", Text, nullable=False),
     Column("trial", Integer, nullable=False),
-    Column("state", Text, nullable=False),  # due, sent or leased
+    Column("state", Text, nullable=False),  # due, sent, leased or provisional
     Column("sent_at", Double, nullable=False),
     Column("attempt", Integer, nullable=False),
     Column("trace_id", Text),
     Column("worker_id", Text),
     Column("claimed_at", Double),
     Column("expires_at", Double),
+    Column("provisional", Json),  # a failure that is not a result yet
     # In this order, so that no planner takes it for a lookup by number.
     Index(None, "case_id", "experiment_key"),
 )
@@ -330,15 +331,6 @@ workers = Table(
     Column("idle_slots", Integer, nullable=False),
     Column("seen_at", Double, nullable=False),
     Column("broker_error", Json),
-)
-
-load_failures = Table(
-    "load_failures",
-    metadata,
-    experiment_key(),
-    Column("worker_id", Text, primary_key=True),
-    Column("error", Json, nullable=False),
-    Column("no_room", Boolean, nullable=False, server_default=false()),
 )
 
 rate_limits = Table(

@@ -19,7 +19,6 @@ from evalfleet_core.model.cases import has_cells
 from evalfleet_core.model.experiments import PinnedScorer
 from evalfleet_core.model.results import ScoreDetail
 from evalfleet_core.model.scale import Scale
-from evalfleet_core.model.working import OUTDATED_SCORERS
 from evalfleet_workers.execution.agent_run import Originals, overdue
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.execution.copies import own_copy
@@ -32,6 +31,10 @@ _MAX_COMMENT_CHARS = 16_000
 _MAX_METADATA_BYTES = 64_000
 
 
+class OutdatedScorers(InputError):
+    """This process has been upgraded past built-in scorers that the experiment pinned."""
+
+
 def check_scorers(scorers: Sequence[Scorer], pinned: Sequence[PinnedScorer]) -> None:
     """Refuse scorers other than the pinned ones, since a score must cite the version that produced it."""
     here = {scorer.name: scorer.fn for scorer in scorers}
@@ -40,9 +43,9 @@ def check_scorers(scorers: Sequence[Scorer], pinned: Sequence[PinnedScorer]) -> 
         for own in pinned
     }
     if outdated := sorted(name for name, standing in standings.items() if standing == "outdated"):
-        raise InputError(
-            f"{OUTDATED_SCORERS}: {', '.join(outdated)}. With one release installed everywhere, "
-            "`evalfleet resume` goes on with it."
+        raise OutdatedScorers(
+            f"The experiment pinned built-in scorers of another evalfleet release: {', '.join(outdated)}. "
+            "With one release installed everywhere, `evalfleet resume` goes on with it."
         )
     if differing := sorted(name for name, standing in standings.items() if standing == "different"):
         raise InputError(

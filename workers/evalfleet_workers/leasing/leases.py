@@ -6,13 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import cast
 
 from evalfleet_core.base.errors import RegistryError
 from evalfleet_core.base.ids import new_span_id, new_trace_id, new_worker_id
 from evalfleet_core.base.version import __version__
 from evalfleet_core.client.registry import Registry, Retry
+from evalfleet_core.model.exclusions import Exclusion, Trouble
 from evalfleet_core.model.experiments import Failure, TrialRef
-from evalfleet_core.model.working import BEATS_PER_LEASE, WIRE_VERSION, Claim, Commit, Earlier, Grant
+from evalfleet_core.model.results import Usage
+from evalfleet_core.model.working import BEATS_PER_LEASE, WIRE_VERSION, Claim, Commit, Earlier, Grant, Release
 from evalfleet_workers.job import Job, claim_of
 from evalfleet_workers.leasing.uplink import Uplink
 
@@ -31,6 +34,8 @@ class Lease:
     finished: bool = False
     revoked: bool = False
     on_revoke: Callable[[], object] = lambda: None
+    spent: Callable[[], list[Usage]] = list
+    """Tells what the attempt has used, so far, that no result of it accounts for."""
 
     def revoke(self) -> None:
         self.revoked = True
@@ -59,6 +64,9 @@ class Leaseholder:
         self.refusal: RegistryError | None = None
         """Set when the registry will not work with this worker at all."""
         self.on_stored: Callable[[Commit], None] = lambda commit: None
+        self.kept_from: set[str] = set()
+        """The experiments that turned away this worker's last claim."""
+        self._logged: dict[str, Exclusion] = {}
         self._registry = registry.using(patience_s=0)
         self._slots = slots
         self._standing = standing
@@ -105,12 +113,19 @@ class Leaseholder:
     def commit(self, lease: Lease, commit: Commit) -> None:
         """Send the result, and keep the lease until the registry has it."""
         lease.finished = True
+        if spent := lease.spent():
+            commit["spent"] = spent
         self._uplink.commit(commit)
 
-    def release(self, lease: Lease, load_error: str | None = None, no_room: bool = False) -> None:
-        """Hand the trial back, at no cost in attempts."""
+    def release(self, lease: Lease, trouble: Trouble | None = None) -> None:
+        """Hand the trial back, at no cost in attempts. With `trouble`, ask for no more of its experiment."""
         if self._held.pop(lease.job["trace_id"], None):
-            self._uplink.release({**claim_of(lease.job), "load_error": load_error, "no_room": no_room})
+            release = cast(Release, claim_of(lease.job))
+            if trouble:
+                release["trouble"] = trouble
+            if spent := lease.spent():
+                release["spent"] = spent
+            self._uplink.release(release)
 
     def forfeit(self, lease: Lease) -> None:
         """Let the lease run out, which costs the attempt."""
@@ -139,9 +154,13 @@ class Leaseholder:
             with suppress(RegistryError):
                 self._beat()
 
-    def _accept(self, claim: Claim, grant: Grant | None) -> Lease | None:
+    def _accept(self, claim: Claim, grant: Grant | Exclusion | None) -> Lease | None:
         if grant is None:
             return None
+        if "reason" in grant:
+            self._note_exclusion(claim["experiment_id"], cast(Exclusion, grant))
+            return None
+        self.kept_from.discard(claim["experiment_id"])
         job: Job = {
             **claim,
             "attempt": grant["attempt"],
@@ -149,7 +168,7 @@ class Leaseholder:
             "root_span_id": new_span_id(),
             "started_ns": time.time_ns(),
             "queue_span": None,
-            "alone": False,
+            "alone": grant.get("alone", False),
             "on_new_runner": True,
             "agent_run": None,
             "scorer_errors": {},
@@ -161,12 +180,24 @@ class Leaseholder:
             return None
         return lease
 
+    def _note_exclusion(self, experiment_id: str, exclusion: Exclusion) -> None:
+        if self._standing and self._logged.get(experiment_id) != exclusion:
+            fields = {"experiment_id": experiment_id}
+            log.warning(
+                "This worker is kept from the experiment's trials. %s", exclusion["reason"], extra=fields
+            )
+        self._logged[experiment_id] = exclusion
+        self.kept_from.add(experiment_id)
+
     def _settle(self, commit: Commit, stored: bool) -> None:
         lease = self._held.pop(commit["trace_id"], None)
         if stored:
             self.on_stored(commit)
         elif lease:
-            log.info("The attempt was superseded, so its result was discarded.", extra=lease.log_fields)
+            log.info(
+                "The attempt was superseded, or only checked a worker, so its result was discarded.",
+                extra=lease.log_fields,
+            )
 
     def _reject(self, commit: Commit, error: RegistryError) -> None:
         failure: Failure = {

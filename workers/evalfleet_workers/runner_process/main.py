@@ -25,6 +25,7 @@ from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.secrets import known
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
+from evalfleet_workers.execution.scoring import OutdatedScorers
 from evalfleet_workers.job import Exhausted, Finished, Job, Suspect
 from evalfleet_workers.project.loading import load_eval
 from evalfleet_workers.runner_process.resources import LeakWatch
@@ -168,7 +169,11 @@ def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Execu
         ev = load_eval(Path(root, code["eval_file"]), code["eval_name"], Path(root), code["left_out"])
         return Executor(ev, experiment, run, worker)
     except InputError as error:
-        worker.send(m.LoadFailed(redact(str(error))))
+        worker.send(
+            m.LoadFailed(
+                redact(str(error)), "outdated_scorers" if isinstance(error, OutdatedScorers) else "load"
+            )
+        )
         os._exit(1)
 
 

@@ -16,6 +16,7 @@ from itertools import chain
 from typing import NamedTuple, get_args
 
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.exclusions import TroubleKind
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall
@@ -67,6 +68,7 @@ class LoadFailed(NamedTuple):
     """The runner cannot load the eval, and is exiting."""
 
     reason: str
+    kind: TroubleKind = "load"
 
 
 class Pulse(NamedTuple):

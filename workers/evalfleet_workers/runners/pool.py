@@ -12,6 +12,7 @@ from pathlib import Path
 
 from evalfleet_core.base.errors import EvalfleetError
 from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.exclusions import Trouble, TroubleKind
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.project.cache import Checkout
@@ -20,7 +21,6 @@ from evalfleet_workers.runners.runner import Runner
 
 TRIALS_PER_RUNNER = 128
 _LOAD_TRIES = 3
-_RELOAD_AFTER_S = 20
 _IDLE_S = 20
 _CHECK_S = 0.1
 _FEW_SUSPECTS = max(4, min(16, os.cpu_count() or 1))
@@ -30,11 +30,15 @@ _SLOW_SUSPECT_S = 1
 _RUNNERS_PER_CRASH = 4
 _MOST_SPREAD = 16
 _SPREAD_MEMORY_MB = 1024
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class LoadError(Exception):
-    """This worker cannot load the experiment's eval."""
+    """This worker cannot load the experiment's eval. It is not remembered: the registry says when to try again."""
+
+    def __init__(self, reason: str, kind: TroubleKind = "load") -> None:
+        super().__init__(reason)
+        self.trouble = Trouble(kind=kind, reason=reason)
 
 
 @dataclass(eq=False)
@@ -56,7 +60,6 @@ class _RunnerGroup:
     code: tuple[Experiment, Checkout] | None = None
     slots: list[_RunnerSlot] = field(default_factory=list)
     users: int = 0
-    load_error: str | None = None
     used_at: float = field(default_factory=time.monotonic)
     crashes: int = 0
     crashing: set[str] = field(default_factory=set)
@@ -186,7 +189,7 @@ class RunnerPool:
 
     def _fetch(self, group: _RunnerGroup, workspace_id: str, experiment_id: str) -> None:
         with group.lock:
-            if group.code or group.load_error:
+            if group.code:
                 return
             try:
                 registry = self._registry.using(workspace_id=workspace_id)
@@ -197,29 +200,27 @@ class RunnerPool:
                 group.code = experiment, Checkout(registry, self._cache, code["digest"])
             except (EvalfleetError, OSError, ValueError) as error:
                 reason = f"Cannot unpack the experiment's code snapshot: {error}"
-                if isinstance(error, OSError) and error.errno in NO_ROOM:
-                    raise OSError(error.errno, reason) from None  # Not remembered: there may soon be room.
-                group.load_error = reason
+                raise LoadError(reason, "disk_full" if _is_lack_of_room(error) else "load") from None
 
     def _loaded_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
-        for tries_left in reversed(range(_LOAD_TRIES)):
+        """Return a runner that is ready. An import that fails is tried again, since it may use the network."""
+        for _ in range(_LOAD_TRIES):
             slot = self._take_slot(group, alone, fresh)
             slot.runner.loaded.wait()
             if slot.runner.ready:
                 group.runner_mb = group.runner_mb or slot.runner.peak_memory_mb()
                 return slot
             self._leave(group, slot)
-            death = slot.runner.death
-            if slot.runner.load_error or not tries_left:
-                assert death, "a runner that is not ready has died"
-                died = f"The runner {death.how} while loading it.\n{death.printed[-2000:]}".rstrip()
-                group.load_error = slot.runner.load_error or died
-        raise LoadError(group.load_error)
+        if failed := slot.runner.load_failure:
+            raise LoadError(*failed)
+        death = slot.runner.death
+        assert death, "a runner that is not ready has died"
+        raise LoadError(f"The runner {death.how} while loading it.\n{death.printed[-2000:]}".rstrip())
 
     def _take_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
         with self._lock:
-            if group.load_error or group.code is None or self._closed.is_set():
-                raise LoadError(group.load_error)
+            if group.code is None or self._closed.is_set():
+                raise LoadError("The worker is stopping.")
             if (slot := None if alone and fresh else group.choose(alone)) is None:
                 experiment, checkout = group.code
                 slot = _RunnerSlot(self._new_runner(), alone)
@@ -231,7 +232,11 @@ class RunnerPool:
 
     def _new_runner(self) -> Runner:
         spare, self._spare = self._spare, None
-        return Runner() if spare is None or spare.retired else spare
+        try:
+            return Runner() if spare is None or spare.retired else spare
+        except OSError as error:
+            kind: TroubleKind = "disk_full" if _is_lack_of_room(error) else "environment"
+            raise LoadError(f"Cannot start a runner: {error}", kind) from None
 
     def _start_spare(self) -> None:
         with suppress(OSError):  # A trial that needs a runner will meet this error, and report it.
@@ -272,13 +277,16 @@ class RunnerPool:
             if not slot.trials and (slot.runner.retired or moment - slot.used_at > _IDLE_S):
                 slot.runner.kill("was no longer needed")
         group.slots = [slot for slot in group.slots if slot.runner.death is None]
-        if not group.load_error and (group.slots or group.users):
+        if group.slots or group.users:
             group.used_at = moment
-        # Forgetting a load error gives a worker whose packages have been mended another try.
-        remembered = (group.load_error or group.crashes) and moment - group.used_at < _RELOAD_AFTER_S
+        remembered = group.crashes and moment - group.used_at < _IDLE_S
         if not (group.slots or group.users or remembered):
             del self._groups[experiment_id]
             group.permits.close()
             if group.code:
                 group.code[1].close()
         return [slot.runner for slot in group.slots]
+
+
+def _is_lack_of_room(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in _NO_ROOM

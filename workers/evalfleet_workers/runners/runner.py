@@ -99,7 +99,7 @@ class Runner:
     def __init__(self) -> None:
         self.loaded = threading.Event()
         """An event that is set when it is ready, and also when it has died."""
-        self.load_error: str | None = None
+        self.load_failure: m.LoadFailed | None = None
         self.ready = False
         self.retired = False
         self.used = False
@@ -217,8 +217,8 @@ class Runner:
             case m.Ready():
                 self._timeouts, self.ready = message, True
                 self.loaded.set()
-            case m.LoadFailed(reason):
-                self.load_error = reason
+            case m.LoadFailed():
+                self.load_failure = message
             case m.SecretsFound(secrets):
                 hide(secrets)
                 self._secrets += secrets

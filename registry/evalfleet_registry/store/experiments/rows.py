@@ -18,6 +18,8 @@ from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.db.database import later
 from evalfleet_registry.store.experiments import results, tally
 from evalfleet_registry.store.experiments.tally import Sums
+from evalfleet_registry.store.health import exclusions
+from evalfleet_registry.store.health.state import Health
 from evalfleet_registry.store.schema import experiments
 
 
@@ -75,6 +77,7 @@ class ExperimentRow(NamedTuple):
     broker_error: str | None
     finalizer_tries: int
     finalizer_error: str | None
+    health: Health
 
     @classmethod
     def of(cls, row: Row[Any]) -> "ExperimentRow":
@@ -202,6 +205,7 @@ def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experimen
         "concurrency": experiment.concurrency,
         "started_at": experiment.created_at,
         "finished_at": experiment.finished_at,
+        "excluded_workers": exclusions.listed(experiment.health),
     }
 
 

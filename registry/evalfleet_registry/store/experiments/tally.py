@@ -1,7 +1,7 @@
 """An experiment's running figures and bill, so that watching it never reads its results."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from evalfleet_core.analysis.scores import ScoreSpec
 from evalfleet_core.analysis.usage import MAX_MODELS
@@ -56,6 +56,13 @@ class Sums(TypedDict):
     superseded_attempts: NotRequired[list[str]]
 
 
+class Spending(NamedTuple):
+    """What was used for no result, under a name by which a repeated report of it is known."""
+
+    name: str
+    usages: list[Usage]
+
+
 def empty(trials: int = 1, scorers: Iterable[ScorerSpec] = ()) -> Sums:
     sums: Sums = {"outcomes": {}, "scorer_errors": 0, "owners": {}, "scores": {}}
     if trials > 1:
@@ -69,7 +76,7 @@ def add(sums: Sums, case_id: str, measurements: Measurements, score_owners: Mapp
     sums["errors"] = errors(sums) + (outcome != "ok" or bool(measurements["scorer_errors"]))
     sums["outcomes"][outcome] = sums["outcomes"].get(outcome, 0) + 1
     sums["scorer_errors"] += bool(measurements["scorer_errors"])
-    _add_spending(sums, measurements)
+    _add_spending(sums, _usages(measurements))
     sums["owners"].update(score_owners)
     for name in measurements["scores"]:
         sums["owners"].setdefault(name, name)
@@ -120,20 +127,30 @@ def _mean(totals: Sequence[float], failed: int, worst: float | None) -> float | 
     return total / count if count else None
 
 
-def add_superseded(sums: Sums, commits: Iterable[Commit]) -> bool:
-    """Count attempts whose results were discarded, once though a worker repeats them. Say if any was new."""
+def spending_of(discarded: Commit) -> Spending:
+    return Spending(discarded["trace_id"], _usages(discarded["marks"]))
+
+
+def count_provisional(sums: Sums, measurements: Measurements, sign: int) -> None:
+    """Count the cost of a failure while it is provisional, or with -1 stop counting it."""
+    if cost_usd := sum(map(known_cost_usd, _usages(measurements))):
+        sums["cost_usd"] = round(sums.get("cost_usd", 0) + sign * cost_usd, 12)
+
+
+def add_superseded(sums: Sums, spendings: Iterable[Spending]) -> bool:
+    """Count attempts that gave no result, once though a worker repeats them. Say if any was new."""
     counted = sums.get("superseded_attempts", [])
-    new = [commit for commit in commits if _usages(commit["marks"]) and commit["trace_id"] not in counted]
-    for commit in new:
-        _add_spending(sums, commit["marks"])
+    new = [one for one in spendings if one.usages and one.name not in counted]
+    for name, usages in new:
+        _add_spending(sums, usages)
         total = sums.setdefault("superseded", {"attempts": 0, "cost_usd": 0.0})
         total["attempts"] += 1
-        for usage in _usages(commit["marks"]):
+        for usage in usages:
             for key in ("input_tokens", "output_tokens", "llm_calls"):
                 total[key] = total.get(key, 0) + usage[key]
             so_far, more = total["cost_usd"], usage["cost_usd"]
             total["cost_usd"] = None if so_far is None or more is None else round(so_far + more, 12)
-        counted.append(commit["trace_id"])
+        counted.append(name)
         sums["superseded_attempts"] = counted[-_REMEMBERED_ATTEMPTS:]
     return bool(new)
 
@@ -180,9 +197,8 @@ def view(sums: Sums, scorers: Iterable[PinnedScorer], final: Summary | None) -> 
     }
 
 
-def _add_spending(sums: Sums, measurements: Measurements) -> None:
-    """Count what a trial's agent and scorers spent."""
-    for usage in _usages(measurements):
+def _add_spending(sums: Sums, usages: Iterable[Usage]) -> None:
+    for usage in usages:
         sums["cost_usd"] = round(sums.get("cost_usd", 0) + known_cost_usd(usage), 12)
         unpriced = {name for name, own in usage.get("models", {}).items() if own["cost_usd"] is None}
         sums["unpriced"] = sorted({*sums.get("unpriced", ()), *unpriced})[:MAX_MODELS]

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 from sqlalchemy.exc import DBAPIError
 
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.experiments import Dispatch, Pause, SentTrial
+from evalfleet_core.model.experiments import Dispatch, SentTrial
 from evalfleet_core.model.results import Evidence, Measurements
 from evalfleet_core.model.working import BEATS_PER_LEASE
 from evalfleet_core.traces import attributes as attrs
@@ -26,14 +26,18 @@ from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.health import sickness
+from evalfleet_registry.store.health.review import review
 from evalfleet_registry.store.scheduling import clock as clocks
 from evalfleet_registry.store.scheduling import lifecycle, policy, stalls, sync, workers
 from evalfleet_registry.store.scheduling.policy import Clock, Lease, Room, Worker
-from evalfleet_registry.store.schema import backlog, leases, load_failures
+from evalfleet_registry.store.schema import backlog, leases
 from evalfleet_registry.store.traces import codec
 
 _ANALYZE_FROM_TRIALS = 1000
 _VACUUM_EVERY_TRIALS = 4000
+
+_OUT = "sent", "leased"
 
 _OWN = leases.c.experiment_key == bindparam("key")
 _MAKE_DUE = update(leases).where(_OWN).values(state="due")
@@ -42,9 +46,6 @@ _RECALL = _MAKE_DUE.where(leases.c.state == "sent", leases.c.sent_at < bindparam
 _LEASES = select(*sync.LEASE_COLUMNS).where(_OWN)
 _EXPIRED = _LEASES.where(leases.c.state == "leased", leases.c.expires_at < bindparam("moment"))
 _DUE = _LEASES.where(leases.c.state == "due")
-_LOAD_FAILURES = select(*load_failures.c["worker_id", "error", "no_room"]).where(
-    load_failures.c.experiment_key == bindparam("key")
-)
 _LAST_CLAIMED = (
     select(func.max(leases.c.sent_at))
     .join_from(leases, schema.workers, leases.c.worker_id == schema.workers.c.id)
@@ -87,7 +88,6 @@ class _Survey(NamedTuple):
     serving: list[Worker]
     rivals: set[int]
     last_claimed_sent_at: float
-    load_failures: Sequence[Sequence[Any]]
     upcoming: list[Lease]
     """The next trials that were never sent: at least as many as there is likely to be room for."""
 
@@ -119,19 +119,18 @@ def _lock(
     last_claimed = later(conn, _LAST_CLAIMED)
     before, offering = unlocked(), read_offering()
     slots, on_fleet = sum(worker.slots for worker in offering), before.driver == "fleet"
-    out = sum(count for key, state, count, *_ in counts() if key == before.key and state != "due")
+    out = sum(count for key, state, count, *_ in counts() if key == before.key and state in _OUT)
     most = policy.room(slots=slots, concurrency=before.concurrency, own=out - slots, rivals=0, rivals_out=0)
 
     upcoming = _upcoming(conn, before, most.trials)
     locked, window = experiments.get_later(conn, experiment_id, lock=True), _window(conn, before.key)
-    failures, tick = later(conn, _LOAD_FAILURES, {"key": before.key}), clocks.tick(conn)
+    tick = clocks.tick(conn)
     experiment, clock = locked(), tick()
     survey = _Survey(
         clock,
         workers.live(conn, offering, clock.now),
         fleet().keys() - {experiment.key} if on_fleet else set(),
         (on_fleet and last_claimed()[0][0]) or 0,
-        failures(),
         upcoming()
         if experiment.next_number == before.next_number
         else [],  # Or another driver has sent them.
@@ -148,7 +147,7 @@ def _window(conn: Connection, experiment_key: int) -> Callable[[], _Window]:
         first_sent_at = first_expires_at = math.inf
         for key, state, count, sent_at, expires_at in counts():
             if key != experiment_key:
-                others[key] += count * (state != "due")
+                others[key] += count * (state in _OUT)
                 continue
             own[state] = count
             first_sent_at = sent_at if state == "sent" else first_sent_at
@@ -258,17 +257,10 @@ def _recover(conn: Connection, experiment: ExperimentRow, window: _Window, surve
         expired = list(map(Lease._make, later(conn, _EXPIRED, key | {"moment": clock.now})()))
         conn.execute(_MAKE_DUE.where(_CHOSEN), key | {"numbers": [lease.number for lease in expired]})
         lost = [_lost(conn, experiment, lease, clock.now) for lease in expired if policy.is_lost(lease)]
+        sickness.forget(experiment.health, [one.row.number for one in lost])
         sync.store_results(conn, experiment, lost)
         changed = True
-    if experiment.paused is None and (clock.settled or experiment.driver != "fleet"):
-        errors = {worker_id: error for worker_id, error, _ in survey.load_failures}
-        lacking_room = {worker_id for worker_id, _, no_room in survey.load_failures if no_room}
-        stop = policy.if_unloadable(survey.serving, errors, lacking_room)
-        if isinstance(stop, Pause):
-            lifecycle.pause(conn, experiment, *stop)
-        elif stop:
-            lifecycle.fail(conn, experiment, stop)
-        changed |= stop is not None
+    changed = changed or review(conn, experiment, survey.serving, clock)  # Only on a row that is still true.
     moment = policy.undelivered_before(survey.serving, survey.last_claimed_sent_at, clock.lease_s)
     if window.first_sent_at < moment:
         conn.execute(_RECALL, key | {"moment": moment})

@@ -21,9 +21,10 @@ from evalfleet_registry.store.db.database import Database, DiskFull, now, upsert
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import scorers, tally, webhooks
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.health import exclusions, sickness
 from evalfleet_registry.store.reports import breakdown
 from evalfleet_registry.store.scheduling import policy, workers
-from evalfleet_registry.store.schema import backlog, cases, leases, load_failures
+from evalfleet_registry.store.schema import backlog, cases, leases
 from evalfleet_registry.store.verdicts import judging
 
 MAX_TRIALS = 2**31 - 1
@@ -131,12 +132,15 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: Takeover) -> N
             raise Conflict(f"{experiment.id} is still being run by {who}.", "driver_alive")
         conn.execute(update(leases).where(leases.c.experiment_key == experiment.key).values(state="due"))
         experiments.change(conn, experiment, finalizer_expires_at=0)
-    conn.execute(delete(load_failures).where(load_failures.c.experiment_key == experiment.key))
+    exclusions.retry_all(experiment.health, now(conn))
+    if experiment.pause_kind == "no_able_worker":
+        sickness.trust_suspects(experiment.health)
     experiments.change(
         conn,
         experiment,
         paused=None,
         pause_kind=None,
+        health=experiment.health,
         finalizer_tries=0,
         finalizer_error=None,
         driven_at=now(conn),
@@ -197,7 +201,7 @@ def _freeze(conn: Connection, experiment: ExperimentRow, failure: Failure | None
     ending = {"status": "failed" if failure else "completed", "failure": failure, "finished_at": moment}
     experiments.change(conn, experiment, paused=None, pause_kind=None, updated_at=moment, **ending)
     webhooks.owe(conn, experiment.id)
-    for table in (leases, load_failures, backlog):
+    for table in (leases, backlog):
         conn.execute(delete(table).where(table.c.experiment_key == experiment.key))
 
 

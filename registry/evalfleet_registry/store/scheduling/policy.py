@@ -1,16 +1,16 @@
 """The decisions of scheduling, as pure functions over plain values. `dispatch` and `sync` act on them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from evalfleet_core.analysis.causes import cause
 from evalfleet_core.model.experiments import Failure, Pause, SentTrial
 from evalfleet_core.model.results import Measurements
-from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS, OUTDATED_SCORERS
+from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS
 
 MAX_TRIALS_PER_DISPATCH = 2000
-EARLY_ABORT_TRIALS = 20
+EARLY_ABORT_CASES = 20
 MAX_FINALIZER_TRIES = 5
 DISK_FULL = Pause("The store's disk is full, so results cannot be stored. Make room on it.", "disk_full")
 _RESERVE_MB = 16
@@ -53,7 +53,7 @@ class Lease(NamedTuple):
     number: int
     case_id: str
     trial: int
-    state: Literal["due", "sent", "leased"] = "due"
+    state: Literal["due", "sent", "leased", "provisional"] = "due"
     attempt: int = 0
     trace_id: str | None = None
     claimed_at: float | None = None
@@ -159,29 +159,25 @@ def disk_pause(folder: str, free_bytes: int) -> Pause | None:
     return Pause(message, "disk_nearly_full")
 
 
-def if_unloadable(
-    serving: Sequence[Worker], errors: Mapping[str, str], lacking_room: set[str]
-) -> Pause | Failure | None:
-    """Fail an experiment that every worker has failed to load, or pause it if the cause can be mended."""
-    if not serving or any(worker.id not in errors for worker in serving):
-        return None
-    if full := next((worker.id for worker in serving if worker.id in lacking_room), None):
-        return Pause(f"The disk of worker {full} is full. {errors[full]}", "worker_disk_full")
-    if outdated := next((errors[w.id] for w in serving if errors[w.id].startswith(OUTDATED_SCORERS)), None):
-        return Pause(outdated, "outdated_scorers")
-    return {"reason": f"No worker could load the eval. {errors[serving[0].id]}", "case_ids": []}
+def early_abort_trials(per_case: int) -> int:
+    """Return how many trials it takes to reach enough distinct cases."""
+    return (EARLY_ABORT_CASES - 1) * per_case + 1
 
 
-def early_abort(first: Sequence[tuple[str, Measurements]]) -> Failure | None:
-    """Fail an experiment whose first trials, given by case id, all failed in the same way.
+def early_abort(first: Sequence[tuple[str, Measurements]], per_case: int) -> Failure | None:
+    """Fail an experiment whose first cases all failed in the same way. `first` is their trials, by case id.
 
     They are the first in order, not the first to finish, because failures finish sooner.
     """
     causes = {cause(measurements) for _, measurements in first}
-    if len(first) < EARLY_ABORT_TRIALS or len(causes) > 1 or first[0][1]["outcome"] in ("ok", "lost"):
+    if (
+        len(first) < early_abort_trials(per_case)
+        or len(causes) > 1
+        or first[0][1]["outcome"] in ("ok", "lost")
+    ):
         return None
     reason = (
-        f"The first {EARLY_ABORT_TRIALS} trials all failed in the same way, so the rest were not run "
+        f"The first {EARLY_ABORT_CASES} cases all failed in the same way, so the rest were not run "
         f"(--no-early-abort runs them): {first[0][1]['error']}"
     )
     return {"reason": reason, "case_ids": list(dict.fromkeys(case_id for case_id, _ in first))}

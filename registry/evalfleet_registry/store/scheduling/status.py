@@ -10,6 +10,7 @@ from evalfleet_core.model.working import ORCHESTRATOR_PREFIX
 from evalfleet_registry.store.db.database import lease_s, now
 from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.health import exclusions
 from evalfleet_registry.store.scheduling import stalls
 from evalfleet_registry.store.scheduling.policy import Worker
 from evalfleet_registry.store.schema import experiments, leases, results, workers
@@ -94,6 +95,7 @@ def _experiment(
         "outcomes": row.tally["outcomes"],
         "errors": tally.errors(row.tally),
         "workers": len(serving),
+        "excluded_workers": [one for each in serving if (one := exclusions.of_worker(row.health, each.id))],
         "running": running,
         "queued": queued,
         "waiting": max(0, row.total - row.done - running),

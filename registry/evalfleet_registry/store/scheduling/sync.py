@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, bindparam, delete, func, select, update
 
+from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.working import Claim, Commit, Fate, Grant, Release, Sync, Synced
 from evalfleet_registry.refusals import NotFound
@@ -19,9 +20,11 @@ from evalfleet_registry.store.experiments import cases, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.health import exclusions, provisional, sickness
+from evalfleet_registry.store.health.provisional import Offer
 from evalfleet_registry.store.scheduling import copying, lifecycle, policy
-from evalfleet_registry.store.scheduling.policy import EARLY_ABORT_TRIALS, Lease
-from evalfleet_registry.store.schema import leases, load_failures
+from evalfleet_registry.store.scheduling.policy import Lease
+from evalfleet_registry.store.schema import leases
 from evalfleet_registry.store.traces import codec
 
 LEASE_COLUMNS = leases.c[Lease._fields]
@@ -64,11 +67,8 @@ class _Locked:
 
 def apply(database: Database, sync: Sync, size_bytes: int = 0) -> Synced:
     fates: dict[str, Fate] = {}
-    grants: dict[str, Grant] = {}
-    traces = {
-        commit["trace_id"]: codec.encode_texts(text for _, text in commit["spans"])
-        for commit in sync["commits"]
-    }
+    grants: dict[str, Grant | Exclusion] = {}
+    traces = {commit["trace_id"]: trace_of(commit) for commit in sync["commits"]}
     named: list[Claim] = [*sync["commits"], *sync["releases"], *sync["claims"]]
     # Locking in one order keeps two workers from deadlocking.
     in_order = sorted({item["experiment_id"] for item in named})
@@ -80,7 +80,7 @@ def apply(database: Database, sync: Sync, size_bytes: int = 0) -> Synced:
                 continue
             experiment_id = locked.experiment.id
             if commits := [item for item in sync["commits"] if item["experiment_id"] == experiment_id]:
-                fates |= _commit(conn, locked, commits, traces)
+                fates |= _commit(conn, locked, sync["worker_id"], commits, traces)
             if releases := [item for item in sync["releases"] if item["experiment_id"] == experiment_id]:
                 _release(conn, locked, sync["worker_id"], releases)
             if claims := [item for item in sync["claims"] if item["experiment_id"] == experiment_id]:
@@ -113,17 +113,27 @@ def _lock(
     )
 
 
-def _claim(conn: Connection, locked: _Locked, worker_id: str, claims: Sequence[Claim]) -> dict[str, Grant]:
-    """Lease the trials that may start, and return their grants by trace id."""
+def _claim(
+    conn: Connection, locked: _Locked, worker_id: str, claims: Sequence[Claim]
+) -> dict[str, Grant | Exclusion]:
+    """Lease the trials that may start. Return, by trace id, each grant, or why this worker gets none."""
     experiment, found, moment = locked.experiment, locked.leases, locked.moment
     if locked.stopped or (experiment.driver != "fleet" and experiment.driver_id != worker_id):
         return {}
     free_slots = experiment.concurrency - locked.running if experiment.concurrency else len(claims)
+    if exclusions.retry_if_due(health := experiment.health, worker_id, moment):
+        experiments.change(conn, experiment, health=health)
+    excluded = exclusions.of_worker(health, worker_id)
+    grants: dict[str, Grant | Exclusion] = {claim["trace_id"]: excluded for claim in claims if excluded}
     granted: dict[str, Lease] = {}
     turned_away = []
     for claim in claims:
         trial, trace_id = (claim["case_id"], claim["trial"]), claim["trace_id"]
-        if trial not in found or not (lease := policy.answer_claim(found[trial], trace_id, free_slots)):
+        if trial not in found:
+            continue
+        for_check = sickness.checker_may_claim(health, worker_id, found[trial].number)
+        may_claim = excluded is None if for_check is None else for_check
+        if not (lease := policy.answer_claim(found[trial], trace_id, free_slots if may_claim else 0)):
             continue
         free_slots -= found.pop(trial).state == "sent"
         if lease.state == "leased":
@@ -133,17 +143,19 @@ def _claim(conn: Connection, locked: _Locked, worker_id: str, claims: Sequence[C
     if turned_away:
         conn.execute(_CHANGE, turned_away)
     if not granted:
-        return {}
+        return grants
     terms = {"worker_id": worker_id, "claimed_at": moment, "expires_at": moment + lease_s(conn)}
     terms |= {"experiment_key": experiment.key, "sent_at": moment}
     conn.execute(_take(conn), [lease._asdict() | terms for lease in granted.values()])
     earlier = copying.earlier(conn, experiment, [lease.number for lease in granted.values()])
-    grants: dict[str, Grant] = {}
     for trace_id, lease in granted.items():
         case = locked.bodies[lease.case_id]
-        grants[trace_id] = {"workspace_id": experiment.workspace_id, "attempt": lease.attempt, "case": case}
+        grant: Grant = {"workspace_id": experiment.workspace_id, "attempt": lease.attempt, "case": case}
         if lease.number in earlier:
-            grants[trace_id]["earlier"] = earlier[lease.number]
+            grant["earlier"] = earlier[lease.number]
+        if lease.case_id in health.get("crashing", ()):
+            grant["alone"] = True
+        grants[trace_id] = grant
     return grants
 
 
@@ -159,27 +171,59 @@ def _take(conn: Connection) -> Executable:
 
 
 def _commit(
-    conn: Connection, locked: _Locked, offered: Sequence[Commit], traces: Mapping[str, codec.Encoded]
+    conn: Connection,
+    locked: _Locked,
+    worker_id: str,
+    offered: Sequence[Commit],
+    traces: Mapping[str, codec.Encoded],
 ) -> dict[str, Fate]:
     """Store the results of the attempts that hold a lease. Return, by trace id, those that are not discarded."""
-    experiment, accepted = locked.experiment, []
-    for commit in offered:
-        if lease := locked.take_own(commit):
-            row = result_of(lease, commit["marks"], commit["evidence"], locked.moment)
-            accepted.append(NewResult(row, traces[commit["trace_id"]], commit["score_owners"]))
-    locked.stopped |= store_results(conn, experiment, accepted)
-    fates: dict[str, Fate] = {new.row.trace_id: "stored" for new in accepted}
+    experiment, health = locked.experiment, locked.experiment.health
+    offers = [Offer(lease, commit) for commit in offered if (lease := locked.take_own(commit))]
+    if offers:
+        exclusions.note_loaded(health, worker_id)
+    for _, commit in offers:
+        if experiment.trials > 1 and commit["marks"]["outcome"] == "crashed":
+            sickness.note_crash(health, commit["case_id"])
+    to_store, kept = provisional.screen(conn, experiment, worker_id, offers, locked.moment)
+    fates: dict[str, Fate] = {commit["trace_id"]: "stored" for _, commit in [*to_store, *kept]}
     if others := [commit["case_id"] for commit in offered if commit["trace_id"] not in fates]:
         c = schema.results.c
         stored = select(c.trace_id).where(c.experiment_key == experiment.key, c.case_id.in_(others))
-        for (trace_id,) in later(conn, stored)():
+        earlier = [row[0] for row in later(conn, stored)()] + [one.trace_id for one in sickness.held(health)]
+        for trace_id in earlier:
             fates.setdefault(trace_id, "repeated")
-        discarded = [commit for commit in offered if commit["trace_id"] not in fates]
-        if experiment.status == "running" and tally.add_superseded(experiment.tally, discarded):
-            experiments.change(conn, experiment, tally=experiment.tally)
-            if (current := experiments.get(conn, experiment.id)).status == "running":
-                locked.stopped |= lifecycle.hold_to_max_cost(conn, current)
+    discarded = [tally.spending_of(commit) for commit in offered if commit["trace_id"] not in fates]
+    spent_more = tally.add_superseded(experiment.tally, [*discarded, *_spent_in_tries(offered)])
+    if to_store:
+        finished = [new_result(one, traces[one.commit["trace_id"]], locked.moment) for one in to_store]
+        locked.stopped |= store_results(conn, experiment, finished)
+    elif offers or spent_more:
+        _keep_figures(conn, locked)
     return fates
+
+
+def _spent_in_tries(attempts: Sequence[Commit] | Sequence[Release]) -> list[tally.Spending]:
+    return [tally.Spending(f"{one['trace_id']} tries", one["spent"]) for one in attempts if "spent" in one]
+
+
+def _keep_figures(conn: Connection, locked: _Locked) -> None:
+    """Store the tally and the health of an experiment that got no result, and hold it to its cost cap."""
+    experiment = locked.experiment
+    if (current := experiments.get(conn, experiment.id)).status == "running":
+        experiments.change(conn, experiment, tally=experiment.tally, health=experiment.health)
+        locked.stopped |= lifecycle.hold_to_max_cost(conn, current._replace(tally=experiment.tally))
+
+
+def trace_of(commit: Commit) -> codec.Encoded:
+    return codec.encode_texts(text for _, text in commit["spans"])
+
+
+def new_result(offer: Offer, trace: codec.Encoded, moment: float) -> NewResult:
+    lease, commit = offer
+    return NewResult(
+        result_of(lease, commit["marks"], commit["evidence"], moment), trace, commit["score_owners"]
+    )
 
 
 def result_of(lease: Lease, measurements: Measurements, evidence: str, moment: float) -> ResultRow:
@@ -198,25 +242,31 @@ def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequenc
     numbers, done = [new.row.number for new in finished], experiment.done + len(finished)
     results.add(conn, experiment.key, experiment.tally, finished)
     conn.execute(_END, {"key": experiment.key, "numbers": numbers})
-    experiments.change(conn, experiment, done=done, tally=experiment.tally)
+    experiments.change(conn, experiment, done=done, tally=experiment.tally, health=experiment.health)
     capped = lifecycle.hold_to_max_cost(conn, experiment._replace(done=done))
     may_abort = experiment.required_plan.get("early_abort", True)
-    if may_abort and min(numbers) < EARLY_ABORT_TRIALS < experiment.total:
-        first = list(results.measurements(conn, experiment.key, range(EARLY_ABORT_TRIALS)))
-        if failure := policy.early_abort(first):
+    needed, outcomes = policy.early_abort_trials(experiment.trials), experiment.tally["outcomes"]
+    # The last of them to end is a failure too, so a commit without one need not look.
+    could_be_last = any(new.row.number < needed and new.row.marks["outcome"] != "ok" for new in finished)
+    if may_abort and could_be_last and done - outcomes.get("ok", 0) >= needed and needed < experiment.total:
+        first = list(results.measurements(conn, experiment.key, range(needed)))
+        if failure := policy.early_abort(first, experiment.trials):
             lifecycle.fail(conn, experiment, failure)
             return True
     return capped
 
 
 def _release(conn: Connection, locked: _Locked, worker_id: str, releases: Sequence[Release]) -> None:
-    experiment = locked.experiment
+    experiment, moment = locked.experiment, locked.moment
+    changed = tally.add_superseded(experiment.tally, _spent_in_tries(releases))
     for release in releases:
         if (lease := locked.take_own(release)) is None:
             continue
         change = {"state": "due", "attempt": lease.attempt - 1, "trace_id": None}
         conn.execute(_CHANGE, {"key": experiment.key, "trial_number": lease.number, **change})
-        if error := release["load_error"]:
-            failure = {"worker_id": worker_id, "error": error, "no_room": release.get("no_room", False)}
-            insert = upsert(conn, load_failures).values(experiment_key=experiment.key, **failure)
-            conn.execute(insert.on_conflict_do_nothing())
+        if trouble := release.get("trouble"):
+            tried_s = moment - (lease.claimed_at or moment)
+            exclusions.note_trouble(experiment.health, worker_id, trouble, tried_s, moment, lease_s(conn))
+            changed = True
+    if changed:
+        _keep_figures(conn, locked)

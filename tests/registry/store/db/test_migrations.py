@@ -74,7 +74,7 @@ def test_an_experiments_row_has_its_tables_columns_in_order():
     assert list(ExperimentRow._fields) == metadata.tables["experiments"].columns.keys()
 
 
-def test_0002_gives_released_pauses_and_load_failures_their_kinds(database_url):
+def test_0002_gives_released_pauses_their_kinds(database_url):
     kinds = {
         None: None,
         "Interrupted with Ctrl-C.": "asked",
@@ -84,30 +84,18 @@ def test_0002_gives_released_pauses_and_load_failures_their_kinds(database_url):
         "The store's disk is full, so results cannot be stored. Make room on it.": "disk_full",
         "The disk of worker w is full. OSError: [Errno 28] No space left on device": "worker_disk_full",
     }
-    errors = {
-        "OSError: [Errno 28] No space left": True,
-        "[Errno 122] Quota": True,
-        "[Errno 2] No such file": False,
-    }
     with closing(Database(database_url)) as database, database.alter() as conn:
         upgrade(conn, "0001")
         (released := MetaData()).reflect(conn)
-        experiments, load_failures = released.tables["experiments"], released.tables["load_failures"]
+        experiments = released.tables["experiments"]
         blank = {
             column.name: column.type.python_type(0) for column in experiments.columns if not column.nullable
         }
         for key, paused in enumerate(kinds):
             names = {"key": key, "id": str(key), "name": str(key), "paused": paused and json.dumps(paused)}
             conn.execute(insert(experiments), blank | names)
-        for key, error in enumerate(errors):
-            conn.execute(
-                insert(load_failures), {"experiment_key": key, "worker_id": "w", "error": json.dumps(error)}
-            )
 
     with closing(open_store(database_url)) as database, database.read() as conn:
         assert {
             row.paused: row.pause_kind for row in conn.execute(metadata.tables["experiments"].select())
         } == kinds
-        assert {
-            row.error: row.no_room for row in conn.execute(metadata.tables["load_failures"].select())
-        } == errors

@@ -45,11 +45,13 @@ def test_a_lease_lasts_as_long_as_the_setting_says_and_the_last_attempt_is_lost(
         assert [span["status"] for span in registry.trace(driver.id, "c0")["spans"]] == ["error"]
 
 
-@pytest.mark.parametrize(("no_room", "status"), [({"no_room": True}, "running"), ({}, "failed")])
-def test_only_a_release_that_says_so_is_a_lack_of_room(registry, no_room, status):
+@pytest.mark.parametrize(
+    ("kind", "status"), [("disk_full", "running"), ("environment", "running"), ("load", "failed")]
+)
+def test_the_kind_of_trouble_decides_between_a_pause_and_a_failure(registry, kind, status):
     driver = Driver(registry)
     driver.dispatch()
-    driver.release(driver.claim("c0"), load_error="OSError: [Errno 28] No space left on device", **no_room)
+    driver.release(driver.claim("c0"), trouble={"kind": kind, "reason": "[Errno 28] No space left on device"})
 
     assert driver.dispatch() == []
     shown = driver.show()

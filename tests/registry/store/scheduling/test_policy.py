@@ -84,29 +84,20 @@ def test_a_spent_cap_or_a_filling_disk_pauses():
     assert policy.disk_pause("home", 16 << 20) is None
 
 
-def test_an_eval_is_unloadable_once_every_live_worker_says_so():
-    errors = {"busy": "[Errno 28] in the user's own words", "idle": "No room.", "gone": "No room."}
-    assert policy.if_unloadable([], errors, set()) is None
-    assert policy.if_unloadable([BUSY, IDLE], {"idle": "No room."}, {"idle"}) is None
-    assert errors["busy"] in policy.if_unloadable([BUSY, IDLE], errors, {"gone"})["reason"]
-    paused = policy.if_unloadable([BUSY, IDLE], errors, {"idle"})
-    assert paused == ("The disk of worker idle is full. No room.", "worker_disk_full")
-
-
-def test_a_run_is_aborted_when_its_first_trials_all_fail_alike():
+def test_a_run_is_aborted_when_its_first_cases_all_fail_alike():
     def trials(count, outcome="error", error="KeyError: 'key'"):
         return [
             (f"c{n // 2}", {"outcome": outcome, "error": error, "scorer_errors": {}}) for n in range(count)
         ]
 
-    assert policy.early_abort(trials(20))["case_ids"] == [f"c{n}" for n in range(10)]
+    assert policy.early_abort(trials(39), 2)["case_ids"] == [f"c{n}" for n in range(20)]
     for first in (
-        trials(19),
-        trials(19) + trials(1, error="OSError"),
-        trials(20, "lost"),
-        trials(20, "ok", None),
+        trials(38),
+        trials(38) + trials(1, error="OSError"),
+        trials(39, "lost"),
+        trials(39, "ok", None),
     ):
-        assert policy.early_abort(first) is None
+        assert policy.early_abort(first, 2) is None
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,0 +1,1 @@
+"""Which workers are fit to run an experiment, and which of their failures count."""
