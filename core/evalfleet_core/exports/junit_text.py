@@ -1,11 +1,12 @@
 """JUnit XML for a CI system: one suite, with a test case for each trial."""
 
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from html import escape
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import document, spelled
@@ -15,6 +16,10 @@ from evalfleet_core.model.scale import USUAL_SCALE, Scale
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.wording import compared
 
+MAX_BYTES = 29_000_000
+"""Of test cases. GitLab reads no file of 30 MB."""
+_DETAILS_SHARE = 1 / 6
+_BRIEF_CHARS = 100
 _MESSAGE_CHARS = 500
 _DETAIL_CHARS = 4000
 _CHUNK_CHARS = 1 << 16
@@ -30,6 +35,18 @@ class _Problem(NamedTuple):
     details: str
 
 
+class _Trial(NamedTuple):
+    """A trial's test case, whole and without its details. `element` is that of its problem, or `passed`."""
+
+    element: str
+    whole: str
+    brief: str
+
+    @property
+    def is_bad(self) -> bool:
+        return self.element in ("error", "failure")
+
+
 def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
     """Yield the XML. The counts come before the test cases, which therefore wait in a temporary file."""
     suite = _attribute(experiment["name"])
@@ -37,18 +54,34 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
     counts: Counter[str] = Counter()
     total_s, verdict = 0.0, experiment["verdict"]
     scales = {name: Scale.of(stats) for name, stats in summary_of(experiment)["stats"].items()}
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, "w+", encoding="utf-8", newline="") as body:
+    with _spool() as trials, _spool() as body:
 
         def add(name: str, duration_s: float, problem: _Problem | None) -> None:
             counts[problem.element if problem else "passed"] += 1
             body.write(_test_case(suite, name, duration_s, problem))
 
+        room, left_out = _Room(), Counter[str]()
         for result in results:
             # CI systems merge test cases that share a name.
-            trial = f" [trial {result['trial']}]" if repeated or result["trial"] else ""
-            add(result["case_id"] + trial, result["duration_s"], _problem(result, scales))
+            name = result["case_id"] + (f" [trial {result['trial']}]" if repeated or result["trial"] else "")
+            trial = _trial(suite, name, result["duration_s"], _problem(result, scales))
+            room.expect(trial)
+            trials.write(json.dumps(trial) + "\n")
             total_s += result["duration_s"]
-        if problem := _without_verdict(experiment, counts.total()):
+        room.share_out()
+        trials.seek(0)
+        for trial in (_Trial(*json.loads(line)) for line in trials):
+            text = room.fit(trial)
+            (counts if text else left_out)[trial.element] += 1
+            body.write(text)
+        result_count = counts.total() + left_out.total()
+        for element, number in sorted(left_out.items()):
+            message = (
+                "They are left out to keep this file under 30 MB. The CSV and JSON exports have them all."
+            )
+            problem = None if element == "passed" else _Problem(element, "", message, "")
+            add(f"[{number:,} more: {element}]", 0, problem)
+        if problem := _without_verdict(experiment, result_count):
             add("[the experiment completed]", 0, problem)
         elif verdict and (problem := _failed_gates(verdict)):
             add("[the verdict]", 0, problem)
@@ -70,6 +103,49 @@ def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
         while chunk := body.read(_CHUNK_CHARS):
             yield chunk
     yield "  </testsuite>\n</testsuites>\n"
+
+
+class _Room:
+    """The file's room. The first failures' details come first, then every failure, the passes, and more details."""
+
+    def __init__(self) -> None:
+        self._bytes = Counter[str]()
+
+    def expect(self, trial: _Trial) -> None:
+        brief_bytes = len(trial.brief.encode())
+        self._bytes["bad" if trial.is_bad else "good"] += brief_bytes
+        self._bytes["details"] += len(trial.whole.encode()) - brief_bytes
+
+    def share_out(self) -> None:
+        """Turn what is needed into what is given."""
+        free = MAX_BYTES - min(self._bytes["details"], int(MAX_BYTES * _DETAILS_SHARE))
+        bad = min(self._bytes["bad"], free)
+        good = min(self._bytes["good"], free - bad)
+        self._bytes = Counter(bad=bad, good=good, details=MAX_BYTES - bad - good)
+
+    def fit(self, trial: _Trial) -> str:
+        """Return as much of the test case as there is room for, which may be nothing."""
+        brief_bytes = len(trial.brief.encode())
+        if not self._take("bad" if trial.is_bad else "good", brief_bytes):
+            return ""
+        return trial.whole if self._take("details", len(trial.whole.encode()) - brief_bytes) else trial.brief
+
+    def _take(self, share: str, size: int) -> bool:
+        fits = size <= self._bytes[share]
+        self._bytes[share] -= size * fits
+        return fits
+
+
+def _spool() -> IO[str]:
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, "w+", encoding="utf-8", newline="")
+
+
+def _trial(suite: str, name: str, duration_s: float, problem: _Problem | None) -> _Trial:
+    whole = _test_case(suite, name, duration_s, problem)
+    if problem is None:
+        return _Trial("passed", whole, whole)
+    brief = problem._replace(message=_short(problem.message, _BRIEF_CHARS), details="")
+    return _Trial(problem.element, whole, min(whole, _test_case(suite, name, duration_s, brief), key=len))
 
 
 def _problem(result: Result, scales: Mapping[str, Scale]) -> _Problem | None:

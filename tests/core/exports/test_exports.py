@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import tracemalloc
 from xml.etree import ElementTree
 
@@ -10,7 +11,7 @@ import pytest
 
 from evalfleet_core.base.errors import InputError, RegistryUnavailable
 from evalfleet_core.base.figures import UNSAFE
-from evalfleet_core.exports import FORMATS, choose
+from evalfleet_core.exports import FORMATS, choose, junit_text
 from evalfleet_core.exports.files import write_whole
 from evalfleet_core.model.experiments import PublicExperiment
 from evalfleet_core.traces.model_calls import no_usage
@@ -195,3 +196,37 @@ def test_a_named_format_outranks_the_suffix(tmp_path):
     assert choose("csv", tmp_path / "out.json") is FORMATS["csv"]
     with pytest.raises(InputError, match="junit"):
         choose("xml", None)
+
+
+@pytest.mark.parametrize(
+    ("passing", "failing", "left_out"),
+    [
+        (100, 100, []),
+        (2000, 100, ["passed"]),
+        (100, 2000, ["failure", "passed"]),
+    ],
+)
+def test_a_junit_file_keeps_to_its_size_and_failures_come_first(monkeypatch, passing, failing, left_out):
+    monkeypatch.setattr(junit_text, "MAX_BYTES", 100_000)
+    wrong = {"scores": {"right": 0.0}, "output": "é" * 3000}
+    results = [result(case_id=f"c{n}", **(wrong if n >= passing else {})) for n in range(passing + failing)]
+
+    text = exported("junit", results)
+
+    assert len(text) < 102_000
+    suite = ElementTree.fromstring(text).find("testsuite")
+    cases = suite.findall("testcase")
+    trials = [case for case in cases if case.get("name").startswith("c")]
+    failures = [failure.text for case in trials for failure in case]
+    rest = {
+        kind: int(number.replace(",", ""))
+        for number, kind in re.findall(r"\[([\d,]+) more: (\w+)", text.decode())
+    }
+    assert sorted(rest) == left_out
+    assert len(trials) - len(failures) + rest.get("passed", 0) == passing
+    assert len(failures) + rest.get("failure", 0) == failing
+    assert "é" in failures[0] and failures[-1] == "right = 0.0"
+    assert (int(suite.get("tests")), int(suite.get("failures"))) == (
+        len(cases),
+        len(suite.findall("*/failure")),
+    )
