@@ -48,6 +48,8 @@ services:
       POSTGRES_USER: evalfleet
       POSTGRES_DB: evalfleet
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+    # Docker's 64 MB is too little for parallel queries and VACUUM.
+    shm_size: 512mb
     volumes: ["postgres:/var/lib/postgresql/data"]
     networks: [store]
     restart: unless-stopped

@@ -32,6 +32,10 @@ spec:
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: data, mountPath: /var/lib/postgresql/data}
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        # A container's own 64 MB is too little for parallel queries and VACUUM.
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 512Mi}}
   volumeClaimTemplates:
     - metadata:
         name: data
