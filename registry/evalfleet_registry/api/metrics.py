@@ -21,6 +21,7 @@ _PER_EXPERIMENT: dict[str, tuple[str, Callable[[ExperimentStatus], float | None]
     "trials": ("Trials in all.", lambda one: one["progress"]["total"]),
     "trials_done": ("Trials with a result.", lambda one: one["progress"]["done"]),
     "trials_running": ("Trials that hold a lease.", lambda one: one["running"]),
+    "errors": ("Trials that failed, or that have a scorer's error.", lambda one: one["errors"]),
     "paused": ("1 while it is paused.", lambda one: one["paused"] is not None),
     "time_left_seconds": ("At the recent pace; absent when unknown.", lambda one: one["time_left_s"]),
 }
@@ -74,6 +75,13 @@ class _Scrape(NamedTuple):
                 if (value := read(one)) is not None:
                     gauge.add_metric(labels, value)
             yield gauge
+
+        meaning = "1 while it lacks something that it needs, which `kind` names."
+        stalled = Gauge("evalfleet_experiment_stalled", meaning, labels=[*_LABELS, "kind"])
+        for labels, one in labelled:
+            if stall := one["stall"]:
+                stalled.add_metric([*labels, stall["kind"]], 1)
+        yield stalled
 
         results = Gauge("evalfleet_experiment_results", "Results by outcome.", labels=[*_LABELS, "outcome"])
         for labels, one in labelled:

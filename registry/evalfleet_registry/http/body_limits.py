@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import math
+import re
 import zlib
 from array import array
 from itertools import accumulate
@@ -15,14 +16,24 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from evalfleet_registry.http.responses import problem
+from evalfleet_core.model.uploads import MAX_PART_BYTES, UPLOAD_HEADER
+from evalfleet_registry.http.responses import problem, store_away
 from evalfleet_registry.refusals import Invalid, Refusal, TooLarge, Unsupported
+from evalfleet_registry.store import uploads
+from evalfleet_registry.store.db.database import STORE_ERRORS, outage_cause
 
 _MIB = 2**20
-MAX_BODY_BYTES = 64 * _MIB
-MAX_SNAPSHOT_BYTES = 128 * _MIB
-MAX_SYNC_BYTES = 256 * _MIB
-"""A worker cuts each trial down to a fraction of this, so no result of its is refused."""
+_LIMITS = {
+    r".*/(search|stats/query|traces/read)": _MIB // 4,
+    # A worker cuts each trial down to a fraction of this, so no result of its is refused.
+    r"/fleet/v1/sync": 256 * _MIB,
+    r"/fleet/v1/snapshots/.*": 128 * _MIB,
+    r"/fleet/v1/uploads/.*": MAX_PART_BYTES,
+    r"/otel/v1/traces|.*/(cases|results|records|bulk)|.*/records/[^/]+": 64 * _MIB,
+    r".*/(experiments|outside|baseline|sessions)|/eval/v1/(experiments|datasets|scorers)(/[^/]+)?": 16 * _MIB,
+    r".*": _MIB,
+}
+"""By the first pattern that a path fits: queries, then users' values, then configs, and last what holds only ids."""
 MAX_DEPTH = 128
 """Room for a value of the SDK's greatest depth inside any request."""
 
@@ -52,6 +63,10 @@ class BodyLimits:
             return None
         except Refusal as refusal:
             return await problem(refusal.status, refusal.code, str(refusal))(scope, receive, send)
+        except STORE_ERRORS as error:
+            if (cause := outage_cause(error)) is None:
+                raise
+            return await store_away(cause)(scope, receive, send)
 
         async def replay() -> Message:
             return {"type": "http.request", "body": pending.pop()} if pending else await receive()
@@ -59,19 +74,25 @@ class BodyLimits:
         return await self._app(scope, replay, send)
 
 
+def max_bytes(path: str) -> int:
+    return next(limit for pattern, limit in _LIMITS.items() if re.fullmatch(pattern, path, re.DOTALL))
+
+
 async def _accept(scope: Scope, receive: Receive) -> bytes:
     path, headers = scope["path"], Headers(scope=scope)
-    is_snapshot = path.startswith(_SNAPSHOTS)
-    limit = MAX_SYNC_BYTES if path == _SYNC else MAX_SNAPSHOT_BYTES if is_snapshot else MAX_BODY_BYTES
+    limit = max_bytes(path)
     encodings = _encodings(headers.get("content-encoding", ""))
     too_large = "compressed_payload_too_large" if "gzip" in encodings else "payload_too_large"
     body = await _read(receive, int(headers.get("content-length", 0)), limit, too_large)
+    if upload := headers.get(UPLOAD_HEADER):
+        body = await _joined(scope, upload, limit, too_large)
     if encodings:
         body = await run_in_threadpool(_decode, body, encodings, limit)
+    if encodings or upload:
         kept = (pair for pair in scope["headers"] if pair[0] not in (b"content-encoding", b"content-length"))
         scope["headers"] = [*kept, (b"content-length", b"%d" % len(body))]
     # A sync holds its users' values as text, and scanning it would tax every trial.
-    if not body or path == _SYNC or is_snapshot:
+    if not body or path == _SYNC or path.startswith(_SNAPSHOTS):
         return body
     media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type.endswith("json"):
@@ -104,7 +125,19 @@ async def _read(receive: Receive, declared: int, limit: int, code: str) -> bytes
         size += len(chunks[-1])
         if not message.get("more_body") and size <= limit:
             return b"".join(chunks)
-    raise TooLarge(f"The request's body is over {limit // _MIB} MiB. Send less at a time.", code)
+    raise _too_large(limit, code)
+
+
+async def _joined(scope: Scope, upload: str, limit: int, code: str) -> bytes:
+    if not (named := re.fullmatch("([0-9a-f]{32})/([0-9]{1,18})", upload)):
+        raise Refusal(f"{UPLOAD_HEADER} must be an upload's id, a slash, and its length in bytes.")
+    if int(named[2]) > limit:
+        raise _too_large(limit, code)
+    return await run_in_threadpool(uploads.take, scope["app"].state.database, named[1], int(named[2]))
+
+
+def _too_large(limit: int, code: str, when: str = "") -> TooLarge:
+    return TooLarge(f"The request's body is over {limit / _MIB:g} MiB{when}. Send less at a time.", code)
 
 
 def _decode(body: bytes, encodings: list[str], limit: int) -> bytes:
@@ -119,10 +152,7 @@ def _decode(body: bytes, encodings: list[str], limit: int) -> bytes:
         except (OSError, EOFError, zlib.error) as error:
             raise Refusal(f"The body is not gzip: {error}.", "invalid_gzip") from None
         if len(body) > limit:
-            raise TooLarge(
-                f"The request's body is over {limit // _MIB} MiB once decompressed. Send less at a time.",
-                "decompressed_payload_too_large",
-            )
+            raise _too_large(limit, "decompressed_payload_too_large", " once decompressed")
     return body
 
 

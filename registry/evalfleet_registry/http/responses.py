@@ -7,7 +7,9 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from evalfleet_core.base.values import to_json
@@ -15,6 +17,10 @@ from evalfleet_registry.http import store_errors
 from evalfleet_registry.refusals import Invalid, Refusal
 
 log = logging.getLogger(__name__)
+
+_PROBLEM, _JSON, _PROTOBUF = "application/problem+json", "application/json", "application/x-protobuf"
+_RPC_CODES = {401: 16, 403: 7, 404: 5, 405: 12, 413: 8, 500: 13, 503: 14, 507: 8}
+"""gRPC's, by HTTP status. Any other is 3, an invalid argument."""
 
 
 class Problem(TypedDict):
@@ -36,7 +42,36 @@ def problem_body(status: int, code: str, detail: str) -> Problem:
 
 
 def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(to_json(problem_body(status, code, detail)), status, headers, "application/problem+json")
+    return _Refused(problem_body(status, code, detail), headers)
+
+
+class _Refused(Response):
+    """A problem document. To an OTLP exporter it is the `google.rpc.Status` that its protocol requires."""
+
+    def __init__(self, document: Problem, headers: Mapping[str, str] | None) -> None:
+        super().__init__(to_json(document), document["status"], headers, _PROBLEM)
+        self._detail, self._extra_headers = document["detail"], headers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        asked = Headers(scope=scope)
+        if not scope["path"].startswith("/otel/") or _PROBLEM in asked.get("accept", ""):
+            return await super().__call__(scope, receive, send)
+        from google.rpc.status_pb2 import Status
+
+        message = self._detail.encode(errors="backslashreplace").decode()
+        status = Status(code=_RPC_CODES.get(self.status_code, 3), message=message)
+        if asked.get("content-type", "").lower().startswith(_JSON):
+            answer = json_response(
+                {"code": status.code, "message": message}, self.status_code, self._extra_headers
+            )
+        else:
+            answer = Response(status.SerializeToString(), self.status_code, self._extra_headers, _PROTOBUF)
+        return await answer(scope, receive, send)
+
+
+def store_away(cause: str) -> Response:
+    log.warning("The store is unavailable: %s", cause)
+    return problem(503, "service_overloaded", f"The registry's store is unavailable: {cause}")
 
 
 def answer_errors(app: FastAPI) -> None:
@@ -63,8 +98,11 @@ def answer_errors(app: FastAPI) -> None:
     def unstorable(_: Request) -> Response:
         return problem(422, Invalid.code, "A name, id or number in the request is one that cannot be stored.")
 
-    def away(_: Request, cause: str) -> Response:
-        log.warning("The store is unavailable: %s", cause)
-        return problem(503, "service_overloaded", f"The registry's store is unavailable: {cause}")
+    store_errors.install(app, unstorable, lambda _, cause: store_away(cause))
 
-    store_errors.install(app, unstorable, away)
+    @app.exception_handler(Exception)
+    async def faulted(_: Request, error: Exception) -> Response:
+        """Answer so that a client can tell the registry's own fault from a proxy's. The error is then logged."""
+        return problem(
+            500, "internal_error", f"The registry failed with {type(error).__name__}. See its log."
+        )

@@ -8,10 +8,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from evalfleet_registry.http.body_limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_SNAPSHOT_BYTES
+from evalfleet_registry.http.body_limits import MAX_DEPTH, max_bytes
 from tests.support.outside import refusal
 
 MIB = 2**20
+MAX_BODY_BYTES = max_bytes("/eval/v1/experiments")
 
 before_the_store = pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 
@@ -75,9 +76,39 @@ def test_size_is_bounded_whether_declared_or_streamed(client):
         413,
         "compressed_payload_too_large",
     )
-    snapshot = f"{client.url}/fleet/v1/snapshots/{'0' * 64}"
-    response = send(client, stream(MAX_SNAPSHOT_BYTES), snapshot, "PUT", length=str(MAX_SNAPSHOT_BYTES + MIB))
-    assert refusal(response) == (413, "payload_too_large")
+
+
+@pytest.mark.parametrize(
+    ("path", "mebibytes"),
+    [
+        ("/eval/v1/experiments/search", 0.25),
+        ("/eval/v1/datasets/search", 0.25),
+        ("/eval/v1/experiments/e/traces/stats/query", 0.25),
+        ("/fleet/v1/experiments/e/traces/read", 0.25),
+        ("/fleet/v1/heartbeat", 1),
+        ("/eval/v1/experiments/e/archive", 1),
+        ("/no/such/route", 1),
+        ("/eval/v1/experiments/e", 16),
+        ("/eval/v1/scorers", 16),
+        ("/fleet/v1/datasets/d/experiments", 16),
+        ("/fleet/v1/pushes/p/cases", 64),
+        ("/eval/v1/experiments/e/results/bulk", 64),
+        ("/eval/v1/datasets/d/records/r", 64),
+        ("/otel/v1/traces", 64),
+        ("/fleet/v1/sync", 256),
+    ],
+)
+def test_each_route_has_a_limit_that_fits_it(path, mebibytes):
+    assert max_bytes(path) == mebibytes * MIB
+
+
+@before_the_store
+def test_a_large_search_is_refused_however_it_comes(client):
+    body = json.dumps({"filters": [[]] * 100_000}).encode()
+    assert refusal(send(client, body, "experiments/search")) == (413, "payload_too_large")
+    assert send(client, gzip.compress(body), "experiments/search", encoding="gzip").status_code == 413
+    for upload, status in [(f"{'a' * 32}/{len(body)}", 413), (f"{'a' * 32}/2", 503), ("odd", 400)]:
+        assert client.post("experiments/search", headers={"X-Evalfleet-Upload": upload}).status_code == status
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="Reads the peak memory from /proc")

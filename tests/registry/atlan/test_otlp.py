@@ -6,6 +6,8 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from google.protobuf import json_format
+from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from evalfleet_registry.atlan import otlp as route
@@ -15,6 +17,17 @@ from tests.support.otlp import new_trace_id, request, send, span
 from tests.support.outside import Client, refusal
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
+
+
+def status_of(response):
+    """The HTTP status and the message of a refusal, which is a `Status` in the request's own encoding."""
+    if response.request.headers["Content-Type"] == "application/json":
+        status = json_format.Parse(response.content, Status())
+    else:
+        assert response.headers["Content-Type"] == "application/x-protobuf"
+        status = Status.FromString(response.content)
+    assert status.code and status.message
+    return response.status_code, status.message
 
 
 @pytest.fixture
@@ -192,7 +205,7 @@ def test_span_counts_are_limited(client, experiment):
             added.trace_id, added.span_id = bytes.fromhex(trace), number.to_bytes(8)
         return client.post(f"{client.url}/otel/v1/traces", content=body.SerializeToString(), headers=PROTOBUF)
 
-    assert refusal(post(route.MAX_REQUEST_SPANS + 1)) == (413, "payload_too_large")
+    assert status_of(post(route.MAX_REQUEST_SPANS + 1))[0] == 413
     assert stored(client, experiment) == {}
     assert post(MAX_TRACE_SPANS).content == b""
     assert send(client, experiment, [span(trace, MAX_TRACE_SPANS + 1)]) == {
@@ -204,8 +217,16 @@ def test_span_counts_are_limited(client, experiment):
 @pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_a_body_that_is_not_otlp_is_refused(client):
     url = f"{client.url}/otel/v1/traces"
-    assert refusal(client.post(url, content=b"\xff\xff", headers=PROTOBUF)) == (400, "invalid_request")
-    assert refusal(client.post(url, data={"a": "b"})) == (415, "unsupported_content_type")
+    for changes, status, words in [
+        ({}, 400, "not an OTLP"),
+        ({"Authorization": "Bearer wrong"}, 401, "EVALFLEET_API_KEY"),
+        ({"Content-Encoding": "gzip"}, 400, "not gzip"),
+        ({"Content-Type": "text/plain"}, 415, "Send spans as"),
+    ]:
+        answered, message = status_of(client.post(url, content=b"\xff\xff", headers=PROTOBUF | changes))
+        assert (answered, words in message) == (status, True), message
+    asking = PROTOBUF | {"Accept": "application/problem+json"}
+    assert refusal(client.post(url, content=b"\xff\xff", headers=asking)) == (400, "invalid_request")
     odd_spans = [
         {"traceId": "not hex"},
         {"name": 1},
@@ -215,7 +236,7 @@ def test_a_body_that_is_not_otlp_is_refused(client):
         None,
     ]
     for document in ([], "text", {"resourceSpans": 1}, *(request(None, [odd]) for odd in odd_spans)):
-        assert refusal(client.post(url, json=document)) == (400, "invalid_json"), document
+        assert status_of(client.post(url, json=document))[0] == 400, document
     assert client.post(url, json={}).json() == {}
 
 
