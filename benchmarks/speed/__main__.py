@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from benchmarks.speed import capacity, cost, guard, scale, slots
+from benchmarks.speed import capacity, cost, distance, guard, scale, slots
 from benchmarks.speed.figures import Figure, number, table
 from benchmarks.speed.meters import machine_s
 
@@ -17,6 +17,7 @@ BENCHMARKS = {
         slots.makespan,
         slots.tail,
         slots.workers,
+        distance.distance,
         scale.growth,
         capacity.capacity,
         scale.million,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.speed.meters import Stopwatch
 from evalfleet_core.client.registry import Registry
-from tests.support import Fleet, Postgres, Project, wait_until
+from tests.support import Fleet, Link, Postgres, Project, wait_until
 
 MODES = EMBEDDED, STANDING = "embedded", "Redis and PostgreSQL"
 PEERS = {
@@ -27,7 +27,8 @@ _DIARY_LINE = len("1700000000.0000 1700000000.0000\n")
 class Rig:
     """A fresh project and store. On Redis and PostgreSQL, the workers are up before it is entered."""
 
-    def __init__(self, tool, slots, workers=1):
+    def __init__(self, tool, slots, workers=1, store_delay_s=0):
+        self._store_delay_s = store_delay_s
         self.tool, self.slots, self._workers = tool, slots, workers
         self.fleet = self.postgres = self.registry = None
 
@@ -40,7 +41,11 @@ class Rig:
                 shutil.copy(file, self.project.root)
             if self.tool == STANDING:
                 self.postgres = stack.enter_context(Postgres(self.folder / "postgres", durable=True))
-                self.fleet = stack.enter_context(Fleet(self.folder / "fleet", self.postgres.url()))
+                url = self.postgres.url()
+                if self._store_delay_s:
+                    link = stack.enter_context(Link(self.postgres.port))
+                    link.delay_s, url = self._store_delay_s, link.via(url)
+                self.fleet = stack.enter_context(Fleet(self.folder / "fleet", url))
                 self.registry = Registry(self.fleet.registry.url, self.fleet.api_key)
                 stack.enter_context(closing(self.registry))
                 self.project.env |= self.fleet.env

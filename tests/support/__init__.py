@@ -3,9 +3,19 @@
 from pathlib import Path
 
 from tests.support.fleet import Fleet
+from tests.support.links import Link
 from tests.support.processes import EVALFLEET, Finished, Process, clean_env, wait_until
 from tests.support.project import Project
-from tests.support.services import Postgres, Redis, Serve, ServiceMissing, Worker, free_port
+from tests.support.services import (
+    PgBouncer,
+    Postgres,
+    Redis,
+    Sentinel,
+    Serve,
+    ServiceMissing,
+    Worker,
+    free_port,
+)
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SHARED = CHECKOUT.parent / "shared"
@@ -18,10 +28,13 @@ __all__ = [
     "SHARED",
     "Finished",
     "Fleet",
+    "Link",
+    "PgBouncer",
     "Postgres",
     "Process",
     "Project",
     "Redis",
+    "Sentinel",
     "Serve",
     "ServiceMissing",
     "Worker",

@@ -55,10 +55,15 @@ class Fleet:
         self.workers.append(worker)
         return worker
 
-    def add_orchestrator(self, *args, name="orchestrator"):
+    def add_orchestrator(self, *args, name="orchestrator", env=None):
         folder = self.folder / name
         process = self.add(
-            Process([EVALFLEET, "orchestrator", *args], cwd=folder, log=folder, env=clean_env(**self.env))
+            Process(
+                [EVALFLEET, "orchestrator", *args],
+                cwd=folder,
+                log=folder,
+                env=clean_env(**self.env | (env or {})),
+            )
         )
         process.wait_until(lambda: "Ready" in process.stderr, "it was ready")
         return process

@@ -15,6 +15,12 @@ import redis
 from tests.support.processes import EVALFLEET, Process, clean_env
 
 HOST = "127.0.0.1"
+_MOVABLE_CLOCK = """
+    CREATE TABLE IF NOT EXISTS public.clock_steps (seconds float8);
+    CREATE OR REPLACE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql
+        RETURN pg_catalog.clock_timestamp() + (SELECT make_interval(secs => sum(seconds)) FROM public.clock_steps);
+    ALTER DATABASE {database} SET search_path = public, pg_catalog
+"""
 
 
 class ServiceMissing(Exception):
@@ -45,11 +51,11 @@ class Service(Process):
 class Redis(Service):
     """Keeps nothing on disk, so it restarts empty."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *args):
         self.port = free_port()
         self.url = f"redis://{HOST}:{self.port}/0"
         super().__init__(
-            [_program("redis-server"), "--bind", HOST, "--port", self.port, "--save", ""], folder
+            [_program("redis-server"), "--bind", HOST, "--port", self.port, "--save", "", *args], folder
         )
 
     def client(self):
@@ -65,6 +71,40 @@ class Redis(Service):
     def ready(self):
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
+
+
+class Sentinel(Service):
+    """Watches one Redis under the name `fleet`, and promotes a replica once it has been silent for half a second."""
+
+    ready = Redis.ready
+
+    def __init__(self, folder, primary, password, redis_password):
+        self.port, settings = free_port(), Path(folder, "sentinel.conf")
+        settings.parent.mkdir(parents=True)
+        settings.write_text(
+            f"bind {HOST}\nport {self.port}\nrequirepass {password}\n"
+            f"sentinel monitor fleet {HOST} {primary.port} 1\nsentinel auth-pass fleet {redis_password}\n"
+            "sentinel down-after-milliseconds fleet 500\nsentinel failover-timeout fleet 2000\n"
+        )
+        super().__init__([_program("redis-server"), settings, "--sentinel"], folder)
+
+
+class PgBouncer(Service):
+    """Pools by transaction in front of a `Postgres`, with few connections, so that each is shared."""
+
+    ready = Redis.ready
+
+    def __init__(self, folder, postgres):
+        self.port = free_port()
+        # It too refuses to run as root, and so lives beside the server's data.
+        settings = postgres.cwd / f"pgbouncer-{self.port}.ini"
+        settings.write_text(
+            f"[databases]\n* = host={HOST} port={postgres.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        argv = [_program("pgbouncer", "/usr/sbin"), settings]
+        super().__init__(argv, folder, cwd=postgres.cwd, user=postgres._user)
 
 
 class Postgres(Service):
@@ -136,6 +176,14 @@ class Postgres(Service):
         import psycopg
 
         return psycopg.connect(self.url(database), autocommit=True, connect_timeout=5)
+
+    def step_clock(self, seconds, url=None):
+        """Move the clock that the registry reads in one database. The first call must come before it connects."""
+        import psycopg
+
+        with psycopg.connect(url or self.url()) as connection:
+            connection.execute(_MOVABLE_CLOCK.format(database=connection.info.dbname))
+            connection.execute("INSERT INTO clock_steps VALUES (%s)", [seconds])
 
     def ready(self):
         import psycopg
