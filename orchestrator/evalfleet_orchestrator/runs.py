@@ -6,6 +6,7 @@ The heavy imports wait until the eval file is loading in another process, so tha
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,8 @@ from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.experiments import Experiment, Gates, Plan, Selection
+from evalfleet_core.secrets.config import stored_config
+from evalfleet_core.secrets.known import hide_variables
 from evalfleet_orchestrator.drive.loop import Watcher, drive
 from evalfleet_orchestrator.start import upgrading
 from evalfleet_orchestrator.start.deriving import DeriveRequest, derive, plan_of
@@ -76,7 +79,9 @@ def run(
             def load(target: str, selection: Selection, **how: Any) -> Loader:
                 return loading.enter_context(closing(Loader(target, selection, **how)))
 
-            loader = load(request.target, request.selection) if isinstance(request, RunRequest) else None
+            loader = None
+            if isinstance(request, RunRequest):
+                loader = load(request.target, request.selection, overrides=request.overrides)
             with importing():
                 from evalfleet_orchestrator.drive.connection import connect
                 from evalfleet_orchestrator.drive.drivers import open_driver
@@ -167,7 +172,9 @@ def _new_run(registry: Registry, request: RunRequest, loaded: Submission, watche
         "max_errors": request.max_errors,
         "early_abort": request.early_abort,
     }
-    return new_run(registry, replace(loaded, plan=plan), request.overrides, request.gates or {}, watcher)
+    hide_variables(os.environ)
+    config = stored_config(loaded.config)  # Again, since the loader is not given the fleet's own variables.
+    return new_run(registry, replace(loaded, plan=plan, config=config), request.gates or {}, watcher)
 
 
 def _drive(registry: Registry, launched: Sequence[Experiment], driver: Driver, watcher: Watcher) -> None:

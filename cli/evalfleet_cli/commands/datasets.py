@@ -1,5 +1,6 @@
 """`evalfleet dataset push`, `list`, `show` and `export`."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.client.datasets import Datasets
 from evalfleet_core.model.datasets import Dataset, naming_fault
+from evalfleet_core.secrets.known import hide_variables
 
 _SHOWN = 5
 _FLAGS = {"encoding": "\nFor this command, write --encoding NAME."}
@@ -69,6 +71,7 @@ def push(
 
     if fault := naming_fault(name, input_key):
         raise InputError(fault)
+    hide_variables(os.environ)
     with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
         try:
             spool.write(Path(folder), read_file(file, _fields(pairs), encoding, as_flags=True), {})

@@ -12,7 +12,7 @@ import tenacity
 
 from evalfleet_core.base.errors import RegistryError, RegistryUnavailable
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
-from evalfleet_core.base.values import to_json
+from evalfleet_core.base.values import REDACTED, to_json
 from evalfleet_core.model.cases import PinnedCase
 from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Failure, NewExperiment, Takeover
 from evalfleet_core.model.results import Result, Span, Trace
@@ -116,6 +116,12 @@ class Registry:
 
     def snapshot(self, digest: str) -> bytes:
         return self.request("GET", f"/fleet/v1/snapshots/{digest}").content
+
+    def unmasked(self, experiment: Experiment) -> Experiment:
+        """Return the experiment with any secret that an earlier release stored in its config, for the agent."""
+        if REDACTED not in to_json(experiment["config"]):
+            return experiment
+        return {**experiment, "config": self.call("POST", _under(experiment["experiment_id"], "config"))}
 
     def sync(self, sync: Sync) -> Synced:
         return cast(Synced, self.call("POST", "sync", sync))

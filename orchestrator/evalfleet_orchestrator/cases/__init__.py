@@ -24,25 +24,28 @@ from evalfleet_orchestrator.cases.reading import DataFile, NoCases, Rows, Unread
 _ROWS_FOR_COLUMNS = 100
 
 
-def read_cases(ev: Eval, selection: Selection | None = None) -> Iterator[tuple[str, str]]:
+def read_cases(
+    ev: Eval, selection: Selection | None = None, variables: set[str] | None = None
+) -> Iterator[tuple[str, str]]:
     """Yield each case's id, and the case as it is stored, in order and in flat memory.
 
     A selection that is only a limit ends the reading. Bad data raises `InputError`, possibly after earlier cases have
-    been yielded.
+    been yielded. A secret in a case becomes a reference, and the name of its variable is added to `variables`.
     """
     limit = selection["limit"] if selection and selection.keys() == {"limit"} else None
+    variables = set() if variables is None else variables
     if data := _file_of(ev):
         if not os.path.exists(data.path):  # noqa: PTH110 (unlike Path.exists, it never raises)
             raise NoCases(
                 f"The data file {data.path} does not exist. A relative path starts at the eval file."
             )
-        yield from _file_cases(data, limit)
+        yield from _file_cases(data, limit, variables)
         return
     origin = Origin("data", "item", finite=isinstance(ev.data, Collection))
     if isinstance(ev.data, Iterator):
         once = "An iterator can be read only once: pass a list, or the function that makes it."
         origin = origin._replace(if_empty=once)
-    yield from to_cases(_python_rows(ev.data), Naming(ev.fields), origin, limit)
+    yield from to_cases(_python_rows(ev.data), Naming(ev.fields), origin, limit, variables)
 
 
 def read_file(
@@ -51,8 +54,11 @@ def read_file(
     encoding: str | None = None,
     as_flags: bool = False,
 ) -> Iterator[tuple[str, str]]:
-    """Yield the cases of a data file, as `read_cases` does. With `as_flags`, a refusal advises `--field`."""
-    return _file_cases(DataFile(Path(path), Naming(fields or {}, as_flags=as_flags), encoding), None)
+    """Yield the cases of a data file, as `read_cases` does, but refuse one that holds a secret.
+
+    With `as_flags`, a refusal advises `--field`.
+    """
+    return _file_cases(DataFile(Path(path), Naming(fields or {}, as_flags=as_flags), encoding), None, None)
 
 
 def columns_of(ev: Eval) -> list[str]:
@@ -67,8 +73,8 @@ def _file_of(ev: Eval) -> DataFile | None:
     return DataFile(ev.folder / Path(os.fspath(ev.data)).expanduser(), Naming(ev.fields), ev.encoding)
 
 
-def _file_cases(data: DataFile, limit: int | None) -> Iterator[tuple[str, str]]:
-    return to_cases(_file_rows(data), data.naming, Origin(str(data.path), _unit(data)), limit)
+def _file_cases(data: DataFile, limit: int | None, variables: set[str] | None) -> Iterator[tuple[str, str]]:
+    return to_cases(_file_rows(data), data.naming, Origin(str(data.path), _unit(data)), limit, variables)
 
 
 def _unit(data: DataFile) -> str:

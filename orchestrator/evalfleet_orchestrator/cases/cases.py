@@ -10,8 +10,9 @@ from evalfleet._declare.case import Case
 from evalfleet._declare.fields import CASE_KEYS
 from evalfleet_core.base.checks import MAX_CASE_BYTES, json_fault, quote
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import to_json
+from evalfleet_core.base.values import holds_secret, to_json
 from evalfleet_core.model.cases import case_body, marked
+from evalfleet_core.secrets.references import with_references
 from evalfleet_orchestrator.cases.columns import Columns, Layout, nearest_path, no_column, no_input
 from evalfleet_orchestrator.cases.ids import Ids, stem_of
 from evalfleet_orchestrator.cases.naming import Naming
@@ -41,12 +42,15 @@ class _Draft(NamedTuple):
 
 
 def to_cases(
-    rows: Rows, naming: Naming, origin: Origin, limit: int | None = None
+    rows: Rows, naming: Naming, origin: Origin, limit: int | None, variables: set[str] | None
 ) -> Iterator[tuple[str, str]]:
-    """Yield the id and the stored form of each row, or of the first `limit`."""
+    """Yield the id and the stored form of each row, or of the first `limit`.
+
+    A secret becomes a reference, whose variable is added to `variables`. Without those, it is refused.
+    """
     with ExitStack() as stack:
         ids = stack.enter_context(closing(Ids(origin.unit, naming)))
-        reader = _Reader(naming, origin, ids)
+        reader = _Reader(naming, origin, ids, variables)
         held: TextIO | None = None
         count = held_count = 0
         for number, row in islice(rows, limit):
@@ -94,7 +98,8 @@ def _settled(held: TextIO, columns: Columns, ids: Ids) -> Iterator[tuple[str, st
 class _Reader:
     """The reader of one file's or function's rows."""
 
-    def __init__(self, naming: Naming, origin: Origin, ids: Ids) -> None:
+    def __init__(self, naming: Naming, origin: Origin, ids: Ids, variables: set[str] | None) -> None:
+        self._variables = variables
         self.columns = Columns(naming)
         self._naming = naming
         self._origin = origin
@@ -104,7 +109,9 @@ class _Reader:
     def draft(self, number: int, row: object) -> _Draft:
         try:
             found, layout = self._split(row)
-            case_id = None if found.get("id") is None else self._ids.give(found["id"], number)
+            case_id = (
+                None if found.get("id") is None else self._ids.give(self._referring(found["id"]), number)
+            )
             body = {
                 "input": found["input"],
                 "expected": found.get("expected"),
@@ -112,7 +119,9 @@ class _Reader:
                 "tags": self._tags(found.get("tags")),
             }
             _check(body, case_id)
-            text = to_json(body)
+            if holds_secret(text := to_json(body)):
+                body = {key: self._referring(value) for key, value in body.items()}
+                text = to_json(body)
             if (
                 isinstance(row, TableRow)
                 and layout
@@ -136,8 +145,18 @@ class _Reader:
         return (
             found.get("id") is None
             and not json_fault(found["input"])
-            and self._ids.wanted(stem_of(found["input"]))
+            and self._ids.wanted(stem_of(self._referring(found["input"])))
         )
+
+    def _referring(self, value: Any) -> Any:
+        variables = set[str]() if self._variables is None else self._variables
+        referring = with_references(value, variables)
+        if variables and self._variables is None:
+            raise InputError(
+                f"it holds the secret of {min(variables)}, which a dataset would keep for good. "
+                "Take it out, and have the task read that variable."
+            )
+        return referring
 
     def check_whole(self, count: int) -> None:
         origin = self._origin

@@ -26,10 +26,12 @@ from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.embedded.local_fleet import LocalFleet
 from evalfleet_orchestrator.start import upgrading
-from evalfleet_orchestrator.start.launch import Work, launch, new_run, with_overrides
+from evalfleet_orchestrator.start.deriving import config_of
+from evalfleet_orchestrator.start.launch import Work, launch, new_run
 from evalfleet_orchestrator.start.submission import Submission, prepare
 from evalfleet_workers.execution import printing
 from evalfleet_workers.execution.executor import Executor
+from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.execution.steps import Interrupted
 from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leasing.leases import Leaseholder
@@ -105,9 +107,10 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
         executor: Executor | None = None
         stack.callback(lambda: executor.caller.close(guarded.release) if executor else guarded.release())
         guarded.follow(policy_of(ev.stubs, ev.allow, reading=True))
+        hide_environment_secrets()
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
         if options.resume is None:
-            loaded = prepare(ev, folder, options.selection)
+            loaded = prepare(ev, folder, options.selection, options.overrides)
             registry = stack.enter_context(connect(settings, create=True))
             work = await asyncio.to_thread(_new_run, registry, loaded, options)
             slots = options.concurrency or DEFAULT_SLOTS
@@ -133,14 +136,17 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
             for experiment in launched:
                 if executor:
                     executor.caller.close(lambda: None)
-                executor, leases.accepting = Executor(ev, experiment, guarded, worker=None), True
+                executor, leases.accepting = (
+                    Executor(ev, registry.unmasked(experiment), guarded, worker=None),
+                    True,
+                )
                 await LocalFleet(registry, leases, executor, slots).drive(experiment["experiment_id"])
         return _report(settings, registry.experiment(launched[-1]["experiment_id"]))
 
 
 def _new_run(registry: Registry, loaded: Submission, options: RunOptions) -> Work:
     with _as_bad_input():
-        return new_run(registry, loaded, options.overrides, options.gates, Watcher())
+        return new_run(registry, loaded, options.gates, Watcher())
 
 
 @contextmanager
@@ -179,10 +185,9 @@ def _resumable(
         )
     plan = experiment["plan"]
     assert plan is not None
+    experiment["config"] = config_of(registry, experiment, calls_agent=True)
     overrides = {key: experiment["config"][key] for key in plan.get("set_keys", ())} | options.overrides
-    submission = with_overrides(
-        prepare(ev, folder, options.selection or plan.get("selection", {})), overrides
-    )
+    submission = prepare(ev, folder, options.selection or plan.get("selection", {}), overrides)
     if (pinned := plan.get("dataset")) and submission.dataset in (pinned["dataset_id"], pinned["name"]):
         # The records stay as they were pinned, whatever has become of the dataset.
         submission.plan["cases_digest"] = plan["cases_digest"]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from evalfleet_core.base.errors import InputError
-from evalfleet_core.model.experiments import Experiment, Plan
+from evalfleet_core.base.errors import InputError, RegistryError
+from evalfleet_core.model.experiments import Experiment, Gates, Plan
+from evalfleet_core.secrets.config import stored_config
+from evalfleet_core.secrets.known import hide_variables
 from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.start.labels import relabel
 from evalfleet_orchestrator.start.submission import Submission
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
 _SLOW_COPY_TRIALS = 20_000
-_OF_THE_SOURCE = ("trials", "cases_digest", "selection", "dataset", "max_errors")
+_OF_THE_SOURCE = ("trials", "cases_digest", "selection", "dataset", "max_errors", "case_secrets")
 """What a rescore's plan takes from its source's, and not from the eval that it is given."""
 
 
@@ -40,6 +43,8 @@ def derive(
     submission = _rescore(source, plan, loaded) if loaded else _retry(source, plan, calls_agent, watcher)
     if submission is None:
         return source
+    if not loaded and "gates" in plan:
+        submission.plan["gates"] = _remaining(registry, source, plan["gates"])
     if (total := source["progress"]["total"]) >= _SLOW_COPY_TRIALS:
         watcher.notice(f"Copying {total:,} trials from {source['experiment_id']}.")
     submission.plan["source"] = {
@@ -55,12 +60,42 @@ def derive(
     # The config and the subject describe the agent that gave the outputs, so they are always the source's.
     return replace(
         submission,
-        config=source["config"],
+        config=config_of(registry, source, calls_agent=calls_agent),
         subject_kind=source["subject_kind"],
         subject_id=source["subject_id"],
         concurrency=source["concurrency"],
         dataset=None,
     )
+
+
+def config_of(registry: Registry, source: Experiment, *, calls_agent: bool) -> dict[str, Any]:
+    """Return the source's config for a new experiment. A secret that an earlier release stored is not stored again."""
+    hide_variables(os.environ)
+    try:
+        return stored_config(registry.unmasked(source)["config"])
+    except InputError:
+        if calls_agent:
+            raise
+        return source["config"]
+
+
+def _remaining(registry: Registry, source: Experiment, gates: Gates) -> Gates:
+    """Return the source's gates, without the runs of its anchor that have been deleted."""
+
+    def remains(experiment_id: str) -> bool:
+        try:
+            return bool(registry.experiment(experiment_id, summary=False))
+        except RegistryError as error:
+            if error.status != 404:
+                raise
+            return False
+
+    if (baseline := gates.get("baseline")) and not remains(baseline):
+        raise InputError(
+            f"The baseline of {source['experiment_id']} has been deleted, so a retry could not be judged. "
+            "Run the eval again."
+        )
+    return {**gates, "anchor": list(filter(remains, gates["anchor"]))} if "anchor" in gates else gates
 
 
 def plan_of(source: Experiment) -> Plan:

@@ -17,7 +17,7 @@ from evalfleet_core.client.datasets import Datasets
 from evalfleet_core.model.cases import PinnedCase, case_body, has_cells, marked
 from evalfleet_orchestrator.cases import spool
 from evalfleet_orchestrator.drive.loop import Watcher
-from evalfleet_orchestrator.start.submission import Submission
+from evalfleet_orchestrator.start.submission import Submission, add_case_secrets
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -54,6 +54,7 @@ def relabel(registry: Registry, derived: Submission, loaded: Submission, watcher
     source["changed_expected"], source["own_cases"] = counts.changed, bool(counts.rewritten)
     if counts.changed:
         derived.plan["cases_digest"] = digest
+        add_case_secrets(derived.plan, loaded.plan.get("case_secrets", ()))
         watcher.notice(
             f"`expected` has changed in {counts.changed:,} of {count(total, 'case')}. The new value counts."
         )

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from evalfleet_core.gates.verdict import pinned_gates
 from evalfleet_core.model.experiments import Experiment, Gates, Takeover
@@ -25,20 +23,12 @@ class Work(NamedTuple):
     """The unfinished experiment of which this is the continuation."""
 
 
-def new_run(
-    registry: Registry, loaded: Submission, overrides: Mapping[str, Any], asked: Gates, watcher: Watcher
-) -> Work:
-    """Return the work of running a loaded eval, with these values in its config and under these gates."""
-    submission = with_overrides(loaded, overrides)
+def new_run(registry: Registry, submission: Submission, asked: Gates, watcher: Watcher) -> Work:
+    """Return the work of running a loaded eval under these gates."""
     if not asked:
         return Work(submission)
     submission.plan["gates"], rescore = gates.resolve(registry, submission, asked, watcher)
     return Work(submission, rescore)
-
-
-def with_overrides(loaded: Submission, overrides: Mapping[str, Any]) -> Submission:
-    config = {**loaded.config, **overrides}
-    return replace(loaded, config=config, plan={**loaded.plan, "set_keys": sorted(overrides)})
 
 
 def launch(registry: Registry, work: Work, driver: Takeover, watcher: Watcher) -> list[Experiment]:

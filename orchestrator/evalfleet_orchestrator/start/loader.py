@@ -7,18 +7,19 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from evalfleet import Eval
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import redact, to_json
-from evalfleet_core.model.experiments import Code, Selection
+from evalfleet_core.model.experiments import Code, Plan, Selection
 from evalfleet_orchestrator.cases import read_cases, spool
 from evalfleet_orchestrator.cases.reading import NoCases
-from evalfleet_orchestrator.start.submission import SNAPSHOT_FILE, Submission, prepare
+from evalfleet_orchestrator.start.submission import SNAPSHOT_FILE, Submission, add_case_secrets, prepare
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.project.loading import load_eval, split_target
 from evalfleet_workers.project.snapshot import pack, project_root, unpack
@@ -41,6 +42,7 @@ class Loader:
         target: str,
         selection: Selection,
         *,
+        overrides: Mapping[str, Any] | None = None,
         scoring: bool = False,
         pinned: tuple[bytes, Code] | None = None,
     ) -> None:
@@ -50,7 +52,7 @@ class Loader:
         if pinned:
             (self._folder / SNAPSHOT_FILE).write_bytes(pinned[0])
         request = {"target": target, "selection": selection, "scoring": scoring, "code": pinned and pinned[1]}
-        (self._folder / _REQUEST_FILE).write_text(to_json(request))
+        (self._folder / _REQUEST_FILE).write_text(to_json(request | {"overrides": overrides}))
         self._child = Child(__name__, str(self._folder), output=_STDERR)
 
     def result(self) -> Submission:
@@ -70,16 +72,23 @@ class Loader:
             self._child.wait()
 
 
-def _load(folder: Path, target: str, selection: Selection, scoring: bool, code: Code | None) -> Submission:
+def _load(
+    folder: Path,
+    target: str,
+    selection: Selection,
+    scoring: bool,
+    code: Code | None,
+    overrides: dict[str, Any] | None,
+) -> Submission:
     if code:
         return _load_pinned(folder, code)
     file, name = split_target(target)
     # The user's code may change the working directory.
     path = file.resolve()
     ev = load_eval(file, name, project_root(file))
-    submission = prepare(ev, folder, None if scoring else selection)
+    submission = prepare(ev, folder, None if scoring else selection, overrides)
     if scoring and not ev.dataset:
-        submission.unread = _spool_labels(ev, folder, selection)
+        submission.unread = _spool_labels(ev, folder, selection, submission.plan)
     snapshot = pack(path, ev.files)
     (folder / SNAPSHOT_FILE).write_bytes(snapshot.archive)
     submission.plan["code"] = {
@@ -100,27 +109,34 @@ def _load_pinned(folder: Path, code: Code) -> Submission:
         root.resolve()
     ):
         with suppress(InputError):
-            spool.write(folder, read_cases(ev), {})
+            _spool_all(ev, folder, None, submission.plan)
             submission.unread = None
     return submission
 
 
-def _spool_labels(ev: Eval, folder: Path, selection: Selection) -> str | None:
+def _spool_labels(ev: Eval, folder: Path, selection: Selection, plan: Plan) -> str | None:
     """Spool all the eval's cases, or say why there are none. A function's may have no end but the run's limit."""
     ends = isinstance(ev.data, os.PathLike | Collection) or selection.keys() != {"limit"}
     try:
-        spool.write(folder, read_cases(ev, None if ends else selection), {})
+        _spool_all(ev, folder, None if ends else selection, plan)
     except NoCases as error:
-        hide_environment_secrets()
         return redact(str(error))
     return None
 
 
+def _spool_all(ev: Eval, folder: Path, selection: Selection | None, plan: Plan) -> None:
+    variables: set[str] = set()
+    spool.write(folder, read_cases(ev, selection, variables), {})
+    add_case_secrets(plan, variables)
+
+
 def _main(folder: Path) -> None:
+    hide_environment_secrets()
+    request = json.loads((folder / _REQUEST_FILE).read_bytes())
+    (folder / _REQUEST_FILE).unlink()  # `--set` may have given a secret.
     try:
-        answer = vars(_load(folder, **json.loads((folder / _REQUEST_FILE).read_bytes())))
+        answer = vars(_load(folder, **request))
     except InputError as error:
-        hide_environment_secrets()
         answer = {"error": redact(str(error))}
     (folder / _ANSWER_FILE).write_text(to_json(answer))
     # An orderly exit would wait for any thread that the import started.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -12,6 +12,7 @@ from evalfleet._tools.check import check_stubs
 from evalfleet_core.base.ids import new_id
 from evalfleet_core.client.datasets import Datasets
 from evalfleet_core.model.experiments import Experiment, NewExperiment, Plan, ScorerSpec, Selection, Takeover
+from evalfleet_core.secrets.config import stored_config
 from evalfleet_orchestrator.cases import read_cases, spool
 from evalfleet_orchestrator.drive.loop import Watcher, take_over
 from evalfleet_orchestrator.start.git import git_state
@@ -55,15 +56,22 @@ class Submission:
     """Why an eval that is only to score has no spooled cases. It is empty where that needs no saying."""
 
 
-def prepare(ev: Eval, folder: Path, selection: Selection | None) -> Submission:
-    """Check the eval, and spool its selected cases into the folder. With no selection, read no data."""
+def prepare(
+    ev: Eval, folder: Path, selection: Selection | None, overrides: Mapping[str, Any] | None = None
+) -> Submission:
+    """Check the eval, and spool its selected cases into the folder. With no selection, it is only to score.
+
+    `overrides` are set in its config. The secrets that this process knows by now become references.
+    """
     check_stubs(ev.stubs)
     scorers = [scorer.spec() for scorer in ev.scorers]
     check_tool_names(ev)
     needs = needs_of(ev)
+    config = {} if selection is None else stored_config({**ev.config, **(overrides or {})})
+    variables: set[str] = set()
     digest, count, check = "", 0, ExpectedCheck(needs)
     if selection is not None and not ev.dataset:
-        digest, count = spool.write(folder, check.watching(read_cases(ev, selection)), selection)
+        digest, count = spool.write(folder, check.watching(read_cases(ev, selection, variables)), selection)
         check.finish_data(ev, limited=selection.keys() == {"limit"})
     plan: Plan = {
         "trials": ev.trials,
@@ -74,14 +82,21 @@ def prepare(ev: Eval, folder: Path, selection: Selection | None) -> Submission:
         "budgets_cost": bool(ev.budget and ev.budget.max_cost_usd is not None),
         "git": git_state(ev.folder),
     }
+    if overrides is not None:
+        plan["set_keys"] = sorted(overrides)
+    add_case_secrets(plan, variables)
     built_in = [scorer.name for scorer in ev.scorers if scorer.built_in]
-    config = json.loads(json.dumps(ev.config))
     subject = ev.subject_kind, ev.subject_id
     submission = Submission(
         ev.name, config, plan, scorers, *subject, str(folder), count, ev.dataset, built_in, needs
     )
     submission.arguments = {scorer.name: list(scorer.parameters) for scorer in ev.scorers}
     return submission
+
+
+def add_case_secrets(plan: Plan, variables: Iterable[str]) -> None:
+    if names := sorted({*plan.get("case_secrets", ()), *variables}):
+        plan["case_secrets"] = names
 
 
 def start(

@@ -18,6 +18,7 @@ from evalfleet_core.model.experiments import Experiment, Plan, ScorerSpec
 from evalfleet_orchestrator.cases import spool
 from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_orchestrator.start import gates
+from evalfleet_orchestrator.start.deriving import config_of
 from evalfleet_orchestrator.start.labels import alike, relabel
 from evalfleet_orchestrator.start.launch import Work
 from evalfleet_orchestrator.start.submission import Submission
@@ -64,13 +65,15 @@ def continuation(registry: Registry, source: Experiment, loaded: Submission, wat
     plan = source["plan"]
     assert plan is not None
     earlier = plan.get("source")
-    made = Submission(source["name"], source["config"], plan.copy(), list(source["scorers"]))
+    calls_agent = earlier is None or earlier["calls_agent"]
+    config = config_of(registry, source, calls_agent=calls_agent)
+    made = Submission(source["name"], config, plan.copy(), list(source["scorers"]))
     made.subject_kind, made.subject_id = source["subject_kind"], source["subject_id"]
     made.concurrency = source["concurrency"]
     made.plan["source"] = {
         "experiment_id": source["experiment_id"],
         "command": "resume",
-        "calls_agent": earlier is None or earlier["calls_agent"],
+        "calls_agent": calls_agent,
         "as_stored": earlier is not None and earlier["as_stored"],
     }
     return with_present_scorers(registry, made, loaded, watcher)._replace(replaces=source)

@@ -1,11 +1,11 @@
-"""The route by which a rescore reads its source's cases, to give them the eval's present `expected`."""
+"""The routes by which a run reads what an experiment pinned: its cases, and its config."""
 
 from fastapi import APIRouter, Response
 
 from evalfleet_registry.api.reading import Cursor, PageSize
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
-from evalfleet_registry.store.experiments import cases
+from evalfleet_registry.store.experiments import cases, listing
 from evalfleet_registry.store.experiments import rows as experiments
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
@@ -19,3 +19,10 @@ def list_cases(
         experiment = experiments.get(conn, experiment_id, workspace)
         items, last = cases.page(conn, experiment, -1 if cursor is None else cursor, limit)
     return json_response({"items": items, "next_cursor": last})
+
+
+@router.post("/experiments/{experiment_id}/config")
+def read_config(store: Store, workspace: Workspace, experiment_id: str) -> Response:
+    """Give the config as an earlier release stored it, secrets and all. It is a POST, so the read key cannot ask."""
+    with store.read() as conn:
+        return json_response(listing.unmasked_config(conn, experiments.get(conn, experiment_id, workspace)))

@@ -1,6 +1,6 @@
 """Choosing among a workspace's experiments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -90,6 +90,18 @@ def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: i
     """Name the evals that have several such experiments, the last to run first. Config and text are ignored."""
     query = _distinct(_query(workspace_id, wanted), experiments.c.title).having(func.count() > 1)
     return list(conn.scalars(query.limit(limit)))
+
+
+def remaining(conn: Connection, experiment_ids: Iterable[str | None]) -> list[ExperimentRow]:
+    """Return, in the given order, those of these experiments that have not been deleted."""
+    if not (wanted := list(filter(None, experiment_ids))):
+        return []
+    found = {row.id: row for row in conn.execute(select(experiments).where(experiments.c.id.in_(wanted)))}
+    return [ExperimentRow.of(found[one]) for one in wanted if one in found]
+
+
+def unmasked_config(conn: Connection, experiment: ExperimentRow) -> Any:
+    return conn.scalar(select(experiments.c.config).where(experiments.c.key == experiment.key))
 
 
 def have_earlier(conn: Connection, workspace_id: str, rows: Sequence[ExperimentRow]) -> set[str]:

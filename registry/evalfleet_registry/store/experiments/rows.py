@@ -1,10 +1,10 @@
 """Finding, locking and describing experiments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
-from sqlalchemy import Connection, Row, bindparam, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summarize
@@ -13,6 +13,7 @@ from evalfleet_core.model.experiments import Experiment, Failure, PauseKind, Pin
 from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_core.model.summary import Summary
 from evalfleet_core.model.verdict import Verdict
+from evalfleet_core.secrets.config import masked
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.db.database import later
@@ -80,9 +81,10 @@ class ExperimentRow(NamedTuple):
     health: Health
 
     @classmethod
-    def of(cls, row: Row[Any]) -> "ExperimentRow":
-        """Give its type to a row of all the table's columns."""
-        return cls._make(row)
+    def of(cls, row: Sequence[Any]) -> "ExperimentRow":
+        """Give its type to a row of all the table's columns. A secret that an earlier release stored is masked."""
+        found = cls._make(row)
+        return found._replace(config=masked(found.config)) if found.config else found
 
     @property
     def trials(self) -> int:
@@ -132,7 +134,7 @@ def get_later(
     rows = later(conn, _LOCKED if lock else _BY_ID, {"id": experiment_id})
 
     def experiment() -> ExperimentRow:
-        found = next(map(ExperimentRow._make, rows()), None)
+        found = next(map(ExperimentRow.of, rows()), None)
         if found is None or workspace_id not in (None, found.workspace_id):
             raise NotFound(f"There is no experiment {experiment_id!r}.")
         return found
