@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from evalfleet_cli.commands import datasets, experiments, fleet, init, run, store
+from evalfleet_cli.commands import datasets, delete, experiments, fleet, init, run, store
 from evalfleet_cli.output import Exit, tell
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError
@@ -53,7 +53,7 @@ class _Commands(click.Group):
         *(init.init, run.run, run.resume, run.retry, run.rescore),
         *(experiments.list_experiments, experiments.show, experiments.trace, experiments.export),
         *(experiments.compare, experiments.accept, fleet.view, datasets.dataset),
-        *(fleet.status, experiments.pause, experiments.cancel),
+        *(fleet.status, experiments.pause, experiments.cancel, delete.delete),
         *(fleet.serve, fleet.worker, fleet.orchestrator, store.backup, store.restore, store.prune),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -75,5 +75,14 @@ def tell(line: str) -> None:
         answer([line], sys.stderr)
 
 
+def confirmed(question: str) -> bool:
+    """Ask on standard error. No answer, as from a script, is a no."""
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        tell("")
+        return False
+
+
 def is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"

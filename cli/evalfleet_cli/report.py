@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _CASES_IN_DETAIL = 2
 _FAILURES_SHOWN = 5
 _RESULTS_SAMPLED = 20
+_BASELINE_DELETED = "The baseline has since been deleted. The verdict stands, but its cases cannot be listed."
 
 
 def print_report(
@@ -52,6 +53,8 @@ def print_report(
     experiment_id, verdict = experiment["experiment_id"], experiment["verdict"]
     gates = pinned_gates(experiment) if verdict else {}
     comparison = fetch_own_comparison(registry, experiment_id) if verdict and verdict["baseline"] else None
+    if verdict and verdict["baseline"] and not comparison:
+        verdict = {**verdict, "warnings": [*verdict["warnings"], _BASELINE_DELETED]}
     remedy, warnings = accept_command(verdict, experiment_id), warning_lines(verdict)
     closing = closing_lines(verdict, remedy) if gates else verdict_lines(experiment)
     closer = regressed_in_detail(registry, comparison) if comparison and not as_json else []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evalfleet_cli.commands import options
-from evalfleet_cli.output import answer, tell
+from evalfleet_cli.output import answer, confirmed
 from evalfleet_cli.render.text import command, titled
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count, safe
@@ -90,7 +90,7 @@ def prune(days: float, yes: bool) -> None:
         age = f"{days:g} or more days ago"
         if found:
             answer(_plan_lines(found, f"that ended {age}, in {safe(database.location)}"))
-            if not (yes or _confirmed()):
+            if not (yes or confirmed("Drop them?")):
                 raise InputError("Nothing was dropped. Answer y, or pass --yes.")
             dropped = sum(pruning.drop(database, experiment) for experiment in found)
             answer([f"Dropped {count(dropped, 'trace')}."])
@@ -132,14 +132,6 @@ def _plan_lines(found: Sequence["Prunable"], which: str) -> Iterator[str]:
     yield ""
     yield f"This drops {count(traces, 'trace')} ({_size(size)}) of {count(len(found), 'experiment')} {which}."
     yield f"Results and summaries stay. To keep a copy of the traces, first run {command('backup', 'FILE')}."
-
-
-def _confirmed() -> bool:
-    try:
-        return click.confirm("Drop them?", err=True)
-    except click.Abort:
-        tell("")
-        return False
 
 
 def _contents(rows: Mapping[str, int]) -> str:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, cast
 from urllib.parse import quote
 
+from evalfleet_core.base.errors import RegistryError
 from evalfleet_core.model.baselines import Baseline, BaselineRequest
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.comparison import CaseComparison, GatedComparison
@@ -35,9 +36,15 @@ def fetch_comparison(
     return cast(GatedComparison, registry.call("GET", "compare", None, _TIMEOUT_S, **query))
 
 
-def fetch_own_comparison(registry: "Registry", experiment_id: str) -> GatedComparison:
-    """Return the comparison behind an experiment's stored verdict."""
-    return cast(GatedComparison, registry.call("GET", _under(experiment_id, "comparison"), None, _TIMEOUT_S))
+def fetch_own_comparison(registry: "Registry", experiment_id: str) -> GatedComparison | None:
+    """Return the comparison behind an experiment's stored verdict, or None if its baseline has been deleted."""
+    try:
+        found = registry.call("GET", _under(experiment_id, "comparison"), None, _TIMEOUT_S)
+    except RegistryError as error:
+        if error.code == "baseline_deleted":
+            return None
+        raise
+    return cast(GatedComparison, found)
 
 
 def find_baseline(registry: "Registry", request: BaselineRequest) -> Baseline:

@@ -62,7 +62,9 @@ def judge(
     summary, errors = summary_of(candidate), error_gate(candidate, max_errors)
     failures: list[_Failure] = [] if errors.passed else [("errors", f"The run has {errors.describe()}.")]
     failures += [("unknown_score", message) for message in unknown_scores(gates, summary["stats"])]
-    warnings = [NO_PREVIOUS] if "baseline" in gates and not against else []
+    warnings = [NO_PREVIOUS] if gates.get("baseline", "") is None and not against else []
+    if gates.get("baseline") and not against:
+        failures.append(("scores", f"The baseline {gates['baseline']} was deleted as this run started."))
     step: dict[str, ScoreDecision] = {}
     drift: dict[str, ScoreDecision] = {}
     if against:

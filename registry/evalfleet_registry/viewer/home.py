@@ -49,6 +49,10 @@ def list_page(
         )
         rows, total = listing.offset_page(conn, workspace, wanted, artifacts.Window(PAGE_SIZE, offset))
         comparable = listing.have_earlier(conn, workspace, rows)
+        used = {row.baseline_experiment_id for row in rows} | {
+            row.verdict["baseline"] for row in rows if row.verdict
+        }
+        baselines = {row.id for row in listing.remaining(conn, used)}
         choices = listing.choices(conn, workspace, wanted)
         running = read_status(conn, workspace)["experiments"]
         charts = trends.charts(conn, workspace, wanted) if page == 1 else []
@@ -59,6 +63,7 @@ def list_page(
         "home.html",
         live=page == 1,
         rows=[_row(row, row.id in comparable, outlooks.get(row.id)) for row in rows],
+        baselines=baselines,
         total=total,
         offset=offset,
         page=page,

@@ -16,8 +16,8 @@ from evalfleet_core.gates.regression import Pairs
 from evalfleet_core.model.comparison import Difference
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
+from evalfleet_registry.store.experiments import listing, snapshots
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.experiments import snapshots
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import pairing
 from evalfleet_registry.store.reports.pairing import Sides
@@ -58,7 +58,9 @@ def findings(
     if sum(side.done for side in sides) >= KEPT_FROM_TRIALS:
         with suppress(DiskFull, DBAPIError), database.write() as conn:  # The answer does not depend on it.
             row = _key(sides, anchor) | {"findings": found}
-            conn.execute(upsert(conn, comparisons).on_conflict_do_nothing(), row)
+            # The key of a side that was deleted meanwhile may be given to another experiment.
+            if len(listing.remaining(conn, [side.id for side in sides])) == len(sides):
+                conn.execute(upsert(conn, comparisons).on_conflict_do_nothing(), row)
     return found
 
 
@@ -112,7 +114,7 @@ def _drift(
     conn: Connection, sides: Sides, anchor: Sequence[str], on_case: Callable[[], None]
 ) -> dict[str, dict[str, Any]]:
     baseline, candidate = sides
-    runs = [experiments.get(conn, member, candidate.workspace_id) for member in anchor]
+    runs = listing.remaining(conn, anchor)
     builder = DriftBuilder([run.in_anchor for run in runs], baseline.id, candidate.scores)
     if needed := [run for run in runs if run.id in builder.needed]:
         for before, after in pairing.with_anchor(conn, needed, candidate):

@@ -42,6 +42,8 @@ def behind_verdict(database: Database, experiment: ExperimentRow) -> GatedCompar
     experiment, terms = judging.settled(database, experiment), judging.pinned_terms(experiment)
     with database.read() as conn:
         if (baseline := judging.pinned_baseline(conn, experiment)) is None:
+            if pinned := terms.gates.get("baseline"):
+                raise NotFound(f"The baseline {pinned} has been deleted.", "baseline_deleted")
             raise NotFound(f"{experiment.id} has no baseline.")
     sides = Sides(baseline, experiment)
     found = findings(database, sides, terms.gates.get("anchor", ()))

@@ -18,6 +18,7 @@ from evalfleet_core.model.experiments import Gates, Plan
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store import artifacts, schema
 from evalfleet_registry.store.db.database import Database, DiskFull, now
+from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow, Standing
 from evalfleet_registry.store.reports.pairing import Sides
@@ -111,11 +112,12 @@ class History:
                 return by_digest[own]
 
             found = baselines.nearest(seeker.setting, len(seeker.case_ids), runs, shared, selected=selected)
-        if found is None:
-            return None
-        baseline = self._runs[found]
-        assert baseline.standing is not None
-        return Held(self.like_for_like(baseline, seeker.setting), baseline.standing["anchor"])
+            if found is None:
+                return None
+            baseline = self._runs[found]
+            assert baseline.standing is not None
+            anchor = [run.id for run in listing.remaining(conn, baseline.standing["anchor"])]
+        return Held(self.like_for_like(baseline, seeker.setting), anchor)
 
     def _standing(self, run: ExperimentRow) -> Standing:
         own, gates = judging.settled(self._database, run).verdict, judging.pinned_terms(run).gates
@@ -131,7 +133,7 @@ class History:
             if not baselines.is_eligible(own, unasked):
                 return {"eligible": False, "anchor": []}
         with self._database.read() as conn:
-            anchor = [experiments.get(conn, member).in_anchor for member in (held.anchor if held else ())]
+            anchor = [member.in_anchor for member in listing.remaining(conn, held.anchor if held else ())]
         handed = baselines.hand_on(anchor, held.baseline.in_anchor if held else None, run.in_anchor)
         return {"eligible": True, "anchor": handed}
 

@@ -10,6 +10,7 @@ from evalfleet_core.gates.verdict import Against, Judgement, judge, pinned_gates
 from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_registry.store.db.database import Database, DiskFull
+from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import differing
@@ -32,11 +33,13 @@ def pinned_terms(experiment: ExperimentRow) -> Terms:
 
 
 def pinned_baseline(conn: Connection, experiment: ExperimentRow) -> ExperimentRow | None:
-    """Return the baseline that the experiment pinned, or its source where that is a rescore which failed."""
-    if not (baseline_id := pinned_terms(experiment).gates.get("baseline")):
-        return None
-    baseline = experiments.get(conn, baseline_id, experiment.workspace_id)
-    return (baseline.status == "failed" and lineage.source_of(conn, baseline)) or baseline
+    """Return the baseline that the experiment pinned, or its source where that is a rescore which failed.
+
+    There is none if it has been deleted.
+    """
+    for baseline in listing.remaining(conn, [pinned_terms(experiment).gates.get("baseline")]):
+        return (baseline.status == "failed" and lineage.source_of(conn, baseline)) or baseline
+    return None
 
 
 def judged(conn: Connection, sides: Sides, found: Findings, terms: Terms) -> Judgement:

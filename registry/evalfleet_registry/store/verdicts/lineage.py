@@ -5,18 +5,18 @@ from itertools import pairwise
 
 from sqlalchemy import Connection
 
-from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 
 
 def source_of(conn: Connection, experiment: ExperimentRow) -> ExperimentRow | None:
     source = experiment.plan.get("source") if experiment.plan else None
-    return experiments.get(conn, source["experiment_id"]) if source else None
+    return next(iter(listing.remaining(conn, [source["experiment_id"]])), None) if source else None
 
 
 def origin(conn: Connection, experiment: ExperimentRow) -> ExperimentRow:
     """Return the run that first drew the experiment's trials, which may be itself."""
-    *_, first = _line(conn, experiment)
+    *_, first = line(conn, experiment)
     return first
 
 
@@ -24,7 +24,7 @@ def first_try(conn: Connection, experiment: ExperimentRow) -> ExperimentRow | No
     """Return the earliest source in which the agent failed trials that were then run again."""
     retried = [
         source
-        for made, source in pairwise(_line(conn, experiment))
+        for made, source in pairwise(line(conn, experiment))
         if (how := made.required_plan["source"])["command"] == "retry"
         and how["calls_agent"]
         and source.tally["outcomes"].keys() - {"ok", "lost"}
@@ -32,7 +32,8 @@ def first_try(conn: Connection, experiment: ExperimentRow) -> ExperimentRow | No
     return retried[-1] if retried else None
 
 
-def _line(conn: Connection, experiment: ExperimentRow | None) -> Iterator[ExperimentRow]:
+def line(conn: Connection, experiment: ExperimentRow | None) -> Iterator[ExperimentRow]:
+    """Yield the experiment, its source, and so on, as far as one that has been deleted."""
     while experiment:
         yield experiment
         experiment = source_of(conn, experiment)

@@ -29,7 +29,7 @@ from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports.breakdown import so_far
 from evalfleet_registry.store.scheduling import status
-from evalfleet_registry.store.verdicts import judging
+from evalfleet_registry.store.verdicts import judging, lineage
 from evalfleet_registry.viewer.experiment import table
 from evalfleet_registry.viewer.pages import Workspace, render, templates
 
@@ -132,6 +132,7 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
     examples = {case["case_id"] for group in breakdown["errors"]["groups"] for case in group["examples"]}
     with store.read() as conn:
         baseline, pace, ended_at = _baseline(conn, row), _pace(conn, row), row.finished_at or now(conn)
+        has_source = lineage.source_of(conn, row) is not None
         failed_trials = previews.failed_trials(conn, row, examples)
     covered = sum(summary["outcomes"].values())
     # The tally covers every trial, but cannot tell how many had an error of both kinds.
@@ -148,6 +149,7 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
         "pace": pace,
         "next_command": _next_command(experiment),
         "baseline": baseline,
+        "has_source": has_source,
         "verdict": row.verdict,
         "gates": gates,
         "error_gate": errors,
@@ -172,7 +174,7 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
 def _baseline(conn: Connection, row: ExperimentRow) -> str | None:
     """Name what to compare the experiment with: its own baseline, or else `previous` if any run came before."""
     if own := (row.verdict and row.verdict["baseline"]) or row.baseline_experiment_id:
-        return own
+        return own if listing.remaining(conn, [own]) else None
     return PREVIOUS if listing.have_earlier(conn, row.workspace_id, [row]) else None
 
 
