@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from benchmarks.speed import capacity, cost, distance, guard, scale, slots
+from benchmarks.speed import capacity, cost, crashes, distance, guard, scale, slots
 from benchmarks.speed.figures import Figure, number, table
 from benchmarks.speed.meters import machine_s
 
@@ -18,6 +18,7 @@ BENCHMARKS = {
         slots.tail,
         slots.workers,
         distance.distance,
+        crashes.crashes,
         scale.growth,
         capacity.capacity,
         scale.million,

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from benchmarks.speed import capacity, cost, distance, scale, slots
+from benchmarks.speed import capacity, cost, crashes, distance, scale, slots
 from benchmarks.speed.figures import Figure, table
 from benchmarks.speed.rigs import EMBEDDED
 
@@ -21,6 +21,10 @@ TINY = {
     "tail": (lambda: slots.tail(12, 2, 0.01, [EMBEDDED]), "Slots busy on long-tailed cases, embedded"),
     "workers": (lambda: slots.workers((1, 2), 2, 0.01, 2), "Share of linear, 2 workers of 2 slots"),
     "distance": (lambda: distance.distance(4, 1, 2, 0.05, {1: None}), "Slots busy with 1 ms to PostgreSQL"),
+    "crashes": (
+        lambda: crashes.crashes(4, 1, 2, 0.01, [EMBEDDED]),
+        "Agent runs for 1 crashing cases of 4, embedded",
+    ),
     "growth": (
         lambda: scale.growth(100, 200, [EMBEDDED]),
         "Peak memory (MB) at 200 trials, embedded: runner",

@@ -38,3 +38,17 @@ def test_the_flag_or_one_success_lets_it_go_on(project, args, outcomes):
     project.write("doomed.py", EVAL)
     report = project.json("run", "doomed.py", *args, code=1)
     assert (report["status"], report["summary"]["outcomes"]) == ("completed", outcomes)
+
+
+def test_one_bad_case_with_twenty_trials_does_not_end_the_run(project):
+    project.write(
+        "one_bad.py",
+        """
+        from evalfleet import Eval
+
+        data = [{"input": n, "expected": 1} for n in range(21)]
+        one_bad = Eval("one_bad", data=data, task=lambda n: n // n, trials=20)
+        """,
+    )
+    report = project.json("run", "one_bad.py", "--max-errors", "20%")
+    assert report["summary"]["outcomes"] == {"error": 20, "ok": 400}

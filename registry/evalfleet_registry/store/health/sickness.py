@@ -24,7 +24,11 @@ _MARGIN = 0.15
 """The share of the trials that peers pass which a worker may fail and still be like them."""
 _SUSPECT_CASES = 5
 _SUSPECT_CHANCE = 1e-3
+_LAST_SUSPECT_CHANCE = 0.2
+"""The bar for a worker that has never succeeded, once no trial is left that could tell more."""
 _SICK_CHANCE = 1e-4
+_SYMPTOM_CHANCE = 1e-2
+_SYMPTOMS_KEPT = 8
 _MAX_STREAK_FAILURES = 50
 _FEW_FAILURES = 2
 _FEW_FAILURES_LEASES = 2
@@ -96,6 +100,8 @@ def note(health: Health, worker_id: str, ended: Ended, now: float) -> Treatment:
     if failure is None:
         record["trusted"] = True
         return "store"
+    if failure[0] not in (symptoms := record.setdefault("symptoms", [])) and len(symptoms) < _SYMPTOMS_KEPT:
+        symptoms.append(failure[0])
     if not (streak or health.get("has_peers") or (len(records) > 1 and not record["trusted"])):
         return "store"
     streak = record.setdefault(
@@ -224,14 +230,14 @@ class _Review:
         usual = failures / runs if runs else 0
         # Failures end sooner than successes, so the trials that are still running count as passed.
         started = streak["runs"] + situation.running.get(worker_id, 0)
-        improbable = (
-            len(streak["case_ids"]) >= _SUSPECT_CASES
-            and _binomial_tail(streak["failures"], started, (failures + 0.5) / (runs + 2)) < _SUSPECT_CHANCE
-        )
         live = worker_id in situation.serving
+        bar = _SUSPECT_CHANCE if len(streak["case_ids"]) >= _SUSPECT_CASES else 0
+        if self._at_the_end and live and not record["trusted"]:
+            bar = _LAST_SUSPECT_CHANCE
+        improbable = bar and _binomial_tail(streak["failures"], started, (failures + 0.5) / (runs + 2)) < bar
         if record["trusted"] and _rate(streak) <= usual + _MARGIN * (1 - usual):
             _clear(record, self._orders)
-        elif streak["held"] and (improbable or (self._at_the_end and live and not record["trusted"])):
+        elif streak["held"] and improbable:
             record["check"] = {
                 "since": situation.now,
                 "side": "here",
@@ -326,12 +332,8 @@ class _Review:
             _clear(record, self._orders)
 
     def _convict(self, record: Record, failures: int, runs: int) -> None:
+        symptoms = self._own_symptoms(record["streak"], record["check"])
         streak, check = record.pop("streak"), record.pop("check")
-        symptoms = None
-        if streak["failures"] < streak["runs"]:
-            # Its successes stand, so the agent's own failures among them must too.
-            elsewhere = check["elsewhere"]
-            symptoms = [one for one, n in check["here"].items() if n >= 3 * elsewhere.get(one, 0) + 3] or None
         again = [one.number for one in _held(streak) if _is_own(one.symptom, symptoms)]
         self._orders.run_again += again
         self._orders.store += [one.number for one in _held(streak) if not _is_own(one.symptom, symptoms)]
@@ -341,6 +343,19 @@ class _Review:
         )
         now = self._situation.now
         record["sick"] = {"since": now, "evidence": evidence, "symptoms": symptoms, "run_again": len(again)}
+
+    def _own_symptoms(self, streak: Streak, check: Check) -> list[str] | None:
+        """Return how a sick worker makes trials fail. The agent may fail there too, and that must stand."""
+        pairs, elsewhere = check["pairs"], check["elsewhere"]
+        own = {
+            symptom
+            for symptom, here in check["here"].items()
+            if _fisher(here, pairs, elsewhere.get(symptom, 0), pairs) < _SYMPTOM_CHANCE
+        }
+        if streak["failures"] == streak["runs"]:
+            peers = (one.get("symptoms", ()) for one in self._records.values() if _is_sound(one))
+            own |= {one.symptom for one in _held(streak)}.difference(elsewhere, *peers)
+        return sorted(own) or None
 
     def _drop_departed(self) -> None:
         """Keep the records few, however many workers come and go. The last to leave still tell what is usual."""

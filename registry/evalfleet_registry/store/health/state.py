@@ -68,6 +68,8 @@ class Record(TypedDict):
     """Both are of its recent trials, and leave out checks."""
     trusted: bool
     """Whether it has succeeded, or its failures were found to be the agent's."""
+    symptoms: NotRequired[list[str]]
+    """The first few ways in which its trials have failed."""
     streak: NotRequired[Streak]
     check: NotRequired[Check]
     sick: NotRequired[Sickness]
