@@ -189,10 +189,11 @@ def _drive(registry: Registry, launched: Sequence[Experiment], driver: Driver, w
                     driver.publish,
                     watcher,
                 )
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        reason = f"Interrupted with {str(interrupt) or 'Ctrl-C'}."
         for experiment in launched:
             try:
-                registry.pause(experiment["experiment_id"], "Interrupted with Ctrl-C.")
+                registry.pause(experiment["experiment_id"], reason)
             except RegistryError as error:
                 if error.code != "experiment_frozen":
                     raise

@@ -1,5 +1,6 @@
 """`run`, `resume`, `retry` and `rescore`: the commands that run trials."""
 
+import signal
 import sys
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TextIO
@@ -193,13 +194,20 @@ def _run_and_report(
     options.one_format(as_json, markdown)
     stdout, driving = reserve_stdout(), runs.Driving(concurrency, max_cost, detach)
     watcher = ProgressWatcher(isinstance(request, runs.ResumeRequest), is_terminal(sys.stderr) and not detach)
-    with closing(watcher), runs.run(Settings.from_env(), request, driving, watcher) as (registry, experiment):
+    settings = Settings.from_env()
+    if not settings.broker_url:  # A standing fleet can go on without this process.
+        signal.signal(signal.SIGTERM, _interrupt)
+    with closing(watcher), runs.run(settings, request, driving, watcher) as (registry, experiment):
         watcher.close()
         if detach and experiment["status"] == "running" and experiment["paused"] is None:
             _print_submitted(registry, experiment, as_json, stdout)
             return
         code = print_report(registry, experiment, as_json, markdown, stdout, explain=True)
     click.get_current_context().exit(code)
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt("SIGTERM")
 
 
 def _print_submitted(registry: "Registry", experiment: Experiment, as_json: bool, stdout: TextIO) -> None:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
-from evalfleet_core.client.registry import Registry
+from evalfleet_core.client.registry import Registry, patience
+
+_BUSY_PATIENCE_S = 600
 
 
 def require_local_store(settings: Settings) -> None:
@@ -37,4 +39,9 @@ def connect(settings: Settings, *, create: bool = True, protocol: bool = False) 
         embedded(settings, protocol=protocol) as (url, key),
         closing(Registry(url, key, settings.workspace_id)) as registry,
     ):
-        yield registry
+        yield registry.using(retry=_wait_out_a_busy_machine)
+
+
+def _wait_out_a_busy_machine(error: RegistryError, failing_s: float) -> bool:
+    """A registry in this process cannot be away. If it gives no answer in time, it has lacked a turn on a CPU."""
+    return failing_s < _BUSY_PATIENCE_S if error.status == 0 else patience(3)(error, failing_s)

@@ -1,5 +1,6 @@
 """An interrupted run goes on from where it was, and ends as if nothing had happened."""
 
+import signal
 from collections import Counter
 
 import pytest
@@ -75,14 +76,18 @@ def test_kill_9_twice_and_an_edit_then_resume_matches_an_unbroken_run(project):
     assert resumed["summary"]["stats"]["exact_match"]["value"] == pytest.approx(14 / 20)
 
 
-def test_ctrl_c_pauses_and_prints_how_to_resume(project):
+@pytest.mark.parametrize("cause", ["Ctrl-C", "SIGTERM"])
+def test_an_interrupt_pauses_and_prints_how_to_resume(project, cause):
     run = start_and_reach_the_gate(project)
-    run.interrupt()
+    if cause == "SIGTERM":
+        run.signal(signal.SIGTERM)
+    else:
+        run.interrupt()
     interrupted = run.wait().expect(3)
 
     paused = project.read_json("show", "latest")
     assert paused["status"] == "running"
-    assert paused["paused"]
+    assert paused["paused"] == f"Interrupted with {cause}."
     assert paused["summary"]["outcomes"] == {"ok": 12}, "An interrupted trial was charged to the agent."
     assert "Traceback" not in interrupted.output
     reference = interrupted.output.split("evalfleet resume ")[1].split()[0]

@@ -68,6 +68,7 @@ class Leaseholder:
         """The experiments that turned away this worker's last claim."""
         self._logged: dict[str, Exclusion] = {}
         self._registry = registry.using(patience_s=0)
+        self._usual_retry = registry.retry
         self._slots = slots
         self._standing = standing
         self._held: dict[str, Lease] = {}
@@ -82,9 +83,12 @@ class Leaseholder:
         )
 
     def start(self, retry: Retry | None = None) -> None:
-        """Report for work. It raises if the registry refuses, or is away and `retry` gives up."""
+        """Report for work. It raises if the registry refuses, or is away and `retry` gives up.
+
+        By default it waits as the client that it was given does.
+        """
         self._busiest = self._slots
-        self._beat(retry)
+        self._beat(retry or self._usual_retry)
         self._heartbeats.start()
 
     @property
@@ -212,7 +216,8 @@ class Leaseholder:
         away = False
         while not self._closed.wait(self._heartbeat_s / 4 if away else self._heartbeat_s):
             try:
-                self._beat()
+                # An embedded worker has nothing to say of a delay that its command would sit out.
+                self._beat(None if self._standing else self._retry_until_closed)
             except RegistryError as error:
                 if error.code == "incompatible_worker":
                     self.refusal = error
@@ -223,6 +228,9 @@ class Leaseholder:
                 if away:
                     log.warning("The registry is back.")
                 away = False
+
+    def _retry_until_closed(self, error: RegistryError, failing_s: float) -> bool:
+        return not self._closed.is_set() and self._usual_retry(error, failing_s)
 
     def _beat(self, retry: Retry | None = None) -> None:
         with self._lock:
