@@ -8,14 +8,12 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import FLEET_VARIABLES
 from evalfleet_core.base.values import REDACTED
 from evalfleet_core.secrets.known import variable_with
-from evalfleet_core.secrets.ordinary import is_placeholder
-from evalfleet_core.secrets.recognising import Kind, credential_in, is_only_for_secrets, kind_of, secrets_in
+from evalfleet_core.secrets.recognising import Kind, credential_in, kind_of, secrets_in_setting
 from evalfleet_core.secrets.references import reference, require_variables, variables_in, with_references
 
 _Change = Callable[[str, str, list[str]], str]
 """What becomes of a value, given its path, its text and the secrets in that."""
 
-_FILE = re.compile(r"[\w~./-]+\.(json|ya?ml|toml|ini|pem|key|txt)")
 _REMEDY = (
     "Put the value in an environment variable, such as VENDOR_API_KEY, here and on any worker: then only that "
     "name is stored. If it is no secret, give it another key."
@@ -72,10 +70,5 @@ def _secrets(name: str, value: object) -> list[str]:
         value = str(value)
     if not isinstance(value, str) or (kind in (Kind.OTHER, Kind.LABEL) and "://" not in value):
         return []
-    if not value.strip() or REDACTED in value or variables_in(value) or is_placeholder(credential_in(value)):
-        return []
-    if is_only_for_secrets(name):
-        return [value]
-    if _FILE.fullmatch(value):
-        return []
-    return sorted(secrets_in(name, value).values(), key=len, reverse=True)
+    is_settled = not value.strip() or REDACTED in value or variables_in(value)
+    return [] if is_settled else secrets_in_setting(name, value)

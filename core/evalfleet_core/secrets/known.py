@@ -14,6 +14,7 @@ from evalfleet_core.secrets.recognising import (
     Kind,
     credential_in,
     is_secret,
+    kind_of,
     secrets_in,
 )
 
@@ -80,8 +81,10 @@ def variable_of(address: str) -> str:
 
 
 def variable_with(value: str) -> str | None:
-    """Return the name of a variable that has this value, secret or not."""
-    return min((name for name in _values.copy() if text_at(name) == value), default=None)
+    """Return the name of a variable that has this value, unless that may be by chance, as `USER` has `root`."""
+    names = (name for name in _values.copy() if text_at(name) == value)
+    is_telling = is_secret(Kind.PASSWORD, value)
+    return min((name for name in names if is_telling or kind_of(name) is not Kind.OTHER), default=None)
 
 
 def address_of(text: str) -> str | None:

@@ -31,6 +31,7 @@ _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _CHUNK = re.compile(r"[A-Za-z\d]+")
 _VENDORS_PREFIX = re.compile(r"(sk|rk|gh[opsu]|glpat|hf|xox[a-z]|whsec)[-_]")
 _ABBREVIATION_CHARS = 4
+_CODE_CHARS = 6
 _LONGEST_LABEL_CHARS = 20
 
 _STAND_INS = frozenset(
@@ -73,6 +74,9 @@ _BESIDE_STAND_INS = frozenset(
         "here",
         "goes",
         "local",
+        "in",
+        "production",
+        "this",
         "test",
     ]
 )
@@ -95,7 +99,7 @@ _LONGEST_WORD_CHARS = 9
 
 def is_placeholder(value: str) -> bool:
     """Say whether the value stands where a key is asked for and none is needed, as `unused` does."""
-    words = set(_CHUNK.findall(value.lower()))
+    words = set(_CHUNK.findall(re.sub("x{3,}", "xxx", value.lower())))
     return value.isascii() and not words.isdisjoint(_STAND_INS) and words <= _STAND_INS | _BESIDE_STAND_INS
 
 
@@ -113,14 +117,15 @@ def is_identifier(value: str, *, expected: bool) -> bool:
     chunks, scraps = _CHUNK.findall(value), 0
     for chunk in chunks:
         pieces = _PIECE.findall(chunk)
-        if expected and len(pieces) == 1 and len(chunk) <= _LONGEST_LABEL_CHARS:
+        if expected and len(chunk) <= (_LONGEST_LABEL_CHARS if len(pieces) == 1 else _CODE_CHARS):
             continue
-        for piece in pieces:
-            if len(piece) > _ABBREVIATION_CHARS and not (_is_word(piece) or (expected and piece.isdigit())):
-                return False
-            # Random text falls into many scraps, where a name has a few, as `userId` and `gsi1` do.
-            is_whole = len(piece) > 2 and _is_word(piece) and (piece == pieces[0] or not piece.isupper())
-            scraps += not (is_whole or chunk.isdigit())
+        longer = [piece for piece in pieces if len(piece) > _ABBREVIATION_CHARS]
+        if not all(_is_word(piece) or (expected and piece.isdigit()) for piece in longer):
+            return False
+        # Random text falls into many scraps, where a name has a few, as `userId` and `gsm8k` do.
+        words = [piece for piece in pieces if len(piece) > 2 and _is_word(piece)]
+        own = len(pieces) - sum(word == pieces[0] or not word.isupper() for word in words)
+        scraps += 0 if chunk.isdigit() else min(own, 1) if len(chunk) <= _CODE_CHARS else own
     return scraps <= max(2, len(chunks) // 2) and not _VENDORS_PREFIX.match(value)
 
 

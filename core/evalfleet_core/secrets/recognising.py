@@ -23,12 +23,15 @@ _LABEL = re.compile(
     r"|INDEX|IDEMPOTENCY|INPUT|OUTPUT|ANSWER|PUBLIC|PUBLISHABLE)_KEYS?$"
     r"|(^|_)(EOS|BOS|PAD|UNK|SEP|MASK|STOP|START|END|SPECIAL|MAX|MIN|NUM)_(\w+_)?TOKENS?$"
     r"|_(ID|NAME|TYPE|METHOD|MODE|SCHEME|PROVIDER|PREFIX|FIELD|COLUMN|ENV|VAR|REGION|USER|USERNAME|SCOPES?"
-    r"|LIMIT|BUDGET|TTL|POLICY)$"
+    r"|LIMIT|BUDGET|TTL|POLICY|MODEL|THRESHOLD|RATE|AUDIENCE|ISSUER)$"
 )
 _ONLY_FOR_SECRETS = re.compile(
     r"(^|_)((API|SECRET|ACCESS|PRIVATE)_?KEY|(API|ACCESS|AUTH|BEARER|REFRESH)_?TOKEN|(CLIENT|API)_?SECRET"
-    r"|PASSWORD|PASSWD|PASSPHRASE)S?$"
+    r"|PASSWORD|PASSWD|PASSPHRASE|(DB|SMTP|USER|ADMIN)_(PASS|PWD))S?$"
 )
+_ENDS_AS_A_SECRET = re.compile(r"(TOKEN|SECRET|CREDENTIAL|AUTHORIZATION|(^|_)PAT)S?$")
+_NO_KEY = re.compile(r"[\w~./-]+\.(json|ya?ml|toml|ini|pem|key|txt)|<\S+>")
+"""A file's name, or a tokenizer's token."""
 _SCHEME = re.compile(r"(Bearer|Basic|Token|Bot|Key|ApiKey) +(?=\S+$)", re.I)
 _HEADER_NAME = re.compile(r"Authorization|X-[A-Z][a-z]+(-[A-Z][a-z]+)*|x-api-key")
 _URL_PASSWORD = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
@@ -62,15 +65,22 @@ def kind_of(name: str) -> Kind:
     return Kind.LABEL if _LABEL.search(name) else kind
 
 
-def is_only_for_secrets(name: str) -> bool:
-    """Say whether the name, such as `api_key`, holds a secret even where the value is short."""
-    return bool(_ONLY_FOR_SECRETS.search(_spelled(name)))
+def secrets_in_setting(name: str, value: str) -> list[str]:
+    """Return the secrets in a config's value, the longest first. Unlike a variable's, it is often prose."""
+    kind, spelled = kind_of(name), _spelled(name)
+    if _ONLY_FOR_SECRETS.search(spelled):
+        return [] if is_placeholder(credential_in(value)) else [value]
+    if kind is Kind.LABEL or " " in credential_in(value):
+        kind = Kind.OTHER
+    elif kind is not Kind.OTHER and (value.isalpha() or not _ENDS_AS_A_SECRET.search(spelled)):
+        kind = Kind.KEY
+    return sorted(secrets_in(name, value, kind).values(), key=len, reverse=True)
 
 
 def is_secret(kind: Kind, value: str) -> bool:
     if kind is Kind.OTHER or len(value) < (MIN_PASSWORD_CHARS if kind is Kind.PASSWORD else MIN_KEY_CHARS):
         return False
-    if is_placeholder(value) or _HEADER_NAME.fullmatch(value):
+    if is_placeholder(value) or _HEADER_NAME.fullmatch(value) or _NO_KEY.fullmatch(value):
         return False
     if kind is Kind.PASSWORD:
         return not is_ordinary_word(value)
@@ -80,7 +90,7 @@ def is_secret(kind: Kind, value: str) -> bool:
 def secrets_in(name: str, value: str, kind: Kind | None = None) -> dict[str, str]:
     """Return the secrets that a value holds, each under the name of its part. The whole value's is empty."""
     value, found = value.strip(), {}
-    if is_secret(kind or kind_of(name), value):
+    if is_secret(kind or kind_of(name), value) and not is_placeholder(credential_in(value)):
         found[""] = value
         if (scheme := _SCHEME.match(value)) and is_secret(Kind.CREDENTIAL, value[scheme.end() :]):
             found["token"] = value[scheme.end() :]

@@ -15,6 +15,7 @@ VARIABLES = {
     "VENDOR_API_KEY": KEY,
     "STORE_URL": "redis://:tulip%4042@cache/0",
     "DB_PASSWORD": "postgres",
+    "LOGNAME": "root",
     "LOGIN": "named-like-nothing-77",
 }
 
@@ -57,6 +58,7 @@ def test_a_reference_takes_the_value_that_is_there_when_it_is_resolved(monkeypat
 LITERALS = [
     ({"api_key": "short"}, {"api_key": "[redacted]"}),
     ({"db": {"password": 12345678}}, {"db": {"password": "[redacted]"}}),
+    ({"password": "root"}, {"password": "[redacted]"}),
     ({"apiKeys": ["one-key"]}, {"apiKeys": ["[redacted]"]}),
     ({"github_token": "unknown-0123456789"}, {"github_token": "[redacted]"}),
     ({"headers": {"Authorization": "Bearer unknown-01234"}}, {"headers": {"Authorization": "[redacted]"}}),
@@ -86,6 +88,14 @@ def test_ordinary_settings_are_kept():
         "prompt_cache_key": "q8Zr1xW0pLm4Vb7N",
         "secret": "banana",
         "credentials": "keys/service.json",
+        "pass_criteria": "Is it polite?",
+        "second_pass": "verify_answers",
+        "dataset_key": "gsm8k_test_v2",
+        "secret_word": "pomegranate",
+        "think_token": "<think_start>",
+        "password_prompt": "Enter it, please",
+        "first_pass": 20240101,
+        "headers": {"Authorization": "Bearer unused"},
         "schema": {"properties": {"password": {"type": "string"}}},
     }
     assert stored_config(config) == masked(config) == config

@@ -51,8 +51,9 @@ class _Routed:
         # A forked child has only a copy of the tail, which nobody will read.
         if isinstance(tail, Tail) and isinstance(text, str) and os.getpid() == self._pid:
             tail.add(text)
-            if not tail.echo:
-                return len(text)
+            if tail.echo:
+                self.stream.write(redact(text))
+            return len(text)
         return self.stream.write(text)
 
     def close(self) -> None:
