@@ -9,6 +9,14 @@ from evalfleet_core.model.results import ModelUsage, Span, Usage
 OPERATION = "gen_ai.operation.name"
 OPENINFERENCE_KIND = "openinference.span.kind"
 SCOPE = "otel.scope.name"
+BOUNDARY_SCOPE = "evalfleet.models"
+"""The scope of the one span that each call has which passed the boundary."""
+REPEATS = "evalfleet.repeats"
+"""On another's span, the ids of the boundary's spans that it tells of again, with spaces between them."""
+UNSENT = "evalfleet.unsent"
+"""On a client's span, that it failed before its request reached the boundary."""
+HELD_S = "evalfleet.held_s"
+STATUS_CODE = "http.response.status_code"
 _OLD_OPERATION = "llm.request.type"
 
 # Each fact's attribute names, with the one that evalfleet itself writes first.
@@ -33,11 +41,12 @@ CACHE_WRITE_TOKENS = (
 COST_USD = ("gen_ai.usage.cost", "llm.cost.total")
 
 _USAGE = (*INPUT_TOKENS, *OUTPUT_TOKENS, *CACHED_TOKENS, *CACHE_WRITE_TOKENS, *COST_USD)
-READ = (OPERATION, OPENINFERENCE_KIND, SCOPE, _OLD_OPERATION, *MODEL, *PROVIDER, *_USAGE)
+_OURS = (SCOPE, REPEATS, HELD_S, STATUS_CODE)
+READ = (OPERATION, OPENINFERENCE_KIND, _OLD_OPERATION, *_OURS, *MODEL, *PROVIDER, *_USAGE)
 """Every attribute that this module reads."""
 
 UNNAMED_MODEL = "(unnamed)"
-_OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings"})
+_OPERATIONS = frozenset({"chat", "text_completion", "generate_content", "embeddings", "rerank"})
 _MAX_NUMBER = 2**31 - 1
 _MAX_AT_ONCE = 200
 
@@ -58,6 +67,7 @@ class ModelCall(NamedTuple):
     reported: bool
     """Whether the span gave any usage. A failed call does not, nor do some streams."""
     failed: bool
+    """Whether it failed before a reply began, and so is not billed."""
     duration_s: float = 0
 
 
@@ -74,7 +84,7 @@ def model_call(span: Span) -> ModelCall | None:
     given, produced = _number(attributes, INPUT_TOKENS), _number(attributes, OUTPUT_TOKENS)
     cost_usd = _number(attributes, COST_USD)
     reported = not (given is None and produced is None and cost_usd is None)
-    if not (reported or is_model_span(attributes)):
+    if not (reported or is_model_span(attributes)) or UNSENT in attributes:
         return None
     input_tokens = int(given or 0)
     cached, written = (int(_number(attributes, keys) or 0) for keys in (CACHED_TOKENS, CACHE_WRITE_TOKENS))
@@ -90,32 +100,25 @@ def model_call(span: Span) -> ModelCall | None:
         written,
         cost_usd,
         reported,
-        span["status"] == "error",
-        max(0, span["end_ns"] - span["start_ns"]) / 1e9,
+        span["status"] == "error" and attributes.get(STATUS_CODE) != 200,
+        max(0, (span["end_ns"] - span["start_ns"]) / 1e9 - (_number(attributes, (HELD_S,)) or 0)),
     )
 
 
 def model_calls(spans: Iterable[Span]) -> list[ModelCall]:
     """Return the model calls of one trace, in the order in which they started, each counted once.
 
-    Where spans nest, the innermost that report usage count: those above only repeat it or add it up.
+    The boundary's spans count, and those that repeat them only fill in what they lack.
     """
     by_id = {span["span_id"]: span for span in spans}
     calls = {span_id: call for span_id, span in by_id.items() if (call := model_call(span))}
-    above = {span_id: [a for a in _ancestors(span_id, by_id) if a in calls] for span_id in calls}
-    repeats = {
-        outer
-        for inner, call in calls.items()
-        for outer in above[inner]
-        if call.reported or not calls[outer].reported
-    }
-    counted = [
-        _filled_in(call, [calls[outer] for outer in above[span_id]])
-        for span_id, call in calls.items()
-        if span_id not in repeats and all(outer in repeats for outer in above[span_id])
-    ]
-    counted.sort(key=lambda call: by_id[call.span_id]["start_ns"])
-    return _without_duplicates(counted, by_id)
+    seen = {i: calls.pop(i) for i in list(calls) if by_id[i]["attributes"].get(SCOPE) == BOUNDARY_SCOPE}
+    for span_id in list(calls):
+        repeated = (_text(by_id[span_id]["attributes"], (REPEATS,)) or "").split()
+        if known := [seen[each] for each in repeated if each in seen]:
+            seen |= {call.span_id: call for call in _completed(known, calls.pop(span_id))}
+    counted = [*seen.values(), *_told_once(calls, by_id)]
+    return sorted(counted, key=lambda call: by_id[call.span_id]["start_ns"])
 
 
 def no_usage() -> Usage:
@@ -143,6 +146,41 @@ def usage_of(calls: Iterable[ModelCall], tool_calls: int = 0) -> Usage:
 def known_cost_usd(usage: Usage) -> float:
     """Return the cost of the calls that have a price."""
     return usage["cost_usd"] or sum(model["known_cost_usd"] for model in usage.get("models", {}).values())
+
+
+def _completed(seen: list[ModelCall], told: ModelCall) -> list[ModelCall]:
+    """Return calls that the boundary saw, with what only another's account of them gives. A total goes to the first."""
+    seen = [call for call in seen if not call.failed]
+    if not (seen and told.reported):
+        return []
+    if not any(call.reported for call in seen):
+        cost_usd = seen[0].cost_usd if told.cost_usd is None else told.cost_usd
+        first = told._replace(span_id=seen[0].span_id, duration_s=seen[0].duration_s, cost_usd=cost_usd)
+        return [first, *(call._replace(reported=True, cost_usd=0) for call in seen[1:])]
+    if told.cost_usd is not None and all(call.cost_usd is None for call in seen):
+        return [seen[0]._replace(cost_usd=told.cost_usd), *(call._replace(cost_usd=0) for call in seen[1:])]
+    return []
+
+
+def _told_once(calls: Mapping[str, ModelCall], by_id: Mapping[str, Span]) -> list[ModelCall]:
+    """Count the calls that only others' spans tell of.
+
+    Where spans nest, the innermost that report usage count: those above only repeat it or add it up.
+    """
+    above = {span_id: [a for a in _ancestors(span_id, by_id) if a in calls] for span_id in calls}
+    repeats = {
+        outer
+        for inner, call in calls.items()
+        for outer in above[inner]
+        if call.reported or not calls[outer].reported
+    }
+    counted = [
+        _filled_in(call, [calls[outer] for outer in above[span_id]])
+        for span_id, call in calls.items()
+        if span_id not in repeats and all(outer in repeats for outer in above[span_id])
+    ]
+    counted.sort(key=lambda call: by_id[call.span_id]["start_ns"])
+    return _without_duplicates(counted, by_id)
 
 
 def _ancestors(span_id: str, by_id: Mapping[str, Span]) -> Iterator[str]:

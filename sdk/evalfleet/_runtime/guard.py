@@ -168,6 +168,9 @@ def hear_from_children() -> None:
             note_block(trial, *content)
         elif kind == "stub":
             note_stub_called(trial, content)
+        elif trial and kind == "model_call":
+            if trial.meter:
+                trial.meter.call_made_in_child(trial, content)
         elif trial:
             trial.calls_in_children.append(content)
 

@@ -1,4 +1,4 @@
-"""`record_usage`, which counts a model call that no instrumentor sees."""
+"""`record_usage`, which counts a model call that does not pass the boundary."""
 
 from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.checks import check_amount, check_name
@@ -15,7 +15,9 @@ def record_usage(
     cost_usd: float | None = None,
     provider: str | None = None,
 ) -> None:
-    """Count one model call that no instrumentor sees. Outside an eval it does nothing.
+    """Count one model call that evalfleet does not see, such as an in-process model's.
+
+    Outside an eval it does nothing, and a call that has been counted at the wire is not counted again.
 
     `cached_tokens` are the part of `input_tokens` that came from a cache. Without `cost_usd`, the model's
     price is looked up.

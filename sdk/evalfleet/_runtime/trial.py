@@ -21,6 +21,7 @@ from evalfleet._declare.case import Case
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
+    from evalfleet._boundary.metering.calls import CallMeter
     from evalfleet._boundary.policy import Policy
     from evalfleet._boundary.rules.replies import Asked
     from evalfleet_core.model.blocks import Block
@@ -52,6 +53,7 @@ class Trial:
     """The listener for each recorded call and its place in `tool_calls`, as it starts and as it ends."""
     admit: Callable[[Trial, ToolCall], int | None] = lambda trial, call: None
     """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
+    meter: CallMeter | None = None
     over_budget: bool = False
     blocks: list[Block] = field(default_factory=list)
     ended: bool = False

@@ -55,8 +55,10 @@ def test_verdicts_failures_tokens_and_the_key(project):
     assert asked == {"good": 1, "bad": 1, "busy": 2, "garbled": 1, "refused": 1}
     assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
     assert summary["usage"]["input_tokens"] == 5 * 7
-    for count in ("input_tokens", "output_tokens", "llm_calls"):
+    for count in ("input_tokens", "output_tokens"):
         assert summary["scorer_usage"][count] == server.usage[count]
+    refusals_seen = 1 + summary.get("scorer_retries", 0)
+    assert summary["scorer_usage"]["llm_calls"] == server.usage["llm_calls"] + refusals_seen
     stats = summary["stats"]["cost_limit:0.01"]
     assert (stats["value"], stats["scored"], stats["scorer_errors"]) == (1, 4, 1)
     assert summary["scores"]["latency_limit:200"] == {"mean": 1, "count": 5}

@@ -277,6 +277,7 @@ async def _until_over_budget(calling: Awaitable[list[Called]], meter: Meter) -> 
 def _within(trial: Trial, meter: Meter) -> Iterator[None]:
     scope = context.set_value(TRIAL_KEY, trial, context.set_value(METER_KEY, meter))
     token = context.attach(scope)
+    meter.watch(trial)
     try:
         yield
     finally:

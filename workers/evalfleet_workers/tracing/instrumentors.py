@@ -1,4 +1,8 @@
-"""Switching on the installed instrumentor of each model library that the agent imports."""
+"""Switching on the installed instrumentor of each agent framework that is imported.
+
+The boundary counts model calls without one. An instrumentor adds a framework's own steps and tools, and the
+models that it reaches in this process or by gRPC.
+"""
 
 import functools
 import logging
@@ -7,7 +11,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from evalfleet._runtime.collector import own_provider
@@ -19,30 +22,25 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SAME_NAME = (
-    *("agno", "anthropic", "cohere", "crewai", "dspy", "groq", "litellm"),
-    *("mistralai", "ollama", "openai", "smolagents", "vertexai"),
-)
 _ENTRY_POINTS = {
-    **{library: library for library in _SAME_NAME},
+    **{library: library for library in ("agno", "crewai", "dspy", "smolagents", "vertexai")},
     "agents": "openai_agents",
-    "boto3": "bedrock",
-    "google.genai": "google_genai",
     "langchain_core.runnables.base": "langchain",
     "llama_index.core": "llama_index",
 }
 """The name of a library's instrumentors' entry points, by the module whose import shows that it is in use."""
 
-_CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+CAPTURE_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _environment = threading.RLock()
 
 
 @patches.once
 def instrument_model_libraries() -> None:
     """Instrument each library as it is imported, unless the eval, which is imported first, has done so itself."""
+    disabled = os.environ.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").replace(" ", "").split(",")
     for module, name in _ENTRY_POINTS.items():
-        patches.after_import(module, functools.partial(_instrument, name))
-    patches.after_import("pydantic_ai", _instrument_pydantic_ai)
+        if name not in disabled and "*" not in disabled:
+            patches.after_import(module, functools.partial(_instrument, name))
 
 
 def _instrument(name: str) -> None:
@@ -69,25 +67,15 @@ def _start(entry: "EntryPoint") -> None:
     # Without content a tool's span has no arguments. The setting is taken back, or the agent's own
     # instrumentors would start sending prompts to its exporters.
     with _environment:
-        unset = _CAPTURE_CONTENT not in os.environ
-        os.environ.setdefault(_CAPTURE_CONTENT, "SPAN_ONLY")
+        unset = CAPTURE_CONTENT not in os.environ
+        os.environ.setdefault(CAPTURE_CONTENT, "SPAN_ONLY")
         try:
             # The check would refuse LangGraph without the `langchain` package, which it does not need.
             instrumentor.instrument(tracer_provider=own_provider(), skip_dep_check=True)
             patches.on_removal(_warning_on_failure(entry.name)(instrumentor.uninstrument))
         finally:
             if unset:
-                del os.environ[_CAPTURE_CONTENT]
-
-
-def _instrument_pydantic_ai() -> None:
-    with _warning_on_failure("pydantic_ai"):
-        agent = import_module("pydantic_ai").Agent
-        # Nothing public says whether the agent has called `instrument_all` itself.
-        if getattr(agent, "_instrument_default", False) is False:
-            settings = import_module("pydantic_ai.models.instrumented").InstrumentationSettings
-            agent.instrument_all(settings(tracer_provider=own_provider()))
-            patches.on_removal(functools.partial(agent.instrument_all, False))
+                del os.environ[CAPTURE_CONTENT]
 
 
 @contextmanager

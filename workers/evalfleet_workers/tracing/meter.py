@@ -1,37 +1,25 @@
-"""Counting what a trial uses as its spans start and end, and holding it to its budget."""
+"""Counting what a trial uses, as its calls pass the boundary and its spans end, and holding it to its budget."""
 
-import functools
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from opentelemetry import context, trace
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import StatusCode
 
+from evalfleet._boundary.metering.calls import Call, Received, Sent
+from evalfleet._boundary.metering.prompts import Prompt
 from evalfleet._declare.budget import Budget, Prices
 from evalfleet._runtime.scope import scope
-from evalfleet._runtime.trial import Trial
-from evalfleet_core.model.results import Span, ToolCall, Usage
+from evalfleet._runtime.trial import Trial, current_trial
+from evalfleet_core.model.results import ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_core.traces.model_calls import (
-    COST_USD,
-    READ,
-    SCOPE,
-    UNNAMED_MODEL,
-    ModelCall,
-    is_model_span,
-    model_call,
-    model_calls,
-    usage_of,
-)
+from evalfleet_core.traces.model_calls import BOUNDARY_SCOPE, is_model_span, usage_of
+from evalfleet_workers.tracing.call_spans import CallSpans, facts_of_reply, facts_of_request
 from evalfleet_workers.tracing.framework_tools import FrameworkTools, tool_name
-from evalfleet_workers.tracing.prices import cost_usd
-
-log = logging.getLogger(__name__)
+from evalfleet_workers.tracing.ledger import Ledger, Seen, scope_of
 
 METER_KEY = "evalfleet.meter"
-_NOT_ENDED_NS = 2**63
 
 
 class Meter:
@@ -39,8 +27,15 @@ class Meter:
 
     def __init__(self, prices: Prices, budget: Budget | None = None) -> None:
         self.on_over_budget: Callable[[], object] = lambda: None
+        self.on_call: Callable[[], object] = lambda: None
+        """The listener that is told, on any thread, when a model call has been counted."""
+        self._prices = prices
         self._budget = budget
-        self._calls = _ModelCalls(prices)
+        self._forgiven: dict[str, float] = {}
+        self._calls = Ledger(prices)
+        self._call_spans: CallSpans | None = None
+        self._under_way: dict[Call, tuple[Trial, Seen, trace.Span]] = {}
+        self._context: context.Context | None = None
         self._tools: dict[Trial, FrameworkTools] = {}
         self._tool_calls = 0
         self._open: dict[int, tuple[Trial, int]] = {}
@@ -48,13 +43,61 @@ class Meter:
         self._closed = False
         self._lock = threading.RLock()
 
+    def watch(self, trial: Trial) -> None:
+        """Count this trial's model calls. One that is made outside its context gets a span in the present one."""
+        trial.meter, self._context = self, context.get_current()
+
+    def restart_budget(self) -> None:
+        """Hold only what is used from now on to the budget. What came before stays in the count."""
+        self._end_calls()
+        with self._lock:
+            self._calls.recount()
+            self._forgiven = self._used()
+
+    def usage(self) -> Usage | None:
+        """Return what it has counted so far, or None if no model was called."""
+        with self._lock:
+            calls = self._calls.calls() if self._calls.llm_calls else []
+        return usage_of(calls) if calls else None
+
     def close(self) -> Usage | None:
-        """Return what it has counted, or None if no model was called."""
+        """Stop counting, and return the `usage`."""
+        self._end_calls()
         with self._lock:
             self._closed = True
             self._tools.clear()  # Its trials refer back to it, and would be left to the garbage collector.
             self._open.clear()
-            return usage_of(self._calls.calls()) if self._calls else None
+            self._context = self._call_spans = None
+        return self.usage()
+
+    def call_started(self, trial: Trial, call: Call, prompt: Prompt) -> None:
+        trial.stop_if_over_budget()
+        parent = None if current_trial() is trial else self._context
+        with self._lock:
+            if self._closed:
+                return
+            facts = facts_of_request(call.sent)
+            seen = self._calls.see(
+                call.sent, facts, trace.get_current_span(parent).get_span_context().span_id
+            )
+            self._check(trial)
+            if trial.over_budget:
+                self._calls.withdraw(seen)
+                trial.stop_if_over_budget()
+            self._under_way[call] = trial, seen, self._start_span(seen, facts, prompt, parent)
+
+    def call_ended(self, call: Call, received: Received) -> int:
+        under_way = self._under_way.pop(call, None)
+        return self._settle(*under_way, received) if under_way else 0
+
+    def call_made_in_child(self, trial: Trial, report: list[Any]) -> None:
+        sent, prompt, received = Sent(*report[0]), Prompt(*report[1]), Received(*report[2])
+        with self._lock:
+            if self._closed:
+                return
+            facts = facts_of_request(sent)
+            seen = self._calls.see(sent, facts, 0)
+            self._settle(trial, seen, self._start_span(seen, facts, prompt, self._context), received)
 
     def admit(self, trial: Trial, call: ToolCall) -> int | None:
         """Count a `@tool` call that is starting, or return the place that a framework's span took for it."""
@@ -67,11 +110,13 @@ class Meter:
 
     def started(self, span: ReadableSpan, trial: Trial) -> None:
         """Note a span that is starting. This raises `BudgetExceeded` to keep a call from being made."""
+        if scope_of(span) == BOUNDARY_SCOPE:
+            return
         span_id, parent_id = span.context.span_id, span.parent.span_id if span.parent else 0
         attributes = span.attributes or {}
         is_model, tool = is_model_span(attributes), tool_name(span)
         # OpenInference says what a span is only later, so any of its spans may be a call.
-        if is_model or tool or _scope(span).startswith("openinference."):
+        if is_model or tool or scope_of(span).startswith("openinference."):
             trial.stop_if_over_budget()
         with self._lock:
             if self._closed:
@@ -79,7 +124,7 @@ class Meter:
             calls_before = len(trial.tool_calls)
             self._calls.note_parent(span_id, parent_id)
             if is_model:
-                self._calls.enter(span)
+                self._calls.tell(span)
                 self._check(trial)
                 if trial.over_budget:
                     self._calls.withdraw(span_id)
@@ -104,14 +149,34 @@ class Meter:
         with self._lock:
             if trial.agent_running and self._tools_of(trial).ended(span, calls_before):
                 self._count_tool_call(trial)
-            if attrs.STUBBED in (span.attributes or {}) or (call := self._calls.enter(span)) is None:
+            if attrs.STUBBED in (span.attributes or {}) or (gained := self._calls.tell(span)) is None:
                 return {}
             self._check(trial)
-        if call.cost_usd is not None:
-            return {SCOPE: _scope(span), COST_USD[0]: call.cost_usd}
-        if call.reported and self._budget and self._budget.max_cost_usd is not None:
-            _warn_of_no_price(call.model or UNNAMED_MODEL)
-        return {SCOPE: _scope(span)}
+        self.on_call()
+        return gained
+
+    def _start_span(
+        self, seen: Seen, facts: dict[str, Any], prompt: Prompt, parent: context.Context | None
+    ) -> trace.Span:
+        self._call_spans = self._call_spans or CallSpans()
+        span = self._call_spans.start(seen.sent, facts, prompt, parent)
+        seen.span["span_id"] = f"{span.get_span_context().span_id:016x}"
+        return span
+
+    def _settle(self, trial: Trial, seen: Seen, span: trace.Span, received: Received) -> int:
+        facts = facts_of_reply(seen.sent, received, self._prices)
+        with self._lock:
+            counted = self._calls.settle(seen, facts, received)
+            self._check(trial)
+            if self._call_spans:
+                self._call_spans.end(span, facts, received)
+        self.on_call()
+        return counted.input_tokens + counted.output_tokens
+
+    def _end_calls(self) -> None:
+        """Count the calls whose replies the agent has left unread or unclosed, as far as they were heard."""
+        for call in list(self._under_way):
+            call.end(None)
 
     def _tools_of(self, trial: Trial) -> FrameworkTools:
         return self._tools.get(trial) or self._tools.setdefault(trial, FrameworkTools(trial))
@@ -129,89 +194,19 @@ class Meter:
             trial.over_budget = True
             self.on_over_budget()
 
-    def _excess(self) -> str | None:
+    def _used(self) -> dict[str, float]:
         calls = self._calls
-        used = {
+        return {
             "max_llm_calls": calls.llm_calls,
             "max_tool_calls": self._tool_calls,
             "max_steps": calls.llm_calls + self._tool_calls,
             "max_tokens": calls.tokens,
-            "max_cost_usd": round(calls.cost_usd, 12),
+            "max_cost_usd": calls.cost_usd,
         }
-        for name, amount in used.items():
-            if (limit := getattr(self._budget, name)) is not None and amount > limit:
+
+    def _excess(self) -> str | None:
+        for name, amount in self._used().items():
+            limit = getattr(self._budget, name)
+            if limit is not None and round(amount - self._forgiven.get(name, 0), 12) > limit:
                 return f"The agent was stopped for passing its budget of {name}={limit}."
         return None
-
-
-class _ModelCalls:
-    """The model calls so far. They are kept apart from the trace, so one counts even if its span is dropped."""
-
-    def __init__(self, prices: Prices) -> None:
-        self._prices = prices
-        self._parents: dict[int, int] = {}
-        self._spans: dict[int, Span] = {}
-        # Upper bounds, which count a call once for each of its spans until `recount` makes them exact.
-        self.llm_calls = self.tokens = 0
-        self.cost_usd = 0.0
-
-    def __bool__(self) -> bool:
-        return bool(self._spans)
-
-    def note_parent(self, span_id: int, parent_id: int) -> None:
-        self._parents[span_id] = parent_id
-
-    def enter(self, source: ReadableSpan) -> ModelCall | None:
-        """Note a span as it starts, and again as it ends. Return its call, priced, if it tells of one."""
-        span_id, attributes = source.context.span_id, {**(source.attributes or {}), SCOPE: _scope(source)}
-        span: Span = {
-            "span_id": str(span_id),
-            "parent_span_id": None,
-            "name": "",
-            "start_ns": source.start_time or 0,
-            "end_ns": source.end_time or _NOT_ENDED_NS,
-            "status": "error" if source.status.status_code is StatusCode.ERROR else "ok",
-            "attributes": {key: attributes[key] for key in READ if key in attributes},
-        }
-        if (call := model_call(span)) is None:
-            return None
-        call = call._replace(cost_usd=cost_usd(call, self._prices))
-        if call.cost_usd is not None:
-            span["attributes"][COST_USD[0]] = call.cost_usd
-        self.llm_calls += span_id not in self._spans
-        self.tokens += call.input_tokens + call.output_tokens
-        self.cost_usd += call.cost_usd or 0
-        self._spans[span_id] = span
-        return call
-
-    def withdraw(self, span_id: int) -> None:
-        """Forget a call that was refused."""
-        self._spans.pop(span_id, None)
-
-    def recount(self) -> None:
-        calls = self.calls()
-        self.llm_calls = len(calls)
-        self.tokens = sum(call.input_tokens + call.output_tokens for call in calls)
-        self.cost_usd = sum(call.cost_usd or 0 for call in calls)
-
-    def calls(self) -> list[ModelCall]:
-        for span_id, span in self._spans.items():
-            above = self._parents.get(span_id)
-            while above and above not in self._spans:
-                above = self._parents.get(above)
-            span["parent_span_id"] = str(above) if above else None
-        return [
-            call._replace(duration_s=0) if self._spans[int(call.span_id)]["end_ns"] == _NOT_ENDED_NS else call
-            for call in model_calls(self._spans.values())
-        ]
-
-
-def _scope(span: ReadableSpan) -> str:
-    return span.instrumentation_scope.name if span.instrumentation_scope else ""
-
-
-@functools.lru_cache(maxsize=100)
-def _warn_of_no_price(model: str) -> None:
-    log.warning(
-        "%r has no known price, so max_cost_usd cannot limit it. Give one with Eval(prices=...).", model
-    )

@@ -1,54 +1,145 @@
-"""What a model call costs."""
+"""What a model call used, by kind of token, and what that costs."""
 
 import functools
 import re
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
+from typing import Any
 
+from evalfleet._boundary.metering.calls import BEDROCK, OLLAMA, Sent
 from evalfleet._declare.budget import Prices
 from evalfleet._runtime.trial import current_clock
 from evalfleet_core.traces.model_calls import ModelCall
 
+Counts = dict[str, Any]
+"""What a call used, by genai-prices' names. `input_tokens` includes every other kind of input."""
+
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+_CLOSED_MODELS = {
+    "openai": re.compile(r"gpt-(?!oss)|o\d|chatgpt-|text-embedding-(3|ada)-"),
+    "anthropic": re.compile(r"claude-"),
+    "google": re.compile(r"gemini-"),
+    "x-ai": re.compile(r"grok-(?![12]\b)"),
+}
+"""By maker, the models that nobody else can host. At an unknown address, one is behind a gateway or a stand-in."""
 
 
-def cost_usd(call: ModelCall, prices: Prices) -> float | None:
-    """Return the cost, if known: by the user's price, or else as the span reported it, or else by genai-prices."""
+def counts_of(usage: Mapping[str, Any], url: str) -> Counts:
+    """Read the usage in a provider's reply. There are no counts if it cannot be read."""
+    if "prompt_tokens" in usage:
+        maker, form, usage = "openai", "chat", {"completion_tokens": 0, **usage}
+    elif "promptTokenCount" in usage:
+        maker, form = "google", "default"
+    elif "inputTokens" in usage:
+        maker, form, usage = "aws", "default", {"outputTokens": 0, **usage}
+    elif "input_tokens" not in usage:
+        return {}
+    elif "/images/" in url:
+        maker, form = "openai", "images"
+    elif "input_tokens_details" in usage:
+        maker, form = "openai", "responses"
+    else:
+        maker, form, usage = "anthropic", "default", {"output_tokens": 0, **usage}
+    extract, reply = _price_list().extract_usage, {"usage": usage, "usageMetadata": usage}
+    # Hosts that speak OpenAI's API differ, as in whether reasoning is among the output.
+    for whose in [{"provider_api_url": url}] * (maker == "openai") + [{"provider_id": maker}]:
+        with suppress(LookupError, ValueError, TypeError, AttributeError):
+            return dict(vars(extract(reply, api_flavor=form, **whose).usage))
+    return {}
+
+
+def own_cost_usd(counts: Counts, prices: Prices, *names: str | None) -> float | None:
+    """Return the cost at the user's price for one of a model's names. With no counts, only a free one's is known."""
+    for name in filter(None, names):
+        if price := prices.get(name) or prices.get(_DATE_SUFFIX.sub("", name)):
+            if not counts:
+                return None if any(price.values()) else 0
+            cached, written = counts.get("cache_read_tokens", 0), counts.get("cache_write_tokens", 0)
+            micro_usd: float = (
+                max(0, counts.get("input_tokens", 0) - cached - written) * price["input"]
+                + cached * price.get("cached", price["input"])
+                + written * price.get("cache_write", price["input"])
+                + counts.get("output_tokens", 0) * price["output"]
+            )
+            return micro_usd / 1e6
+    return None
+
+
+def listed_cost_usd(
+    counts: Counts, sent: Sent, answered_by: str | None, terms: Mapping[str, str]
+) -> float | None:
+    """Return the cost at the list price of the provider that a call was sent to."""
+    if not counts or sent.api == OLLAMA:
+        return None
+    for name in dict.fromkeys(filter(None, (answered_by, sent.model))):
+        for model, whose in _sellers(name, sent):
+            if (cost := _listed(counts, model, price_context=terms, **whose)) is not None:
+                return cost
+    return None
+
+
+def _sellers(model: str, sent: Sent) -> Iterator[tuple[str, dict[str, str]]]:
+    yield model, {"provider_api_url": sent.url}
+    if sent.api == BEDROCK:
+        yield model, {"provider_id": "aws"}
+    bare = model.rpartition("/")[2].lower()
+    yield from ((bare, {"provider_id": maker}) for maker, own in _CLOSED_MODELS.items() if own.match(bare))
+
+
+def cost_usd(call: ModelCall, prices: Prices, *, listed: bool = True) -> float | None:
+    """Price a call that a span tells of: by the user's price, or else as the span does, or else by the list."""
     if call.model is None or not (call.input_tokens or call.output_tokens):
         return 0 if call.cost_usd is None and call.reported and call.model else call.cost_usd
-    if price := prices.get(call.model) or prices.get(_DATE_SUFFIX.sub("", call.model)):
-        return (
-            (call.input_tokens - call.cached_tokens - call.cache_write_tokens) * price["input"]
-            + call.cached_tokens * price.get("cached", price["input"])
-            + call.cache_write_tokens * price.get("cache_write", price["input"])
-            + call.output_tokens * price["output"]
-        ) / 1e6
-    return _listed_cost_usd(call, call.model) if call.cost_usd is None else call.cost_usd
+    counts = counts_in(call)
+    if (cost := own_cost_usd(counts, prices, call.model)) is not None:
+        return cost
+    if call.cost_usd is not None or not listed or call.provider == OLLAMA:
+        return call.cost_usd
+    # A span names the client's maker as the provider, also where that client called someone else's model.
+    costs = (_listed(counts, call.model, provider_id=each) for each in dict.fromkeys((call.provider, None)))
+    return next((cost for cost in costs if cost is not None), None)
+
+
+def counts_in(call: ModelCall) -> Counts:
+    return {
+        "input_tokens": call.input_tokens,
+        "output_tokens": call.output_tokens,
+        "cache_read_tokens": call.cached_tokens,
+        "cache_write_tokens": call.cache_write_tokens,
+    }
+
+
+def _listed(counts: Counts, model: str, **options: Any) -> float | None:
+    library = _price_list()
+    if counts.get("cache_read_tokens"):
+        counts = _with_cache_split(counts)
+    try:
+        return float(library.calc_price(library.Usage(**counts), model, **options).total_price)
+    except (LookupError, ValueError):
+        return None
+
+
+def _with_cache_split(counts: Counts) -> Counts:
+    """Say how much of each medium was cached, where the reply does not: the list needs it. Text is taken first."""
+    media = {kind: counts.get(f"input_{kind}_tokens", 0) for kind in ("image", "video", "audio")}
+    if any(f"cache_{kind}_read_tokens" in counts for kind in (*media, "text")):
+        return {f"cache_{kind}_read_tokens": 0 for kind in media if media[kind]} | counts
+    split, left = (
+        {},
+        max(0, counts["cache_read_tokens"] - counts.get("input_tokens", 0) + sum(media.values())),
+    )
+    for kind in filter(media.get, media):
+        split[f"cache_{kind}_read_tokens"] = cached = min(left, media[kind])
+        left -= cached
+    return split | counts
 
 
 @functools.cache
-def _load_price_list() -> None:
-    """Load the list. That takes tenths of a second, which are credited to the agent as a wait for a permit is."""
+def _price_list() -> Any:
+    """Load genai-prices. That takes tenths of a second, which are credited to the agent as a wait for a permit is."""
     with current_clock() or nullcontext():
         import genai_prices
 
         with suppress(LookupError):  # The list itself is read by the first look-up.
             genai_prices.calc_price(genai_prices.Usage(), "")
-
-
-def _listed_cost_usd(call: ModelCall, model: str) -> float | None:
-    _load_price_list()
-    import genai_prices
-
-    usage = genai_prices.Usage(
-        input_tokens=call.input_tokens,
-        output_tokens=call.output_tokens,
-        cache_read_tokens=call.cached_tokens,
-        cache_write_tokens=call.cache_write_tokens,
-    )
-    # A span names the client's maker as the provider, also where that client called someone else's model.
-    for provider in dict.fromkeys((call.provider, None)):
-        try:
-            return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price)
-        except (LookupError, ValueError):
-            continue
-    return None
+    return genai_prices

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from evalfleet._boundary.request import Request
 
@@ -17,6 +18,8 @@ class Endpoint(NamedTuple):
     fits: Callable[[Body], object]
     asks_for_tools: bool
     """Whether its reply may ask for a tool."""
+    operation: str | None
+    """What the model does, as the GenAI conventions name it. None is a request that is not counted as a call."""
 
 
 def _is_chat(body: Body) -> bool:
@@ -64,31 +67,56 @@ _CONVERSING: dict[str, Callable[[Body], object]] = {
     "/model/.+/converse(-stream)?": _has("messages", "promptVariables"),
     "/model/.+/invoke(-with-response-stream)?": _BEDROCK_INPUT,
 }
-_OTHERS: dict[str, Callable[[Body], object]] = {
+_COMPLETING: dict[str, Callable[[Body], object]] = {
     "/completions?": lambda body: "prompt" in body and _has("model", "max_tokens", "n_predict")(body),
-    "/(v1/complete|api/generate|v1/generate)": _with_model(_has("prompt", "keep_alive")),
-    "/(embeddings|embed|multimodalembeddings|tokenize)": _with_model(_TEXTS),
-    "/(deployments/[^/]+/(completions|embeddings)|v1/(moderations|embeddings))": _TEXTS,
-    "/(embed|pipeline/feature-extraction)": _has("inputs", "texts"),
+    "/(v1/complete|api/generate|v1/generate)": _with_model(_has("prompt")),
+    "/deployments/[^/]+/completions": _TEXTS,
     "/generate(_stream)?": lambda body: {"inputs", "parameters"} <= body.keys(),
-    "/(rerank|reranking)|:rank": _is_ranking,
-    "/messages/count_tokens": _with_model(_is_chat),
-    "/responses/(input_tokens|compact)": _with_model(_has("input", "previous_response_id")),
-    ":(countTokens|computeTokens|embedContent|batchEmbedContents)": _GEMINI_INPUT,
+}
+_EMBEDDING: dict[str, Callable[[Body], object]] = {
+    "/(embeddings|embed|multimodalembeddings)": _with_model(_TEXTS),
+    "/(deployments/[^/]+|v1)/embeddings": _TEXTS,
+    "/(embed|pipeline/feature-extraction)": _has("inputs", "texts"),
+    ":(embedContent|batchEmbedContents)": _GEMINI_INPUT,
+}
+_GENERATING: dict[str, Callable[[Body], object]] = {
+    "/responses/compact": _with_model(_has("input", "previous_response_id")),
     "/(models|endpoints)/[^/]+:predict": _has("instances"),
-    "/model/.+/count-tokens": _has("input"),
-    "/guardrail/[^/]+/version/[^/]+/apply": _has("content"),
-    "/api/show": _has("model"),
     "/images/generations": _has("prompt"),
     "/audio/speech": _with_model(_has("input")),
     "/audio/(transcriptions|translations)": _has("file"),
 }
+_RANKING: dict[str, Callable[[Body], object]] = {"/(rerank|reranking)|:rank": _is_ranking}
+_UNCOUNTED: dict[str, Callable[[Body], object]] = {
+    "/api/generate": _with_model(_has("keep_alive")),
+    "/tokenize": _with_model(_TEXTS),
+    "/v1/moderations": _TEXTS,
+    "/messages/count_tokens": _with_model(_is_chat),
+    "/responses/input_tokens": _with_model(_has("input", "previous_response_id")),
+    ":(countTokens|computeTokens)": _GEMINI_INPUT,
+    "/model/.+/count-tokens": _has("input"),
+    "/guardrail/[^/]+/version/[^/]+/apply": _has("content"),
+    "/api/show": _has("model", "name"),
+}
+_OPERATIONS = {
+    "chat": _CONVERSING,
+    "text_completion": _COMPLETING,
+    "embeddings": _EMBEDDING,
+    "generate_content": _GENERATING,
+    "rerank": _RANKING,
+    None: _UNCOUNTED,
+}
 _ENDPOINTS = [
-    Endpoint(re.compile(f"({path})/?$"), fits, table is _CONVERSING)
-    for table in (_CONVERSING, _OTHERS)
+    Endpoint(re.compile(f"({path})/?$"), fits, table is _CONVERSING, operation)
+    for operation, table in _OPERATIONS.items()
     for path, fits in table.items()
 ]
 _FORM_FIELD = re.compile(rb'form-data; name="(\w+)"')
+_MODEL_IN_FORM = re.compile(rb'form-data; name="model"\r\n\r\n([^\r]{1,200})')
+_MODEL_IN_PATH = re.compile(
+    r"/model/(?:.*/)?([^/]+)/(?:converse|invoke)[\w-]*/?$"
+    r"|/(?:models|deployments|serving-endpoints)/([^/:]+)[/:]"
+)
 _GRPC_METHOD = re.compile(
     r"/google\.(ai\.generativelanguage|cloud\.aiplatform)\.[\w.]+/"
     r"((Stream)?GenerateContent|CountTokens|EmbedContent|BatchEmbedContents|Predict)"
@@ -114,6 +142,17 @@ def model_endpoint(request: Request) -> Endpoint | None:
 def _at_path(method: str, path: str) -> tuple[Endpoint, ...]:
     path = path.replace("%3A", ":")
     return tuple(endpoint for endpoint in _ENDPOINTS if method == "POST" and endpoint.path.search(path))
+
+
+def model_of(request: Request) -> str | None:
+    """Return the model that a request names, in its body or else in its path."""
+    body = request.json()
+    if isinstance(body, dict) and isinstance(model := body.get("model"), str) and model:
+        return model
+    if body is None and (field := _MODEL_IN_FORM.search(request.body)):
+        return field[1].decode(errors="replace")
+    named = _MODEL_IN_PATH.search(unquote(request.path))
+    return (named[1] or named[2]) if named else None
 
 
 def is_model_rpc(method: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reading a model's reply as it arrives, whole or streamed, for the tools that it asks for."""
+"""Reading a model's reply as it arrives, whole or streamed: what it says, and the tools that it asks for."""
 
 import base64
 import json
@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalfleet._boundary.rules.models import dicts
 from evalfleet._tools.defaults import schema_defaults
@@ -19,8 +19,23 @@ _GZIP = b"\x1f"
 _ABOUT_TOOLS = re.compile(rb'tool|function|partial_json|"bytes"')
 _JSON = json.JSONDecoder()
 
-Piece = tuple[Hashable, object, object]
-"""Part of a tool request: what tells it from the reply's others, its name if given, and arguments."""
+
+class Piece(NamedTuple):
+    """Some or all of one part of a reply."""
+
+    key: Hashable
+    """What tells the part from the reply's others."""
+    kind: str
+    """`text`, `reasoning` or `tool_call`."""
+    value: object
+    """The text, or a call's arguments. It replaces what came before, unless it is `More`."""
+    name: object = None
+    call_id: object = None
+    choice: int = 0
+
+
+class More(str):
+    """A further piece of a streamed text, or of a streamed call's arguments."""
 
 
 class Documents:
@@ -29,13 +44,14 @@ class Documents:
     The form is told from the first byte, since local servers are careless about the content type.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: re.Pattern[bytes] | None = None) -> None:
+        self._wanted = wanted
         self._pending = bytearray()
         self._first = b""
         self._unzip: Any = None
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
-        """Yield the documents that this chunk completes, leaving out some that are not about tools."""
+        """Yield the documents that this chunk completes, leaving out events that `wanted` does not match."""
         if not (self._first or self._unzip) and chunk.startswith(_GZIP):
             self._unzip = zlib.decompressobj(wbits=31)
         with suppress(zlib.error):  # The client will say so.
@@ -59,29 +75,32 @@ class Documents:
     def _events(self) -> Iterator[Any]:
         *lines, self._pending = self._pending.split(b"\n")
         # The last event need not end its line.
-        if self._pending.endswith(b"}") and _parsed(self._pending.removeprefix(b"data:")):
+        if self._pending.endswith(b"}") and parsed(self._pending.removeprefix(b"data:")):
             lines, self._pending = [*lines, self._pending], bytearray()
         for line in lines:
-            if line.startswith(b"data:") and _ABOUT_TOOLS.search(line):
-                yield _parsed(line[5:])
+            if line.startswith(b"data:") and (self._wanted is None or self._wanted.search(line)):
+                yield parsed(line[5:])
 
     def _frames(self) -> Iterator[Any]:
         while len(self._pending) >= (size := max(16, int.from_bytes(self._pending[:4]))):
             headers = int.from_bytes(self._pending[4:8])
-            document = _parsed(self._pending[12 + headers : size - 4])
+            document = parsed(self._pending[12 + headers : size - 4])
             del self._pending[:size]
-            inner = _at(document, "bytes")
-            yield _parsed(base64.b64decode(inner)) if isinstance(inner, str) else document
+            inner = at(document, "bytes")
+            with suppress(ValueError):
+                document = parsed(base64.b64decode(inner)) if isinstance(inner, str) else document
+            yield document
 
 
-def _parsed(text: str | bytes | bytearray) -> Any:
+def parsed(text: str | bytes | bytearray) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
 
 
-def _at(value: Any, *keys: str) -> Any:
+def at(value: Any, *keys: str) -> Any:
+    """Return what nested objects hold under these keys, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -97,8 +116,8 @@ class Asked:
 
     def as_request(self) -> "ToolRequest":
         given = self.arguments
-        parsed = _parsed(given or "{}") if isinstance(given, str) else given
-        request: ToolRequest = {"name": self.name, "args": parsed if isinstance(parsed, dict) else str(given)}
+        read = parsed(given or "{}") if isinstance(given, str) else given
+        request: ToolRequest = {"name": self.name, "args": read if isinstance(read, dict) else str(given)}
         if self.defaults:
             request["defaults"] = self.defaults
         return request
@@ -109,18 +128,20 @@ class ToolRequests:
 
     def __init__(self, request_body: Mapping[str, Any]) -> None:
         self._offered = [request_body.get(key) for key in ("tools", "functions", "toolConfig")]
-        self._documents = Documents()
+        self._documents = Documents(_ABOUT_TOOLS)
         self._asked: dict[Hashable, Asked] = {}
 
     def feed(self, chunk: bytes) -> Iterator[Asked]:
         """Yield each tool that this chunk is the first to name."""
         for document in self._documents.feed(chunk):
-            for key, name, arguments in _pieces(document) if isinstance(document, dict) else ():
+            for key, kind, arguments, name, _, _ in pieces(document):
+                if kind != "tool_call":
+                    continue
                 asked = self._asked.get(key)
                 if isinstance(name, str) and name and (asked is None or asked.name != name):
                     asked = self._asked[key] = Asked(name, "", schema_defaults(_schema(self._offered, name)))
                     yield asked
-                if asked and isinstance(arguments, _More):
+                if asked and isinstance(arguments, More):
                     asked.arguments = (
                         asked.arguments if isinstance(asked.arguments, str) else ""
                     ) + arguments
@@ -128,103 +149,151 @@ class ToolRequests:
                     asked.arguments = arguments
 
 
-class _More(str):
-    """A further piece of a streamed call's arguments."""
+def pieces(document: object) -> Iterator[Piece]:
+    """Read one document of any provider's reply."""
+    if isinstance(document, dict):
+        for key, read in _READERS.items():
+            if document.get(key):
+                yield from read(document)
 
 
 def _more(text: object) -> object:
-    return _More(text) if isinstance(text, str) and text else text
+    return More(text) if isinstance(text, str) and text else text
 
 
-def _pieces(document: dict[str, Any]) -> Iterator[Piece]:
-    for key, read in _READERS.items():
-        if key in document:
-            yield from read(document)
+def _said(key: Hashable, text: object, thought: object = None, choice: int = 0) -> Iterator[Piece]:
+    """Yield more of a part's reasoning and of its text."""
+    for kind, value in (("reasoning", thought), ("text", text)):
+        if value and isinstance(value, str):
+            yield Piece((kind, key, choice), kind, More(value), choice=choice)
+
+
+def _choice(choice: dict[str, Any]) -> int:
+    return index if isinstance(index := choice.get("index"), int) else 0
+
+
+def _of_message(message: object, choice: int = 0, *, is_delta: bool = False) -> Iterator[Piece]:
+    """Read a message of OpenAI's chat, Ollama or Cohere, or a streamed piece of one."""
+    if not isinstance(message, dict):
+        return
+    thought = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
+    text = message.get("content") or message.get("refusal") or at(message, "audio", "transcript")
+    for block in [text] if isinstance(text, dict) else dicts(text):
+        yield from _said(None, block.get("text"), block.get("thinking"), choice)
+    yield from _said(None, text, thought, choice)
+    calls = dicts(message.get("tool_calls"))
+    if message.get("function_call"):
+        calls.append({"function": message["function_call"]})
+    for call in calls:
+        function = call.get("function") or call.get("custom")
+        arguments = at(function, "arguments") or at(function, "input")
+        key = repr((choice, call.get("index", call.get("id")))) if is_delta else object()
+        value = _more(arguments) if is_delta else arguments
+        yield Piece(key, "tool_call", value, at(function, "name"), call.get("id"), choice)
 
 
 def _of_openai_chat(document: dict[str, Any]) -> Iterator[Piece]:
     for choice in dicts(document["choices"]):
-        yield from _whole_calls(choice.get("message"))
-        if not (delta := choice.get("delta")):
-            continue
-        for call in dicts(_at(delta, "tool_calls")):
-            key = repr((choice.get("index"), call.get("index", call.get("id"))))
-            yield key, _at(call, "function", "name"), _more(_at(call, "function", "arguments"))
-        if call := _at(delta, "function_call"):
-            yield "function_call", _at(call, "name"), _more(_at(call, "arguments"))
+        index = _choice(choice)
+        if delta := choice.get("delta"):
+            yield from _of_message(delta, index, is_delta=True)
+        elif message := choice.get("message"):
+            yield from _of_message(message, index)
+        else:
+            yield from _said(None, choice.get("text"), choice=index)
 
 
 def _of_openai_items(items: object) -> Iterator[Piece]:
     for item in dicts(items):
-        if item.get("type") in ("function_call", "custom_tool_call"):
-            yield str(item.get("call_id")), item.get("name"), item.get("arguments") or item.get("input")
+        kind = item.get("type")
+        if kind in ("function_call", "custom_tool_call"):
+            arguments, call_id = item.get("arguments") or item.get("input"), item.get("call_id")
+            yield Piece(str(call_id), "tool_call", arguments, item.get("name"), call_id)
+        elif kind in ("message", "reasoning"):
+            blocks = dicts(item.get("content")) or dicts(item.get("summary"))
+            if text := "".join(str(block.get("text") or block.get("refusal") or "") for block in blocks):
+                kind = "text" if kind == "message" else kind
+                yield Piece((kind, str(item.get("id")), 0), kind, text)
 
 
-def _of_anthropic(document: dict[str, Any]) -> Iterator[Piece]:
-    for block in dicts(document["content"]):
-        if block.get("type") == "tool_use":
-            yield object(), block.get("name"), block.get("input")
+def _of_response(document: dict[str, Any]) -> Iterator[Piece]:
+    """Read an event of OpenAI's responses, or a reply of Ollama's generate."""
+    yield from _of_openai_items(at(document, "response", "output"))
+    yield from _said(None, document["response"])
 
 
-def _of_anthropic_start(event: dict[str, Any]) -> Iterator[Piece]:
-    if _at(event, "content_block", "type") == "tool_use":
-        yield _block_index(event), _at(event, "content_block", "name"), _at(event, "content_block", "input")
+def _of_blocks(blocks: object) -> Iterator[Piece]:
+    """Read the blocks of a whole reply of Anthropic's or of Bedrock's converse."""
+    for block in dicts(blocks):
+        yield from _of_block(object(), block)
 
 
-def _of_bedrock_start(event: dict[str, Any]) -> Iterator[Piece]:
-    if name := _at(event, "start", "toolUse", "name"):
-        yield _block_index(event), name, None
+def _of_block(key: Hashable, block: object) -> Iterator[Piece]:
+    if not isinstance(block, dict):
+        return
+    if use := block if block.get("type") == "tool_use" else block.get("toolUse"):
+        call_id = at(use, "id") or at(use, "toolUseId")
+        yield Piece(key, "tool_call", _more(at(use, "input")), at(use, "name"), call_id)
+    elif arguments := block.get("partial_json"):
+        yield Piece(key, "tool_call", _more(arguments))
+    else:
+        thought = at(block, "reasoningContent", "reasoningText") or block.get("reasoningContent")
+        yield from _said(key, block.get("text"), block.get("thinking") or at(thought, "text"))
 
 
-def _of_block_delta(event: dict[str, Any]) -> Iterator[Piece]:
-    """Read more of a call's arguments, in Anthropic's stream or in Bedrock's."""
-    if text := _at(event, "delta", "partial_json") or _at(event, "delta", "toolUse", "input"):
-        yield _block_index(event), None, _more(text)
+def _of_block_event(event: dict[str, Any], field: str) -> Iterator[Piece]:
+    """Read the start of a block, or more of one, in Anthropic's stream or in Bedrock's."""
+    return _of_block(repr(event.get("index", event.get("contentBlockIndex"))), event[field])
 
 
-def _block_index(event: dict[str, Any]) -> str:
-    return repr(event.get("index", event.get("contentBlockIndex")))
+def _of_delta(event: dict[str, Any]) -> Iterator[Piece]:
+    if event.get("type") == "response.output_text.delta":
+        yield from _said(str(event.get("item_id")), event["delta"])
+    elif said := at(event, "delta", "message", "content"):  # Cohere
+        yield from _said(None, at(said, "text"), at(said, "thinking"))
+    else:
+        yield from _of_block_event(event, "delta")
 
 
 def _of_output(document: dict[str, Any]) -> Iterator[Piece]:
     """Read a whole reply of OpenAI's responses or of Bedrock's converse."""
     yield from _of_openai_items(document["output"])
-    for block in dicts(_at(document, "output", "message", "content")):
-        yield object(), _at(block, "toolUse", "name"), _at(block, "toolUse", "input")
+    yield from _of_blocks(at(document, "output", "message", "content"))
 
 
 def _of_gemini(document: dict[str, Any]) -> Iterator[Piece]:
     for candidate in dicts(document["candidates"]):
-        for part in dicts(_at(candidate, "content", "parts")):
-            yield object(), _at(part, "functionCall", "name"), _at(part, "functionCall", "args")
+        index = _choice(candidate)
+        for part in dicts(at(candidate, "content", "parts")):
+            if call := part.get("functionCall"):
+                yield Piece(object(), "tool_call", at(call, "args"), at(call, "name"), at(call, "id"), index)
+            elif part.get("thought"):
+                yield from _said(None, None, part.get("text"), index)
+            else:
+                yield from _said(None, part.get("text"), choice=index)
 
 
 _READERS: dict[str, Callable[[dict[str, Any]], Iterator[Piece]]] = {
     "choices": _of_openai_chat,
-    "message": lambda document: _whole_calls(document["message"]),  # Ollama, Cohere
+    "message": lambda document: _of_message(document["message"]),
     "item": lambda document: _of_openai_items([document["item"]]),
-    "response": lambda document: _of_openai_items(_at(document, "response", "output")),
+    "response": _of_response,
     "output": _of_output,
-    "content": _of_anthropic,
-    "content_block": _of_anthropic_start,
-    "start": _of_bedrock_start,
-    "delta": _of_block_delta,
+    "content": lambda document: _of_blocks(document["content"]),
+    "content_block": lambda event: _of_block_event(event, "content_block"),
+    "start": lambda event: _of_block_event(event, "start"),
+    "delta": _of_delta,
     "candidates": _of_gemini,
+    "generation": lambda document: _said(None, document["generation"]),  # Llama, on Bedrock
 }
 """How to read a document that has each key."""
-
-
-def _whole_calls(message: object) -> Iterator[Piece]:
-    calls = [call.get("function") or call.get("custom") for call in dicts(_at(message, "tool_calls"))]
-    for call in dicts([*calls, _at(message, "function_call")]):
-        yield object(), call.get("name"), call.get("arguments") or call.get("input")
 
 
 def _schema(offered: object, name: str) -> object:
     """Find a tool's parameters in a request's list of tools, in any provider's nesting."""
     if isinstance(offered, dict) and offered.get("name") == name:
         found = (offered.get(key) for key in ("parameters", "input_schema", "parametersJsonSchema"))
-        return next(filter(None, found), _at(offered, "inputSchema", "json"))
+        return next(filter(None, found), at(offered, "inputSchema", "json"))
     if isinstance(offered, dict):
         offered = [] if "name" in offered else list(offered.values())
     for each in offered if isinstance(offered, list) else ():

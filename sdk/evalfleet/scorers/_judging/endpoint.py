@@ -8,7 +8,6 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from evalfleet._runtime.record_usage import record_usage
 from evalfleet.scorers._reading.outputs import parts_text
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
@@ -38,7 +37,7 @@ class Endpoint:
         self._rate_limit = rate_limit or contextlib.nullcontext()
 
     async def complete(self, body: Mapping[str, Any]) -> str:
-        """Return the reply's text, and record its tokens. httpx's errors pass through, for a retry to see."""
+        """Return the reply's text. httpx's errors pass through, for a retry to see."""
         import httpx
 
         headers = {"Content-Type": "application/json"}
@@ -67,18 +66,7 @@ class Endpoint:
             raise ValueError(
                 f"The judge's answer is no chat completion: {clip(response.text, 500)}"
             ) from None
-        _record(reply, body["model"])
         return text
-
-
-def _record(reply: Mapping[str, Any], model: str) -> None:
-    if usage := reply.get("usage"):
-        record_usage(
-            reply.get("model") or model,
-            input_tokens=usage.get("prompt_tokens") or 0,
-            output_tokens=usage.get("completion_tokens") or 0,
-            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        )
 
 
 def _completions_url(base_url: Any) -> str:

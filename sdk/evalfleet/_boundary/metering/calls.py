@@ -1,0 +1,186 @@
+"""One model call, from its request to the end of its reply."""
+
+import functools
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, Protocol
+from urllib.parse import unquote
+
+from evalfleet._boundary.children import journal
+from evalfleet._boundary.metering import stream_usage
+from evalfleet._boundary.metering.answers import Answer
+from evalfleet._boundary.metering.prompts import Object, Prompt, prompt_of
+from evalfleet._boundary.request import Request
+from evalfleet._boundary.rules.models import Endpoint, model_of
+from evalfleet._boundary.rules.replies import at
+from evalfleet._runtime import guard
+from evalfleet._runtime.trial import Trial
+
+BEDROCK, OLLAMA = "aws.bedrock", "ollama"
+_APIS = {
+    BEDROCK: r"/model/.+/(converse|invoke)[\w-]*$",
+    OLLAMA: r"/api/(chat|generate|embed|embeddings)$",
+    "anthropic": r"/(messages|complete)$|[rR]awPredict$",
+    "gcp.gemini": r":\w+$|/interactions$",
+    "cohere": r"/v[12]/(chat|embed)$",
+}
+_PROMPTED = ("chat", "text_completion")
+_MAX_HOLDS = 100
+
+
+class Sent(NamedTuple):
+    """What a call is known by before its reply. Nothing in it comes from a header or the query."""
+
+    operation: str
+    api: str
+    """Whose form of request it has, as the GenAI conventions name providers."""
+    url: str
+    model: str | None
+    start_ns: int
+
+
+class Received(NamedTuple):
+    """How a call ended."""
+
+    end_ns: int
+    status: int | None
+    error: str | None
+    """A status or an exception's class. Never the provider's words, which may quote the key."""
+    model: str | None
+    usage: Object
+    terms: dict[str, str]
+    cost_usd: float | None
+    """The cost as a gateway reports it."""
+    messages: list[Object]
+    holds: list[tuple[str, int, int]]
+    """Each wait for the provider: its reason, its start and its end."""
+
+
+class CallMeter(Protocol):
+    """What counts a trial's model calls."""
+
+    def call_started(self, trial: Trial, call: "Call", prompt: Prompt) -> None:
+        """Note a call that is about to be sent. This raises `BudgetExceeded` to keep it from being sent."""
+
+    def call_ended(self, call: "Call", received: Received) -> int:
+        """Count what a call used, and return its tokens."""
+
+    def call_made_in_child(self, trial: Trial, report: list[Any]) -> None:
+        """Count a call from the journal: what was `Sent`, the `Prompt` and what was `Received`, as lists."""
+
+
+def start(request: Request, endpoint: Endpoint) -> "Call | None":
+    """Begin to count a model request, if it is a trial's and is a call. This raises if it is over budget."""
+    trial = guard.likely_trial()
+    if trial is None or endpoint.operation is None:
+        return None
+    url = request.location.origin + request.path
+    sent = Sent(endpoint.operation, _api_at(request.path), url, model_of(request), time.time_ns())
+    prompt = prompt_of(request.json() or {}) if endpoint.operation in _PROMPTED else Prompt([], [])
+    call = Call(trial, sent, stream_usage.asking_for_usage(request, url))
+    if not trial.is_here():
+        call.prompt = prompt
+    elif trial.meter:
+        guard.hear_from_children()  # Their calls count toward the budget.
+        trial.meter.call_started(trial, call, prompt)
+    return call
+
+
+@functools.lru_cache(maxsize=256)
+def _api_at(path: str) -> str:
+    path = unquote(path).rstrip("/")
+    return next((api for api, pattern in _APIS.items() if re.search(pattern, path)), "openai")
+
+
+class Call:
+    """A call under way. It hears only the reply that reaches the agent, however often its request is sent."""
+
+    def __init__(self, trial: Trial, sent: Sent, body: bytes | None) -> None:
+        self.sent = sent
+        self.body = body
+        """What to send in place of the agent's body. While it is set, the reply loses bytes on its way."""
+        self.prompt: Prompt | None = None
+        """In a child process, the prompt, which is reported with the reply."""
+        self.tokens = 0
+        """The input and output tokens, once it has ended. They are not known in a child process."""
+        self._trial = trial
+        self._status: int | None = None
+        self._cost_usd: float | None = None
+        self._answer: Answer | None = None
+        self._filter: stream_usage.WithoutUsage | None = None
+        self._was_taken_back = False
+        self._holds: list[list[Any]] = []
+        self._unended = threading.Lock()
+
+    def takes_back(self, status: int) -> bool:
+        """Say whether the provider may have refused our change, so that the agent's own body must be sent."""
+        if self.body is None or status not in (400, 422):
+            return False
+        self.body, self._was_taken_back = None, True
+        return True
+
+    @contextmanager
+    def held(self, reason: str) -> Iterator[None]:
+        """Note a wait for the provider. Those past the hundredth are shown as one."""
+        if len(self._holds) < _MAX_HOLDS:
+            self._holds.append([reason, time.time_ns(), None])
+        hold = self._holds[-1]
+        try:
+            hold[2] = None
+            yield
+        finally:
+            hold[2] = time.time_ns()
+
+    def replied(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status = status
+        if status >= 300:
+            return
+        self._answer = Answer(headers)
+        self._filter = stream_usage.WithoutUsage() if self.body else None
+        if self._was_taken_back:
+            stream_usage.refusers.add(self.sent.url)
+        with suppress(ValueError):  # LiteLLM's proxy gives 0 for a stream, and where it has no price.
+            self._cost_usd = float(headers.get("x-litellm-response-cost", 0)) or None
+
+    def hear(self, chunk: bytes) -> bytes:
+        """Read more of the reply, and return what the agent gets of it. An empty chunk is the reply's end."""
+        if answer := self._answer:
+            answer.feed(chunk)
+        if self._filter:
+            return self._filter.filter(chunk) if chunk else self._filter.rest()
+        return chunk
+
+    def end(self, error: BaseException | None) -> None:
+        """End the call, unless it has ended. One that is cancelled has not failed, and may yet be billed."""
+        if not self._unended.acquire(blocking=False):
+            return
+        received = self._received(error if isinstance(error, Exception) else None)
+        if self.prompt is not None:
+            journal.write(self._trial, "model_call", [self.sent, self.prompt, received])
+        elif self._trial.meter and self._trial.is_here():
+            self.tokens = self._trial.meter.call_ended(self, received)
+
+    def _received(self, error: Exception | None) -> Received:
+        answer, self._answer = self._answer or Answer({}), None
+        answer.finish()
+        failure = type(error).__name__ if error else "stream_error" if answer.failed else None
+        if self._status and self._status >= 300:
+            failure = str(self._status)
+        cost = answer.usage.get("cost")  # OpenRouter's is a number, and Perplexity's an object.
+        cost = at(cost, "total_cost") if isinstance(cost, dict) else cost
+        now_ns = time.time_ns()
+        return Received(
+            now_ns,
+            self._status,
+            failure,
+            # The id in Bedrock's path has the region, which the price depends on.
+            None if self.sent.api == BEDROCK else answer.model,
+            answer.usage,
+            answer.terms,
+            cost if isinstance(cost, int | float) else self._cost_usd,
+            answer.messages(),
+            [(reason, since_ns, until_ns or now_ns) for reason, since_ns, until_ns in self._holds],
+        )
