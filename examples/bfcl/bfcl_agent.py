@@ -5,8 +5,6 @@ import os
 
 import httpx
 
-import evalfleet
-
 JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 client = httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None))
@@ -29,13 +27,6 @@ async def agent(request, case):
         json={"model": case.config["model"], "messages": request["messages"], "tools": tools},
     )
     reply = response.raise_for_status().json()
-    if usage := reply.get("usage"):
-        evalfleet.record_usage(
-            model=case.config["model"],
-            input_tokens=usage["prompt_tokens"],
-            output_tokens=usage["completion_tokens"],
-            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        )
     message = reply["choices"][0]["message"]
     calls = [call["function"] for call in message.get("tool_calls") or []]
     return {

@@ -28,8 +28,8 @@ def cost_limit(max_usd: float) -> Callable[..., Score]:
             raise ValueError(
                 "The cost is unknown, because a model has no price or a call reported no tokens."
                 if usage["llm_calls"]
-                else "The cost is unknown, because no model call was recorded. Install the client's "
-                "instrumentor, or call evalfleet.record_usage."
+                else "The cost is unknown, because no model call was recorded. Report one that is not made "
+                "over HTTP with evalfleet.record_usage."
             )
         # Rounded, because a sum of floats can pass an exact limit by a hair.
         return Score(round(cost_usd, 12) <= max_usd, comment=f"Cost ${cost_usd:.6f}.")

@@ -68,7 +68,9 @@ def test_each_call_has_one_span_with_its_messages_and_no_key(ran):
     others = 0
     for way, spans in ran.spans.items():
         ours = [span for span in spans if span["attributes"].get("otel.scope.name") == "evalfleet.models"]
-        others += sum(is_model_span(span["attributes"]) for span in spans) - len(ours)
+        # The anthropic package makes a span of its own, with no instrumentor.
+        kept = [span for span in spans if not span["name"].startswith("anthropic.")]
+        others += sum(is_model_span(span["attributes"]) for span in kept) - len(ours)
         assert len(ours) == 3, way
         assert "a-key-that" not in json.dumps(ours)
         for span in ours if "embeddings" not in way else ():

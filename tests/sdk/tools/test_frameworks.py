@@ -111,11 +111,7 @@ def ran(request, tmp_path_factory):
         if request.param == "command":
             project.run("run", "tools_eval.py", "--concurrency", "4", code=1)
         else:
-            off = "import evalfleet_workers.tracing.instrumentors as i; i.instrument_model_libraries = int"
-            project.write(
-                "off.py", f"{off}\nimport runpy\nrunpy.run_path('tools_eval.py', run_name='__main__')"
-            )
-            project.python("off.py")
+            project.python("tools_eval.py", env={"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "*"})
         yield SimpleNamespace(
             results=project.results(), world=world, report=project.read("show", "latest", code=None)
         )
