@@ -37,7 +37,8 @@ class Earlier(TypedDict):
     evidence: str
     """The `Evidence` as JSON text."""
     spans: str | None
-    """As a JSON array, unless the trace was pruned."""
+    """As a JSON array of pooled spans, unless the trace was pruned."""
+    pool: dict[str, str]
     settled: list[str]
     """The scorers whose scores stand."""
     as_stored: bool
@@ -64,7 +65,7 @@ class Commit(Claim):
     evidence: str
     """The `Evidence` as JSON text."""
     spans: list[tuple[Name, str]]
-    """Each span's id, and the `Span` as JSON text. The root is last."""
+    """The id and text of each pool entry, and of each pooled `Span` as JSON. The root is last."""
     spent: NotRequired[list[Usage]]
     """What the attempt used in tries that gave no result."""
 

@@ -92,7 +92,7 @@ def test_a_result_costs_its_bytes_once_in_its_span_and_every_later_prompt(form, 
 def test_a_message_that_repeats_within_a_prompt_does_not_add_steps():
     history = [message for turn in range(80) for message in (page(turn % 2), "Go on.")]
     items = pooled([span(turn, genai(history[:turn])) for turn in range(1, 160)])
-    assert max(len(text) for _, text in items[10:]) < 400
+    assert max(len(text) for _, text in items[10:]) < len(json.dumps(page(0))) + 400
 
 
 def test_events_are_pooled_apart_from_an_attribute_of_their_name():

@@ -8,6 +8,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.model.working import Commit
 from evalfleet_core.traces import attributes as attrs
+from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.agent_run import failed_run, overdue
 from evalfleet_workers.execution.rescoring import prepare_rescoring
 from evalfleet_workers.job import EncodedSpans, commit_of
@@ -70,8 +71,11 @@ def _charge(sent: SentJob) -> EncodedSpans:
         time.monotonic() - sent.step_started_at,
     )
     run = failed_run("timeout" if death.overdue else "crashed", error, duration_s, calls)
-    sent.job["agent_run"] = {**run, "printed": death.printed}
-    return [(span_id, _cut_short(body, error)) for span_id, body in sent.spans.items()]
+    sent.job["agent_run"] = {**run, "printed": death.printed, "dropped_spans": sent.dropped_spans}
+    return [
+        (span_id, body if span_id.startswith(ENTRY_PREFIX) else _cut_short(body, error))
+        for span_id, body in sent.spans.items()
+    ]
 
 
 def _cut_short(body: str, error: str) -> str:

@@ -17,6 +17,7 @@ from evalfleet._runtime.permit_queue import ReservePermits
 from evalfleet_core.base.values import hide
 from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall
+from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.printing import Tail
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
 from evalfleet_workers.runners import messages as m
@@ -52,6 +53,7 @@ class SentJob:
     scorer: str | None = None
     timeout_s: float = 0
     spans: dict[str, str] = field(default_factory=dict)
+    dropped_spans: int = 0
     calls: dict[int, ToolCall] = field(default_factory=dict)
     # Known only if it did not finish.
     was_executing: bool = False
@@ -234,6 +236,9 @@ class Runner:
                 sent.deadline = sent.step_started_at + timeout_s
             case m.Waiting(_, waiting):
                 sent.note_waiting(waiting)
+            case m.SpanSeen(_, span_id, ""):
+                del sent.spans[span_id]
+                sent.dropped_spans += not span_id.startswith(ENTRY_PREFIX)
             case m.SpanSeen(_, span_id, body):
                 sent.spans[span_id] = body
             case m.CallSeen(_, position, call):

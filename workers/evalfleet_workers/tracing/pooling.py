@@ -23,6 +23,8 @@ _FULL_SEARCHES = 32
 """How often one value may search all the sources. After that it looks only just past its latest copy."""
 _SOURCES_PER_KEY = 16
 _MAX_SOURCES = 64
+_ALL_BUT = 0.95
+"""A value that has copied this share of a source holds it."""
 _MAX_SOURCE_CHARS = 24_000_000
 
 
@@ -77,10 +79,11 @@ class PoolWriter:
         return entry, "".join((to_json(steps), *new, text[done:]))
 
     def _remember(self, source: _Source, copied: Counter[str]) -> None:
-        """Add a source, in place of those of its key that it all but holds, and else of the oldest."""
+        """Add a source, in place of its forerunner and the small values that it holds, and else of the oldest."""
         kept, by_key, chars = [source], Counter([source.key]), len(source.text)
         for old in self._sources:
-            is_held = old.key == source.key and copied[old.entry] >= 0.95 * len(old.text)
+            is_lesser = old.key == source.key or 2 * len(old.text) < len(source.text)
+            is_held = is_lesser and copied[old.entry] >= _ALL_BUT * len(old.text)
             if is_held or by_key[old.key] == _SOURCES_PER_KEY or chars + len(old.text) > _MAX_SOURCE_CHARS:
                 continue
             kept.append(old)
@@ -134,6 +137,7 @@ def _copies(text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:
     done = at = 0
     stride, searches = _PROBE_CHARS, _FULL_SEARCHES
     latest: tuple[_Source, int] | None = None
+    used_up_to: dict[str, int] = {}
     while sources and at + _PROBE_CHARS <= len(text):
         probe, found = text[at : at + _PROBE_CHARS], []
         if latest:
@@ -141,13 +145,16 @@ def _copies(text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:
             found = _extended(text, done, at, source, source.text.find(probe, after, after + _NEARBY_CHARS))
         if not found and searches:
             searches -= 1
-            found = [find for one in sources for find in _extended(text, done, at, one, one.text.find(probe))]
+            for one in sources:
+                found += _extended(text, done, at, one, one.text.find(probe, used_up_to.get(one.entry, 0)))
         if not found:
-            at, stride = at + stride, 2 * stride
+            at, stride = at + stride, 3 * stride
             continue
         chars, place, source, start = max(found, key=lambda find: find[0])
         yield place, Copy(source.entry, start, start + chars)
         done = at = place + chars
+        if chars >= _ALL_BUT * len(source.text):
+            used_up_to[source.entry] = start + chars
         stride, latest = _PROBE_CHARS, (source, start + chars)
 
 

@@ -81,6 +81,7 @@ def earlier(
             "marks": row.marks,
             "evidence": row.evidence,
             "spans": to_json(spans) if (spans := _spans(found, row, stamp)) else None,
+            "pool": {},
             "settled": _settled(row, source),
             "as_stored": how["as_stored"],
         }

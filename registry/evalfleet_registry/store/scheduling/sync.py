@@ -216,7 +216,7 @@ def _keep_figures(conn: Connection, locked: _Locked) -> None:
 
 
 def trace_of(commit: Commit) -> codec.Encoded:
-    return codec.encode_texts(text for _, text in commit["spans"])
+    return codec.encode_commit(commit["spans"], commit["evidence"])
 
 
 def new_result(offer: Offer, trace: codec.Encoded, moment: float) -> NewResult:

@@ -29,9 +29,9 @@ def encode(spans: Sequence[Span]) -> Encoded:
     return Encoded(spans, text, len(text))
 
 
-def encode_texts(spans: Iterable[str]) -> Encoded:
+def encode_commit(items: Iterable[tuple[str, str]], evidence: str) -> Encoded:
     """Encode spans that are JSON already, as a worker sends them. They are parsed once, and not written again."""
-    text = f"[{','.join(spans)}]"
+    text = f"[{','.join(text for _, text in items)}]"
     try:
         return Encoded(json.loads(text), text, len(text))
     except (ValueError, RecursionError):

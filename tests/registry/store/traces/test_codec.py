@@ -31,7 +31,7 @@ def span(status, parent=None, **attributes):
 
 def test_both_ways_in_give_the_spans_back():
     spans = [span("ok", text="\0 \ud800 \u00e9", number=2**70), span("error")]
-    for encoded in (codec.encode(spans), codec.encode_texts(map(json.dumps, spans))):
+    for encoded in (codec.encode(spans), codec.encode_commit([("s", json.dumps(one)) for one in spans], "")):
         assert (
             encoded.spans
             == codec.decode(encoded.stored)
