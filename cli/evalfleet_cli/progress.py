@@ -9,14 +9,13 @@ from evalfleet_cli.output import tell
 from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.figures import count, duration, safe, score
-from evalfleet_core.model.experiments import Experiment
-from evalfleet_orchestrator.drive.loop import Watcher
+from evalfleet_core.model.experiments import Experiment, Stall
+from evalfleet_core.wording import STALLS
+from evalfleet_orchestrator.drive.loop import Stalls, Watcher
 
 if TYPE_CHECKING:
     from evalfleet_cli.render.bar import Bar
 
-_WORKER_GRACE_S = 5.0
-"""A worker that is starting has not yet sent its first heartbeat."""
 _REPEAT_NOTICE_S = 60.0
 _PACE_WINDOW_S = 300.0
 
@@ -53,21 +52,22 @@ class ProgressWatcher(Watcher):
         self._pace = Pace()
         self._noticed: dict[str, float] = {}
         self._warned: set[str] = set()
-        self._started_at = self._printed_at = self._staffed_at = clock()
+        self._stalls = Stalls()
+        self._started_at = self._printed_at = clock()
 
     def started(self, experiment: Experiment) -> None:
         if experiment["status"] != "running":
             return
         self.close()
-        self._pace = Pace()
-        self._started_at = self._printed_at = self._staffed_at = self._clock()
+        self._pace, self._stalls = Pace(), Stalls()
+        self._started_at = self._printed_at = self._clock()
         tell("\n".join(_opening_lines(experiment, self._resuming)))
         if self._live:
             from evalfleet_cli.render.bar import Bar
 
             self._bar = Bar(experiment["progress"], _figures(experiment, 0, "starting"))
 
-    def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
+    def advanced(self, experiment: Experiment, running: int, stall: Stall | None) -> None:
         on_fleet = experiment["driver"] == "fleet" and experiment["status"] == "running"
         excluded = exclusion_notices(experiment["excluded_workers"]) if on_fleet else []
         for warning in (*cost_warnings(experiment), *excluded):
@@ -78,14 +78,13 @@ class ProgressWatcher(Watcher):
             return
         now = self._clock()
         self._pace.record(now, experiment["progress"]["done"])
-        if workers or running:
-            self._staffed_at = now
-        deserted = now - self._staffed_at >= _WORKER_GRACE_S
-        if deserted and experiment["driver"] == "fleet":
-            self.notice(
-                "No workers are running. Start one with `evalfleet worker`; the run waits until then."
-            )
-        figures = _figures(experiment, running, _activity(experiment, self._pace, deserted))
+        lasting = self._stalls.lasting(stall, running, now)
+        if lasting and lasting["kind"] != "no_registry":  # The loop has told of that one.
+            self.notice(f"{lasting['message'].rstrip('.')}. The run waits meanwhile.")
+        activity = (
+            STALLS[lasting["kind"]] if lasting else _activity(experiment, None if stall else self._pace)
+        )
+        figures = _figures(experiment, running, activity)
         if self._bar:
             self._bar.shown = experiment["progress"], figures
         elif now - self._printed_at >= min(60, max(5, (now - self._started_at) / 10)):
@@ -120,15 +119,13 @@ def _opening_lines(experiment: Experiment, resuming: bool) -> list[str]:
     return lines
 
 
-def _activity(experiment: Experiment, pace: Pace, deserted: bool) -> str:
+def _activity(experiment: Experiment, pace: Pace | None) -> str:
     done, total = experiment["progress"]["done"], experiment["progress"]["total"]
-    if deserted:
-        return "waiting for workers"
     if experiment["paused"]:
         return "pausing"
     if done >= total:
         return "verifying traces"
-    left_s = pace.time_left_s(done, total)
+    left_s = pace.time_left_s(done, total) if pace else None
     return "" if left_s is None else f"about {duration(max(left_s, 1))} left"
 
 
@@ -157,8 +154,8 @@ def cost_warnings(experiment: Experiment) -> list[str]:
         and not (warnings or tally.get("cost_usd"))
     ):
         warnings.append(
-            "No cost has been seen so far, so --max-cost limits nothing. If the agent calls a model, install its "
-            "library's instrumentor, such as opentelemetry-instrumentation-genai-openai, or call record_usage()."
+            "No cost has been seen so far, so --max-cost limits nothing. "
+            "Report a model call that is not made over HTTP with record_usage()."
         )
     return warnings
 

@@ -163,6 +163,16 @@ def causes(errors: dict[Role, Errors]) -> Iterator[tuple[int, int, ErrorGroup]]:
 # The fleet
 
 
+STALLS = {
+    "no_workers": "waiting for workers",
+    "no_able_worker": "waiting for a worker that can run it",
+    "no_driver": "waiting for an orchestrator",
+    "no_broker": "waiting for Redis",
+    "no_registry": "waiting for the registry",
+}
+"""What stands in place of the time left, by the kind of `Stall`."""
+
+
 class Lack(NamedTuple):
     """A process that the standing fleet lacks, and the command that starts it."""
 
@@ -195,11 +205,23 @@ def lacks(status: FleetStatus) -> list[Lack]:
     return found
 
 
+def stall_notices(status: FleetStatus) -> list[str]:
+    """Say once each what stalls the experiments, unless it is a process that `lacks` names."""
+    named = {"worker": "no_workers", "orchestrator": "no_driver"}
+    said = {named[lack.command] for lack in lacks(status)}
+    stalls = ((one["stall"], one["driver"] == "fleet") for one in status["experiments"])
+    messages = (
+        stall["message"] for stall, on_fleet in stalls if stall and not (on_fleet and stall["kind"] in said)
+    )
+    return list(dict.fromkeys(messages))
+
+
 def outlook(one: ExperimentStatus) -> Outlook:
     if one["paused"] is not None:
         return Outlook(f"paused: {safe(one['paused'], 80)}", True)
-    if not one["workers"]:
-        return Outlook("waiting for workers" if one["driver"] == "fleet" else "stopped: resume it", True)
+    if stall := one["stall"]:
+        is_stopped = stall["kind"] == "no_driver" and one["driver"] != "fleet"
+        return Outlook("stopped: resume it" if is_stopped else STALLS[stall["kind"]], True)
     if one["progress"]["done"] == one["progress"]["total"]:
         return Outlook("verifying traces", False)
     left_s = one["time_left_s"]

@@ -288,10 +288,11 @@ def test_without_a_terminal_progress_is_a_line_now_and_then(capsys):
     now = 0
     watcher = ProgressWatcher(resuming=True, live=False, clock=lambda: now)
     watcher.started(experiment(status="running", progress={"done": 10, "total": 100}))
+    deserted = {"kind": "no_workers", "message": "No workers are running."}
     for now in range(16):
         busy = int(now <= 5)
         running = experiment(status="running", progress={"done": 10 + min(now, 5), "total": 100})
-        watcher.advanced(running, running=4 * busy, workers=busy)
+        watcher.advanced(running, running=4 * busy, stall=None if busy else deserted)
 
     out, err = capsys.readouterr()
     assert out == ""
@@ -299,7 +300,7 @@ def test_without_a_terminal_progress_is_a_line_now_and_then(capsys):
         "Resuming orders: 10 of 100 trials done (experiment_1)",
         "Using the pinned code (orders.py, snapshot dddddddddddd). Later edits have no effect.",
         "15/100 trials (15%), 1 error, 2 scorer errors, 4 running, about 1m 25s left | match 0.800",
-        "No workers are running. Start one with `evalfleet worker`; the run waits until then.",
+        "No workers are running. The run waits meanwhile.",
         *["15/100 trials (15%), 1 error, 2 scorer errors, waiting for workers | match 0.800"] * 2,
     ]
 

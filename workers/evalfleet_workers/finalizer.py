@@ -1,19 +1,23 @@
 """Reading every trace back before an experiment is believed."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import TypedDict
 
 from evalfleet_core.base.batches import batched
+from evalfleet_core.base.errors import EvalfleetError, RegistryError
+from evalfleet_core.base.values import describe_error
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Failure
 from evalfleet_core.model.results import Span
-from evalfleet_core.model.working import Receipt
-from evalfleet_core.traces.verify import find_fault
+from evalfleet_core.model.working import MAX_ERROR_CHARS, Receipt
+from evalfleet_core.traces.verify import Fault, find_fault
 
 _RECEIPTS_PER_PAGE = 1000
 _BYTES_PER_READ = 1_000_000
+_FAULT_PATIENCE_S = 3
 _MAX_NAMED_CASES = 100
 _MAX_AWAITED = 10_000
 """With this many traces missing, a shard waits for them before it reads on."""
@@ -27,7 +31,14 @@ class ShardFaults(TypedDict):
 
 
 def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) -> ShardFaults:
-    """Check the trials numbered from `start` up to `stop`."""
+    """Check the trials numbered from `start` up to `stop`. The first shard counts the try, to bound them."""
+    with _trying(registry, experiment_id) as registry:
+        if start == 0:
+            registry.note_finalizer(experiment_id)
+        return _verify(registry, experiment_id, start, stop)
+
+
+def _verify(registry: Registry, experiment_id: str, start: int, stop: int) -> ShardFaults:
     experiment = registry.experiment(experiment_id, summary=False)
     found: ShardFaults = {"count": 0, "faults": []}
     if experiment["status"] != "running" or experiment["plan"] is None:
@@ -38,7 +49,7 @@ def verify_shard(registry: Registry, experiment_id: str, start: int, stop: int) 
         """Note the faults, and give the receipts that are worth another look."""
         awaited = []
         for receipt, spans in _read(registry, experiment_id, receipts):
-            if (fault := find_fault(receipt, spans, versions)) is None:
+            if (fault := _fault(receipt, spans, versions)) is None:
                 continue
             if fault.may_arrive and not final:
                 awaited.append(receipt)
@@ -71,7 +82,33 @@ def conclude(registry: Registry, experiment_id: str, shards: Sequence[ShardFault
             "reason": f"The evidence of {count} trial{'s' * (count > 1)} could not be read back ({examples}).",
             "case_ids": list(dict.fromkeys(case_id for case_id, _ in faults)),
         }
-    registry.end(experiment_id, failure)
+    with _trying(registry, experiment_id) as registry:
+        registry.end(experiment_id, failure)
+
+
+@contextmanager
+def _trying(registry: Registry, experiment_id: str) -> Iterator[Registry]:
+    """Yield a client that waits out an outage, but not a fault of the registry's own. Tell it what ended the try."""
+
+    def retry(error: RegistryError, failing_s: float) -> bool:
+        is_fault = error.code == "internal_error" and failing_s > _FAULT_PATIENCE_S
+        return not is_fault and registry.retry(error, failing_s)
+
+    try:
+        yield registry.using(retry=retry)
+    except Exception as error:
+        with suppress(EvalfleetError):
+            registry.using(patience_s=0).note_finalizer(
+                experiment_id, describe_error(error)[:MAX_ERROR_CHARS]
+            )
+        raise
+
+
+def _fault(receipt: Receipt, spans: Sequence[Span], versions: Mapping[str, int]) -> Fault | None:
+    try:
+        return find_fault(receipt, spans, versions)
+    except (LookupError, TypeError):
+        return Fault("its trace is damaged", may_arrive=False)
 
 
 def _note(found: ShardFaults, case_id: str, reason: str) -> None:

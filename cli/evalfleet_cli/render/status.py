@@ -4,7 +4,7 @@ from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled
 from evalfleet_core.base.figures import count, duration, safe
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
-from evalfleet_core.wording import is_awaited, lacks, outlook, rate
+from evalfleet_core.wording import is_awaited, lacks, outlook, rate, stall_notices
 
 _WORKERS_SHOWN = 20
 
@@ -18,6 +18,7 @@ def status_lines(status: FleetStatus) -> list[str]:
         "Throughput": rate(status["trials_per_s"]),
     }
     lacking = missing(status) if is_awaited(status) else []
+    lacking += [paint(safe(notice, 300), "warning") for notice in stall_notices(status)]
     return facts(totals) + paragraphs(
         _experiments(status), _workers(status), _slowest(status), _excluded(status), lacking
     )
@@ -33,7 +34,7 @@ def _experiments(status: FleetStatus) -> list[str]:
             safe(one["experiment_id"]),
             paint(safe(one["name"], 40), "strong"),
             f"{one['progress']['done']:,}/{one['progress']['total']:,}",
-            f"{one['progress']['done'] - one['outcomes'].get('ok', 0):,}",
+            f"{one['errors']:,}",
             f"{one['running']:,}",
             f"{one['queued']:,}",
             rate(one["trials_per_s"]),

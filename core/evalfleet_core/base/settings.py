@@ -8,6 +8,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.sentinels import SCHEME, Sentinels
 
 DEFAULT_WORKSPACE = "workspace_default"
 DEFAULT_LEASE_S = 10.0
@@ -48,7 +49,7 @@ class Settings:
             registry_url=_url("REGISTRY_URL", "http", "https"),
             api_key=_header("API_KEY"),
             read_key=_header("READ_KEY"),
-            broker_url=_url("BROKER_URL", "redis", "rediss"),
+            broker_url=_broker_url(),
             database_url=_variable("DATABASE_URL"),
             webhook_url=_url("WEBHOOK_URL", "http", "https"),
             webhook_secret=_variable("WEBHOOK_SECRET"),
@@ -81,6 +82,13 @@ def checked_header(name: str, value: str | None) -> str | None:
     if value and not (value.isascii() and value.isprintable()):
         raise InputError(f"{name} is sent in an HTTP header, so it must be printable ASCII.")
     return value
+
+
+def _broker_url() -> str | None:
+    if (url := _variable("BROKER_URL")) and url.startswith(SCHEME):
+        Sentinels.parse(url)
+        return url
+    return _url("BROKER_URL", "redis", "rediss", "sentinel")
 
 
 def _url(name: str, *schemes: str) -> str | None:

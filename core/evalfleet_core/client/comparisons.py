@@ -1,6 +1,6 @@
 """The client of the registry's routes for breakdowns, baselines and comparisons."""
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from evalfleet_core.base.errors import RegistryError
@@ -32,7 +32,13 @@ def fetch_comparison(
     terms = {
         key: gates.get(key) for key in ("tolerance", "per_case", "max_total_cost_usd", "max_p90_latency_s")
     }
-    query = {"baseline": baseline, "candidate": candidate, "max_errors": max_errors, **terms, **bounds}
+    query: dict[str, Any] = {
+        "baseline": baseline,
+        "candidate": candidate,
+        "max_errors": max_errors,
+        **terms,
+        **bounds,
+    }
     return cast(GatedComparison, registry.call("GET", "compare", None, _TIMEOUT_S, **query))
 
 
@@ -58,7 +64,7 @@ def accept(registry: "Registry", experiment_id: str) -> Experiment:
 def fetch_case(
     registry: "Registry", baseline: str, candidate: str, case_id: str, trial: int | None = None
 ) -> CaseComparison:
-    query = {"baseline": baseline, "candidate": candidate, "case_id": case_id, "trial": trial}
+    query: dict[str, Any] = {"baseline": baseline, "candidate": candidate, "case_id": case_id, "trial": trial}
     return cast(CaseComparison, registry.call("GET", "compare/case", None, _TIMEOUT_S, **query))
 
 

@@ -4,7 +4,8 @@ import copy
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self, cast
+from contextlib import suppress
+from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote
 
 import httpx
@@ -13,6 +14,7 @@ import tenacity
 from evalfleet_core.base.errors import RegistryError, RegistryUnavailable
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
 from evalfleet_core.base.values import REDACTED, to_json
+from evalfleet_core.client.link import Link, Request, Wait
 from evalfleet_core.model.cases import PinnedCase
 from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Failure, NewExperiment, Takeover
 from evalfleet_core.model.results import Result, Span, Trace
@@ -25,6 +27,7 @@ _HEARTBEAT_TIMEOUT_S = 4.0
 _SUMMARY_TIMEOUT_S = 600.0
 """Deriving a summary reads every result."""
 
+Answer = TypeVar("Answer")
 Retry = Callable[[RegistryError, float], bool]
 """A rule for whether to send a request again, given its error and the seconds since it was first sent."""
 
@@ -34,25 +37,33 @@ def patience(seconds: float) -> Retry:
     return lambda error, failing_s: isinstance(error, RegistryUnavailable) and failing_s < seconds
 
 
+def _having(key: str) -> Callable[[Any], bool]:
+    return lambda answer: isinstance(answer, dict) and key in answer
+
+
+def _is_list(answer: object) -> bool:
+    return isinstance(answer, list)
+
+
 class Registry:
     """A client of the registry, on one connection pool that threads may share.
 
     A failed request is sent again for as long as `retry` says. That is the only retrying of registry requests.
+    A client with a `retry` of its own is one that outlasts outages, so it gives up early on a silent connection.
     """
 
     def __init__(self, url: str, api_key: str | None = None, workspace_id: str = DEFAULT_WORKSPACE) -> None:
-        target = httpx.URL(url)
-        self.url = str(target.copy_with(userinfo=b"")).rstrip("/")
+        self._link = Link(url, api_key)
+        self.url = self._link.url
         self.workspace_id = workspace_id
         self.retry = patience(3)
+        self._prompt = False
         self._access = url, api_key
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            # Loading the certificate store is most of a new client's cost, and plain HTTP has no use for it.
-            verify=target.scheme == "https",
-            trust_env=target.scheme == "https" or target.host not in ("127.0.0.1", "localhost", "::1"),
-        )
+
+    @property
+    def max_body_bytes(self) -> float:
+        """The largest body that goes in one piece."""
+        return self._link.max_body_bytes
 
     def using(
         self, *, workspace_id: str | None = None, patience_s: float | None = None, retry: Retry | None = None
@@ -61,13 +72,16 @@ class Registry:
         other = copy.copy(self)
         other.workspace_id = workspace_id or self.workspace_id
         other.retry = retry or (self.retry if patience_s is None else patience(patience_s))
+        other._prompt = retry is not None or (self._prompt and patience_s is None)
         return other
 
     def with_own_connections(self) -> Self:
-        return type(self)(*self._access, self.workspace_id).using(retry=self.retry)
+        other = copy.copy(self)
+        other._link = Link(*self._access)
+        return other
 
     def close(self) -> None:
-        self._http.close()
+        self._link.close()
 
     # Starting
 
@@ -92,10 +106,16 @@ class Registry:
 
     # Driving
 
-    def dispatch(self, experiment_id: str, driver_id: str, wait_s: float = 0) -> Dispatch:
+    def dispatch(
+        self, experiment_id: str, driver_id: str, wait_s: float = 0, broker_error: str | None = None
+    ) -> Dispatch:
         """Take the trials that are due, waiting up to `wait_s` for a worker to make room."""
-        path = _under(experiment_id, "dispatch")
-        return cast(Dispatch, self.call("POST", path, driver_id=driver_id, wait_s=wait_s))
+        path, body = (
+            _under(experiment_id, "dispatch"),
+            {"broker_error": broker_error} if broker_error else None,
+        )
+        due = self.call("POST", path, body, fits=_having("trials"), driver_id=driver_id, wait_s=wait_s)
+        return cast(Dispatch, due)
 
     def pause(self, experiment_id: str, reason: str) -> Experiment:
         return cast(Experiment, self.call("POST", _under(experiment_id, "pause"), reason=reason))
@@ -106,11 +126,12 @@ class Registry:
     def end(self, experiment_id: str, failure: Failure | None) -> Experiment:
         """Complete or fail the experiment. One that has already ended is returned as it is."""
         path, body = _under(experiment_id, "end"), Ending(failure=failure)
-        return cast(Experiment, self.call("POST", path, body, timeout_s=_SUMMARY_TIMEOUT_S))
+        return cast(Experiment, self.call("POST", path, body, _SUMMARY_TIMEOUT_S, _having("experiment_id")))
 
     def fleet_experiments(self) -> list[tuple[str, str]]:
         """List the workspace and id of every experiment that the standing fleet should be running."""
-        return [(workspace_id, experiment_id) for workspace_id, experiment_id in self.call("GET", "running")]
+        running = self.call("GET", "running", None, _HEARTBEAT_TIMEOUT_S, _is_list)
+        return [(workspace_id, experiment_id) for workspace_id, experiment_id in running]
 
     # Working
 
@@ -124,27 +145,36 @@ class Registry:
         return {**experiment, "config": self.call("POST", _under(experiment["experiment_id"], "config"))}
 
     def sync(self, sync: Sync) -> Synced:
-        return cast(Synced, self.call("POST", "sync", sync))
+        return cast(Synced, self.call("POST", "sync", sync, fits=_having("grants")))
 
     def heartbeat(self, beat: Heartbeat) -> Renewal:
-        return cast(Renewal, self.call("POST", "heartbeat", beat, timeout_s=_HEARTBEAT_TIMEOUT_S))
+        return cast(Renewal, self.call("POST", "heartbeat", beat, _HEARTBEAT_TIMEOUT_S, _having("revoked")))
+
+    def note_finalizer(self, experiment_id: str, error: str | None = None) -> None:
+        """Say that a try of the finalizer begins, or give the error that ended one."""
+        self.call("POST", _under(experiment_id, "finalizer"), {"error": error})
 
     def receipts(self, experiment_id: str, start: int, stop: int) -> list[Receipt]:
         path = _under(experiment_id, "receipts")
-        return cast(list[Receipt], self.call("GET", path, start=start, stop=stop))
+        return cast(list[Receipt], self.call("GET", path, fits=_is_list, start=start, stop=stop))
 
     def traces(
         self, experiment_id: str, trace_ids: list[str], *, whole: bool = True
     ) -> dict[str, list[Span]]:
         """Read those of the given traces that belong to the experiment. Without `whole`, long values are empty."""
         path = _under(experiment_id, "traces/read")
-        return cast(dict[str, list[Span]], self.call("POST", path, trace_ids, whole=whole))
+
+        def fits(answer: object) -> bool:
+            return isinstance(answer, dict) and answer.keys() <= set(trace_ids)
+
+        return cast(dict[str, list[Span]], self.call("POST", path, trace_ids, fits=fits, whole=whole))
 
     # Reading
 
     def experiment(self, reference: str, *, summary: bool = True) -> Experiment:
         """Find an experiment by its id, a unique prefix of it, or `latest`."""
-        found = self.call("GET", "experiment", timeout_s=_SUMMARY_TIMEOUT_S, ref=reference, summary=summary)
+        timeout_s, fits = _SUMMARY_TIMEOUT_S if summary else _TIMEOUT_S, _having("experiment_id")
+        found = self.call("GET", "experiment", None, timeout_s, fits, ref=reference, summary=summary)
         return cast(Experiment, found)
 
     def experiments(self, **filters: Any) -> Iterator[Experiment]:
@@ -173,7 +203,7 @@ class Registry:
         return cast(Trace, self.call("GET", path, case_id=case_id, trial=trial, pooled=True))
 
     def status(self) -> FleetStatus:
-        return cast(FleetStatus, self.call("GET", "status"))
+        return cast(FleetStatus, self.call("GET", "status", fits=_having("workers")))
 
     # Transport
 
@@ -187,53 +217,56 @@ class Registry:
         content_type: str = "application/json",
     ) -> httpx.Response:
         """Send a request that is safe to repeat."""
+        request = self._request(method, path, content, params or {}, content_type)
+        return self._send(request, timeout_s, lambda response: response)
 
-        def send() -> httpx.Response:
-            try:
-                response = self._http.request(
-                    method,
-                    path,
-                    content=content,
-                    params={key: value for key, value in (params or {}).items() if value is not None},
-                    headers={"Content-Type": content_type, "X-Atlan-Workspace-Id": self.workspace_id},
-                    timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, 5)),
-                )
-            except httpx.TransportError as cause:
-                raise RegistryUnavailable(f"Cannot reach the registry at {self.url}: {cause}") from None
-            if not response.is_success:
-                raise self._refusal(response)
-            return response
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        timeout_s: float = _TIMEOUT_S,
+        fits: Callable[[Any], bool] = lambda answer: True,
+        **params: Any,
+    ) -> Any:
+        """Send JSON, and return the JSON that answers it. `fits` tells the registry's answer from a proxy's."""
 
+        def read(response: httpx.Response) -> Any:
+            with suppress(ValueError):
+                if fits(answer := json.loads(response.content)):
+                    return answer
+            raise self._link.foreign(response.status_code)
+
+        content = None if body is None else to_json(body).encode()
+        return self._send(self._request(method, f"/fleet/v1/{path}", content, params), timeout_s, read)
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        content: bytes | None,
+        params: Mapping[str, Any],
+        content_type: str = "application/json",
+    ) -> Request:
+        headers = {"Content-Type": content_type, "X-Atlan-Workspace-Id": self.workspace_id}
+        given = {key: value for key, value in params.items() if value is not None}
+        return Request(method, path, content, given, headers)
+
+    def _send(self, request: Request, timeout_s: float, read: Callable[[httpx.Response], Answer]) -> Answer:
+        wait = Wait(timeout_s, len(request.content or b""), self._prompt)
         started = time.monotonic()
 
         def again(error: BaseException) -> bool:
             return isinstance(error, RegistryError) and self.retry(error, time.monotonic() - started)
 
         backoff = tenacity.wait_random_exponential(multiplier=0.1, max=1)
-        return tenacity.Retrying(retry=tenacity.retry_if_exception(again), wait=backoff)(send)
-
-    def _refusal(self, response: httpx.Response) -> RegistryError:
-        status = response.status_code
-        kind = RegistryUnavailable if status in (408, 429) or status >= 500 else RegistryError
-        if response.headers.get("Content-Type") != "application/problem+json":
-            return kind(f"{self.url} answered {status}, and not as an evalfleet registry does.", status)
-        problem = response.json()
-        return kind(problem["detail"], status, problem["code"])
-
-    def call(
-        self, method: str, path: str, body: object = None, timeout_s: float = _TIMEOUT_S, **params: Any
-    ) -> Any:
-        content = None if body is None else to_json(body).encode()
-        response = self.request(method, f"/fleet/v1/{path}", content, params, timeout_s)
-        try:
-            return json.loads(response.content)
-        except ValueError:
-            raise RegistryError(f"{self.url} did not answer as an evalfleet registry does.") from None
+        retrying = tenacity.Retrying(retry=tenacity.retry_if_exception(again), wait=backoff)
+        return retrying(lambda: read(self._link.send(request, wait)))
 
     def pages(self, path: str, **params: Any) -> Iterator[Any]:
         cursor = None
         while True:
-            page = self.call("GET", path, cursor=cursor, **params)
+            page = self.call("GET", path, fits=_having("items"), cursor=cursor, **params)
             yield from page["items"]
             if (cursor := page["next_cursor"]) is None:
                 return

@@ -1,5 +1,6 @@
 """Where a command's trials run, on the standing fleet or on an embedded worker, and sending them there."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
@@ -16,13 +17,16 @@ from evalfleet_core.model.working import DEFAULT_SLOTS, FLEET_DRIVER_ID
 from evalfleet_orchestrator.drive.loop import Watcher
 from evalfleet_workers.broker import tasks
 from evalfleet_workers.broker.app import create_app
+from evalfleet_workers.broker.probe import brief, broker_error
+
+_START_PATIENCE_S = 1.5
 
 
 class Driver(NamedTuple):
     """Who dispatches an experiment, and how its tasks are published. A detached command publishes none."""
 
     identity: Takeover
-    publish: Callable[[Dispatch], None] | None
+    publish: Callable[[Dispatch], str | None] | None
 
 
 @contextmanager
@@ -35,7 +39,7 @@ def open_driver(
         yield Driver(fleet, None)
         return
     app = create_app(settings.broker_url)
-    publisher = Publisher(app, watcher.notice)
+    publisher = Publisher(app)
     if settings.broker_url:
         publisher.check_broker()
         yield Driver(fleet, publisher.publish)
@@ -50,12 +54,12 @@ def open_driver(
             yield Driver({**fleet, "driver": "embedded", "driver_id": worker.leases.id}, publisher.publish)
 
 
-def _broker_errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
+def _broker_errors() -> tuple[type[Exception], ...]:
     """Return what an absent broker raises. It is called on an error, so an embedded run never imports redis."""
     from redis.exceptions import RedisError
 
     # Celery's result backend raises a bare RuntimeError when it gives up reconnecting.
-    return KombuError, RedisError, OSError, RuntimeError, *others
+    return KombuError, RedisError, OSError, RuntimeError
 
 
 class Publisher:
@@ -64,30 +68,25 @@ class Publisher:
     What cannot be published is dropped: the registry sees that nobody claimed it, and makes it due again.
     """
 
-    def __init__(self, app: Celery, notice: Callable[[str], None]) -> None:
+    def __init__(self, app: Celery) -> None:
         self._app = app
-        self._notice = notice
-        self._away = False
+        self._error: str | None = None
 
     def check_broker(self) -> None:
-        try:
-            with self._app.connection_for_write() as connection:
-                connection.ensure_connection(max_retries=2, interval_start=0.5, interval_step=0.5)
-        except _broker_errors(ValueError) as error:
-            raise EvalfleetError(
-                f"Cannot reach the broker that EVALFLEET_BROKER_URL names: {error}"
-            ) from None
+        deadline = time.monotonic() + _START_PATIENCE_S
+        while (error := broker_error(self._app)) and time.monotonic() < deadline:
+            time.sleep(_START_PATIENCE_S / 4)
+        if error:
+            raise EvalfleetError(f"Cannot reach the broker that EVALFLEET_BROKER_URL names: {error}")
 
-    def publish(self, due: Dispatch) -> None:
-        if not (due["trials"] or due["shards"]):
-            return
-        try:
-            tasks.send(self._app, due)
-        except _broker_errors() as error:
-            if not self._away:
-                self._notice(f"Cannot reach the broker, and the run goes on when it is back: {error}")
-            self._away = True
-        else:
-            if self._away:
-                self._notice("The broker is back.")
-            self._away = False
+    def publish(self, due: Dispatch) -> str | None:
+        """Send what is due, and return why the broker cannot be reached, if it cannot."""
+        if due["trials"] or due["shards"]:
+            try:
+                tasks.send(self._app, due)
+                self._error = None
+            except _broker_errors() as error:
+                self._error = brief(error)
+        elif self._error:
+            self._error = broker_error(self._app)
+        return self._error

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from evalfleet_core.base.errors import ExperimentFailed, RegistryError, RegistryUnavailable
 from evalfleet_core.base.ids import has_exited
-from evalfleet_core.model.experiments import Dispatch, Experiment, Takeover
+from evalfleet_core.model.experiments import Dispatch, Experiment, Stall, Takeover
 from evalfleet_core.model.working import FLEET_DRIVER_ID
 
 if TYPE_CHECKING:
@@ -16,6 +16,22 @@ if TYPE_CHECKING:
 
 _BUSY_WAIT_S = 0.15
 _QUIET_WAIT_S = 0.25
+_STALL_GRACE_S = 4.0
+
+
+class Stalls:
+    """The stall that is worth a word: one that has lasted, which a worker's start or restart does not."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    def lasting(self, stall: Stall | None, running: int, now: float) -> Stall | None:
+        # A driver is there, whatever the registry has heard. Workers that are leaving still run their trials.
+        if stall is None or stall["kind"] == "no_driver" or (stall["kind"] == "no_workers" and running):
+            self._since = None
+            return None
+        self._since = now if self._since is None else self._since
+        return stall if stall["kind"] == "no_registry" or now - self._since >= _STALL_GRACE_S else None
 
 
 class Watcher:
@@ -24,8 +40,8 @@ class Watcher:
     def started(self, experiment: Experiment) -> None:
         """Note that the experiment is stored, and about to be driven."""
 
-    def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
-        """Note the experiment's state after a dispatch, which may be many times a second."""
+    def advanced(self, experiment: Experiment, running: int, stall: Stall | None) -> None:
+        """Note the experiment's state after a dispatch, or a try at one, which may be many times a second."""
 
     def notice(self, text: str) -> None:
         """Tell the user something that they should know, such as an outage."""
@@ -35,13 +51,17 @@ def drive(
     registry: Registry,
     experiment_id: str,
     driver_id: str,
-    publish: Callable[[Dispatch], None],
+    publish: Callable[[Dispatch], str | None],
     watcher: Watcher,
     stop: threading.Event | None = None,
 ) -> None:
-    """Return when the experiment has ended, or is paused with nothing running, or `stop` is set."""
+    """Return when the experiment has ended, or is paused with nothing running, or `stop` is set.
+
+    `publish` returns why the broker cannot be reached, which the registry is told so that `status` can say it.
+    """
     stop = stop or threading.Event()
-    wait_s, outage = 0.0, None
+    wait_s, outage, broker_error = 0.0, None, None
+    due: Dispatch | None = None
 
     def wait_out(error: RegistryError, failing_s: float) -> bool:
         nonlocal outage
@@ -56,12 +76,14 @@ def drive(
         if error.status != outage:
             watcher.notice(f"{str(error).rstrip('.')}. The run goes on when it is back.")
         outage = error.status
+        if due:
+            watcher.advanced(due["experiment"], due["running"], Stall(kind="no_registry", message=str(error)))
         return True
 
     patient = registry.using(retry=wait_out)
     while not stop.is_set():
         try:
-            due = patient.dispatch(experiment_id, driver_id, wait_s)
+            due = patient.dispatch(experiment_id, driver_id, wait_s, broker_error)
         except RegistryUnavailable:  # `stop` was set during an outage.
             return
         except RegistryError as error:
@@ -71,9 +93,9 @@ def drive(
         if outage is not None:
             watcher.notice("The registry is back.")
         outage = None
-        publish(due)
+        broker_error = publish(due)
         experiment = due["experiment"]
-        watcher.advanced(experiment, due["running"], due["workers"])
+        watcher.advanced(experiment, due["running"], due["stall"])
         if experiment["status"] != "running" or (experiment["paused"] is not None and not due["running"]):
             return
         wait_s = _BUSY_WAIT_S if due["trials"] else _QUIET_WAIT_S

@@ -15,11 +15,12 @@ from evalfleet_core.base.ids import new_worker_id
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.version import __version__
 from evalfleet_core.client.registry import Registry
-from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.experiments import Experiment, Stall
 from evalfleet_core.model.working import BEATS_PER_LEASE, FLEET_DRIVER_ID, ORCHESTRATOR_PREFIX, WIRE_VERSION
 from evalfleet_orchestrator.drive.drivers import Publisher
-from evalfleet_orchestrator.drive.loop import Watcher, drive
+from evalfleet_orchestrator.drive.loop import Stalls, Watcher, drive
 from evalfleet_workers.broker.app import create_app
+from evalfleet_workers.broker.probe import broker_error
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,6 @@ _LOOK_EVERY_S = 0.5
 _RETRY_AFTER_S = 5.0
 _STOP_WAIT_S = 3.0
 """How long a stop waits for what was dispatched to be published. What misses it becomes due again."""
-_DESERTED_S = 5.0
 _PROGRESS_EVERY_S = 60.0
 
 
@@ -37,7 +37,9 @@ def orchestrate(settings: Settings) -> None:
         raise InputError("An orchestrator needs EVALFLEET_BROKER_URL and EVALFLEET_REGISTRY_URL.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     registry = Registry(settings.registry_url, settings.api_key).using(patience_s=0)
-    orchestrator = _Orchestrator(registry, create_app(settings.broker_url))
+    app = create_app(settings.broker_url)
+    broker_error(app)  # It refuses a cluster. A Redis that is away is waited for.
+    orchestrator = _Orchestrator(registry, app)
     try:
         orchestrator.run()
     except KeyboardInterrupt:
@@ -65,8 +67,7 @@ class _Orchestrator:
                 self._beat()
                 wanted = self._registry.fleet_experiments()
             except RegistryError as error:
-                # An answer without a code is not the registry's, but that of a proxy that has lost it.
-                if error.code and not isinstance(error, RegistryUnavailable):
+                if not isinstance(error, RegistryUnavailable):
                     raise
                 if reachable is not False:
                     log.warning("%s Waiting for it.", error)
@@ -113,7 +114,7 @@ class _Orchestrator:
         watcher = _LogWatcher(experiment_id)
         registry = self._registry.using(workspace_id=workspace_id, patience_s=3)
         try:
-            publisher = Publisher(self._app, watcher.notice)
+            publisher = Publisher(self._app)
             drive(registry, experiment_id, FLEET_DRIVER_ID, publisher.publish, watcher, self._stop)
         except Exception as error:
             unexpected = not isinstance(error, EvalfleetError)
@@ -127,19 +128,19 @@ class _LogWatcher(Watcher):
     def __init__(self, experiment_id: str) -> None:
         self.log = logging.LoggerAdapter(log, {"experiment_id": experiment_id})
         self._state = ""
-        self._logged_at = self._staffed_at = time.monotonic()
+        self._stalls = Stalls()
+        self._logged_at = time.monotonic()
 
-    def advanced(self, experiment: Experiment, running: int, workers: int) -> None:
+    def advanced(self, experiment: Experiment, running: int, stall: Stall | None) -> None:
         now = time.monotonic()
-        if workers or running:
-            self._staffed_at = now
+        stall = self._stalls.lasting(stall, running, now)
         level, state = logging.INFO, experiment["status"].capitalize()
         if failure := experiment["failure"]:
             level, state = logging.WARNING, f"Failed: {failure['reason']}"
         elif experiment["paused"] is not None:
             state = f"Paused: {experiment['paused']}"
-        elif experiment["status"] == "running" and now - self._staffed_at >= _DESERTED_S:
-            level, state = logging.WARNING, "No workers are running. Start one with `evalfleet worker`"
+        elif stall:
+            level, state = logging.WARNING, stall["message"]
         if state != self._state or now - self._logged_at >= _PROGRESS_EVERY_S:
             self._state, self._logged_at = state, now
             done, total = experiment["progress"]["done"], experiment["progress"]["total"]

@@ -56,7 +56,7 @@ class _Refused(Response):
         asked = Headers(scope=scope)
         if not scope["path"].startswith("/otel/") or _PROBLEM in asked.get("accept", ""):
             return await super().__call__(scope, receive, send)
-        from google.rpc.status_pb2 import Status
+        from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
         message = self._detail.encode(errors="backslashreplace").decode()
         status = Status(code=_RPC_CODES.get(self.status_code, 3), message=message)

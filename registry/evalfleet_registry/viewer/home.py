@@ -18,6 +18,7 @@ from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.experiments.tally import errors
 from evalfleet_registry.store.scheduling.status import read as read_status
 from evalfleet_registry.store.verdicts import judging
 from evalfleet_registry.viewer import trends
@@ -103,7 +104,6 @@ def _row(row: ExperimentRow, has_earlier: bool, outlook: wording.Outlook | None)
         name: {"value": value, "ci95": None, **scores[name].scale.document()}
         for name, value in tally["scores"].items()
     }
-    failed = experiment["progress"]["done"] - tally["outcomes"].get("ok", 0)
     advancing = outlook is not None and not outlook.stalled
     ended_at = experiment["finished_at"] or (time.time() if advancing else None)
     return {
@@ -111,7 +111,7 @@ def _row(row: ExperimentRow, has_earlier: bool, outlook: wording.Outlook | None)
         "has_earlier": has_earlier,
         "outlook": outlook,
         "stats": summary["stats"] if summary else so_far,
-        "errors": summary["errors"] if summary else failed,
+        "errors": summary["errors"] if summary else errors(row.tally),
         "cost": _spent(tally, summary),
         "duration_s": ended_at and ended_at - experiment["started_at"],
     }

@@ -72,7 +72,7 @@ def push(registry, inputs, name="questions", **options):
 
 def outside(registry, path, **body):
     body = {"name": new_id("name"), "workspace_id": registry.workspace_id} | body
-    headers = {"Authorization": registry._http.headers["Authorization"]}
+    headers = {"Authorization": registry._link._http.headers["Authorization"]}
     headers["X-Atlan-Workspace-Id"] = registry.workspace_id
     response = httpx.post(
         f"{registry.url}/eval/v1/{path}", json=body, headers=headers, trust_env=False, verify=False

@@ -1,19 +1,20 @@
 """All of Celery's configuration. The broker carries only hints, so nothing here need be durable."""
 
-import socket
 import ssl
 from typing import Any
 
 from celery import Celery
+
+from evalfleet_core.base.sentinels import SCHEME, Sentinels
 
 TRIAL_QUEUE = "evalfleet.trials"
 FINALIZER_QUEUE = "evalfleet.finalizer"
 URGENT, ORDINARY = 0, 3
 """Message priorities. Redis serves the lower number first."""
 
-_SOCKET_TIMEOUT_S = 5
-_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
-"""A worker waits for a task with no timeout, so only these notice a broker whose host has vanished."""
+_SOCKET_TIMEOUT_S = 3
+_OVERDUE_S = 2
+"""A wait for a task is answered each second. This long after, its connection is taken for dead, and made anew."""
 
 
 def create_app(broker_url: str | None) -> Celery:
@@ -45,9 +46,15 @@ _MEMORY: dict[str, Any] = {
 
 def _redis(url: str) -> dict[str, Any]:
     tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss://") else None
+    timeouts = {"socket_timeout": _SOCKET_TIMEOUT_S, "socket_connect_timeout": _SOCKET_TIMEOUT_S}
+    failover: dict[str, Any] = {}
+    if url.startswith(SCHEME):
+        url, master_name, password = Sentinels.parse(url)
+        failover = {"master_name": master_name, "sentinel_kwargs": {"password": password, **timeouts}}
     return {
         "broker_url": url,
         "result_backend": url,
+        "result_backend_transport_options": failover,
         "broker_use_ssl": tls,
         "redis_backend_use_ssl": tls,
         "redis_socket_timeout": _SOCKET_TIMEOUT_S,
@@ -60,12 +67,9 @@ def _redis(url: str) -> dict[str, Any]:
             # there would cost the worker that slot for good.
             "ack_emulation": False,
             "priority_steps": [URGENT, ORDINARY],
-            "socket_timeout": _SOCKET_TIMEOUT_S,
-            "socket_connect_timeout": _SOCKET_TIMEOUT_S,
-            "socket_keepalive": True,
-            "socket_keepalive_options": {
-                getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)
-            },
+            "health_check_interval": _OVERDUE_S,
+            **timeouts,
+            **failover,
         },
         # As many unacknowledged tasks as slots. `Lookahead` says when each is acknowledged.
         "worker_prefetch_multiplier": 1,

@@ -1,6 +1,7 @@
 """The leases that a worker holds, and the one heartbeat that renews them."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from evalfleet_workers.leasing.uplink import Uplink
 log = logging.getLogger(__name__)
 
 _FLUSH_S = 10
+_LISTENING_S = 1.5
 
 
 @dataclass(eq=False)
@@ -76,6 +78,8 @@ class Leaseholder:
         self._lock = threading.Lock()
         self._busy = self._busiest = 0
         self._heartbeat_s = 0.0
+        self._broker_error: str | None = None
+        self._listening_until = math.inf
         self._closed = threading.Event()
         self._uplink = Uplink(registry, self.id, self._settle, self._reject)
         self._heartbeats = threading.Thread(
@@ -94,6 +98,15 @@ class Leaseholder:
     @property
     def running(self) -> int:
         return self._busy
+
+    def note_broker(self, error: str | None) -> None:
+        """Keep what the broker has just answered.
+
+        The registry takes an idle worker as proof that tasks were lost, and sends them again. So one that has not
+        heard from the broker lately does not say that it is idle.
+        """
+        self._broker_error = error
+        self._listening_until = -math.inf if error else time.monotonic() + _LISTENING_S
 
     @contextmanager
     def slot(self) -> Iterator[None]:
@@ -243,9 +256,10 @@ class Leaseholder:
                 "version": __version__,
                 "standing": self._standing,
                 "slots": slots,
-                "idle_slots": max(0, slots - busiest),
+                "idle_slots": max(0, slots - busiest) if time.monotonic() < self._listening_until else 0,
                 "trace_ids": list(self._held),
                 "finalizing": self._finalizing.copy(),
+                "broker_error": self._broker_error,
             }
         )
         self._heartbeat_s = renewal["lease_s"] / BEATS_PER_LEASE

@@ -11,8 +11,9 @@ from collections import deque
 from collections.abc import Callable
 
 from evalfleet_core.base.batches import Item, batched
-from evalfleet_core.base.errors import RegistryError
+from evalfleet_core.base.errors import RegistryError, RegistryUnavailable
 from evalfleet_core.client.registry import Registry
+from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.working import Claim, Commit, Grant, Release, Sync
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Uplink:
         self._commits: deque[Commit] = deque()
         self._releases: deque[Release] = deque()
         self._claims: deque[Claim] = deque()
-        self._unanswered: dict[str, Callable[[Grant | None], None]] = {}
+        self._unanswered: dict[str, Callable[[Grant | Exclusion | None], None]] = {}
         self._pending = threading.Event()
         self._urgent = threading.Event()
         self._closing = False
@@ -57,7 +58,7 @@ class Uplink:
         self._thread = threading.Thread(target=self._run, name="evalfleet-uplink", daemon=True)
         self._thread.start()
 
-    def claim(self, claim: Claim, answer: Callable[[Grant | None], None]) -> None:
+    def claim(self, claim: Claim, answer: Callable[[Grant | Exclusion | None], None]) -> None:
         """Ask for a lease. `answer` is called once, on another thread."""
         self._unanswered[claim["trace_id"]] = answer
         self._claims.append(claim)
@@ -81,7 +82,7 @@ class Uplink:
         for trace_id in self._unanswered.copy():
             self._answer(trace_id, None)
 
-    def _answer(self, trace_id: str, grant: Grant | None) -> None:
+    def _answer(self, trace_id: str, grant: Grant | Exclusion | None) -> None:
         if answer := self._unanswered.pop(trace_id, None):
             answer(grant)
 
@@ -114,7 +115,9 @@ class Uplink:
     def _batch(self) -> tuple[list[Commit], list[Release], list[Claim]]:
         # Counted first, so that every commit that came before one of these claims is seen below.
         claims, waiting = min(len(self._claims), _MAX_BATCH_ITEMS), self._commits.copy()
-        commits = next(batched(waiting, _size, _MAX_BATCH_BYTES, _MAX_BATCH_ITEMS), [])
+        # Escaping makes a body larger than its texts, and one that a proxy refuses goes in parts, at some cost.
+        room = int(min(_MAX_BATCH_BYTES, self._registry.max_body_bytes * 0.75))
+        commits = next(batched(waiting, _size, room, _MAX_BATCH_ITEMS), [])
         claims = claims if len(commits) == len(waiting) else 0
         return (
             _take(self._commits, len(commits)),
@@ -153,11 +156,12 @@ class Uplink:
     def _wait_out(self, error: RegistryError, failing_s: float) -> bool:
         """Send a request again until it is answered, rejected, or has long caused nothing but internal errors."""
         now = time.monotonic()
-        self._faulting_since = (self._faulting_since or now) if error.status == 500 else None
+        self._faulting_since = (self._faulting_since or now) if error.code == "internal_error" else None
         hopeless = self._faulting_since and now - self._faulting_since > _FAULT_PATIENCE_S
         if error.code == "disk_full" and self._closing:
             self._given_up = True
-        return not (error.status in _REJECTIONS or hopeless or self._given_up)
+        rejected = error.status in _REJECTIONS and not isinstance(error, RegistryUnavailable)
+        return not (rejected or hopeless or self._given_up)
 
 
 def _size(commit: Commit) -> int:

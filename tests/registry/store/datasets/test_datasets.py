@@ -61,7 +61,10 @@ def call(registry):
         assert response.status_code == status, response.text
         return response.json()
 
-    headers = {"Authorization": registry._http.headers["Authorization"], "Content-Type": "application/json"}
+    headers = {
+        "Authorization": registry._link._http.headers["Authorization"],
+        "Content-Type": "application/json",
+    }
     with httpx.Client(headers=headers, verify=False, trust_env=False) as client:
         yield call
 
