@@ -1,0 +1,4 @@
+"""Finding a provider's quota and noticing its outages, as functions over plain values.
+
+A trial's child process runs them too, so they need only the standard library.
+"""
