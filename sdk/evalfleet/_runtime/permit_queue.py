@@ -41,6 +41,20 @@ def join(reserve: ReservePermits, limit: RateLimit, first: bool) -> Future[float
     return place
 
 
+def may_use(limit: RateLimit, good_until: float) -> bool:
+    """Say whether a permit that its holder has just reached is to be used. If not, the holder joins again.
+
+    On a busy event loop every permit is reached late. There the spacing is kept from one use to the next.
+    """
+    now = time.monotonic()
+    is_late = now > good_until
+    with _lock:
+        was_late, used_late_at = _lateness.get(limit, (False, -math.inf))
+        is_usable = (was_late or not is_late) and now - used_late_at >= 1 / limit.requests_per_s
+        _lateness[limit] = is_late, now if is_late and is_usable else used_late_at
+    return is_usable
+
+
 def _serve(reserve: ReservePermits, limit: RateLimit, queue: deque[Future[float]]) -> None:
     most = min(MAX_COUNT, max(limit.burst, math.floor(limit.requests_per_s * _AHEAD_S)))
     good_for_s = SLACK * max(1, 1 / limit.requests_per_s)
@@ -79,5 +93,7 @@ def _forget_the_parent() -> None:
 _lock = threading.Lock()
 _queues: dict[tuple[ReservePermits, RateLimit], deque[Future[float]]] = {}
 _booked: dict[str, float] = {}
+_lateness: dict[RateLimit, tuple[bool, float]] = {}
+"""Whether a limit's last permit was reached late, and when a late one was last used."""
 if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=_forget_the_parent)

@@ -47,7 +47,7 @@ class rate_limit:
             raise EvalfleetError(reason)
         with self._waiting():
             late = False
-            while self._join(late).result() < time.monotonic():
+            while not self._may_use(self._join(late).result()):
                 late = True
 
     async def __aenter__(self) -> None:
@@ -55,7 +55,7 @@ class rate_limit:
 
         with self._waiting():
             late = False
-            while await asyncio.wrap_future(self._join(late)) < time.monotonic():
+            while not self._may_use(await asyncio.wrap_future(self._join(late))):
                 late = True
 
     def __exit__(self, *_: object) -> None:
@@ -68,6 +68,11 @@ class rate_limit:
         from evalfleet._runtime.permit_queue import in_this_process, join
 
         return join(guard.shared_permits() or in_this_process, self._limit, first)
+
+    def _may_use(self, good_until: float) -> bool:
+        from evalfleet._runtime.permit_queue import may_use
+
+        return may_use(self._limit, good_until)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

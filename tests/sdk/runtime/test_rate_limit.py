@@ -1,6 +1,7 @@
 """`rate_limit` outside an eval, and the rules of its queue."""
 
 import asyncio
+import itertools
 import random
 import threading
 import time
@@ -67,6 +68,26 @@ def test_permits_that_are_reached_late_do_not_bunch():
 
     asyncio.run(blocked_while_they_fall_due())
     assert entered[-1] - entered[0] > 0.2
+
+
+def test_a_loop_that_is_always_busy_still_gets_permits_and_spaces_them():
+    entered = []
+
+    async def enter():
+        async with rate_limit("busy", requests_per_s=100):
+            entered.append(time.monotonic())
+
+    async def busy():
+        tasks = [asyncio.create_task(enter()) for _ in range(3)]
+        for _ in range(200):
+            if all(task.done() for task in tasks):
+                return True
+            time.sleep(0.06)
+            await asyncio.sleep(0)
+        return False
+
+    assert asyncio.run(busy())
+    assert all(later - first >= 0.009 for first, later in itertools.pairwise(entered))
 
 
 def test_a_cancelled_wait_leaves_its_permit_to_the_next():
