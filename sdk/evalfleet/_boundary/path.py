@@ -18,7 +18,8 @@ from evalfleet._boundary.rules import harmless, models
 from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
 from evalfleet._tools import stubs
-from evalfleet_core.base.values import storable, to_json
+from evalfleet_core.base.values import jsonable, to_json
+from evalfleet_core.secrets.known import hide_headers
 
 _MAX_STUB_BYTES = 1_000_000_000
 
@@ -32,6 +33,7 @@ async def pass_through(request: Request, client: Client[Response]) -> Response:
         return await _send(client)
     if key := policy.stub_for(request):
         return await client.answer(await _stubbed(policy, key, request, client))
+    hide_headers(request.headers.items())
     if harmless.is_read(request):
         return await _send(client)
     allowed = scope.get().allowed or policy.allow.covers_request(request)
@@ -63,7 +65,7 @@ async def _stubbed(policy: Policy, key: str, request: Request, client: Client[An
     has_status = isinstance(stub, tuple) and len(stub) == 2 and isinstance(stub[0], int)
     status, value = stub if has_status else (200, stub)
     is_raw = isinstance(value, bytes)
-    body = value if is_raw else to_json(storable(value, _MAX_STUB_BYTES).value).encode()
+    body = value if is_raw else to_json(jsonable(value, _MAX_STUB_BYTES)).encode()
     if request.method == "HEAD" or status in (204, 304):
         body = b""
     kind = "application/octet-stream" if is_raw else "application/json"
