@@ -8,7 +8,7 @@ from evalfleet_core.gates.regression import MIN_PAIRS
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
 from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
 from evalfleet_core.model.experiments import Experiment, Plan, Source
-from evalfleet_core.model.results import CaseName
+from evalfleet_core.model.results import CaseName, ProviderFigures
 from evalfleet_core.model.scale import Scale, ScaleKeys
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 from evalfleet_core.model.summary import ScoreStats, Summary
@@ -100,9 +100,19 @@ def usage_facts(summary: Summary) -> dict[str, list[str]]:
         "Usage": _totals(summary["usage"]),
         "Scorers' usage": _totals(summary.get("scorer_usage", {})),
         "Superseded": _totals(summary.get("superseded_usage", {})),
+        "Provider": _held(summary.get("provider")),
         "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
         "Traces": [f"{cut:,} too long to keep whole, whose middle was dropped"] if cut else [],
     }
+
+
+def _held(figures: ProviderFigures | None) -> list[str]:
+    if not (figures and (figures["refused"] or figures["waited_s"])):
+        return []
+    return [
+        f"{count(figures['refused'], 'request')} refused",
+        f"{duration(figures['waited_s'])} waited in all",
+    ]
 
 
 def _totals(usage: Mapping[str, Any]) -> list[str]:

@@ -13,6 +13,7 @@ from evalfleet._declare.budget import Budget, Prices, check_budget, check_prices
 from evalfleet._declare.case import Case
 from evalfleet._declare.fields import Fields, check_fields
 from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
+from evalfleet._declare.quotas import DEFAULT_PATIENCE_S, Quotas, check_quotas
 from evalfleet._declare.run_options import RunOptions, check_config
 from evalfleet._declare.scale import check_scale
 from evalfleet._declare.scorer import Scorer
@@ -57,8 +58,11 @@ class Eval:
         budget: What the agent may use in each trial.
         prices: By model, US dollars for a million tokens: `input`, `output`, and optionally `cached` and
             `cache_write`. They take precedence over the built-in prices.
-        transient_retries: How often the agent, or a scorer, is called again after raising a provider's 429, 5xx
-            or dropped connection.
+        provider_patience_s: How long a model's provider may fail before the experiment pauses. Until then its
+            refusals and outages are kept from the agent. 0 hands them to the agent.
+        quotas: By model, ceilings on `requests_per_min` and `tokens_per_min`, to leave room for others.
+        transient_retries: How often the agent, or a scorer, is called again after raising a 429, 5xx or dropped
+            connection that was not a model request's, and so was not held.
         context_manifest: The prompts, files and tools that the agent runs with. It is stored in the config.
         subject_kind: `agent`, `harness` or `skill`: the kind of thing under test, which `subject_id` names.
     """
@@ -83,6 +87,8 @@ class Eval:
         verify_timeout_s: float = 30,
         budget: Budget | None = None,
         prices: Prices | None = None,
+        provider_patience_s: float = DEFAULT_PATIENCE_S,
+        quotas: Quotas | None = None,
         transient_retries: int = 0,
         context_manifest: ContextManifest | None = None,
         subject_kind: SubjectKind | None = None,
@@ -112,6 +118,8 @@ class Eval:
         self.verify_timeout_s = _seconds("verify_timeout_s", verify_timeout_s, zero=True)
         self.budget = check_budget(budget)
         self.prices = check_prices(prices)
+        self.provider_patience_s = _seconds("provider_patience_s", provider_patience_s, zero=True)
+        self.quotas = check_quotas(quotas)
         self.transient_retries = check_retries(transient_retries)
         self.folder = _declaring_folder(self)
 

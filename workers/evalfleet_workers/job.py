@@ -5,7 +5,15 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.model.blocks import Block
-from evalfleet_core.model.results import Measurements, ScoreDetail, Span, ToolCall, ToolRequest, Usage
+from evalfleet_core.model.results import (
+    Measurements,
+    ProviderFigures,
+    ScoreDetail,
+    Span,
+    ToolCall,
+    ToolRequest,
+    Usage,
+)
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.working import Claim, Commit
 from evalfleet_core.traces import attributes as attrs
@@ -36,6 +44,7 @@ class AgentRun(TypedDict):
     originals: str | None
     """The output and tool calls, pickled, where their stored forms differ from them."""
     retries: NotRequired[int]
+    provider: NotRequired[ProviderFigures]
     converted: NotRequired[list[str]]
     tool_requests: NotRequired[list[ToolRequest]]
     blocks: NotRequired[list[Block]]
@@ -106,6 +115,10 @@ class Suspect(Exception):
 
 class Exhausted(Suspect):
     """The trial found no descriptor, thread or memory left, which other trials may have leaked."""
+
+
+class GivenBack(Exception):
+    """The trial's provider is away, so its experiment is to pause. The argument says why."""
 
 
 def queue_span(job: Job, delivery: Delivery, worker_id: str) -> Span:

@@ -17,7 +17,15 @@ from evalfleet_core.model.summary import Estimate, ScoreMean, ScoreStats, Summar
 
 _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
-_ONLY_OURS = ("scorer_usage", "superseded_usage", "retries", "scorer_retries", "guard", "cut_traces")
+_ONLY_OURS = (
+    "scorer_usage",
+    "superseded_usage",
+    "retries",
+    "scorer_retries",
+    "provider",
+    "guard",
+    "cut_traces",
+)
 
 
 def summarize(rows: Iterable[tuple[str, Measurements]], scores: Scores) -> Summary:

@@ -20,12 +20,17 @@ class UsageSummarizer:
 
     def __init__(self) -> None:
         self._agent, self._scorers = _CallerUsage(), _CallerUsage()
-        self._retries = self._scorer_retries = 0
+        self._retries = self._scorer_retries = self._refused = 0
+        self._waited_s = 0.0
 
     def add(self, measurements: Measurements) -> None:
-        if measurements["outcome"] == "lost":
+        if held := measurements.get("provider"):
+            self._refused += held["refused"]
+            self._waited_s += held["waited_s"]
+        is_lost = measurements["outcome"] == "lost"
+        if is_lost and not measurements["usage"]["llm_calls"]:
             return
-        self._agent.add(measurements["usage"], measurements["duration_s"])
+        self._agent.add(measurements["usage"], None if is_lost else measurements["duration_s"])
         if "scorer_usage" in measurements:
             self._scorers.add(measurements["scorer_usage"], None)
         self._retries += measurements.get("retries", 0)
@@ -35,6 +40,7 @@ class UsageSummarizer:
         summary: UsageSummary = {"usage": self._agent.usage(), "percentiles": self._agent.total.percentiles()}
         if self._scorers.total.trials:
             summary["scorer_usage"] = self._scorers.usage()
+        summary["provider"] = {"refused": self._refused, "waited_s": round(self._waited_s, 3)}
         if self._retries:
             summary["retries"] = self._retries
         if self._scorer_retries:

@@ -64,6 +64,14 @@ class Usage(TypedDict):
     models: NotRequired[dict[str, ModelUsage]]
 
 
+class ProviderFigures(TypedDict):
+    """What the models' providers cost in time."""
+
+    refused: Count
+    """Requests that were refused or that failed, and whose answer the agent or the scorer never saw."""
+    waited_s: Amount
+
+
 class Measurements(TypedDict):
     """The small part of a result, from which every summary is derived. It is stored and sent as `marks`."""
 
@@ -78,8 +86,9 @@ class Measurements(TypedDict):
     """One short statement, such as `ValueError: no such order`."""
     scorer_usage: NotRequired[Usage]
     retries: NotRequired[Count]
-    """How often the agent was called again after a provider's transient error."""
+    """How often the agent was called again, after a transient error or a try that its provider spoiled."""
     scorer_retries: NotRequired[Count]
+    provider: NotRequired[ProviderFigures]
     trace_cut: NotRequired[bool]
     """Whether spans were dropped from the middle of its trace."""
     blocks: NotRequired[list[Block]]

@@ -5,6 +5,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.blocks import GuardSummary
+from evalfleet_core.model.results import ProviderFigures
 from evalfleet_core.model.scale import ScaleKeys
 
 
@@ -92,6 +93,7 @@ class UsageSummary(TypedDict):
     superseded_usage: NotRequired[SupersededTotals]
     retries: NotRequired[int]
     scorer_retries: NotRequired[int]
+    provider: NotRequired[ProviderFigures]
 
 
 class Summary(UsageSummary):

@@ -51,7 +51,9 @@ class News:
     succeeded_at: float = NEVER
     success_sent_at: float = NEVER
     wanted: list[float] = field(default_factory=list)
-    """The estimated tokens of each request that waits, in order."""
+    """The estimated tokens of each request that is ready to be sent, in order."""
+    waiting: int = 0
+    """How many requests are held, with those that may not be sent again yet."""
     ceilings_per_s: dict[Unit, float] = field(default_factory=dict)
     in_doubt: bool = False
     """Whether a request keeps failing, so that it matters whether other processes' requests succeed."""

@@ -1,10 +1,12 @@
 """A model's reply on its way from the provider to the caller, whichever library carries it."""
 
+import functools
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
+Read = Callable[[], Awaitable[bytes]]
 
 DECODED = "content-encoding"
 """The header that is stale where a library has decoded the body."""
@@ -32,7 +34,7 @@ class Incoming:
         response: Any,
         status: int,
         headers: Iterable[tuple[str, str]],
-        read: Callable[[], Awaitable[bytes]],
+        read: Read,
         close: Callable[[], Awaitable[None]],
     ) -> None:
         self.response = response
@@ -52,6 +54,10 @@ class Incoming:
         chunk = await self._read()
         self._ahead.append(chunk)
         return chunk
+
+    def watch(self, read_with: Callable[[Read], Awaitable[bytes]]) -> None:
+        """Have the rest of the body read by this function, which is given the one that reads it now."""
+        self._read = functools.partial(read_with, self._read)
 
     async def hand_over(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners

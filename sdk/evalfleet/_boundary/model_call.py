@@ -1,15 +1,18 @@
 """The path of a request to a model."""
 
+import functools
 from contextvars import ContextVar
 
 from evalfleet._boundary.blocks import block, general_url
 from evalfleet._boundary.client import Client, Response
 from evalfleet._boundary.connections import judged
+from evalfleet._boundary.holding.sending import Sending
 from evalfleet._boundary.incoming import Listener, end_all
 from evalfleet._boundary.metering import calls
 from evalfleet._boundary.policy import Policy
 from evalfleet._boundary.request import Request
 from evalfleet._boundary.rules import models
+from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
 from evalfleet._tools import requested
 
@@ -24,17 +27,20 @@ async def call_model(
         return await client.send()
     _check_remote_tools(policy, request)
     tools = requested.listener(policy, request) if endpoint.asks_for_tools else None
+    trial = guard.likely_trial()
+    sending = Sending(trial, trial.holds, request, client) if trial and trial.holds else None
     call = calls.start(request, endpoint)
     # The call hears first, since a reply is paid for even if a tool that it asks for is stopped.
-    listeners: list[Listener] = [each for each in (call, tools) if each]
+    listeners: list[Listener] = [each for each in (call, tools, sending) if each]
+    send = functools.partial(sending.open, call) if sending else client.open
     request.forget_json()
     token = _sending.set(True)
     try:
         with judged():
-            incoming = await client.open(call.body if call else None)
+            incoming = await send(call.body if call else None)
             if call and call.takes_back(incoming.status):
                 await incoming.close()
-                incoming = await client.open(request.body)
+                incoming = await send(request.body)
     except BaseException as error:
         end_all(listeners, error)
         raise

@@ -19,6 +19,7 @@ from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import MAX_BLOCKS, Trial, current_trial
 
 if TYPE_CHECKING:
+    from evalfleet._boundary.holding.gate import Ask
     from evalfleet._runtime.permit_queue import ReservePermits
     from evalfleet_core.model.blocks import Block
 
@@ -46,6 +47,7 @@ class GuardedRun:
     """While the eval is being imported, what tells its policy as far as that is known by now."""
     trials: set[Trial] = field(default_factory=set)
     permits: ReservePermits | None = None
+    ask_about_provider: Ask | None = None
     pid: int = field(default_factory=os.getpid)
     strays: list[Block] = field(default_factory=list)
     """The blocks that belong to no trial, and that no result has carried yet."""
@@ -168,6 +170,9 @@ def hear_from_children() -> None:
             note_block(trial, *content)
         elif kind == "stub":
             note_stub_called(trial, content)
+        elif kind in ("held", "spoiled"):
+            if trial and trial.holds:
+                trial.holds.hear_from_child(kind, content)
         elif trial and kind == "model_call":
             if trial.meter:
                 trial.meter.call_made_in_child(trial, content)

@@ -1,4 +1,4 @@
-"""The trial that the calling code is part of, and the clock of its waits for permits.
+"""The trial that the calling code is part of, and the clock of its waits.
 
 Both travel in the OpenTelemetry context, which the collector carries into threads.
 """
@@ -10,9 +10,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._declare.case import Case
@@ -21,6 +22,7 @@ from evalfleet._declare.case import Case
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
+    from evalfleet._boundary.holding.holds import Holds
     from evalfleet._boundary.metering.calls import CallMeter
     from evalfleet._boundary.policy import Policy
     from evalfleet._boundary.rules.replies import Asked
@@ -54,6 +56,7 @@ class Trial:
     admit: Callable[[Trial, ToolCall], int | None] = lambda trial, call: None
     """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
     meter: CallMeter | None = None
+    holds: Holds | None = None
     over_budget: bool = False
     blocks: list[Block] = field(default_factory=list)
     ended: bool = False
@@ -109,20 +112,32 @@ class Trial:
             self.imposed = (outcome, reason)
 
 
-class WaitClock:
-    """The time for which one call of an agent or a scorer has waited for permits.
+class WaitListener(Protocol):
+    def waiting(self, is_waiting: bool) -> None:
+        """Hear that a clock has started or stopped."""
 
-    It runs while any `with` block on it is open, so concurrent waits count once, and `on_change` hears when it
-    starts and stops. It is made on the thread of the loop that trials share.
+    def credited(self, seconds: float) -> None:
+        """Hear of time that has turned out to be a wait."""
+
+
+_open_clocks: set[WaitClock] = set()
+
+
+class WaitClock:
+    """The time for which one call of an agent or a scorer has waited for permits and providers.
+
+    It runs while any `with` block on it is open, so concurrent waits count once. It is made on the thread of the
+    loop that trials share.
     """
 
-    def __init__(self, on_change: Callable[[bool], None] | None) -> None:
+    def __init__(self, listener: WaitListener | None) -> None:
         self.loop_thread = threading.get_ident()
         self.pid = os.getpid()
-        self._on_change = on_change
+        self._listener = listener
         self._lock = threading.Lock()
         self._waiters = 0
-        self._since = self._total_s = 0.0
+        self._since = self._stopped_at = self._total_s = 0.0
+        _open_clocks.add(self)
 
     def __enter__(self) -> None:
         with self._lock:
@@ -135,11 +150,23 @@ class WaitClock:
         with self._lock:
             self._waiters -= 1
             if not self._waiters:
-                self._total_s += time.monotonic() - self._since
+                self._stopped_at = time.monotonic()
+                self._total_s += self._stopped_at - self._since
                 self._tell(False)
 
+    def credit(self, seconds: float, *, is_past: bool = False) -> None:
+        """Count so many seconds as a wait. Unless they are long past, they are the last, and count only once."""
+        with self._lock:
+            now = time.monotonic()
+            if not is_past:
+                seconds = 0 if self._waiters else min(seconds, now - self._stopped_at)
+            if seconds > 0:
+                self._total_s, self._stopped_at = self._total_s + seconds, now
+                if self._listener:
+                    self._listener.credited(seconds)
+
     def waited_s(self) -> float:
-        if not self._since:
+        if not (self._since or self._total_s):
             return 0
         with self._lock:
             return self._total_s + (time.monotonic() - self._since if self._waiters else 0)
@@ -149,11 +176,24 @@ class WaitClock:
         with self._lock:
             if self._waiters:
                 self._tell(False)
-            self._on_change = None
+            self._listener = None
+        _open_clocks.discard(self)
 
     def _tell(self, waiting: bool) -> None:
-        if self._on_change:
-            self._on_change(waiting)
+        if self._listener:
+            self._listener.waiting(waiting)
+
+
+@contextmanager
+def waiting(*, blocks_thread: bool) -> Iterator[None]:
+    """Run the caller's clock. A wait that blocks the trials' event loop is a wait for every one of them."""
+    with ExitStack() as stack:
+        if own := current_clock():
+            blocks_loop = blocks_thread and own.loop_thread == threading.get_ident()
+            for clock in _open_clocks.copy() if blocks_loop else [own]:
+                if clock.loop_thread == own.loop_thread:
+                    stack.enter_context(clock)
+        yield
 
 
 def current_trial() -> Trial | None:

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import json
 import math
 import random
 
@@ -21,7 +22,14 @@ class Night:
         self.now, self.events, self.order = 1000.3, [], itertools.count()
         self.accepted, self.refused, self.exchanges = [], 0, 0
         for _ in range(processes):
-            process = {"news": News(), "queue": [], "paced": bool(news), "asking": False, "epoch": 0, "last_turn_at": 0}
+            process = {
+                "news": News(),
+                "queue": [],
+                "paced": bool(news),
+                "asking": False,
+                "epoch": 0,
+                "last_turn_at": 0,
+            }
             for _ in range(slots):
                 self.after(self.random.random() * 0.1, self.want, process)
 
@@ -35,7 +43,9 @@ class Night:
             self.now, _, action, arguments = heapq.heappop(self.events)
             action(*arguments)
         self.now = end
-        return sum(self.accepted) / for_s / self.quota.per_s, self.refused / (len(self.accepted) + self.refused)
+        return sum(self.accepted) / for_s / self.quota.per_s, self.refused / (
+            len(self.accepted) + self.refused
+        )
 
     def want(self, process, tokens=None):
         tokens = tokens or self.random.uniform(100, 1900)
@@ -85,7 +95,80 @@ class Night:
         process["news"].sent.append((sent_at, -1, -tokens))
         process["news"].refusals.append(Refusal(turn, self.unit, told_s, None))
         process["paced"] = True
-        if len(process["news"].refusals) > 1 or self.now > process["last_turn_at"]:  # It gives up the turns that it holds.
+        if (
+            len(process["news"].refusals) > 1 or self.now > process["last_turn_at"]
+        ):  # It gives up the turns that it holds.
             process.update(asking=False, epoch=process["epoch"] + 1)
         self.ask_soon(process)
         self.after(max(0.25, told_s), self.want, process, tokens)
+
+
+@pytest.mark.parametrize("told", ["exact", "one", "nothing"])
+@pytest.mark.parametrize(("kind", "window_s"), [(Sliding, 1), (Fixed, 10), (Sliding, 60), (Bucket, 60)])
+@pytest.mark.parametrize(("unit", "per_s"), [("requests", 20), ("tokens", 20_000)])
+def test_an_unknown_quota_is_found_whatever_its_window_and_its_retry_after(unit, per_s, kind, window_s, told):
+    used, refused = Night(kind(per_s, window_s), unit, told).run(120)
+    assert used >= 0.85
+    assert refused <= 0.1
+
+
+def test_the_rate_follows_a_quota_that_shrinks_and_grows_again():
+    night = Night(Sliding(20, 1))
+    night.run(30)
+    for per_s in (5, 40):
+        night.quota.per_s = per_s
+        night.run(60)
+        used, refused = night.run(60)
+        assert (used >= 0.85, refused <= 0.1) == (True, True), per_s
+
+
+def test_many_processes_share_it_with_few_exchanges():
+    night = Night(Sliding(50, 1), processes=20, slots=4)
+    night.run(30)
+    night.exchanges = 0
+    used, refused = night.run(60)
+    assert used >= 0.85
+    assert refused <= 0.1
+    assert night.exchanges < 60 * 50 / 2
+
+
+def test_nobody_asks_until_it_pushes_back_nor_once_it_has_long_stopped():
+    night = Night(Sliding(1000, 1), slots=4)
+    night.run(10)
+    assert night.exchanges == 0
+    night.quota.per_s = 10
+    night.run(10)
+    assert night.exchanges > 0
+    night.quota.per_s = 1000
+    night.run(140)
+    night.exchanges = 0
+    night.run(10)
+    assert night.exchanges == 0
+
+
+@pytest.mark.parametrize(("unit", "per_s"), [("requests", 5), ("tokens", 5000)])
+def test_a_ceiling_is_kept_and_nearly_reached(unit, per_s):
+    night = Night(Sliding(100 * per_s, 1), unit, ceilings_per_s={unit: per_s})
+    used, refused = night.run(60)
+    assert 0.9 <= used * 100 <= 1
+    assert refused == 0
+
+
+def test_an_outage_is_probed_by_one_request_at_a_time_until_one_succeeds():
+    state, waiting = State(), [1.0] * 50
+    failures = News(now=100, failed_at=100, new_failures=[99.9] * 3, error="HTTP 503", wanted=waiting)
+    sent = len(state.exchange(failures, 100).delays_s)
+    for tenths in range(1, 600):
+        standing = state.exchange(News(now=(now := 100 + tenths / 10), wanted=waiting), now)
+        sent += len(standing.delays_s)
+    assert 15 <= sent <= 30
+    assert (standing.is_down, round(standing.failing_s), standing.error) == (True, 60, "HTTP 503")
+
+    mended = state.exchange(News(now=160, succeeded_at=160, success_sent_at=159, wanted=waiting), 160)
+    assert (len(mended.delays_s), mended.is_paced, mended.failing_s) == (50, False, 0)
+
+
+def test_the_state_is_json():
+    night = Night(Sliding(5, 1), "tokens")
+    night.run(5)
+    assert State.of(json.loads(json.dumps(night.state.as_json()))) == night.state

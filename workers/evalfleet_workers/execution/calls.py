@@ -18,15 +18,13 @@ from typing import Any, NamedTuple
 
 from opentelemetry import context as trace_context
 
+from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.scope import Scope, Step, scope
-from evalfleet._runtime.trial import CLOCK_KEY, WaitClock, current_trial
+from evalfleet._runtime.trial import CLOCK_KEY, WaitClock, WaitListener, current_trial
 
 _CANCEL_GRACE_S = 0.5
 _RECHECK_S = 0.01
-
-OnWait = Callable[[bool], None] | None
-"""The listener for when a call starts and stops waiting for permits."""
 
 
 class Called(NamedTuple):
@@ -36,7 +34,7 @@ class Called(NamedTuple):
     error: BaseException | None = None
     timed_out: bool = False
     waited_s: float = 0
-    """How long it waited for rate-limit permits, which counts toward neither its deadline nor its latency."""
+    """How long it waited for permits and providers, which counts toward neither its deadline nor its latency."""
     ended_ns: int | None = None
     blocked: str | None = None
     """Why the guard stopped it, whether or not it caught the error."""
@@ -57,6 +55,7 @@ class _Call:
         self.ended: Called | None = None
         self.gave_awaitable = False
         self._timeout_s = timeout_s
+        self._trial = current_trial()
         self._woken: asyncio.Future[None] | None = None
 
     def begin(self) -> None:
@@ -83,7 +82,13 @@ class _Call:
             self._woken.set_result(None)
 
     def _left_s(self) -> float:
-        return self.began_at + self._timeout_s + self.clock.waited_s() - time.monotonic()
+        left_s = self.began_at + self._timeout_s + self.clock.waited_s() - time.monotonic()
+        if left_s <= 0 and self._trial and self._trial.holds:
+            guard.hear_from_children()  # They may have been waiting for a provider.
+            if uncredited_s := self._trial.holds.take_uncredited_s():
+                self.clock.credit(uncredited_s, is_past=True)
+                return left_s + uncredited_s
+        return left_s
 
 
 class Caller:
@@ -100,13 +105,13 @@ class Caller:
         self._pid = os.getpid()
 
     async def call(
-        self, fns: Sequence[Callable[[], Any]], timeout_s: float, on_loop: bool, on_wait: OnWait
+        self, fns: Sequence[Callable[[], Any]], timeout_s: float, on_loop: bool, listener: WaitListener | None
     ) -> list[Called]:
         """Call the first function, and as many of the next as can follow it on one thread without a failure.
 
         Each has a deadline of its own. A trip to a thread and back costs more than most scorers do.
         """
-        calls = [_Call(fn, timeout_s, WaitClock(on_wait)) for fn in fns]
+        calls = [_Call(fn, timeout_s, WaitClock(listener)) for fn in fns]
         calls[0].begin()
         try:
             await (self._on_loop(calls[0]) if on_loop else self._on_thread(calls))

@@ -1,7 +1,6 @@
 """One trial from start to finish: the agent, then the scorers, then the result and its trace."""
 
 import asyncio
-import itertools
 import json
 import time
 from collections.abc import Awaitable, Iterator
@@ -9,13 +8,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from opentelemetry import context
+from opentelemetry.trace import Span
 
 from evalfleet import Case, Eval
+from evalfleet._boundary.holding.gate import in_this_process
+from evalfleet._boundary.holding.holds import Holds, Providers
 from evalfleet._runtime.guard import GuardedRun
 from evalfleet._runtime.trial import TRIAL_KEY, Trial
 from evalfleet._tools.calls import record_calls_in_children
 from evalfleet._tools.check import check_stubs, policy_of
-from evalfleet_core.base.values import hide, storable, to_json
+from evalfleet_core.base.values import hide, redact, storable, to_json
 from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
@@ -62,6 +64,9 @@ class Executor:
         self.trials = run.trials
         self.worker = worker
         self.caller = Caller()
+        self.providers = Providers(
+            ev.provider_patience_s, ev.quotas, run.ask_about_provider or in_this_process()
+        )
         self.config = to_json(experiment["config"]) if experiment["config"] else None
         self.pinned = {scorer["name"]: scorer for scorer in experiment["scorers"]}
         code = experiment["plan"] and experiment["plan"]["code"]
@@ -83,7 +88,8 @@ class _Execution:
         self._executor = executor
         self._eval = executor.eval
         self._job = job
-        self._steps = Steps(executor.eval, job, executor.caller, worker)
+        self._holds = Holds(executor.providers)
+        self._steps = Steps(executor.eval, job, executor.caller, worker, self._holds)
         self._scoring = Scoring(executor.eval, job, self._steps, executor.pinned)
         self._printed = printing.Tail(echo=job["alone"] or worker is None)
         stamps = attrs.stamps(job["experiment_id"], job["case_id"], experiment["config"], experiment["plan"])
@@ -109,6 +115,7 @@ class _Execution:
             case = self._fresh_case()
             # A trial of their own, so that scorers are not held to the agent's budget.
             scoring = Trial(self._trial.case, self._executor.policy, self._trial.tracer, agent_running=False)
+            scoring.holds = self._holds
             judges = Meter(self._eval.prices)
             self._executor.trials.add(scoring)
             try:
@@ -133,29 +140,17 @@ class _Execution:
         return Case(**case_body(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
 
     def _fresh_trial(self) -> Trial:
-        trial = Trial(self._fresh_case(), self._executor.policy, recording.tool_tracer)
+        trial = Trial(self._fresh_case(), self._executor.policy, recording.tool_tracer, holds=self._holds)
         if (worker := self._executor.worker) and self._job["alone"]:
             trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial
 
     async def _run_agent(self) -> tuple[AgentRun, agent_run.Originals]:
-        ev, worker, trials = self._eval, self._executor.worker, self._executor.trials
+        ev, worker = self._eval, self._executor.worker
         meter = Meter(ev.prices, ev.budget)
         with recording.step_tracer.start_as_current_span(attrs.AGENT, attributes=_TASK) as span:
             try:
-                for retries in itertools.count():
-                    started = time.perf_counter()
-                    called = await self._try_agent(meter)
-                    duration_s = max(0, time.perf_counter() - started - called.waited_s)
-                    self._trial.agent_running = False
-                    if self._trial.imposed or not await self._steps.waited_to_retry(
-                        None, span, called, retries
-                    ):
-                        break
-                    self._trial.ended = True
-                    trials.discard(self._trial)
-                    self._trial = self._fresh_trial()
-                    trials.add(self._trial)
+                called, duration_s, retries = await self._try_until_it_counts(meter, span)
             finally:
                 usage = meter.close()
             run, originals, exact = agent_run.agent_run_of(
@@ -165,6 +160,8 @@ class _Execution:
                 run["usage"] = {**usage, "tool_calls": run["usage"]["tool_calls"]}
             if retries:
                 run["retries"] = retries
+            if held := self._holds.take_figures():
+                run["provider"] = held
             set_status(span, run["error"])
         if worker:
             run["printed"], run["dropped_spans"] = self._printed.text(), self._recording.dropped
@@ -172,6 +169,33 @@ class _Execution:
             worker.send_soon(AgentEnded(self._job["trace_id"], portable, self._recording.take()))
             await asyncio.sleep(0)  # Callbacks run in order, so it is sent before a scorer can crash.
         return run, originals
+
+    async def _try_until_it_counts(self, meter: Meter, span: Span) -> tuple[Called, float, int]:
+        """Return the try that is to be scored, its duration, and how many went before it."""
+        trials, retries, reruns = self._executor.trials, 0, 0
+        while True:
+            started = time.perf_counter()
+            called = await self._try_agent(meter)
+            waited_s = called.waited_s + self._holds.take_uncredited_s()
+            duration_s = max(0, time.perf_counter() - started - waited_s)
+            # What the agent did wrong before its provider failed stands.
+            spoiled = self._steps.end_try(called, stands=self._trial.imposed is not None)
+            if spoiled and spoiled.remedy == "lost":
+                self._trial.impose("lost", spoiled.reason)
+                called = Called()
+            self._trial.agent_running = False
+            if spoiled and not self._trial.imposed:
+                await self._steps.wait_to_call_again(None, span, redact(spoiled.reason), 0)
+                meter.restart_budget()
+                reruns += 1
+            elif not self._trial.imposed and await self._steps.waited_to_retry(None, span, called, retries):
+                retries += 1
+            else:
+                return called, duration_s, retries + reruns
+            self._trial.ended = True
+            trials.discard(self._trial)
+            self._trial = self._fresh_trial()
+            trials.add(self._trial)
 
     async def _try_agent(self, meter: Meter) -> Called:
         ev, case = self._eval, self._trial.case
@@ -211,8 +235,10 @@ class _Execution:
             measurements["scorer_usage"] = scorer_usage
         if "retries" in run:
             measurements["retries"] = run["retries"]
-        if scoring.retries:
-            measurements["scorer_retries"] = scoring.retries
+        if scorer_retries := scoring.retries + self._steps.scorer_reruns:
+            measurements["scorer_retries"] = scorer_retries
+        if held := self._holds.take_figures(run.get("provider")):
+            measurements["provider"] = held
         pinned = self._executor.pinned
         for span in score_spans(scoring.scores, scoring.details, pinned, job["root_span_id"], time.time_ns()):
             self._recording.add(span)

@@ -1,25 +1,17 @@
-"""Deciding whether an error is a provider's passing trouble, and how long to wait before trying again."""
+"""`transient_retries`: whether an error that the boundary did not see is passing trouble, and how long to wait."""
 
 import random
-import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from evalfleet._boundary.rules import faults
+from evalfleet._boundary.rules.faults import Fault
 
 MAX_RETRY_AFTER_S = 300
 _FIRST_WAIT_S = 0.5
 _LONGEST_WAIT_S = 30
 _MAX_CAUSES = 20
 
-_DROPPED = frozenset(
-    {
-        *("ConnectionError", "IncompleteRead"),  # The standard library's; requests has the first too.
-        "APIConnectionError",  # openai, anthropic, groq, litellm
-        *("NetworkError", "RemoteProtocolError", "TimeoutException"),  # httpx
-        *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
-        *("ChunkedEncodingError", "ProtocolError", "ConnectionClosedError"),  # requests, urllib3, botocore
-    }
-)
 # Not the module's own generator, whose sequence an agent may have seeded.
 _jitter = random.SystemRandom()
 
@@ -27,11 +19,12 @@ _jitter = random.SystemRandom()
 def wait_s(error: BaseException, retries_made: int) -> float | None:
     """Return the wait before a retry, or None if the error is not transient or the provider asks for too long."""
     causes = list(_causes(error))
+    found = [fault for cause in causes if (fault := _fault(cause))]
     status = next(filter(None, map(_status, causes)), None)
-    dropped = any(kind.__name__ in _DROPPED for cause in causes for kind in type(cause).__mro__)
-    if not (status == 429 or status >= 500 if status else dropped):
+    is_the_agents = status is not None and faults.of_reply(status, {}, "") is None
+    if not found or is_the_agents or any(fault.kind in ("credit", "too_large") for fault in found):
         return None
-    asked_s = max(map(_retry_after_s, causes))
+    asked_s = max(fault.retry_after_s for fault in found)
     backoff_s = min(_FIRST_WAIT_S * 2.0**retries_made, _LONGEST_WAIT_S) * _jitter.uniform(0.5, 1)
     return None if asked_s > MAX_RETRY_AFTER_S else max(asked_s, backoff_s)
 
@@ -45,6 +38,15 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
 
 
+def _fault(error: BaseException) -> Fault | None:
+    if status := _status(error):
+        text = f"{_part(error, 'body') or _part(error, 'details') or ''} {_part(error, 'args')}"
+        return faults.of_reply(status, _headers(error), text)
+    # An error within a stream has no status of its own.
+    body = _part(error, "body")
+    return faults.of_error(error) or faults.of_event(body) or faults.of_event({"error": body})
+
+
 def _status(error: BaseException) -> int | None:
     response = _part(error, "response")
     statuses = [
@@ -54,16 +56,16 @@ def _status(error: BaseException) -> int | None:
     return next((status for status in statuses if isinstance(status, int) and 400 <= status < 600), None)
 
 
-def _retry_after_s(error: BaseException) -> float:
-    from email.utils import parsedate_to_datetime
-
-    headers = _part(_part(error, "response"), "headers") or _part(error, "headers") or {}
-    with suppress(AttributeError, StopIteration, ValueError):
-        value = str(next(value for name, value in headers.items() if name.lower() == "retry-after"))
-        with suppress(ValueError):
-            return max(0.0, float(value))
-        return parsedate_to_datetime(value).timestamp() - time.time()
-    return 0
+def _headers(error: BaseException) -> dict[str, str]:
+    response = _part(error, "response")
+    places = (
+        _part(error, "litellm_response_headers"),
+        _part(response, "headers"),
+        _part(_part(response, "ResponseMetadata"), "HTTPHeaders"),
+        _part(error, "headers"),
+    )
+    given = (headers for headers in places if isinstance(headers, Mapping))
+    return {str(name).lower(): str(value) for headers in given for name, value in headers.items()}
 
 
 def _part(holder: object, name: str) -> Any:

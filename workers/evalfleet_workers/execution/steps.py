@@ -1,21 +1,25 @@
-"""A step is one call of the agent or of a scorer. This is what the two share: suspicion, and retries."""
+"""A step is one call of the agent or of a scorer. This is what the two share: suspicion, and calling again."""
 
 import asyncio
 import errno
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from opentelemetry.trace import Span, Status, StatusCode, set_span_in_context
 
 from evalfleet import Eval
+from evalfleet._boundary.holding.holds import Holds, ProviderFailed
+from evalfleet._boundary.holding.patience import Spoiled
 from evalfleet._declare.budget import BudgetExceeded
+from evalfleet._runtime import guard
 from evalfleet_core.base.errors import SideEffectBlocked
-from evalfleet_core.base.values import describe_error
+from evalfleet_core.base.values import describe_error, redact
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import retry
 from evalfleet_workers.execution.calls import Called, Caller
-from evalfleet_workers.job import Exhausted, Job, Suspect
-from evalfleet_workers.runners.messages import StepStarted, Waiting, WorkerChannel
+from evalfleet_workers.job import Exhausted, GivenBack, Job, Suspect
+from evalfleet_workers.runners.messages import Credited, Pulse, StepStarted, Waiting, WorkerChannel
 from evalfleet_workers.tracing import recording
 
 _TOLERATED_STALL = 0.1
@@ -32,7 +36,11 @@ class Interrupted(Exception):
 class Steps:
     """One trial's steps. Each is named by its scorer, or by None for the agent."""
 
-    def __init__(self, ev: Eval, job: Job, caller: Caller, worker: WorkerChannel | None) -> None:
+    def __init__(
+        self, ev: Eval, job: Job, caller: Caller, worker: WorkerChannel | None, holds: Holds
+    ) -> None:
+        self.scorer_reruns = 0
+        self._holds = holds
         self._eval = ev
         self._job = job
         self._caller = caller
@@ -41,6 +49,13 @@ class Steps:
     async def call(self, scorer: str | None, fns: Sequence[Callable[[], Any]], on_loop: bool) -> list[Called]:
         """Take a step, and perhaps those after it. Only the last one taken can have raised."""
         made = await self._call(scorer, fns, on_loop)
+        while scorer and (spoiled := self.end_try(made[-1])):
+            if spoiled.remedy == "lost" and len(made) == 1:
+                return [Called(error=ProviderFailed(spoiled.reason))]
+            self.scorer_reruns += 1
+            if self._worker:
+                self._worker.send(StepStarted(self._job["trace_id"], scorer, self.timeout_s(scorer)))
+            made = await self._call(scorer, fns[:1], on_loop)
         # A scorer that catches the guard's error has not done what it was meant to, so its score is void.
         return [c._replace(error=SideEffectBlocked(c.blocked)) if scorer and c.blocked else c for c in made]
 
@@ -57,13 +72,23 @@ class Steps:
             worker.send(StepStarted(trace_id, scorer, timeout_s))
             fns = fns[:1]
         stalled_s = worker.stalled_s()
-        made = await self._caller.call(fns, timeout_s, on_loop, lambda on: worker.send(Waiting(trace_id, on)))
+        made = await self._caller.call(fns, timeout_s, on_loop, _Telling(worker, trace_id))
         starved = made[-1].timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
         if starved and not self._job["alone"]:
             raise Suspect
         if _ran_out(made[-1].error) and not (self._job["alone"] and self._job["on_new_runner"]):
             raise Exhausted
         return made
+
+    def end_try(self, called: Called, stands: bool = False) -> Spoiled | None:
+        """Say why a step must not count, if a provider has spoiled it. This raises if the run is to pause."""
+        guard.hear_from_children()
+        spoiled = self._holds.end_try(called.timed_out)
+        if stands or spoiled is None:
+            return None
+        if spoiled.remedy == "pause":
+            raise GivenBack(redact(spoiled.reason))
+        return spoiled
 
     def timeout_s(self, scorer: str | None) -> float:
         return self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
@@ -74,14 +99,34 @@ class Steps:
             return False
         if (wait_s := retry.wait_s(called.error, retries)) is None:
             return False
+        await self.wait_to_call_again(scorer, span, describe_error(called.error), wait_s)
+        return True
+
+    async def wait_to_call_again(self, scorer: str | None, span: Span, reason: str, wait_s: float) -> None:
         if self._worker:
             self._worker.send(StepStarted(self._job["trace_id"], scorer, wait_s + self.timeout_s(scorer)))
         with recording.step_tracer.start_span(
             attrs.RETRY, set_span_in_context(span), attributes=FUNCTION
         ) as wait:
-            set_status(wait, describe_error(called.error))
+            set_status(wait, reason)
             await asyncio.sleep(wait_s)
-        return True
+
+
+class _Telling:
+    """A `WaitListener` that tells the worker, which holds the runner to its deadlines."""
+
+    def __init__(self, worker: WorkerChannel, trace_id: str) -> None:
+        self._worker = worker
+        self._trace_id = trace_id
+        self._loop_thread = threading.get_ident()
+
+    def waiting(self, is_waiting: bool) -> None:
+        # A sync client that is held within async code blocks the loop, whose pulses would then stop.
+        pulses = [Pulse()] if threading.get_ident() == self._loop_thread else []
+        self._worker.send(Waiting(self._trace_id, is_waiting), *pulses)
+
+    def credited(self, seconds: float) -> None:
+        self._worker.send(Credited(self._trace_id, seconds))
 
 
 def _ran_out(error: BaseException | None, depth: int = 0) -> bool:
@@ -102,7 +147,9 @@ def _interrupts(error: BaseException | None) -> bool:
     """Say whether an error is meant for whoever called `Eval.run()`, as a KeyboardInterrupt is."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(_interrupts, error.exceptions))
-    return not isinstance(error, Exception | SystemExit | asyncio.CancelledError | BudgetExceeded | None)
+    return not isinstance(
+        error, Exception | SystemExit | asyncio.CancelledError | BudgetExceeded | ProviderFailed | None
+    )
 
 
 def set_status(span: Span, error: str | None) -> None:

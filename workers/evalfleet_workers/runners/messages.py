@@ -12,8 +12,9 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.exclusions import TroubleKind
@@ -56,6 +57,13 @@ class PermitsGranted(NamedTuple):
     error: str | None = None
 
 
+class ProviderStanding(NamedTuple):
+    """The answer to `ProviderNews`, which comes as `PermitsGranted` does."""
+
+    standing: dict[str, Any]
+    error: str | None = None
+
+
 class Ready(NamedTuple):
     """The runner has loaded the eval, which has these deadlines."""
 
@@ -92,11 +100,25 @@ class PermitsWanted(NamedTuple):
     wanted: int
 
 
+class ProviderNews(NamedTuple):
+    """A `Provider` and the `News` of it, as JSON, which the worker passes on to the registry."""
+
+    provider: Sequence[str]
+    news: dict[str, Any]
+
+
 class Waiting(NamedTuple):
-    """A trial has started or stopped waiting for permits."""
+    """A trial has started or stopped waiting for permits or a provider."""
 
     trace_id: str
     waiting: bool
+
+
+class Credited(NamedTuple):
+    """Some of a trial's time has turned out to be a wait for its provider."""
+
+    trace_id: str
+    seconds: float
 
 
 class StepStarted(NamedTuple):
@@ -146,9 +168,18 @@ class Suspected(NamedTuple):
     """Whether it found the runner out of descriptors, threads or memory."""
 
 
-ToRunner = Load | Run | Cancel | PermitsGranted
-AboutRunner = Ready | LoadFailed | Pulse | Retire | SecretsFound | PermitsWanted
-AboutTrial = Waiting | StepStarted | SpanSeen | CallSeen | AgentEnded | TrialEnded | Suspected
+class GaveBack(NamedTuple):
+    """A trial has ended without a result, because its provider is away."""
+
+    trace_id: str
+    reason: str
+
+
+ToRunner = Load | Run | Cancel | PermitsGranted | ProviderStanding
+AboutRunner = Ready | LoadFailed | Pulse | Retire | SecretsFound | PermitsWanted | ProviderNews
+AboutTrial = (
+    Waiting | Credited | StepStarted | SpanSeen | CallSeen | AgentEnded | TrialEnded | Suspected | GaveBack
+)
 Message = ToRunner | AboutRunner | AboutTrial
 _TYPES: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
 

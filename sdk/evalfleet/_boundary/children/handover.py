@@ -9,9 +9,12 @@ from typing import Any, TypedDict, cast
 
 from evalfleet._boundary import origin
 from evalfleet._boundary.children import journal
+from evalfleet._boundary.holding.gate import in_this_process
+from evalfleet._boundary.holding.holds import Holds, Providers
 from evalfleet._boundary.install import install_boundary
 from evalfleet._boundary.policy import EVERYTHING, UNAVAILABLE, Policy, is_url_key
 from evalfleet._declare.case import Case
+from evalfleet._declare.quotas import Quotas
 from evalfleet._runtime import guard, trial
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.scope import scope
@@ -35,6 +38,8 @@ class Handover(TypedDict):
     reading: bool
     held: dict[str, list[str]]
     root: str
+    providers: tuple[float, Quotas] | None
+    """The eval's patience and its quotas."""
 
 
 class _NoTracer:
@@ -51,6 +56,7 @@ def for_the_caller(*, on_its_own: bool = False) -> Handover:
     policy, current = guard.policy() or Policy(), trial.current_trial()
     stubs: dict[str, list[Any]] = {}
     room = _MAX_VALUES_CHARS
+    terms = current.holds.providers if current and current.holds else None
     for key, value in policy.stubs.items():
         is_plain = not (isinstance(value, tuple) or json_fault(value))
         size = len(json.dumps(value)) if is_plain else room + 1
@@ -65,6 +71,7 @@ def for_the_caller(*, on_its_own: bool = False) -> Handover:
         "reading": policy.reading,
         "held": {reference: sorted(keys) for reference, keys in holds.references.items()},
         "root": str(origin.project_root or Path.cwd()),
+        "providers": (terms.patience_s, terms.quotas) if terms else None,
     }
 
 
@@ -76,6 +83,8 @@ def take_up(handover: Handover, case: Case | None = None) -> None:
         policy = Policy(policy.stubs if policy else handed, handover["allow"], reading=handover["reading"])
     journal.path, origin.project_root = handover["journal"], Path(handover["root"])
     trial.adopted = trial.Trial(case, policy, cast(Any, _NoTracer()), number=handover["trial"], pid=0)
+    if handover["providers"]:
+        trial.adopted.holds = Holds(Providers(*handover["providers"], in_this_process()))
     install_boundary()
     holds.hold_when_defined({reference: set(keys) for reference, keys in handover["held"].items()})
 

@@ -173,6 +173,7 @@ class _Client:
     body: Any
     headers: Any
     is_async = False
+    was_sent = False
 
     async def read_body(self) -> bytes:
         whole = whole_body(self.body)
@@ -192,6 +193,9 @@ class _Client:
     async def open(self, body: bytes | None) -> Incoming:
         if body is not None:
             self.body, self.headers = body, headers_for(body, self.headers.items())
+        if self.was_sent:  # The request may have asked for the connection to be closed.
+            self.connection.close()
+        self.was_sent = True
         try:
             self.send_with(self.body, self.headers)
             response = HTTPConnection.getresponse(self.connection)
