@@ -56,7 +56,9 @@ class State:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "State":
-        return cls(**stored | {"paces": {unit: Pace(**own) for unit, own in stored.get("paces", {}).items()}})
+        state = cls(**stored)
+        state.paces = {unit: Pace(**own) for unit, own in stored.get("paces", {}).items()}
+        return state
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)

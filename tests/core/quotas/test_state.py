@@ -95,9 +95,8 @@ class Night:
         process["news"].sent.append((sent_at, -1, -tokens))
         process["news"].refusals.append(Refusal(turn, self.unit, told_s, None))
         process["paced"] = True
-        if (
-            len(process["news"].refusals) > 1 or self.now > process["last_turn_at"]
-        ):  # It gives up the turns that it holds.
+        if len(process["news"].refusals) > 1 or self.now > process["last_turn_at"]:
+            # It gives up any turns that it holds.
             process.update(asking=False, epoch=process["epoch"] + 1)
         self.ask_soon(process)
         self.after(max(0.25, told_s), self.want, process, tokens)

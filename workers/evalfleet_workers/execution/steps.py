@@ -147,9 +147,8 @@ def _interrupts(error: BaseException | None) -> bool:
     """Say whether an error is meant for whoever called `Eval.run()`, as a KeyboardInterrupt is."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(_interrupts, error.exceptions))
-    return not isinstance(
-        error, Exception | SystemExit | asyncio.CancelledError | BudgetExceeded | ProviderFailed | None
-    )
+    ours = BudgetExceeded | ProviderFailed
+    return not isinstance(error, Exception | SystemExit | asyncio.CancelledError | ours | None)
 
 
 def set_status(span: Span, error: str | None) -> None:

@@ -63,7 +63,7 @@ class Gate:
     def estimate(self, body_bytes: int) -> float:
         return body_bytes * self._tokens_per_byte
 
-    def note_sent(self, at: float, tokens: float, requests: int = 1) -> None:
+    def note_sent(self, at: float, tokens: float, requests: float = 1) -> None:
         with self._changed:
             sent = self._news.sent
             if sent and sent[-1][0] // SLICE_S == at // SLICE_S:

@@ -31,15 +31,16 @@ _OF_TOKENS = re.compile(
 )
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s|$)")
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001, "": 1}
-_LIMIT_HEADERS: list[tuple[Unit, list[str]]] = [
-    (unit, [pattern.format(part) for part in ("remaining", "limit", "reset")])
-    for unit, pattern in (
-        ("requests", "x-ratelimit-{}-requests"),
-        ("tokens", "x-ratelimit-{}-tokens"),
-        ("requests", "anthropic-ratelimit-requests-{}"),
-        ("tokens", "anthropic-ratelimit-tokens-{}"),
-        ("tokens", "anthropic-ratelimit-input-tokens-{}"),
-    )
+_LIMIT_NAMES: dict[str, Unit] = {
+    "x-ratelimit-{}-requests": "requests",
+    "x-ratelimit-{}-tokens": "tokens",
+    "anthropic-ratelimit-requests-{}": "requests",
+    "anthropic-ratelimit-tokens-{}": "tokens",
+    "anthropic-ratelimit-input-tokens-{}": "tokens",
+}
+_LIMIT_HEADERS = [
+    (unit, [name.format(part) for part in ("remaining", "limit", "reset")])
+    for name, unit in _LIMIT_NAMES.items()
 ]
 _ERROR_CLASSES: dict[Kind, frozenset[str]] = {
     "unavailable": frozenset(

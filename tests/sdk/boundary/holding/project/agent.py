@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import aiohttp
 import httpx
@@ -75,7 +76,7 @@ def in_a_child(body):
 
 def steady(body):
     """Keep the model's other requests succeeding, until the one that is watched has been given up."""
-    while not os.path.exists(body["model"]):
+    while not Path(body["model"]).exists():
         with_openai(body)
         time.sleep(0.02)
     return "ok"
@@ -85,7 +86,7 @@ def watched(body, **options):
     try:
         return with_openai(body, **options)
     finally:
-        open(body["model"], "w").close()
+        Path(body["model"]).touch()
 
 
 def second_turn(body):
