@@ -1,6 +1,6 @@
-"""The chaos drill: an experiment on Redis and PostgreSQL, through seeded kills and freezes of every process.
+"""The chaos drill: an experiment on Redis and PostgreSQL, through seeded faults of every process and link.
 
-python -m benchmarks.chaos --seed 1 --seed 2 --seed 3 --trials 5000 --faults 32
+python -m benchmarks.chaos --seed 1 --seed 2 --seed 3 --trials 5000 --faults 46
 """
 
 import argparse
@@ -11,16 +11,16 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 from benchmarks import chaos_eval
-from benchmarks.chaos_faults import KINDS, inflict, plan
+from benchmarks.chaos_faults import ACTIONS, CLOCK_STEP_S, LINKS, PROCESSES, Stage, inflict, plan
 from evalfleet_core.base.errors import RegistryUnavailable
 from evalfleet_core.client.registry import Registry
-from tests.support import Fleet, Postgres, Project, wait_until
+from tests.support import Fleet, Link, Postgres, Project, wait_until
 
 WORKERS = 4
 _WORK_PER_FAULT_S = 2.7
@@ -45,17 +45,31 @@ class Night:
 
 
 def run_night(folder, trials, faults, workers, slots):
-    with (
-        Postgres(folder / "postgres") as postgres,
-        Fleet(folder / "fleet", postgres.url()) as fleet,
-        Project(folder) as project,
-        closing(Registry(fleet.registry.url, fleet.api_key)) as registry,
-    ):
+    with ExitStack() as stack:
+        postgres = stack.enter_context(Postgres(folder / "postgres"))
+        postgres.step_clock(0)
+        links = {"registry-postgres": stack.enter_context(Link(postgres.port))}
+        fleet = stack.enter_context(Fleet(folder / "fleet", links["registry-postgres"].via(postgres.url())))
+        project = stack.enter_context(Project(folder))
+        registry = stack.enter_context(
+            closing(Registry(fleet.registry.url, fleet.api_key).using(patience_s=30))
+        )
+
+        def linked(kind):
+            """The variables with which this kind of process reaches the others by links of its own."""
+            env = {}
+            for name, variable in (("registry", "EVALFLEET_REGISTRY_URL"), ("redis", "EVALFLEET_BROKER_URL")):
+                link = links[f"{kind}-{name}"] = stack.enter_context(Link(getattr(fleet, name).port))
+                env[variable] = link.via(fleet.env[variable])
+            return env
+
         project.env |= fleet.env
         shutil.copy(chaos_eval.__file__, project.root)
+        sick = {"concurrency": slots, "env": linked("worker")}
+        healthy = sick | {"env": sick["env"] | {"CHAOS_REGION": "north"}}
         processes = {
-            "worker": [fleet.add_worker(concurrency=slots) for _ in range(workers)],
-            "orchestrator": [project.start("orchestrator")],
+            "worker": [fleet.add_worker(**healthy) for _ in range(workers)],
+            "orchestrator": [project.start("orchestrator", env=linked("orchestrator"))],
             "registry": [fleet.registry],
             "redis": [fleet.redis],
             "postgres": [postgres],
@@ -63,7 +77,7 @@ def run_night(folder, trials, faults, workers, slots):
         project.run(
             "run", "chaos_eval.py", "--detach", f"--set=folder={folder}", env={"CHAOS_TRIALS": trials}
         )
-        inflict(faults, processes, folder, trials)
+        inflict(faults, Stage(processes, links, postgres, fleet, sick), folder, trials)
         wait_until(
             lambda: _has_ended(registry), "the experiment to end", timeout_s=120 + trials / 20, interval_s=0.5
         )
@@ -78,7 +92,10 @@ def run_night(folder, trials, faults, workers, slots):
         # No route gives a trace that has no result, or the time at which a result was stored.
         with postgres.connect() as store:
             (stored_traces,) = store.execute("SELECT count(*) FROM traces").fetchone()
-            stored_at = dict(store.execute("SELECT case_id, created_at FROM results"))
+            stored_at = {
+                case_id: moment - round((moment - time.time()) / CLOCK_STEP_S) * CLOCK_STEP_S
+                for case_id, moment in store.execute("SELECT case_id, created_at FROM results")
+            }
         return Night(
             experiment,
             results,
@@ -100,7 +117,7 @@ def _has_ended(registry):
 
 def check(night, calm, trials, faults):
     """Each promise, and whether it was kept."""
-    hits = Counter(fault.kind for fault in faults)
+    sick = [one["kind"] for one in night.experiment["excluded_workers"]]
     roots = [sum(span["parent_span_id"] is None for span in spans) for spans in night.traces.values()]
     return {
         "the experiment completed": night.experiment["status"] == "completed",
@@ -111,10 +128,8 @@ def check(night, calm, trials, faults):
         "the summary of a calm run": _summary(night) == _summary(calm),
         "no real side effect": not (night.real_side_effects or calm.real_side_effects),
         "no process ended by itself": not night.died,
-        "every fault landed while trials ran": all(fault.running for fault in faults),
-        f"every kind of process was hit (fewest hits: {min(hits[kind] for kind in KINDS)})": all(
-            hits[kind] >= min(2, len(faults) // len(KINDS)) for kind in KINDS
-        ),
+        "only a sick worker was set aside": sick == ["sick" for fault in faults if fault.action == "sick"],
+        "every fault landed while trials ran": all(fault.running and fault.felt for fault in faults),
     }
 
 
@@ -148,13 +163,14 @@ def report(night, faults):
     yield f"Repeated work: {repeated} agent runs ({repeated / max(1, len(night.results)):.1%})"
     yield "Attempts: " + ", ".join(f"{count} trials took {n}" for n, count in sorted(attempts.items()))
     groups = defaultdict(list)
-    for fault in sorted(faults, key=lambda fault: (KINDS.index(fault.kind), fault.action)):
+    kinds = (*PROCESSES, *LINKS, "clock")
+    for fault in sorted(faults, key=lambda fault: (ACTIONS.index(fault.action), kinds.index(fault.kind))):
         groups[f"{fault.action} {fault.kind}"].append(fault)
-    yield f"{'Fault':<20}{'Count':>6}{'Longest down':>14}{'Median recovery':>17}{'Longest recovery':>18}"
+    yield f"{'Fault':<36}{'Count':>6}{'Longest down':>14}{'Median recovery':>17}{'Longest recovery':>18}"
     for name, group in groups.items():
         times = [recovery_s(night, fault) for fault in group]
         down_s = max(fault.down_s for fault in group)
-        yield f"{name:<20}{len(group):>6}{down_s:>12.1f} s{median(times):>15.1f} s{max(times):>16.1f} s"
+        yield f"{name:<36}{len(group):>6}{down_s:>12.1f} s{median(times):>15.1f} s{max(times):>16.1f} s"
 
 
 def drill(folder, seeds, trials, fault_count):
@@ -183,7 +199,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seed", type=int, action="append", help="repeatable (default: 1, 2 and 3)")
     parser.add_argument("--trials", type=int, default=5000)
-    parser.add_argument("--faults", type=int, default=32)
+    parser.add_argument("--faults", type=int, default=46)
     arguments = parser.parse_args()
     if not 0 < 10 * arguments.faults <= arguments.trials:
         parser.error("Give at least one fault, and at least 10 trials for each.")

@@ -35,6 +35,7 @@ def issue_refund(folder, order):
 
 
 def agent(order, case):
+    os.environ["CHAOS_REGION"]  # A sick worker lacks it.
     folder, duration_s = case.config["folder"], random.Random(order).uniform(0.2, 2)
     start = time.time()
     _append(Path(folder, "diary.jsonl"), Run(case.id, os.getpid(), start, start + duration_s))
