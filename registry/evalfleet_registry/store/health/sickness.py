@@ -23,6 +23,7 @@ _RECENT_TRIALS = 50
 _MARGIN = 0.15
 """The share of the trials that peers pass which a worker may fail and still be like them."""
 _SUSPECT_CASES = 5
+_SUSPECT_FAILURES = 25
 _SUSPECT_CHANCE = 1e-3
 _LAST_SUSPECT_CHANCE = 0.2
 """The bar for a worker that has never succeeded, once no trial is left that could tell more."""
@@ -174,7 +175,7 @@ def _is_own(symptom: str, symptoms: list[str] | None) -> bool:
 
 def needs_running(health: Health) -> bool:
     return any(
-        "streak" in record and "check" not in record and len(record["streak"]["case_ids"]) >= _SUSPECT_CASES
+        "streak" in record and "check" not in record and _is_long(record["streak"])
         for record in health.get("records", {}).values()
     )
 
@@ -231,7 +232,7 @@ class _Review:
         # Failures end sooner than successes, so the trials that are still running count as passed.
         started = streak["runs"] + situation.running.get(worker_id, 0)
         live = worker_id in situation.serving
-        bar = _SUSPECT_CHANCE if len(streak["case_ids"]) >= _SUSPECT_CASES else 0
+        bar = _SUSPECT_CHANCE if _is_long(streak) else 0
         if self._at_the_end and live and not record["trusted"]:
             bar = _LAST_SUSPECT_CHANCE
         improbable = bar and _binomial_tail(streak["failures"], started, (failures + 0.5) / (runs + 2)) < bar
@@ -314,7 +315,7 @@ class _Review:
         # The peers that succeeded have left, and may be replaced.
         return (
             not record["trusted"]
-            and len(record["streak"]["case_ids"]) >= _SUSPECT_CASES
+            and _is_long(record["streak"])
             and any(_is_sound(one) and one["failures"] < one["runs"] / 2 for one in self._records.values())
         )
 
@@ -379,6 +380,11 @@ def _clear(record: Record, orders: Orders) -> None:
 
 def _is_sound(record: Record) -> bool:
     return record["trusted"] and not ("check" in record or "sick" in record)
+
+
+def _is_long(streak: Streak) -> bool:
+    """Say whether it has more failures than the trials of one bad case are likely to be."""
+    return len(streak["case_ids"]) >= _SUSPECT_CASES or streak["failures"] >= _SUSPECT_FAILURES
 
 
 def _passes(record: Record) -> bool:
