@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from benchmarks.speed import capacity, cost, crashes, distance, guard, scale, slots
+from benchmarks.speed import capacity, cost, crashes, distance, guard, providers, scale, slots
 from benchmarks.speed.figures import Figure, number, table
 from benchmarks.speed.meters import machine_s
 
@@ -19,6 +19,8 @@ BENCHMARKS = {
         slots.workers,
         distance.distance,
         crashes.crashes,
+        providers.quota,
+        providers.outage,
         scale.growth,
         capacity.capacity,
         scale.million,
