@@ -67,6 +67,8 @@ class _Handler(BaseHTTPRequestHandler):
         if path.startswith("/locked/"):
             key = self.headers["Authorization"] or self.path
             return self.reply(401, {"error": {"message": f"Incorrect key: {key}"}})
+        if path.startswith("/busy/") and len(self.server.requests[case]) == 1:
+            return self.reply(429, {"error": {"message": "Slow down"}}, {"retry-after-ms": 300})
         if path.endswith("/count_tokens"):
             return self.reply(200, {"input_tokens": 5})
         if path.endswith("/api/show"):

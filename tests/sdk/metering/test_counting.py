@@ -48,6 +48,7 @@ def spans_of(ran, case):
         ("in_a_fork", "ok", 1),
         ("in_a_thread_without_context", "ok", 1),
         ("streams", "ok", 1),
+        ("is_held", "ok", 1),
         ("leaves_a_stream_open", "ok", 1),
         ("never_gives_up", "over_budget", 3),
         ("over_budget_in_children", "over_budget", 3),
@@ -90,6 +91,15 @@ def test_a_refused_call_is_free_and_its_span_has_no_key(ran):
     assert (row["output"], counts(row["usage"]), row["usage"]["cost_usd"]) == (True, [1, 0, 0], 0)
     assert [span["status_message"] for span in spans if span["name"] == "chat mine"] == ["HTTP 401"]
     assert "a-key-that" not in json.dumps(spans)
+
+
+def test_a_hold_is_under_its_call_and_is_not_the_models_time(ran):
+    spans = spans_of(ran, "is_held")
+    [call], [hold] = ([span for span in spans if span["name"] == name] for name in ("chat mine", "eval.hold"))
+    assert hold["parent_span_id"] == call["span_id"]
+    unheld_ns = call["end_ns"] - call["start_ns"] - (hold["end_ns"] - hold["start_ns"])
+    duration_s = ran.rows["is_held"]["usage"]["models"]["mine"]["duration_s"]
+    assert duration_s == pytest.approx(unheld_ns / 1e9, abs=1e-5)
 
 
 def test_a_scorers_calls_are_not_the_agents(ran, apis):

@@ -1,11 +1,15 @@
 """The price of a call that passed the boundary, from its address and its reply."""
 
+import asyncio
 import json
 
+import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 
 from evalfleet._boundary.metering.calls import Call, Sent, _api_at
 from evalfleet_workers.tracing.call_spans import facts_of_reply
+from evalfleet_workers.tracing.prices import _listed
 
 OPENAI, CLAUDE = "https://api.openai.com/v1", "https://api.anthropic.com/v1/messages"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/m:generateContent"
@@ -102,3 +106,30 @@ def test_with_no_usage_only_a_free_models_cost_is_known():
     assert micro_usd(OWN, "mine", {}, {"mine": {"input": 0, "output": 0}}) == 0
     assert micro_usd(OWN, "mine", {}, {"mine": {"input": 1, "output": 0}}) is None
     assert micro_usd(OPENAI, "gpt-4o", {}) is None
+
+
+@pytest.mark.parametrize("input_tokens", [5000, 300_000])
+def test_the_kept_rates_give_what_the_list_would(input_tokens):
+    counts = {"input_tokens": input_tokens, "cache_read_tokens": 700, "cache_write_tokens": 300}
+    counts |= {"cache_write_5m_tokens": 300, "output_tokens": 90, "output_reasoning_tokens": 40}
+    makers = ("openai", "anthropic", "google", "x-ai", "perplexity")
+    models = [(p.id, m.id) for p in get_snapshot().providers if p.id in makers for m in p.models]
+    assert len(models) > 100
+    for maker, model in models:
+        try:
+            listed = genai_prices.calc_price(
+                genai_prices.Usage(**counts), model, provider_id=maker
+            ).total_price
+        except LookupError:
+            continue
+        assert _listed(counts, model, (), provider_id=maker) == pytest.approx(float(listed), abs=1e-11), model
+
+
+def test_a_request_that_is_given_up_while_it_is_held_is_no_call_and_one_in_flight_is():
+    held, sent = (Call(None, Sent("chat", "openai", OWN, "mine", 0), None) for _ in range(2))
+    with pytest.raises(asyncio.CancelledError), held.held("HTTP 429"):
+        raise asyncio.CancelledError
+    with sent.held("HTTP 429"):
+        pass
+    facts = [facts_of_reply(call.sent, call._received(asyncio.CancelledError()), {}) for call in (held, sent)]
+    assert ["evalfleet.unsent" in each for each in facts] == [True, False]

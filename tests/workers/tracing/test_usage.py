@@ -105,19 +105,21 @@ AGENT = """
             ask("judge")
         return usage["input_tokens"] == 900
 
-    def declare(*names):
+    def declare(*names, max_cost_usd=None):
         return Eval(
             names[0],
             data=[{"id": name, "input": name} for name in names],
             task=agent,
             scores=[judge],
-            budget=Budget(max_llm_calls=4, max_tool_calls=3, max_tokens=2000, max_cost_usd=1),
+            budget=Budget(max_llm_calls=4, max_tool_calls=3, max_tokens=2000, max_cost_usd=max_cost_usd),
             prices={"mine": {"input": 10, "output": 20, "cached": 1}},
             transient_retries=2,
+            provider_patience_s=0,
         )
 
-    calm = declare("nested", "cached", "unpriced", "long_trace", "catches", "never_gives_up", "tokens", "cost",
+    calm = declare("nested", "cached", "unpriced", "long_trace", "catches", "never_gives_up", "tokens",
                    "sleeps_on", "429", "400", "dropped!", "always 429")
+    dear = declare("cost", max_cost_usd=1)
     crash = declare("crashes")
 """
 
@@ -148,7 +150,6 @@ def test_an_unknown_price_is_unknown_and_is_warned_of(ran):
     usage = ran.rows["unpriced"]["usage"]
     assert (usage["cost_usd"], usage["models"]["mine"]["cost_usd"]) == (None, 0.001)
     assert ran.finished.stderr.count("The cost of home-made is unknown") == 1
-    assert "Budget(max_cost_usd=...) cannot limit it." in ran.finished.stderr
     assert "at least $" in ran.finished.stdout
     assert "101 input tokens" in ran.finished.stdout
 
@@ -165,7 +166,6 @@ def test_a_budget_stops_the_agent_whatever_it_catches_and_keeps_the_evidence(ran
         "never_gives_up": "max_llm_calls=4",
         "tokens": "max_tokens=2000",
         "sleeps_on": "max_tokens=2000",
-        "cost": "max_cost_usd=1",
     }
     for case_id, limit in limits.items():
         assert ran.rows[case_id]["outcome"] == "over_budget"
@@ -174,6 +174,14 @@ def test_a_budget_stops_the_agent_whatever_it_catches_and_keeps_the_evidence(ran
     assert len(ran.calls("stubborn")) == ran.rows["never_gives_up"]["usage"]["llm_calls"] == 4
     assert (ran.calls("tokens"), ran.rows["tokens"]["usage"]["input_tokens"]) == ([], 2001)
     assert ran.rows["tokens"]["scorer_usage"]["llm_calls"] == 1
+
+
+def test_a_budget_of_cost_stops_the_agent(project):
+    project.write("usage.py", AGENT)
+    project.run("run", "usage.py:dear", code=1)
+    result = project.results()["cost"]
+    assert (result["outcome"], result["usage"]["cost_usd"]) == ("over_budget", 3.00001)
+    assert "max_cost_usd=1" in result["error"]
 
 
 def times_of(ran, key):

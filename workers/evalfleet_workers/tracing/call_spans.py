@@ -61,6 +61,7 @@ def facts_of_reply(sent: Sent, received: Received, prices: Prices) -> dict[str, 
         names.MODEL[0]: received.model and clip(received.model, _MAX_NAME_CHARS),
         names.STATUS_CODE: received.status,
         names.HELD_S: sum(until_ns - since_ns for _, since_ns, until_ns in received.holds) / 1e9 or None,
+        names.UNSENT: None if received.was_taken else True,
         "error.type": received.error,
     }
     return facts | {name: value for name, value in further.items() if value is not None}

@@ -75,13 +75,17 @@ class Ledger:
         self.llm_calls += 1
         return seen
 
-    def settle(self, seen: Seen, facts: Mapping[str, Any], received: Received) -> ModelCall:
+    def settle(self, seen: Seen, facts: Mapping[str, Any], received: Received) -> int:
+        """Note how a call has ended, and return its tokens."""
+        if not received.was_taken:
+            self.withdraw(seen)
+            return 0
         attributes = {**seen.span["attributes"], **facts}
         times_ns = seen.sent.start_ns, received.end_ns
         seen.span = _span(seen.span["span_id"], *times_ns, bool(received.error), attributes)
         seen.call = _call_of(seen.span)
         self._add(seen.call)
-        return seen.call
+        return seen.call.input_tokens + seen.call.output_tokens
 
     def tell(self, source: ReadableSpan) -> dict[str, Any] | None:
         """Note another's span as it starts, and again as it ends.
@@ -111,7 +115,7 @@ class Ledger:
         return gained
 
     def withdraw(self, refused: Seen | int) -> None:
-        """Forget a call that the budget has refused."""
+        """Forget a call that was not made."""
         if isinstance(refused, Seen):
             self._seen.remove(refused)
         else:

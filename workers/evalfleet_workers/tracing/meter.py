@@ -166,12 +166,12 @@ class Meter:
     def _settle(self, trial: Trial, seen: Seen, span: trace.Span, received: Received) -> int:
         facts = facts_of_reply(seen.sent, received, self._prices)
         with self._lock:
-            counted = self._calls.settle(seen, facts, received)
+            tokens = self._calls.settle(seen, facts, received)
             self._check(trial)
             if self._call_spans:
                 self._call_spans.end(span, facts, received)
         self.on_call()
-        return counted.input_tokens + counted.output_tokens
+        return tokens
 
     def _end_calls(self) -> None:
         """Count the calls whose replies the agent has left unread or unclosed, as far as they were heard."""

@@ -1,10 +1,12 @@
 """What a model call used, by kind of token, and what that costs."""
 
 import functools
+import math
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalfleet._boundary.metering.calls import BEDROCK, OLLAMA, Sent
 from evalfleet._declare.budget import Prices
@@ -13,6 +15,7 @@ from evalfleet_core.traces.model_calls import ModelCall
 
 Counts = dict[str, Any]
 """What a call used, by genai-prices' names. `input_tokens` includes every other kind of input."""
+Terms = tuple[tuple[str, str], ...]
 
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 _CLOSED_MODELS = {
@@ -22,6 +25,25 @@ _CLOSED_MODELS = {
     "x-ai": re.compile(r"grok-(?![12]\b)"),
 }
 """By maker, the models that nobody else can host. At an unknown address, one is behind a gateway or a stand-in."""
+_USUAL = {
+    "input_tokens": 100,
+    "cache_read_tokens": 10,
+    "cache_write_tokens": 10,
+    "cache_write_5m_tokens": 1,
+    "output_tokens": 10,
+    "output_reasoning_tokens": 1,
+}
+"""A small call with each kind of token that most calls have."""
+_RATES_LAST_S = 900
+"""Listed prices change with the date and the time of day, on a quarter of an hour."""
+
+
+class _Rates(NamedTuple):
+    """A list price as a sum, which holds for the usual kinds of token until a long prompt costs more."""
+
+    per_call_usd: float
+    per_token_usd: dict[str, float]
+    max_input_tokens: float
 
 
 def counts_of(usage: Mapping[str, Any], url: str) -> Counts:
@@ -40,12 +62,24 @@ def counts_of(usage: Mapping[str, Any], url: str) -> Counts:
         maker, form = "openai", "responses"
     else:
         maker, form, usage = "anthropic", "default", {"output_tokens": 0, **usage}
-    extract, reply = _price_list().extract_usage, {"usage": usage, "usageMetadata": usage}
+    reply = {"usage": usage, "usageMetadata": usage}
     # Hosts that speak OpenAI's API differ, as in whether reasoning is among the output.
-    for whose in [{"provider_api_url": url}] * (maker == "openai") + [{"provider_id": maker}]:
+    for reader in filter(None, (maker == "openai" and _host_at(url, form), maker)):
         with suppress(LookupError, ValueError, TypeError, AttributeError):
-            return dict(vars(extract(reply, api_flavor=form, **whose).usage))
+            return dict(vars(_price_list().extract_usage(reply, provider_id=reader, api_flavor=form).usage))
     return {}
+
+
+@functools.lru_cache(maxsize=256)
+def _host_at(url: str, form: str) -> str | None:
+    """Return the provider at an address, if the list knows it and how it writes this form of OpenAI's."""
+    sample = {
+        "usage": dict.fromkeys(("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens"), 1)
+    }
+    try:
+        return str(_price_list().extract_usage(sample, provider_api_url=url, api_flavor=form).provider.id)
+    except (LookupError, ValueError):
+        return None
 
 
 def own_cost_usd(counts: Counts, prices: Prices, *names: str | None) -> float | None:
@@ -73,7 +107,7 @@ def listed_cost_usd(
         return None
     for name in dict.fromkeys(filter(None, (answered_by, sent.model))):
         for model, whose in _sellers(name, sent):
-            if (cost := _listed(counts, model, price_context=terms, **whose)) is not None:
+            if (cost := _listed(counts, model, tuple(terms.items()), **whose)) is not None:
                 return cost
     return None
 
@@ -96,7 +130,9 @@ def cost_usd(call: ModelCall, prices: Prices, *, listed: bool = True) -> float |
     if call.cost_usd is not None or not listed or call.provider == OLLAMA:
         return call.cost_usd
     # A span names the client's maker as the provider, also where that client called someone else's model.
-    costs = (_listed(counts, call.model, provider_id=each) for each in dict.fromkeys((call.provider, None)))
+    costs = (
+        _listed(counts, call.model, (), provider_id=each) for each in dict.fromkeys((call.provider, None))
+    )
     return next((cost for cost in costs if cost is not None), None)
 
 
@@ -109,18 +145,50 @@ def counts_in(call: ModelCall) -> Counts:
     }
 
 
-def _listed(counts: Counts, model: str, **options: Any) -> float | None:
-    library = _price_list()
-    if counts.get("cache_read_tokens"):
-        counts = _with_cache_split(counts)
-    try:
-        return float(library.calc_price(library.Usage(**counts), model, **options).total_price)
-    except (LookupError, ValueError):
+def _listed(counts: Counts, model: str, terms: Terms, **whose: str | None) -> float | None:
+    rates = _rates(model, terms, int(time.time() // _RATES_LAST_S), **whose)
+    if rates is None:
         return None
+    used = {kind: count for kind, count in counts.items() if count}
+    cached = used.get("cache_read_tokens", 0) + used.get("cache_write_tokens", 0)
+    if used.keys() <= _USUAL.keys() and cached <= used.get("input_tokens", 0) <= rates.max_input_tokens:
+        return round(rates.per_call_usd + sum(n * rates.per_token_usd[kind] for kind, n in used.items()), 12)
+    try:
+        return float(_calculated(_with_cache_split(counts), model, terms, whose).total_price)
+    except ValueError:
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _rates(model: str, terms: Terms, period: int, **whose: str | None) -> _Rates | None:
+    """Ask the list what one more token of each kind costs. Asking it about each call takes as long as all else here."""
+    try:
+        usual = _calculated(_USUAL, model, terms, whose)
+        rates = {
+            kind: _calculated({**_USUAL, kind: count + 1}, model, terms, whose).total_price
+            - usual.total_price
+            for kind, count in _USUAL.items()
+        }
+    except LookupError:
+        return None
+    except ValueError:  # It needs to know more, so no call is usual.
+        return _Rates(0, {}, -1)
+    tiers = [tier.start for price in vars(usual.model_price).values() for tier in getattr(price, "tiers", ())]
+    per_call = usual.total_price - sum(count * rates[kind] for kind, count in _USUAL.items())
+    return _Rates(
+        float(per_call), {kind: float(usd) for kind, usd in rates.items()}, min(tiers, default=math.inf)
+    )
+
+
+def _calculated(counts: Counts, model: str, terms: Terms, whose: Mapping[str, str | None]) -> Any:
+    library = _price_list()
+    return library.calc_price(library.Usage(**counts), model, price_context=dict(terms), **whose)
 
 
 def _with_cache_split(counts: Counts) -> Counts:
     """Say how much of each medium was cached, where the reply does not: the list needs it. Text is taken first."""
+    if not counts.get("cache_read_tokens"):
+        return counts
     media = {kind: counts.get(f"input_{kind}_tokens", 0) for kind in ("image", "video", "audio")}
     if any(f"cache_{kind}_read_tokens" in counts for kind in (*media, "text")):
         return {f"cache_{kind}_read_tokens": 0 for kind in media if media[kind]} | counts

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
 from evalfleet._boundary.children import journal
+from evalfleet._boundary.holding.holds import ProviderFailed
 from evalfleet._boundary.metering import stream_usage
 from evalfleet._boundary.metering.answers import Answer
 from evalfleet._boundary.metering.prompts import Object, Prompt, prompt_of
@@ -57,6 +58,8 @@ class Received(NamedTuple):
     messages: list[Object]
     holds: list[tuple[str, int, int]]
     """Each wait for the provider: its reason, its start and its end."""
+    was_taken: bool
+    """Whether the provider may have taken the request. One that was given up while it was held is no call."""
 
 
 class CallMeter(Protocol):
@@ -113,6 +116,7 @@ class Call:
         self._filter: stream_usage.WithoutUsage | None = None
         self._was_taken_back = False
         self._holds: list[list[Any]] = []
+        self._is_held = False
         self._unended = threading.Lock()
 
     def takes_back(self, status: int) -> bool:
@@ -129,8 +133,9 @@ class Call:
             self._holds.append([reason, time.time_ns(), None])
         hold = self._holds[-1]
         try:
-            hold[2] = None
+            hold[2], self._is_held = None, True
             yield
+            self._is_held = False
         finally:
             hold[2] = time.time_ns()
 
@@ -157,16 +162,22 @@ class Call:
         """End the call, unless it has ended. One that is cancelled has not failed, and may yet be billed."""
         if not self._unended.acquire(blocking=False):
             return
-        received = self._received(error if isinstance(error, Exception) else None)
+        received = self._received(error)
         if self.prompt is not None:
             journal.write(self._trial, "model_call", [self.sent, self.prompt, received])
         elif self._trial.meter and self._trial.is_here():
             self.tokens = self._trial.meter.call_ended(self, received)
 
-    def _received(self, error: Exception | None) -> Received:
+    def _received(self, error: BaseException | None) -> Received:
         answer, self._answer = self._answer or Answer({}), None
         answer.finish()
-        failure = type(error).__name__ if error else "stream_error" if answer.failed else None
+        failure = (
+            type(error).__name__
+            if isinstance(error, Exception)
+            else "stream_error"
+            if answer.failed
+            else None
+        )
         if self._status and self._status >= 300:
             failure = str(self._status)
         cost = answer.usage.get("cost")  # OpenRouter's is a number, and Perplexity's an object.
@@ -183,4 +194,5 @@ class Call:
             cost if isinstance(cost, int | float) else self._cost_usd,
             answer.messages(),
             [(reason, since_ns, until_ns or now_ns) for reason, since_ns, until_ns in self._holds],
+            self._status is not None or not (self._is_held or isinstance(error, ProviderFailed)),
         )

@@ -109,6 +109,10 @@ def is_refused(case):
         return KEY in error.read().decode()
 
 
+def is_held(case):
+    ask(case, prefix="/busy")
+
+
 def never_gives_up(case):
     while True:
         try:
@@ -154,5 +158,5 @@ calm = declare(
     *(recorded_each_time, recorded_as_a_total, recorded_with_its_cost, recorded_where_the_reply_has_no_usage),
     *(beside_a_model_in_process, within_spans_that_count_otherwise, in_a_python_without_packages, in_a_fork),
     *(over_budget_in_children, in_a_thread_without_context, streams, streams_where_the_option_is_refused),
-    *(leaves_a_stream_open, is_refused, never_gives_up, passes_its_tokens, is_judged, crashes),
+    *(leaves_a_stream_open, is_refused, is_held, never_gives_up, passes_its_tokens, is_judged, crashes),
 )
