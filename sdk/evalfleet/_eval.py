@@ -51,7 +51,8 @@ class Eval:
         allow: What may act for real: a tool's name, a host, `host:port`, a URL prefix, or `"*"`.
         trials: How many times each case runs.
         config: Settings that are recorded with the experiment, and given to the task as `case.config`.
-        files: Globs of files that the code snapshot would otherwise leave out.
+        files: Globs of files that the code snapshot would otherwise leave out. One that starts with `!` excludes.
+        optional_env: Names or globs of the variables in the project's `.env` that a worker may lack.
         timeout_s: The agent's deadline in each trial.
         scorer_timeout_s: Each scorer's deadline.
         verify_timeout_s: How long the finalizer waits for a missing trace.
@@ -82,6 +83,7 @@ class Eval:
         trials: int = 1,
         config: Mapping[str, Any] | None = None,
         files: Iterable[str | os.PathLike[str]] | None = None,
+        optional_env: Iterable[str] | None = None,
         timeout_s: float = 600,
         scorer_timeout_s: float = 300,
         verify_timeout_s: float = 30,
@@ -113,6 +115,7 @@ class Eval:
         check_subject(subject_kind, subject_id)
         self.subject_kind, self.subject_id = subject_kind, subject_id
         self.files = _files(files)
+        self.optional_env = _optional_env(optional_env)
         self.timeout_s = _seconds("timeout_s", timeout_s)
         self.scorer_timeout_s = _seconds("scorer_timeout_s", scorer_timeout_s)
         self.verify_timeout_s = _seconds("verify_timeout_s", verify_timeout_s, zero=True)
@@ -267,9 +270,17 @@ def _encoding(value: str | None, data: object) -> str | None:
 def _files(value: object) -> list[str]:
     globs = [] if value is None else _listed("files", value)
     for glob in globs:
-        if not isinstance(glob, str | os.PathLike) or not glob:
+        if not isinstance(glob, str | os.PathLike) or glob in ("", "!"):
             raise InputError(f'files holds paths or globs, such as "prompts/*.txt", not {quote(glob)}.')
     return [os.fspath(glob) for glob in globs]
+
+
+def _optional_env(value: object) -> list[str]:
+    names = [] if value is None else _listed("optional_env", value)
+    for name in names:
+        if not isinstance(name, str) or not name or "=" in name:
+            raise InputError(f'optional_env holds names of variables, such as "DEBUG", not {quote(name)}.')
+    return names
 
 
 def _seconds(argument: str, value: float, *, zero: bool = False) -> float:

@@ -74,7 +74,7 @@ def restore(file: Path) -> None:
 )
 @click.option("--yes", is_flag=True, help="Do not ask before dropping.")
 def prune(days: float, yes: bool) -> None:
-    """Drop old experiments' traces, and keep their results.
+    """Drop old experiments' traces, and keep their results. Drop the files that no experiment uses.
 
     It lists what it would drop, in every workspace, and then asks. It opens the database at
     EVALFLEET_DATABASE_URL, or else the one in the home folder. Runs may go on meanwhile.
@@ -82,6 +82,7 @@ def prune(days: float, yes: bool) -> None:
     url = _settings("prune").store_url
     with importing():
         from evalfleet_registry.store.db import migrate
+        from evalfleet_registry.store.experiments import snapshots
         from evalfleet_registry.store.scheduling import prune as pruning
 
     with migrate.opened_as_it_is(url, must_exist=True) as database:
@@ -96,8 +97,10 @@ def prune(days: float, yes: bool) -> None:
             answer([f"Dropped {count(dropped, 'trace')}."])
         else:
             answer([f"Nothing to drop: no experiment that ended {age} has traces."])
+        if unused := snapshots.free_unused(database):
+            answer([f"Dropped {_size(unused)} of files that no experiment uses."])
         # With nothing to drop too, which finishes a prune that was interrupted.
-        if (found or yes) and (freed := pruning.reclaim(database)):
+        if (found or unused or yes) and (freed := pruning.reclaim(database)):
             answer([f"Gave {_size(freed)} back to the disk."])
         elif found:
             answer(["The database keeps the space, and will use it for new traces."])

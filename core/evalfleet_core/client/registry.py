@@ -85,9 +85,6 @@ class Registry:
 
     # Starting
 
-    def put_snapshot(self, digest: str, archive: bytes) -> None:
-        self.request("PUT", f"/fleet/v1/snapshots/{digest}", archive)
-
     def create_experiment(self, new: NewExperiment) -> None:
         self.call("POST", "experiments", new)
 
@@ -134,9 +131,6 @@ class Registry:
         return [(workspace_id, experiment_id) for workspace_id, experiment_id in running]
 
     # Working
-
-    def snapshot(self, digest: str) -> bytes:
-        return self.request("GET", f"/fleet/v1/snapshots/{digest}").content
 
     def unmasked(self, experiment: Experiment) -> Experiment:
         """Return the experiment with any secret that an earlier release stored in its config, for the agent."""

@@ -1,7 +1,5 @@
 """What differs between the settings of two experiments, and between the tool calls of two trials."""
 
-import io
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, Literal
@@ -26,12 +24,6 @@ def of_settings(baseline: Experiment, candidate: Experiment) -> Iterator[Differe
     before, after = _settings(baseline), _settings(candidate)
     for kind in before:
         yield from between(kind, before[kind], after[kind])
-
-
-def files(archive: bytes) -> dict[str, str]:
-    """Return a checksum for each file of a code snapshot. They are the archive's own, so nothing is unpacked."""
-    with zipfile.ZipFile(io.BytesIO(archive)) as opened:
-        return {member.filename: f"{member.CRC:08x}-{member.file_size}" for member in opened.infolist()}
 
 
 def divergence(baseline: Sequence[Any], candidate: Sequence[Any]) -> Divergence | None:

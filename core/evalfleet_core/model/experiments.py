@@ -40,10 +40,21 @@ class Code(TypedDict):
 
     digest: str
     eval_file: str
-    """Relative to the snapshot's root."""
+    """From the project's root, as are the other paths here."""
     eval_name: str
     left_out: list[str]
     """Some of the project's files that the snapshot lacks, so that an error can say so."""
+    excluded: NotRequired[list[str]]
+    """Those of them that `files=` excludes."""
+    place: NotRequired[str]
+    """Where the project's root is in a checkout, if that must have room for something beside it."""
+    imports: NotRequired[list[tuple[str, str]]]
+    """The name and path of each package that the eval reached through `PYTHONPATH` or an editable install."""
+    env_files: NotRequired[list[str]]
+    origin: NotRequired[str]
+    """Where the project's root was, so that an embedded worker can find the `env_files`."""
+    variables: NotRequired[list[str]]
+    """The names of the variables that a worker must have."""
 
 
 class Git(TypedDict):
@@ -192,6 +203,7 @@ PauseKind = Literal[
     "baseline",
     "finalizer",
     "no_able_worker",
+    "unknown_price",
 ]
 """`asked` is any pause that a client requested, and `baseline` a wait for a paused rescore of the baseline.
 

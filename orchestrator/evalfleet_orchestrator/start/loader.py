@@ -8,10 +8,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalfleet import Eval
 from evalfleet_core.base.errors import InputError
@@ -19,11 +19,15 @@ from evalfleet_core.base.values import redact, to_json
 from evalfleet_core.model.experiments import Code, Plan, Selection
 from evalfleet_orchestrator.cases import read_cases, spool
 from evalfleet_orchestrator.cases.reading import NoCases
-from evalfleet_orchestrator.start.submission import SNAPSHOT_FILE, Submission, add_case_secrets, prepare
+from evalfleet_orchestrator.start.submission import Submission, add_case_secrets, prepare
 from evalfleet_workers.execution.secrets import hide_environment_secrets
-from evalfleet_workers.project.loading import load_eval, split_target
-from evalfleet_workers.project.snapshot import pack, project_root, unpack
+from evalfleet_workers.project import variables
+from evalfleet_workers.project.loading import split_target
+from evalfleet_workers.project.pinning import Live, load_pinned
 from evalfleet_workers.runners.child import Child, describe_exit
+
+if TYPE_CHECKING:
+    from evalfleet_core.client.registry import Registry
 
 _REQUEST_FILE = "request.json"
 _ANSWER_FILE = "answer.json"
@@ -34,7 +38,7 @@ class Loader:
     """A child process that loads an eval while the caller starts up.
 
     `scoring` says that the eval is only to score the outputs of a run of that selection. Its cases then give only
-    their `expected`. `pinned` is the archive and the place of stored code, in which `target` is a name.
+    their `expected`. `pinned` is stored code with its registry, in which `target` is a name.
     """
 
     def __init__(
@@ -44,16 +48,25 @@ class Loader:
         *,
         overrides: Mapping[str, Any] | None = None,
         scoring: bool = False,
-        pinned: tuple[bytes, Code] | None = None,
+        pinned: tuple["Registry", Code] | None = None,
     ) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="evalfleet-")
         self._folder = Path(self._temporary.name)
         self._target = target
-        if pinned:
-            (self._folder / SNAPSHOT_FILE).write_bytes(pinned[0])
-        request = {"target": target, "selection": selection, "scoring": scoring, "code": pinned and pinned[1]}
+        self._closing = ExitStack()
+        code = pinned and (self._check_out(*pinned), pinned[1])
+        request = {"target": target, "selection": selection, "scoring": scoring, "pinned": code}
         (self._folder / _REQUEST_FILE).write_text(to_json(request | {"overrides": overrides}))
         self._child = Child(__name__, str(self._folder), output=_STDERR)
+
+    def _check_out(self, registry: "Registry", code: Code) -> str:
+        from evalfleet_core.client.snapshots import Snapshots
+        from evalfleet_workers.project.cache import Checkout
+
+        checkout = Checkout(Snapshots(registry), self._folder / "code", code, keep=False)
+        self._closing.enter_context(closing(checkout))
+        checkout.link(variables.on_this_machine(code))
+        return str(checkout.root)
 
     def result(self) -> Submission:
         code = self._child.wait()
@@ -67,7 +80,7 @@ class Loader:
         return Submission(**answer)
 
     def close(self) -> None:
-        with self._temporary:
+        with self._temporary, self._closing:
             self._child.kill()
             self._child.wait()
 
@@ -77,32 +90,22 @@ def _load(
     target: str,
     selection: Selection,
     scoring: bool,
-    code: Code | None,
+    pinned: tuple[str, Code] | None,
     overrides: dict[str, Any] | None,
 ) -> Submission:
-    if code:
-        return _load_pinned(folder, code)
-    file, name = split_target(target)
-    # The user's code may change the working directory.
-    path = file.resolve()
-    ev = load_eval(file, name, project_root(file))
+    if pinned:
+        return _load_pinned(folder, Path(pinned[0]), pinned[1])
+    live = Live(*split_target(target))
+    ev = live.eval
     submission = prepare(ev, folder, None if scoring else selection, overrides)
     if scoring and not ev.dataset:
         submission.unread = _spool_labels(ev, folder, selection, submission.plan)
-    snapshot = pack(path, ev.files)
-    (folder / SNAPSHOT_FILE).write_bytes(snapshot.archive)
-    submission.plan["code"] = {
-        "digest": snapshot.digest,
-        "eval_file": snapshot.eval_file,
-        "eval_name": ev.name,
-        "left_out": list(snapshot.left_out),
-    }
+    submission.plan["code"], submission.notices = live.pin(folder)
     return submission
 
 
-def _load_pinned(folder: Path, code: Code) -> Submission:
-    unpack((folder / SNAPSHOT_FILE).read_bytes(), root := folder / "code")
-    ev = load_eval(root / code["eval_file"], code["eval_name"], root, code["left_out"])
+def _load_pinned(folder: Path, root: Path, code: Code) -> Submission:
+    ev = load_pinned(root, code)
     submission = replace(prepare(ev, folder, None), unread="")
     # Only a file in the snapshot is sure to hold what the experiment started with.
     if isinstance(ev.data, str | os.PathLike) and (ev.folder / ev.data).resolve().is_relative_to(
@@ -125,9 +128,9 @@ def _spool_labels(ev: Eval, folder: Path, selection: Selection, plan: Plan) -> s
 
 
 def _spool_all(ev: Eval, folder: Path, selection: Selection | None, plan: Plan) -> None:
-    variables: set[str] = set()
-    spool.write(folder, read_cases(ev, selection, variables), {})
-    add_case_secrets(plan, variables)
+    names: set[str] = set()
+    spool.write(folder, read_cases(ev, selection, names), {})
+    add_case_secrets(plan, names)
 
 
 def _main(folder: Path) -> None:

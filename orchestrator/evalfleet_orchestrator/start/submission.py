@@ -23,11 +23,10 @@ from evalfleet_orchestrator.start.scorable import (
     check_tool_names,
     needs_of,
 )
+from evalfleet_workers.project import snapshot
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
-
-SNAPSHOT_FILE = "snapshot.zip"
 
 
 @dataclass
@@ -54,6 +53,8 @@ class Submission:
     """The arguments that each scorer takes."""
     unread: str | None = None
     """Why an eval that is only to score has no spooled cases. It is empty where that needs no saying."""
+    notices: list[str] = field(default_factory=list)
+    """What the user should know of its snapshot."""
 
 
 def prepare(
@@ -104,6 +105,8 @@ def start(
 ) -> Experiment:
     """Store a new experiment, or take over a running one, so that `driver` may dispatch it."""
     if isinstance(work, Submission):
+        for notice in work.notices:
+            watcher.notice(notice)
         return _submit(registry, work, driver)
     return take_over(registry, work, driver, watcher)
 
@@ -111,8 +114,8 @@ def start(
 def _submit(registry: Registry, submission: Submission, driver: Takeover) -> Experiment:
     """Store the experiment. It cannot be dispatched until the last step, when all its cases are there."""
     experiment_id, folder = new_id("experiment"), Path(submission.folder or "")
-    if submission.folder and (code := submission.plan["code"]):
-        registry.put_snapshot(code["digest"], (folder / SNAPSHOT_FILE).read_bytes())
+    if submission.folder:
+        snapshot.send(registry, folder)
     new: NewExperiment = {
         "experiment_id": experiment_id,
         "name": submission.name,

@@ -19,7 +19,7 @@ from evalfleet_core.model.working import MAX_ERROR_CHARS, Ending, Heartbeat, Syn
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.store.db.database import DiskFull
-from evalfleet_registry.store.experiments import results, snapshots
+from evalfleet_registry.store.experiments import results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import copying, dispatch, lifecycle, sync, workers
 from evalfleet_registry.store.traces import rows as traces
@@ -28,18 +28,6 @@ router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
 _MAX_PAGE = 1000
 _REMEMBERED_EXPERIMENTS = 1000
-
-
-@router.put("/snapshots/{digest}")
-async def put_snapshot(store: Store, digest: str, request: Request) -> Response:
-    await run_in_threadpool(snapshots.put, store, digest, await request.body())
-    return json_response({})
-
-
-@router.get("/snapshots/{digest}")
-def get_snapshot(store: Store, digest: str) -> Response:
-    with store.read() as conn:
-        return Response(snapshots.get(conn, digest), media_type="application/zip")
 
 
 @router.post("/experiments")

@@ -27,7 +27,7 @@ _LIMITS = {
     r".*/(search|stats/query|traces/read)": _MIB // 4,
     # A worker cuts each trial down to a fraction of this, so no result of its is refused.
     r"/fleet/v1/sync": 256 * _MIB,
-    r"/fleet/v1/snapshots/.*": 128 * _MIB,
+    r"/fleet/v1/snapshots/.*": 2 * _MIB,
     r"/fleet/v1/uploads/.*": MAX_PART_BYTES,
     r"/otel/v1/traces|.*/(cases|results|records|bulk)|.*/records/[^/]+": 64 * _MIB,
     r".*/(experiments|outside|baseline|sessions)|/eval/v1/(experiments|datasets|scorers)(/[^/]+)?": 16 * _MIB,

@@ -7,7 +7,6 @@ import json
 from typing import Any
 
 from sqlalchemy import (
-    BigInteger,
     Boolean,
     Column,
     Dialect,
@@ -187,8 +186,23 @@ snapshots = Table(
     "snapshots",
     metadata,
     Column("digest", Text, primary_key=True),
-    Column("size", BigInteger, nullable=False),
-    Column("archive", LargeBinary, nullable=False),
+    Column("listing", Json, nullable=False),  # the digests of the pieces that list its files
+    Column("offered_at", Double),  # until an experiment is created with it
+)
+
+pieces = Table(
+    "pieces",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),  # see `evalfleet_core.snapshots`
+)
+
+package_lists = Table(
+    "package_lists",
+    metadata,
+    experiment_key(),
+    Column("digest", Text, primary_key=True),
+    Column("packages", Json, nullable=False),
 )
 
 # What comparing two ended experiments found. Any row can be derived again.

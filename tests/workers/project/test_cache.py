@@ -1,69 +1,87 @@
-"""A worker runs the code that was submitted, and keeps only a few snapshots."""
+"""A worker's checkouts, and the pieces that it keeps for later ones."""
 
-import io
 import os
-import zipfile
-from types import SimpleNamespace
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from evalfleet_core.base.errors import InputError
-from evalfleet_workers.project.cache import KEPT_SNAPSHOTS, Checkout
+from evalfleet_core.client.snapshots import Snapshots
+from evalfleet_core.snapshots import compress, digest_of
+from evalfleet_workers.project import cache
+from evalfleet_workers.project.cache import Checkout
+from tests.support.snapshots import stored
 
 
-def test_a_worker_in_an_empty_folder_runs_the_code_as_it_was_at_the_start(project, fleet):
-    project.write("pyproject.toml", "")
-    project.write("src/shop/__init__.py", "VERSION = 'submitted'")
-    project.write("prompt.txt", "be brief")
-    project.write(".private", "left out")
-    project.write(
-        "evals/pinned_eval.py",
-        """
-        from pathlib import Path
-        from evalfleet import Eval
+class Counting(Snapshots):
+    fetched = ()
 
-        def agent(file):
-            import shop
-            return [shop.VERSION, Path(file).read_text()]
-
-        pinned = Eval("pinned", data=[dict(id=n, input=n) for n in ("prompt.txt", ".private")], task=agent, scores=[])
-        """,
-    )
-    run = project.start("run", "evals/pinned_eval.py")
-    run.wait_until(lambda: "experiment_" in run.stderr, "the experiment to start")
-    project.write("src/shop/__init__.py", "VERSION = 'edited'")
-    project.write("prompt.txt", "edited")
-    (project.root / "evals/pinned_eval.py").unlink()
-    fleet.add_worker()
-    run.wait().expect(1)
-    results = project.results()
-    assert results["prompt.txt"]["output"] == ["submitted", "be brief"]
-    assert "files=" in results[".private"]["error"]
+    def frames(self, digests):
+        self.fetched = {*self.fetched, *digests}
+        return super().frames(digests)
 
 
-def serving(*names):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as opened:
-        for name in names:
-            opened.writestr(name, "pass")
-    return SimpleNamespace(snapshot=lambda digest: archive.getvalue())
+def contents_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_old_snapshots_are_evicted_unless_in_use(tmp_path):
-    in_use = Checkout(serving("agent.py"), tmp_path, "busy")
-    os.utime(in_use.root, (0, 0))
-    digests = [f"digest{n}" for n in range(KEPT_SNAPSHOTS + 3)]
-    for age, digest in enumerate(digests, 1):
-        Checkout(serving("agent.py"), tmp_path, digest).close()
-        os.utime(tmp_path / digest, (age, age))
-    in_use.close()
-    assert {file.parent.name for file in tmp_path.glob("*/agent.py")} == {"busy", *digests[-KEPT_SNAPSHOTS:]}
+def test_pieces_are_fetched_once_and_again_only_if_they_are_spoilt(tmp_path, registry):
+    contents = {name: name.encode() for name in ("intact", "swapped", "garbled", "removed")}
+    code, folder = stored(registry, contents), tmp_path / "cache"
+    with closing(Checkout(Snapshots(registry), folder, code, keep=True)) as first:
+        (first.root / "intact").write_text("spoilt")
+        (first.root / "extra").touch()
+        (folder / "pieces" / digest_of(b"swapped")).write_bytes(compress(b"other"))
+        (folder / "pieces" / digest_of(b"garbled")).write_bytes(b"?")
+        (folder / "pieces" / digest_of(b"removed")).unlink()
+
+        with closing(Checkout(source := Counting(registry), folder, code, keep=True)) as second:
+            assert contents_of(second.root) == contents
+            assert source.fetched == {digest_of(name) for name in (b"swapped", b"garbled", b"removed")}
+        assert (first.root / "extra").exists()
+    assert os.listdir(folder) == ["pieces"]  # noqa: PTH208
+
+
+def test_the_least_recently_used_pieces_are_evicted(tmp_path, registry, monkeypatch):
+    monkeypatch.setattr(cache, "KEPT_BYTES", 250_000)
+    files = [random.Random(seed).randbytes(100_000) for seed in range(3)]
+    for age, index in enumerate([0, 1, 0, 2]):
+        Checkout(
+            Snapshots(registry), tmp_path / "cache", stored(registry, {"a": files[index]}), keep=True
+        ).close()
+        os.utime(tmp_path / "cache/pieces" / digest_of(files[index]), (age, age))
+    assert [(tmp_path / "cache/pieces" / digest_of(file)).exists() for file in files] == [True, False, True]
+
+
+def test_workers_that_share_a_folder_sweep_only_what_the_dead_left(tmp_path, registry):
+    contents, folder = {f"{number}.py": b"%d" % number for number in range(30)}, tmp_path / "cache"
+    code = stored(registry, contents)
+    for name in (f"{code['digest'][:12]}-0", "0" * 64, "mine"):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "left.py").touch()
+
+    def read(_):
+        with closing(Checkout(Snapshots(registry), folder, code, keep=True)) as checkout:
+            return contents_of(checkout.root)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(read, range(18))) == [contents] * 18
+    assert {path.name for path in folder.iterdir()} == {"pieces", "mine"}
 
 
 @pytest.mark.parametrize(
-    ("digest", "name"), [("abc", "../../out.py"), ("abc", "{}/out.py"), ("../out", "a.py")]
+    ("name", "code"),
+    [
+        ("../out.py", {}),
+        ("{}/out.py", {}),
+        ("../../out.py", {"place": "svc"}),
+        ("out.py", {"place": "../.."}),
+        ("out.py", {"digest": "../out"}),
+    ],
 )
-def test_nothing_is_written_outside_the_snapshots_folder(tmp_path, digest, name):
-    with pytest.raises((InputError, ValueError), match=r"outside itself|not a snapshot's digest"):
-        Checkout(serving("fine.py", name.format(tmp_path)), tmp_path / "cache", digest)
+def test_nothing_is_written_outside_a_checkout(tmp_path, registry, name, code):
+    code = stored(registry, {"fine.py": b"1", name.format(tmp_path): b"2"}) | code
+    with pytest.raises(ValueError, match=r"outside itself|not a snapshot's digest"):
+        Checkout(Snapshots(registry), tmp_path / "cache", code, keep=False)
     assert not list(tmp_path.rglob("*.py"))

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from evalfleet_core.base.errors import InputError
-from evalfleet_workers.project.loading import left_out_hint, load_eval, split_target
+from evalfleet_workers.project.left_out import left_out_hint
+from evalfleet_workers.project.loading import load_eval, split_target
 
 HEAD = "from evalfleet import Eval\ndef agent(input): return input\n"
 

@@ -1,148 +1,143 @@
-import hashlib
-import io
+"""Packing a project, and sending what the registry lacks of it."""
+
+import base64
 import os
-import zipfile
-from concurrent.futures import ThreadPoolExecutor
+import random
+import tracemalloc
+from contextlib import closing
 
 import pytest
 
+from evalfleet_core import snapshots
 from evalfleet_core.base.errors import InputError
-from evalfleet_workers.project import snapshot as _snapshot
-from evalfleet_workers.project.snapshot import pack, project_root, unpack
+from evalfleet_core.client.snapshots import Snapshots
+from evalfleet_core.snapshots import PIECE_BYTES
+from evalfleet_workers.project import snapshot
+from evalfleet_workers.project.cache import Checkout
+from evalfleet_workers.project.files import Project
+
+KEY = "sk-test-4f9a1c7e2b8d4e6f9a0b"
 
 
-def write(root, *names, **contents):
-    for name, text in {**dict.fromkeys(names, "x"), **contents}.items():
+def write(root, contents):
+    for name, content in {"e.py": b"", **contents}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
+        (root / name).write_bytes(content)
+    return root
 
 
-def packed(eval_file, *files):
-    return set(zipfile.ZipFile(io.BytesIO(pack(eval_file, files).archive)).namelist())
+def pack(root, *patterns):
+    """The digest, and the folder to send from."""
+    (folder := root.with_suffix(".packed")).mkdir(exist_ok=True)
+    found = {}
+    snapshot.measure(Project(root, root / "e.py", patterns).own(), found, root / "e.py")
+    return snapshot.pack(found, root / "e.py", folder), folder
 
 
-def zipped(*names):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name in names:
-            archive.writestr(name, "x")
-    return buffer.getvalue()
+@pytest.fixture
+def upload(registry, monkeypatch):
+    """Packs and sends a project, and gives its digest and the size of each request."""
+    request, sizes = registry.request, []
+
+    def counted(method, path, content=None, *args, **options):
+        sizes.append(len(content or b""))
+        return request(method, path, content, *args, **options)
+
+    def upload(root):
+        sizes.clear()
+        digest, folder = pack(root)
+        snapshot.send(registry, folder)
+        return digest, list(sizes)
+
+    monkeypatch.setattr(registry, "request", counted)
+    return upload
 
 
-def test_the_project_is_the_nearest_folder_with_a_pyproject(tmp_path):
-    write(tmp_path, "a/pyproject.toml", "a/b/pyproject.toml", "a/b/evals/e.py", "loose/e.py")
-    assert project_root(tmp_path / "a/b/evals/e.py") == tmp_path / "a/b"
-    assert project_root(tmp_path / "loose/e.py") == tmp_path / "loose"
+def test_the_digest_follows_content_alone_and_a_checkout_is_the_project(tmp_path, registry, upload):
+    contents = {"bin/tool": b"#!", "twice": bytes(2 * PIECE_BYTES), "new\nline": b"1", "\udce9": b"2"}
+    for copy in ("one", "two"):
+        (write(tmp_path / copy, contents) / "bin/tool").chmod(0o700)
+        (tmp_path / copy / "out").mkdir()
+    os.utime(tmp_path / "two/e.py", (0, 0))
+    digest, _ = upload(tmp_path / "one")
+    assert digest == pack(tmp_path / "two")[0] != pack(write(tmp_path / "two", {"e.py": b"y"}))[0]
+
+    with closing(
+        Checkout(Snapshots(registry), tmp_path / "cache", {"digest": digest}, keep=False)
+    ) as checkout:
+        assert {name: (checkout.root / name).read_bytes() for name in contents} == contents
+        assert (checkout.root / "out").is_dir()
+        assert os.access(checkout.root / "bin/tool", os.X_OK)
+        assert not os.access(checkout.root / "e.py", os.X_OK)
 
 
-def test_what_is_left_out(tmp_path, monkeypatch):
-    monkeypatch.setenv("EVALFLEET_HOME", str(tmp_path / "store"))
-    kept = {"pyproject.toml", "evals/e.py", "secrets.py", "credentials/load.py", "sub/keep.log", "local.txt"}
-    missed = {".env", "server.pem", "id_rsa", "aws_credentials.json", "a.log", "sub/local.txt", "big.bin"}
-    write(
-        tmp_path, *kept, *missed, "build/out.py", "env/pyvenv.cfg", "__pycache__/e.pyc", "store/registry.db"
-    )
-    rules = {".gitignore": "*.log\n!\n[z-a]\n/build/\n", "sub/.gitignore": "!keep.log\nlocal.txt\n"}
-    write(tmp_path, **rules, **{"big.bin": "x" * 1_000_001})
-    os.mkfifo(tmp_path / "pipe")
+def test_only_what_changed_is_sent_again_and_memory_stays_flat(tmp_path, registry, upload):
+    large = 30_000_000
+    root = write(tmp_path / "project", {f"src/{number}.py": b"%d" % number for number in range(1500)})
+    (root / "index.bin").write_bytes(random.Random(0).randbytes(large))
+    upload(write(tmp_path / "warm", {}))  # What the first request imports is no part of the peak.
 
-    snapshot = pack(tmp_path / "evals/e.py", [])
+    tracemalloc.start()
+    try:
+        digest, first = upload(root)
+        Checkout(Snapshots(registry), tmp_path / "cache", {"digest": digest}, keep=True).close()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    _, unchanged = upload(root)
+    _, edited = upload(write(root, {"src/0.py": b"edited", "src/00.py": b"added"}))
 
-    assert packed(tmp_path / "evals/e.py") == kept
-    assert snapshot.eval_file == "evals/e.py"
-    assert set(snapshot.left_out) == {*missed, *rules, "build/"}
+    assert peak < large / 2
+    assert max(first) < 2**20 < large < sum(first)
+    assert len(unchanged) == 1 and sum(unchanged) < 1000
+    assert sum(edited) < 50_000
 
 
-def test_the_rules_of_an_enclosing_repository_hold(tmp_path):
-    write(tmp_path, ".git/HEAD", "app/pyproject.toml", "app/e.py", "app/a.log", **{".gitignore": "*.log"})
-    assert packed(tmp_path / "app/e.py") == {"pyproject.toml", "e.py"}
+def test_a_file_that_changes_before_it_is_sent(tmp_path, registry, monkeypatch):
+    root = write(tmp_path / "project", {"fresh": b"before", "old": b"x" * 100, "log": b"y" * 100})
+    monkeypatch.setattr(snapshot, "COPIED_BYTES", 50)
+    _, folder = pack(root)
+    write(root, {"fresh": b"after", "old": b"z" * 100, "log": b"y" * 200})
+    with pytest.raises(InputError, match="old changed while the run was starting"):
+        snapshot.send(registry, folder)
+    write(root, {"old": b"x" * 100})
+    snapshot.send(registry, folder)
 
 
 @pytest.mark.parametrize(
-    ("folder", "rule"), [("tmp/try", "tmp/"), ("tmp/try", "tmp/*"), ("tmp/try", "/tmp/**"), (".tmp/try", "")]
+    ("limit", "value", "said"),
+    [
+        (
+            "MAX_BYTES",
+            4_000_000,
+            r'files: data/large.bin \(3 MB\), small.bin \(2 MB\)(?s:.*)"!data/large.bin"',
+        ),
+        ("MAX_FILES", 8, r'over 8 files(?s:.*)Largest folders: data/ (?s:.*)files=\["!data"\]'),
+    ],
 )
-def test_an_eval_in_a_left_out_folder_keeps_its_siblings(tmp_path, folder, rule):
-    kept = {"pyproject.toml", *(f"{folder}/{name}" for name in ("e.py", "agent.py", "prompts/a.txt"))}
-    others = [f"{folder}/{name}" for name in (".env", "a.log", "../other.txt")]
-    write(tmp_path, *kept, *others, **{".gitignore": f"*.log\n{rule}\n"})
-    assert packed(tmp_path / folder / "e.py") == kept
+def test_a_large_project_is_refused_with_what_to_exclude(tmp_path, monkeypatch, limit, value, said):
+    monkeypatch.setattr(snapshots, limit, value)
+    contents = {"data/large.bin": bytes(3_000_000), "small.bin": bytes(2_000_000)}
+    root = write(tmp_path / "project", contents | {f"data/{number}": b"" for number in range(9)})
+    with pytest.raises(InputError, match=said):
+        pack(root)
+    pack(root, "!data")
 
 
-def test_files_names_what_would_be_left_out(tmp_path):
-    write(tmp_path, "pyproject.toml", "evals/e.py", "evals/.env", "evals/ca.pem", "evals/a[1].log")
-    write(tmp_path, "data/deep/a.csv", "data/b.key", **{".gitignore": "data/\n*.log"})
-    eval_file, always = tmp_path / "evals/e.py", {"pyproject.toml", "evals/e.py"}
+@pytest.mark.parametrize(
+    "content",
+    [KEY.encode(), bytes(PIECE_BYTES - 9) + KEY.encode(), base64.b64encode(f"user:{KEY}".encode())],
+    ids=["plain", "across pieces", "base64"],
+)
+def test_a_file_that_holds_a_secret_is_refused(tmp_path, monkeypatch, content):
+    from evalfleet_core.secrets import known
 
-    assert packed(eval_file, ".env", "*.pem", "a[1].log") - always == {
-        *("evals/.env", "evals/ca.pem", "evals/a[1].log")
-    }
-    for pattern in ("../data", "../data/**", "../data/**/*.csv", str(tmp_path / "data/*")):
-        assert packed(eval_file, pattern) - always == {"data/deep/a.csv"}
-    assert "evals/.env" not in pack(eval_file, [".env"]).left_out
-    with pytest.raises(InputError, match=r"'\*\.typo', which matches nothing"):
-        pack(eval_file, ["*.typo"])
-    with pytest.raises(InputError, match="outside the project"):
-        pack(eval_file, ["../../*"])
-
-
-def test_links(tmp_path):
-    root = tmp_path / "project"
-    write(tmp_path, "project/e.py", "project/lib/a.py", "project/.env", "outside/b.py")
-    links = {"same": "lib", "lib/loop": "..", "far": "../outside", "broken": "nowhere", "config": ".env"}
-    for name, target in links.items():
-        (root / name).symlink_to(target)
-
-    assert packed(root / "e.py") == {"e.py", "lib/a.py", "same/a.py"}
-    assert "far/" in pack(root / "e.py", []).left_out
-    assert "far/b.py" in packed(root / "e.py", "far")
-
-
-def test_the_digest_follows_content_alone_and_the_executable_bit_survives(tmp_path):
-    for copy in ("one", "two"):
-        write(tmp_path / copy, "e.py", "bin/tool")
-        (tmp_path / copy / "bin/tool").chmod(0o700)
-    os.utime(tmp_path / "two/e.py", (0, 0))
-    first = pack(tmp_path / "one/e.py", [])
-    assert first.digest == pack(tmp_path / "two/e.py", []).digest == hashlib.sha256(first.archive).hexdigest()
-    write(tmp_path, **{"two/e.py": "y"})
-    assert first.digest != pack(tmp_path / "two/e.py", []).digest
-
-    unpack(first.archive, tmp_path / "out")
-    assert os.access(tmp_path / "out/bin/tool", os.X_OK)
-    assert not os.access(tmp_path / "out/e.py", os.X_OK)
-
-
-@pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_BYTES"])
-def test_a_large_project_is_refused_with_its_largest_folder(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(_snapshot, limit, 5)
-    write(tmp_path, "e.py", *(f"dumps/{number}.txt" for number in range(9)))
-    with pytest.raises(InputError, match="largest folders so far: dumps/"):
-        pack(tmp_path / "e.py", [])
-
-
-def test_many_files_of_one_kind_do_not_crowd_out_the_rest(tmp_path):
-    logs = [f"{number}.log" for number in range(250)]
-    write(tmp_path, "e.py", "z/local.py", "z/local.yaml", *logs, **{".gitignore": "*.log\nlocal.*"})
-    left_out = pack(tmp_path / "e.py", []).left_out
-    assert len(left_out) == 200
-    assert left_out[0] == "z/local.py"
-    assert "z/local.yaml" in left_out
-
-
-def test_racing_unpackers_leave_one_whole_folder(tmp_path):
-    archive = zipped(*(f"{number}.py" for number in range(30)))
-
-    def count(_):
-        unpack(archive, tmp_path / "code")
-        return len(list((tmp_path / "code").iterdir()))
-
-    with ThreadPoolExecutor(6) as pool:
-        assert set(pool.map(count, range(6))) == {30}
-    assert [path.name for path in tmp_path.iterdir()] == ["code"]
-
-
-def test_a_bad_archive_is_refused_and_leaves_nothing(tmp_path):
-    for archive in (zipped("a.py", "../escaped"), zipped(str(tmp_path / "escaped")), b"not a zip"):
-        with pytest.raises(InputError, match="code snapshot"):
-            unpack(archive, tmp_path / "code")
-        assert not list(tmp_path.iterdir())
+    monkeypatch.setattr(known, "_addresses", {})
+    monkeypatch.setattr(known, "_seen", set())
+    known.hide_variables({"SHOP_API_KEY": KEY})
+    root = write(tmp_path / "project", {"notes/setup.md": content})
+    with pytest.raises(InputError, match=r"notes/setup.md holds the secret of SHOP_API_KEY") as refused:
+        pack(root)
+    assert 'files=["!notes/setup.md"]' in str(refused.value)
+    assert KEY not in str(refused.value)
+    pack(root, "!notes/setup.md")

@@ -14,7 +14,7 @@ from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.traces.model_calls import no_usage
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun
-from evalfleet_workers.project.loading import left_out_hint
+from evalfleet_workers.project.left_out import left_out_hint
 
 _MAX_TRUNCATED_CALLS = 10_000
 

@@ -1,27 +1,41 @@
 """Deciding which of a project's files belong in its code snapshot."""
 
-import contextlib
 import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
+from evalfleet_workers.project.gitignore import Rules
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
-MAX_UNNAMED_FILE_BYTES = 1_000_000
-
-_CLUTTER = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
+_VERSION_CONTROL = frozenset({".git", ".hg", ".svn", ".bzr", ".jj"})
+_CLUTTER = frozenset(
+    {
+        *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints"),
+        *(".tox", ".nox", ".pixi", ".direnv", ".DS_Store"),
+    }
+)
+_CACHES = frozenset({"node_modules", "site-packages", ".cache", ".terraform"})
+_CREDENTIAL_FOLDERS = frozenset({".ssh", ".gnupg", ".aws", ".azure", ".gcloud", ".kube", ".secrets"})
 _CREDENTIAL_GLOBS = (
     *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "kubeconfig", "*.env", "*.tfvars", "*.tfstate*"),
-    *("credentials", "secrets", "token.json", "client_secret*.json", "*service[-_]account*.json"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "kubeconfig", "*.tfvars", "*.tfstate*"),
+    *("*.env", ".env[-_.~]*", ".envrc*", ".flaskenv", ".dev.vars", ".*_history"),
+    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".htpasswd", ".git-credentials", ".dockercfg"),
+    *(".boto", ".s3cfg", ".databrickscfg", ".*token", ".*[-_]key", ".apikey", ".secret", ".secrets"),
+    *(
+        "credentials",
+        ".credentials",
+        "secrets",
+        "token.json",
+        "client_secret*.json",
+        "*service[-_]account*.json",
+    ),
     *(
         f"{stem}.{suffix}"
         for stem in ("*credentials", "secret", "*secrets", "api[-_]key", "api[-_]keys")
@@ -29,165 +43,218 @@ _CREDENTIAL_GLOBS = (
     ),
 )
 _CREDENTIALS = re.compile("|".join(map(fnmatch.translate, _CREDENTIAL_GLOBS)), re.IGNORECASE)
+TEMPLATES = (".example", ".sample", ".template", ".dist")
+"""How the name ends of a file that shows what a credential file should hold."""
 
 
-class _Gitignore(NamedTuple):
-    """The rules of one `.gitignore` file."""
+class Reason(StrEnum):
+    """Why a file was left out, in the words of the start of a run."""
 
-    prefix: str
-    """Its folder, with a closing slash."""
-    spec: "GitIgnoreSpec"
+    CREDENTIALS = "credentials"
+    IGNORED = "ignored by git"
+    CACHE = "caches"
+    LINK = "linked from elsewhere"
+    UNREADABLE = "unreadable"
+    EXCLUDED = "excluded in files="
+
+
+class _Walk(NamedTuple):
+    """What holds all the way down from one folder."""
+
+    excluded: Collection[Path]
+    within: Path | None
+    """Where links may lead. None for a folder that `files=` names, of which git's view is not asked either."""
+    keeps_modules: bool = False
 
 
 class Project:
-    """A project's files. A link counts as what it leads to, and one that leads out of it needs `files=`."""
+    """A project's files, and those of the code beside it. A link counts as what it leads to."""
 
-    def __init__(self, root: Path, eval_file: Path) -> None:
-        self.left_out: list[str] = []
-        """The paths that `files` has passed over so far."""
-        self._root = root
+    def __init__(self, root: Path, eval_file: Path, patterns: Sequence[str] = ()) -> None:
+        self.root = root
+        self.left_out: dict[Path, Reason] = {}
+        """What has been passed over so far."""
         self._eval_file = eval_file
+        self._to_eval = {eval_file, *eval_file.parents}
+        self._patterns = patterns
         self._home = Settings.from_env().home.resolve()
+        self._exclusions = [self._matches(one[1:], True) if one[0] == "!" else [] for one in patterns]
 
-    def files(self, patterns: Sequence[str]) -> Iterator[tuple[str, int]]:
-        """Yield the relative path and size of each file to pack, some more than once."""
-        yield self._sized(self._eval_file)
-        for pattern in patterns:
-            yield from map(self._sized, self._named(pattern))
-        yield from map(self._sized, self._walk(self._root, _inherited_rules(self._root), ()))
+    def own(self) -> Iterator[Path]:
+        """Yield the project's files, and its folders that have none."""
+        yield self._eval_file
+        yield from self._walk(self.root, _Walk(self._excluded(), self.root), Rules.above(self.root))
+
+    def beside(self, path: Path) -> Iterator[Path]:
+        """Yield the files of an imported package. Its modules count though git ignores them, as built ones are."""
+        walk = _Walk(self._excluded(), path.resolve(), keeps_modules=True)
+        if not {path, *path.parents}.isdisjoint(walk.excluded):
+            self.left_out[path] = Reason.EXCLUDED
+        elif path.is_dir():
+            yield from self._walk(path, walk, Rules.above(path))
+        else:
+            yield path
+
+    def is_plain(self, path: Path) -> bool:
+        """Say whether a path outside the project would be packed if it were inside."""
+        rules = Rules.above(path.parent).entering(path.parent)
+        return not (self._is_clutter(path, rules) or self._reason(path, _Walk((), path.parent), rules))
+
+    def named(self, folders: Collection[Path] = ()) -> Iterator[Path]:
+        """Yield what `files=` names, in the project or in these folders. A later `!` pattern overrides it."""
+        for index, pattern in enumerate(self._patterns):
+            if pattern[0] != "!":
+                yield from self._named(pattern, _Walk(self._excluded(index), None), [self.root, *folders])
+
+    def _excluded(self, start: int = 0) -> set[Path]:
+        return {path for paths in self._exclusions[start:] for path in paths}
 
     def _walk(
-        self, folder: Path, rules: list[_Gitignore] | None, above: tuple[Path, ...], passing: bool = False
+        self,
+        folder: Path,
+        walk: _Walk,
+        rules: Rules,
+        above: tuple[Path, ...] = (),
+        passing: Reason | None = None,
     ) -> Iterator[Path]:
-        """Yield a folder's files. One that `files=` names has no `rules`. `passing` heads only for the eval's."""
-        real = folder.resolve()
-        if real in above:
+        """Yield a folder's files. `passing` is why it would be left out, if it were not on the way to the eval."""
+        if (real := folder.resolve()) in above:
             return
-        if rules is not None:
-            rules = [*rules, *_read_gitignore(folder)]
+        if walk.within:
+            rules = rules.entering(folder)
             if folder == self._eval_file.parent:
-                passing = False
-                if _is_ignored(self._eval_file, rules):  # Its siblings are wanted all the same.
-                    rules = _without_blankets(rules, folder)
-        try:
-            entries = sorted(folder.iterdir())
-        except OSError:
-            self._leave_out(folder)
-            return
-        for path in entries:
-            leads_to_eval = rules is not None and self._eval_file.is_relative_to(path)
-            if not leads_to_eval and self._is_clutter(path):
+                passing = None
+                if rules.ignores(self._eval_file, False):  # Its siblings are wanted all the same.
+                    rules = rules.without_blankets(folder)
+        bare = True
+        for path in sorted(folder.iterdir()):
+            leads_to_eval = walk.within is not None and path in self._to_eval
+            if not leads_to_eval and self._is_clutter(path, rules):
                 continue
-            wanted = (not passing or path.name == "__init__.py") and self._is_wanted(path, rules)
-            if not (wanted or leads_to_eval):
-                self._leave_out(path)
-            elif path.is_dir():
-                yield from self._walk(path, rules, (*above, real), passing=not wanted)
+            reason = self._reason(path, walk, rules)
+            if passing:
+                reason = None if path.name == "__init__.py" else reason or passing
+            if reason and not leads_to_eval:
+                self.left_out[path] = reason
+                continue
+            bare = False
+            if path.is_dir():
+                yield from self._walk(path, walk, rules, (*above, real), passing=reason)
             else:
                 yield path
+        if bare:
+            yield folder
 
-    def _is_clutter(self, path: Path) -> bool:
+    def _is_clutter(self, path: Path, rules: Rules) -> bool:
         """Say whether no agent could miss it, so that it is not even listed as left out."""
-        if path.name in _CLUTTER or path.suffix == ".pyc" or not path.name.isprintable():
+        if path.name in _VERSION_CONTROL or self._is_ours(path):
             return True
-        if not os.access(path, os.R_OK) or self._is_ours(path):
+        if os.path.isdir(path):  # noqa: PTH112, since Path's own raises for a link into a forbidden folder
+            if path.name == ".evalfleet" or _holds(path, "registry.lock") or _holds(path, "snapshots/pieces"):
+                return True
+            unwanted = path.name in _CLUTTER or _holds(path, "pyvenv.cfg") or _holds(path, "conda-meta")
+        elif os.path.isfile(path):  # noqa: PTH113
+            unwanted = path.name in _CLUTTER or path.suffix == ".pyc"
+        else:
             return True
-        if path.is_dir():
-            return any(os.access(path / mark, os.F_OK) for mark in ("pyvenv.cfg", "conda-meta"))
-        return not path.is_file()
+        return unwanted and not rules.tracks(path)
 
     def _is_ours(self, path: Path) -> bool:
-        if self._eval_file.is_relative_to(self._home):
-            return path.parent == self._home and path.name.startswith("registry.db")
-        return path.is_relative_to(self._home)
+        if self._home in self._to_eval:
+            return path.parent == self._home and path.name.startswith(("registry.", "snapshots"))
+        return path == self._home
 
-    def _is_wanted(self, path: Path, rules: list[_Gitignore] | None) -> bool:
-        real = path.resolve() if path.is_symlink() else path
-        is_file = path.is_file()
-        if any(name[:1] == "." or (is_file and _CREDENTIALS.match(name)) for name in (path.name, real.name)):
-            return False
-        if rules is None:
-            return True
-        if not real.is_relative_to(self._root) or _is_ignored(path, rules):
-            return False
-        return not is_file or path.stat().st_size <= MAX_UNNAMED_FILE_BYTES
+    def _reason(self, path: Path, walk: _Walk, rules: Rules) -> Reason | None:
+        """Return why the path is left out, if it is."""
+        real, is_folder = path.resolve() if path.is_symlink() else path, path.is_dir()
+        if path in walk.excluded:
+            return Reason.EXCLUDED
+        if _is_credential(path, is_folder) or (real != path and _is_credential(real, is_folder)):
+            return Reason.CREDENTIALS
+        if not os.access(path, os.R_OK | os.X_OK if is_folder else os.R_OK):
+            return Reason.UNREADABLE
+        if walk.within is None:
+            return None
+        if is_folder and (path.name in _CACHES or _holds(path, "CACHEDIR.TAG")) and not rules.tracks(path):
+            return Reason.CACHE
+        if rules.ignores(path, is_folder) and not (walk.keeps_modules and _is_module(path)):
+            return Reason.IGNORED
+        if real != path and not real.is_relative_to(walk.within):
+            return Reason.LINK
+        if real != path and not (_CREDENTIAL_FOLDERS | _VERSION_CONTROL).isdisjoint(real.parts):
+            return Reason.CREDENTIALS
+        return None
 
-    def _named(self, pattern: str) -> Iterator[Path]:
-        """Yield a pattern's files, from the eval file's folder or, if it matches none there, the project's root."""
-        for folder in (self._eval_file.parent, self._root):
-            self._inside(folder / pattern, pattern)
-            literal = os.access(folder / pattern, os.F_OK)
-            # Unlike Path.glob, this keeps wildcards away from hidden files.
-            if matches := [pattern] if literal else glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
-                break
-        else:
+    def _matches(self, pattern: str, hidden: bool = False) -> list[Path]:
+        """Match a pattern from the eval file's folder or, if it matches nothing there, the project's root."""
+        for folder in (self._eval_file.parent, self.root):
+            if os.access(folder / pattern, os.F_OK):
+                return [_normal(folder / pattern)]
+            # Unlike Path.glob, this can keep wildcards away from hidden files.
+            if found := glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=hidden):  # noqa: PTH207
+                return [_normal(folder / match) for match in found]
+        return []
+
+    def _named(self, pattern: str, walk: _Walk, allowed: list[Path]) -> Iterator[Path]:
+        whole = _normal(self._eval_file.parent / pattern)
+        _check_inside(whole, pattern, allowed)
+        if not (matches := self._matches(pattern)):
             raise InputError(
                 f"files= names {pattern!r}, which matches nothing in the eval file's folder, "
                 f"{self._eval_file.parent}."
             )
+        literal = matches[0] in (whole, _normal(self.root / pattern)) and len(matches) == 1
         # "Everything here" is no way to name a key.
         sweeping = not Path(pattern).name.strip("*")
-        for match in matches:
-            path = self._inside(folder / match, pattern)
-            if not literal and (self._is_clutter(path) or _CLUTTER.intersection(Path(match).parts)):
+        for path in matches:
+            _check_inside(path, pattern, allowed)
+            if not {path, *path.parents}.isdisjoint(walk.excluded):
                 continue
+            if not literal and self._is_swept_up(path, whole):
+                continue
+            if sweeping and not literal and self._reason(path, walk, Rules()):
+                continue
+            if not os.access(path, os.R_OK):
+                raise InputError(f"files= names {path}, which cannot be read.")
             if path.is_dir():
-                yield from self._walk(path, None, ())
-            elif path.is_file() and (not sweeping or self._is_wanted(path, None)):
+                yield from self._walk(path, walk, Rules())
+            elif path.is_file():
                 yield path
 
-    def _inside(self, path: Path, pattern: str) -> Path:
-        path = Path(os.path.normpath(path))
-        if not path.is_relative_to(self._root):
-            raise InputError(
-                f"files= names {pattern!r}, which is outside the project in {self._root}. Move or link it "
-                "into the project, or put a pyproject.toml in a folder that holds both."
-            )
-        return path
-
-    def _sized(self, path: Path) -> tuple[str, int]:
-        return path.relative_to(self._root).as_posix(), path.stat().st_size
-
-    def _leave_out(self, path: Path) -> None:
-        self.left_out.append(path.relative_to(self._root).as_posix() + ("/" if path.is_dir() else ""))
+    def _is_swept_up(self, path: Path, pattern: Path) -> bool:
+        """Say whether a wildcard has led into an environment or the like."""
+        matched = (
+            up for up in (path, *path.parents) if not (pattern.is_relative_to(up) or up in self._to_eval)
+        )
+        return any(up.name in _CACHES or self._is_clutter(up, Rules()) for up in matched)
 
 
-def _inherited_rules(root: Path) -> list[_Gitignore]:
-    """Return the rules of a repository that holds more than this project."""
-    repository = next((up for up in (root, *root.parents) if os.access(up / ".git", os.F_OK)), root)
-    folders = [up for up in reversed(root.parents) if up.is_relative_to(repository)]
-    rules = [rule for folder in folders for rule in _read_gitignore(folder)]
-    return _without_blankets(rules, root) if _is_ignored(root, rules) else rules
+def _is_credential(path: Path, is_folder: bool) -> bool:
+    # For an eval in the home folder, the hidden files there are its owner's logins and settings.
+    if path.name[:1] == "." and path.parent == Path.home():
+        return True
+    if is_folder:
+        return path.name in _CREDENTIAL_FOLDERS
+    if path.parts[-2:] == (".docker", "config.json"):
+        return True
+    return bool(_CREDENTIALS.match(path.name)) and not path.name.endswith(TEMPLATES)
 
 
-def _read_gitignore(folder: Path) -> list[_Gitignore]:
-    try:
-        lines = (folder / ".gitignore").read_text("utf-8-sig", "surrogateescape").splitlines()
-    except OSError:
-        return []
-    from pathspec import GitIgnoreSpec
-
-    patterns: list[Any] = []
-    for line in lines:
-        with contextlib.suppress(ValueError, re.error):  # Git skips a malformed line too.
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [_Gitignore(folder.as_posix().rstrip("/") + "/", GitIgnoreSpec(patterns))]
+def _is_module(path: Path) -> bool:
+    return path.suffix in (".py", ".so", ".dylib") or _holds(path, "__init__.py")
 
 
-def _is_ignored(path: Path, rules: list[_Gitignore]) -> bool:
-    name = path.as_posix() + ("/" if path.is_dir() else "")
-    for prefix, spec in reversed(rules):
-        if (verdict := spec.check_file(name.removeprefix(prefix)).include) is not None:
-            return verdict
-    return False
+def _holds(folder: Path, name: str) -> bool:
+    return os.access(f"{folder}/{name}", os.F_OK)
 
 
-def _without_blankets(rules: list[_Gitignore], folder: Path) -> list[_Gitignore]:
-    """Drop the patterns that ignore all of a folder. Narrower ones, like `*.log`, still hold within it."""
-    any_child = (folder / "\x01").as_posix()
-    narrowed = []
-    for prefix, spec in rules:
-        child = any_child.removeprefix(prefix)
-        kept = [pattern for pattern in spec.patterns if not pattern.match_file(child)]
-        narrowed.append(_Gitignore(prefix, type(spec)(kept)))
-    return narrowed
+def _normal(path: Path) -> Path:
+    return Path(os.path.normpath(path))
+
+
+def _check_inside(path: Path, pattern: str, allowed: list[Path]) -> None:
+    if not any(map(path.is_relative_to, allowed)):
+        raise InputError(
+            f"files= names {pattern!r}, which is outside the project in {allowed[0]}. Move or link it "
+            "into the project, or put a pyproject.toml in a folder that holds both."
+        )

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from types import ModuleType
 
 from evalfleet._boundary import origin
@@ -24,6 +24,7 @@ from evalfleet._tools.check import policy_of
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import user_traceback
 from evalfleet_workers.project.declared import Declared
+from evalfleet_workers.project.left_out import left_out_hint
 
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.", re.MULTILINE)
 _GUARDED_IMPORT = (
@@ -33,6 +34,10 @@ _GUARDED_IMPORT = (
 
 _shadowing: set[str] = set()
 """Folders with an eval file that is named like another module."""
+searched: set[Path] = set()
+"""The folders that importing an eval has put on `sys.path`."""
+aliases: set[str] = set()
+"""The names under which an eval file or its package was imported in place of its own."""
 
 
 def split_target(target: str) -> tuple[Path, str | None]:
@@ -89,18 +94,6 @@ def _guard_import(run: guard.GuardedRun, file: Path, name: str | None) -> None:
     )
 
 
-def left_out_hint(error: BaseException, left_out: Sequence[str]) -> str:
-    """Return a sentence that names `files=`, if the error is about something that the snapshot left out."""
-    for missing in _missing_paths(error) if left_out else ():
-        for name in left_out:
-            if _is_about(missing, name):
-                return (
-                    f"{name} was left out of the code snapshot, as hidden, git-ignored, credential and "
-                    "large files are. To send it to workers, name it in Eval(files=[...])."
-                )
-    return ""
-
-
 def _check_file(file: Path) -> None:
     if file.is_dir():
         raise InputError(f"{file} is a folder. Give the Python file that declares the Eval.")
@@ -145,40 +138,12 @@ def _choose(declared: list[tuple[str | None, Eval]], name: str | None, file: str
     return chosen
 
 
-def _missing_paths(error: BaseException | None) -> Iterator[str]:
-    """Yield what the error, or one that led to it, could not find."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        if isinstance(error, ImportError) and error.name:
-            imported = re.match(r"cannot import name '(\w+)'", str(error.msg))
-            module = error.name.replace(".", "/") + (f"/{imported[1]}" if imported else "")
-            yield from (f"{module}.py", f"{module}/")
-        elif isinstance(error, FileNotFoundError):
-            # Some libraries give the path only in their message.
-            yield from [str(error.filename)] if error.filename else re.findall(r"[^\s'\"]+", str(error))
-        error = error.__cause__ or error.__context__
-
-
-def _is_about(missing: str, left_out: str) -> bool:
-    """Say whether the paths overlap, which is enough: `missing` may be relative to a folder unknown here."""
-    wanted = tuple(part for part in PurePosixPath(missing).parts if part != "..")
-    absent = PurePosixPath(left_out).parts
-    is_folder = left_out.endswith("/")
-    for end in range(1, len(wanted) + 1) if is_folder else [len(wanted)]:
-        shared = min(end, len(absent))
-        overlaps = shared and wanted[end - shared : end] == absent[-shared:]
-        # A folder that is there, such as the one that holds the snapshots, only shares the name.
-        if overlaps and not (missing.startswith("/") and Path(*wanted[:end]).is_dir()):
-            return True
-    return False
-
-
 def _import_file(file: Path, root: Path, before: Callable[[], None]) -> ModuleType:
     """Put the project first on `sys.path`, call `before` and import the file. Both paths must be resolved."""
     top = _top_level(file, root)
     folders = [file.parent, root, root / "src", *([] if top == root else [top.parent])]
     search = [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()]
+    searched.update(folders)
     sys.path[:] = [*search, *(entry for entry in sys.path if entry not in search)]
     if _is_taken(file.stem, file, search):
         _shadowing.add(str(file.parent))
@@ -246,11 +211,17 @@ def _alias(name: str, path: Path) -> str:
         if _is_at(sys.modules[alias].__spec__, path):
             return alias
         alias += "_"
+    aliases.add(alias)
+    sys.path.insert(0, link_as(alias, path))
+    return alias
+
+
+def link_as(name: str, path: Path) -> str:
+    """Return a new folder in which a package or a module has this name."""
     links = Path(tempfile.mkdtemp(prefix="evalfleet-"))
     atexit.register(shutil.rmtree, links, ignore_errors=True)
-    (links / (alias if path.is_dir() else f"{alias}.py")).symlink_to(path)
-    sys.path.insert(0, str(links))
-    return alias
+    (links / (name if path.is_dir() else f"{name}.py")).symlink_to(path)
+    return str(links)
 
 
 def _execute(name: str, path: Path) -> ModuleType:

@@ -1,32 +1,58 @@
-"""Packing an eval's project into an archive that is named by its digest, and unpacking it on a worker."""
+"""Packing an eval's project as a code snapshot, and sending the registry the pieces that it lacks."""
 
-import hashlib
-import io
-import shutil
+import json
+import os
 import stat
-import tempfile
-import zipfile
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from evalfleet_core import snapshots
 from evalfleet_core.base.errors import InputError
-from evalfleet_workers.project.files import Project
+from evalfleet_core.secrets.known import known_secrets
+from evalfleet_core.snapshots import PIECE_BYTES, File, digest_of, listing_pieces, snapshot_digest
 
-MAX_BYTES = 100_000_000
-MAX_FILES = 20_000
-MAX_LEFT_OUT = 200
+if TYPE_CHECKING:
+    from evalfleet_core.client.registry import Registry
+
+COPIED_BYTES = 32_000_000
+"""So much of the most recently changed files is copied, as those may change again before they are sent."""
+
+_COPIES, _SOURCES, _PACKED = "snapshot-copies", "snapshot-sources.jsonl", "snapshot.json"
+_NAMED = 5
 
 
-class Snapshot(NamedTuple):
-    """A packed project. Its paths are relative to the project's root."""
+class _Source(NamedTuple):
+    """Where a piece can be read again."""
 
     digest: str
-    archive: bytes
-    eval_file: str
-    left_out: list[str]
-    """The paths that are not in it, the likeliest to be missed first. A folder ends in a slash."""
+    file: str
+    start: int
+    size: int
+    is_copied: bool
+    """Whether `start` is a place among the copies, and not in the file."""
+
+
+class _Search:
+    """A search for the secrets that this process knows, in consecutive pieces."""
+
+    def __init__(self) -> None:
+        known = known_secrets()
+        self._variables = {
+            os.fsencode(text): variable
+            for text, variable in known.items()
+            if not any(other != text and other in text for other in known)
+        }
+        self._overlap = max(map(len, self._variables), default=1)
+        self._file, self._end = "", b""
+
+    def variable_in(self, file: str, piece: bytes) -> str | None:
+        searched = self._end + piece if file == self._file else piece
+        self._file, self._end = file, searched[-self._overlap :]
+        return next((name for secret, name in self._variables.items() if secret in searched), None)
 
 
 def project_root(eval_file: Path) -> Path:
@@ -35,108 +61,136 @@ def project_root(eval_file: Path) -> Path:
     return next((up for up in eval_file.parents if (up / "pyproject.toml").is_file()), eval_file.parent)
 
 
-def pack(eval_file: Path, files: Sequence[str] = ()) -> Snapshot:
-    """Archive the project. The digest depends only on the files' names, contents and executable bits."""
-    eval_file = eval_file.resolve()
+def relative(path: Path, folder: Path) -> str:
+    return os.path.relpath(path, folder)
+
+
+def measure(paths: Iterable[Path], found: dict[Path, os.stat_result], eval_file: Path) -> None:
+    """Add the paths to `found`, and refuse them if that is then past a limit."""
+    for path in paths:
+        with suppress(FileNotFoundError):
+            found[path] = path.stat()
+        if len(found) > snapshots.MAX_FILES:
+            break
+    sizes = {path: own.st_size for path, own in found.items() if stat.S_ISREG(own.st_mode)}
+    if len(found) > snapshots.MAX_FILES or sum(sizes.values()) > snapshots.MAX_BYTES:
+        raise _too_large(sizes, eval_file, too_many=len(found) > snapshots.MAX_FILES)
+
+
+def pack(found: dict[Path, os.stat_result], eval_file: Path, folder: Path) -> str:
+    """Read the files, leave in the folder what `send` needs, and return the snapshot's digest.
+
+    It depends only on the files' names, contents and executable bits.
+    """
+    root, search = project_root(eval_file), _Search()
+    files: list[File] = []
+    leaking: dict[Path, str] = {}
+    with (folder / _COPIES).open("wb") as copies, (folder / _SOURCES).open("w") as sources:
+
+        def note(piece: bytes, file: str, start: int, copy: bool) -> str:
+            source = _Source(digest_of(piece), file, copies.tell() if copy else start, len(piece), copy)
+            if copy:
+                copies.write(piece)
+            print(json.dumps(source), file=sources)
+            return source.digest
+
+        for path, own in sorted(found.items(), key=lambda item: -item[1].st_mtime):
+            if stat.S_ISDIR(own.st_mode):
+                files.append(File(f"{relative(path, root)}/", 0, False, []))
+                continue
+            copy, size, pieces = copies.tell() + own.st_size <= COPIED_BYTES, 0, []
+            for piece in _pieces(path):
+                if variable := search.variable_in(str(path), piece):
+                    leaking[path] = variable
+                    break
+                pieces.append(note(piece, str(path), size, copy))
+                size += len(piece)
+            files.append(File(relative(path, root), size, bool(own.st_mode & stat.S_IXUSR), pieces))
+        if leaking:
+            raise _holds_a_secret(leaking, eval_file)
+        listing = [note(piece, "", 0, True) for piece in listing_pieces(sorted(files))]
+    (folder / _PACKED).write_text(json.dumps([str(eval_file), listing]))
+    return snapshot_digest(listing)
+
+
+def send(registry: "Registry", folder: Path) -> None:
+    """Store the snapshot that was packed into this folder, if one was."""
+    from evalfleet_core.client.snapshots import Snapshots
+
+    if (folder / _PACKED).exists():
+        eval_file, listing = json.loads((folder / _PACKED).read_text())
+        Snapshots(registry).send(listing, partial(_read_again, folder, Path(eval_file)))
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            while piece := file.read(PIECE_BYTES):
+                yield piece
+    except OSError as error:
+        raise InputError(f"Cannot read {path} for the code snapshot: {error.strerror}.") from None
+
+
+def _read_again(folder: Path, eval_file: Path, digests: Sequence[str]) -> Iterator[bytes]:
+    """Yield these pieces. They are searched again, since whoever packed them was not given the fleet's keys."""
+    wanted, search = set(digests), _Search()
+    with (folder / _SOURCES).open() as sources:
+        for source in (_Source(*json.loads(line)) for line in sources):
+            if source.digest not in wanted:
+                continue
+            piece, path = b"", Path(source.file)
+            with suppress(OSError), (folder / _COPIES if source.is_copied else path).open("rb") as file:
+                file.seek(source.start)
+                piece = file.read(source.size)
+            if digest_of(piece) != source.digest:
+                raise InputError(
+                    f"{path} changed while the run was starting. Start it again, or leave the file out with "
+                    f"{_excluding([path], eval_file)}."
+                )
+            if source.file and (variable := search.variable_in(source.file, piece)):
+                raise _holds_a_secret({path: variable}, eval_file)
+            wanted.remove(source.digest)
+            yield piece
+    if wanted:
+        raise InputError(f"The registry asked for a piece that is not of this snapshot: {min(wanted)}.")
+
+
+def _excluding(paths: Iterable[Path], eval_file: Path) -> str:
+    patterns = [f"!{relative(path, eval_file.parent)}" for path in paths]
+    return f"Eval(files={json.dumps(patterns, ensure_ascii=False)})"
+
+
+def _holds_a_secret(variables: dict[Path, str], eval_file: Path) -> InputError:
+    root, paths = project_root(eval_file), sorted(variables)[:_NAMED]
+    lines = [f"{relative(path, root)} holds the secret of {variables[path]}." for path in paths]
+    if more := len(variables) - len(paths):
+        lines.append(f"So do {more:,} more files.")
+    advice = "The code snapshot would store it. Have the agent read the variable"
+    if others := [path for path in paths if path != eval_file]:
+        advice += f", or leave the file out with {_excluding(others, eval_file)}"
+    return InputError("\n".join([*lines, f"{advice}."]))
+
+
+def _too_large(sizes: dict[Path, int], eval_file: Path, too_many: bool) -> InputError:
     root = project_root(eval_file)
-    project = Project(root, eval_file)
-    sizes: dict[str, int] = {}
-    total = 0
-    for name, size in project.files(files):
-        if name not in sizes:
-            sizes[name] = size
-            total += size
-            if total > MAX_BYTES or len(sizes) > MAX_FILES:
-                raise _too_large(root, sizes)
-    archive = _zip(root, sorted(sizes))
-    eval_path = eval_file.relative_to(root).as_posix()
-    left_out = _likeliest_missed([name for name in project.left_out if name not in sizes], eval_path)
-    return Snapshot(hashlib.sha256(archive).hexdigest(), archive, eval_path, left_out)
-
-
-def unpack(archive: bytes, folder: Path) -> None:
-    """Make `folder` appear with all of the archive in it, unless it is there already."""
-    if folder.is_dir():
-        return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=".unpacking-", dir=folder.parent))
-    try:
-        _extract(archive, staging)
-        try:
-            staging.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # If it is, another process got there first.
-                raise
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-
-
-def _zip(root: Path, names: list[str]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name in names:
-            path, member = root / name, zipfile.ZipInfo(name)
-            try:
-                member.external_attr = (stat.S_IFREG | _permissions(path.stat().st_mode)) << 16
-                archive.writestr(member, path.read_bytes(), zipfile.ZIP_DEFLATED, compresslevel=1)
-            except OSError as error:
-                raise InputError(f"Cannot read {path} for the code snapshot: {error.strerror}.") from None
-    return buffer.getvalue()
-
-
-def _extract(archive: bytes, folder: Path) -> None:
-    try:
-        with zipfile.ZipFile(io.BytesIO(archive)) as opened:
-            members = opened.infolist()
-            if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_BYTES:
-                raise InputError(f"The code snapshot is over the limit of {_limits()}.")
-            for member in members:
-                path = PurePosixPath(member.filename)
-                if path.is_absolute() or ".." in path.parts:
-                    raise InputError(f"The code snapshot holds a path outside itself: {member.filename!r}.")
-                # zipfile makes no links, so no member can redirect a later one.
-                written = Path(opened.extract(member, folder))
-                if not member.is_dir():
-                    written.chmod(_permissions(member.external_attr >> 16))
-    except zipfile.BadZipFile as error:
-        raise InputError(f"The code snapshot is damaged: {error}.") from None
-
-
-def _permissions(mode: int) -> int:
-    return 0o755 if mode & stat.S_IXUSR else 0o644
-
-
-def _limits() -> str:
-    return f"{MAX_BYTES // 1_000_000} MB or {MAX_FILES:,} files"
-
-
-def _too_large(root: Path, sizes: dict[str, int]) -> InputError:
-    weights: Counter[str] = Counter()
-    counts: Counter[str] = Counter()
-    for name, size in sizes.items():
-        folder = "/".join(name.split("/")[:-1][:2]) or "."
+    weights: Counter[Path] = Counter()
+    counts: Counter[Path] = Counter()
+    for path, size in sizes.items():
+        within = path.parent.relative_to(root).parts[:2] if path.is_relative_to(root) else None
+        folder = path.parent if within is None else root.joinpath(*within)
         weights[folder] += size
         counts[folder] += 1
-    largest = ", ".join(
-        f"{folder}/ ({weights[folder] / 1e6:.0f} MB in {counts[folder]:,} files)"
-        for folder, _ in (counts if len(sizes) > MAX_FILES else weights).most_common(3)
+    files = Counter(sizes).most_common(_NAMED)
+    folders = [folder for folder, _ in (counts if too_many else weights).most_common(3)]
+    largest = ", ".join(f"{relative(path, root)} ({size / 1e6:,.0f} MB)" for path, size in files)
+    fullest = ", ".join(
+        f"{relative(folder, root)}/ ({weights[folder] / 1e6:,.0f} MB in {counts[folder]:,} files)"
+        for folder in folders
     )
+    worst = folders[0] if too_many and not eval_file.is_relative_to(folders[0]) else files[0][0]
+    limit = f"{snapshots.MAX_FILES:,} files" if too_many else f"{snapshots.MAX_BYTES / 1e9:g} GB"
     return InputError(
-        f"The project in {root} is too large to send to workers: over {_limits()}. "
-        f"Its largest folders so far: {largest}. List what the agent does not need in a .gitignore, "
-        "narrow files=, or move the eval to a folder with a pyproject.toml of its own."
+        f"The project in {root} is too large for a code snapshot: over {limit}.\n"
+        f"Largest files: {largest}.\nLargest folders: {fullest}.\n"
+        f"Leave out what the agent does not need, as in {_excluding([worst], eval_file)}."
     )
-
-
-def _likeliest_missed(names: list[str], eval_path: str) -> list[str]:
-    """Rank one of each kind before a second of any, so that a thousand logs cannot crowd out one module."""
-    beside_eval = PurePosixPath(eval_path).parent
-    seen: Counter[tuple[PurePosixPath, str]] = Counter()
-    ranked = []
-    for name in sorted(names):
-        path = PurePosixPath(name)
-        kind = path.parent, path.suffix
-        repeats = 0 if path.suffix == ".py" else seen[kind]
-        seen[kind] += 1
-        ranked.append((repeats, path.suffix != ".py", path.parent != beside_eval, len(path.parts), name))
-    return [rank[-1] for rank in sorted(ranked)[:MAX_LEFT_OUT]]

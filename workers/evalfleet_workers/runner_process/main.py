@@ -27,7 +27,7 @@ from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.scoring import OutdatedScorers
 from evalfleet_workers.job import Exhausted, Finished, Job, Suspect
-from evalfleet_workers.project.loading import load_eval
+from evalfleet_workers.project.pinning import load_pinned
 from evalfleet_workers.runner_process.resources import LeakWatch
 from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_runner
 from evalfleet_workers.runners import messages as m
@@ -166,7 +166,7 @@ def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Execu
     code = experiment["plan"] and experiment["plan"]["code"]
     assert code, "the worker has unpacked it"
     try:
-        ev = load_eval(Path(root, code["eval_file"]), code["eval_name"], Path(root), code["left_out"])
+        ev = load_pinned(Path(root), code)
         return Executor(ev, experiment, run, worker)
     except InputError as error:
         worker.send(

@@ -11,10 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalfleet_core.base.errors import EvalfleetError
+from evalfleet_core.base.settings import Settings
 from evalfleet_core.client.registry import Registry
+from evalfleet_core.client.snapshots import Snapshots
 from evalfleet_core.model.exclusions import Trouble, TroubleKind
-from evalfleet_core.model.experiments import Experiment
+from evalfleet_core.model.experiments import Code, Experiment
 from evalfleet_workers.leasing.permits import Permits
+from evalfleet_workers.project import variables
 from evalfleet_workers.project.cache import Checkout
 from evalfleet_workers.runners.messages import Load
 from evalfleet_workers.runners.runner import Runner
@@ -186,6 +189,8 @@ class RunnerPool:
             runner.join()
         for group in groups:
             group.permits.close()
+            if group.code:
+                group.code[1].close()
 
     def _fetch(self, group: _RunnerGroup, workspace_id: str, experiment_id: str) -> None:
         with group.lock:
@@ -193,14 +198,25 @@ class RunnerPool:
                 return
             try:
                 registry = self._registry.using(workspace_id=workspace_id)
-                experiment = registry.experiment(experiment_id, summary=False)
+                experiment = registry.unmasked(registry.experiment(experiment_id, summary=False))
                 code = experiment["plan"] and experiment["plan"]["code"]
                 if not code:
                     raise ValueError("it has none")
-                group.code = experiment, Checkout(registry, self._cache, code["digest"])
+                group.code = experiment, self._check_out(registry, code)
             except (EvalfleetError, OSError, ValueError) as error:
                 reason = f"Cannot unpack the experiment's code snapshot: {error}"
                 raise LoadError(reason, "disk_full" if _is_lack_of_room(error) else "load") from None
+
+    def _check_out(self, registry: Registry, code: Code) -> Checkout:
+        """Fetch the code, unless a variable is lacking. An embedded worker has those of the project's `.env`."""
+        env_files = variables.on_this_machine(code) if self._cwd else {}
+        if reason := variables.lacking(code, env_files.values()):
+            raise LoadError(reason, "environment")
+        # The command's own store is as near as a cache would be.
+        keep = Settings.from_env().registry_url is not None
+        checkout = Checkout(Snapshots(registry), self._cache, code, keep=keep)
+        checkout.link(env_files)
+        return checkout
 
     def _loaded_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
         """Return a runner that is ready. An import that fails is tried again, since it may use the network."""
@@ -283,8 +299,8 @@ class RunnerPool:
         if not (group.slots or group.users or remembered):
             del self._groups[experiment_id]
             group.permits.close()
-            if group.code:
-                group.code[1].close()
+            if group.code:  # Removing many files takes too long to do under the lock.
+                threading.Thread(target=group.code[1].close, name="evalfleet-checkout").start()
         return [slot.runner for slot in group.slots]
 
 

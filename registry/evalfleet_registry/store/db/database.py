@@ -3,6 +3,7 @@
 import fcntl
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
@@ -40,6 +41,7 @@ _BYTES_PER_S = 4_000_000
 """How fast a store is sure to take in results."""
 _SCHEMA_LOCK = 0x6576616C
 PAGE_BYTES = 8_000_000
+_MAX_REST_S = 0.5
 _NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
 """SQLite's error names, and PostgreSQL's SQLSTATE."""
 STORE_ERRORS = (exc.StatementError, exc.TimeoutError, OverflowError, UnicodeEncodeError)
@@ -135,6 +137,15 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+@contextmanager
+def then_rest(database: Database) -> Iterator[None]:
+    """Sleep afterwards for as long as the work took, since SQLite's other writers poll and could starve."""
+    started = time.monotonic()
+    yield
+    if database.file:
+        time.sleep(min(time.monotonic() - started, _MAX_REST_S))
 
 
 def now(conn: Connection) -> float:

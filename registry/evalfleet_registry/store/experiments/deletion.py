@@ -10,6 +10,7 @@ from evalfleet_registry.store import schema
 from evalfleet_registry.store.db import scrubbing
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments import snapshots
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.verdicts import judging, lineage
 from evalfleet_registry.store.verdicts.history import History
@@ -67,6 +68,7 @@ def remove(database: Database, workspace_id: str, experiment_id: str) -> None:
 
 def scrub(database: Database) -> None:
     """Free the code that no experiment uses any more, and clear what was deleted out of the store's files."""
+    snapshots.free_unused(database)
     scrubbing.scrub(database)
 
 

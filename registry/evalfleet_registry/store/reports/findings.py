@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, cast
-from zipfile import BadZipFile
+from zlib import crc32
 
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError
@@ -136,8 +136,16 @@ def _code_differences(conn: Connection, sides: Sides) -> list[Difference]:
     if len(set(digests)) < 2:
         return []
     try:
-        old, new = (differences.files(snapshots.get(conn, digest)) for digest in digests)
-    except (NotFound, BadZipFile):
+        old, new = (_checksums(conn, digest) for digest in digests)
+    except NotFound:
         return list(differences.between("code", {"snapshot": digests[0]}, {"snapshot": digests[1]}))
     changed = sorted(differences.between("code", old, new), key=lambda file: not file["name"].endswith(".py"))
     return changed[:_FILES_LISTED]
+
+
+def _checksums(conn: Connection, digest: str) -> dict[str, str]:
+    """Return a checksum of each file."""
+    return {
+        file.path: f"{crc32(repr((file.executable, file.pieces)).encode()):08x}-{file.size}"
+        for file in snapshots.files(conn, digest)
+    }

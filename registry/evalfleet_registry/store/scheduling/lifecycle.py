@@ -19,7 +19,7 @@ from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database, DiskFull, now, upsert
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.experiments import scorers, tally, webhooks
+from evalfleet_registry.store.experiments import scorers, snapshots, tally, webhooks
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import exclusions, sickness
 from evalfleet_registry.store.reports import breakdown
@@ -36,6 +36,8 @@ def create(conn: Connection, workspace_id: str, new: NewExperiment) -> None:
     gates = new["plan"].get("gates", {})
     for named in filter(None, [gates.get("baseline"), *gates.get("anchor", ())]):
         experiments.get(conn, named, workspace_id)  # Refused now, and not when its verdict is due.
+    if code := new["plan"]["code"]:
+        snapshots.use(conn, code["digest"])
     moment = now(conn)
     insert = upsert(conn, schema.experiments).values(
         id=new["experiment_id"],

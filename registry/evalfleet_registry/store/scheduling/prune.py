@@ -1,23 +1,20 @@
 """Dropping the traces of experiments that ended long ago, beside a fleet that is at work."""
 
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from sqlalchemy import delete, func, select, update
 
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store.db.database import PAGE_BYTES, Database, first_page, now
+from evalfleet_registry.store.db.database import PAGE_BYTES, Database, first_page, now, then_rest
 from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.schema import experiments, traces
+from evalfleet_registry.store.schema import experiments, pieces, traces
 from evalfleet_registry.store.traces.codec import STORED_BYTES
 
 _DAY_S = 86_400
 _BATCH_TRACES = 1000
 _BATCH_PAGES = 1000
-_MAX_REST_S = 0.5
 
 
 class Prunable(NamedTuple):
@@ -58,7 +55,7 @@ def drop(database: Database, experiment: Prunable) -> int:
     limit = max(1, min(_BATCH_TRACES, PAGE_BYTES * experiment.traces // experiment.size_bytes))
     dropped, after = 0, ""
     while after is not None:
-        with _then_rest(database), database.write() as conn:
+        with then_rest(database), database.write() as conn:
             rest = select(trace_id, STORED_BYTES).where(own, trace_id >= after).order_by(trace_id)
             batch, after = first_page(conn, rest, limit)
             dropped += conn.execute(delete(traces).where(own, trace_id.in_(batch))).rowcount
@@ -69,7 +66,7 @@ def reclaim(database: Database) -> int:
     """Give free space back to the disk, without the long lock of a full rewrite. Return the bytes freed."""
     before = _size_bytes(database)
     if database.file is None:
-        database.maintain(f"VACUUM (ANALYZE, SKIP_LOCKED) {traces.name}")
+        database.maintain(f"VACUUM (ANALYZE, SKIP_LOCKED) {traces.name}, {pieces.name}")
     else:
         while _release_pages(database):
             pass
@@ -88,17 +85,8 @@ def explain_missing_trace(experiment: ExperimentRow) -> None:
         )
 
 
-@contextmanager
-def _then_rest(database: Database) -> Iterator[None]:
-    """Sleep afterwards for as long as the work took, since SQLite's other writers poll and could starve."""
-    started = time.monotonic()
-    yield
-    if database.file:
-        time.sleep(min(time.monotonic() - started, _MAX_REST_S))
-
-
 def _release_pages(database: Database) -> bool:
-    with _then_rest(database), closing(database.engine.raw_connection()) as connection:
+    with then_rest(database), closing(database.engine.raw_connection()) as connection:
         cursor = connection.cursor()
         [free] = cursor.execute("PRAGMA freelist_count").fetchall()
         # Through `execute`, the driver would stop the pragma after its first page.
@@ -110,6 +98,7 @@ def _release_pages(database: Database) -> bool:
 def _size_bytes(database: Database) -> int:
     with database.read() as conn:
         if database.file is None:
-            return int(conn.execute(select(func.pg_total_relation_size(traces.name))).scalar_one())
+            sizes = (func.pg_total_relation_size(table.name) for table in (traces, pieces))
+            return int(sum(conn.execute(select(*sizes)).one()))
         size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         return int(conn.exec_driver_sql(size).scalar_one())

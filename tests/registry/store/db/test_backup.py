@@ -173,7 +173,7 @@ def test_bytes_survive_and_memory_stays_flat(database_url, tmp_path, monkeypatch
     archive = bytes(range(256)) * 600
     with closing(migrate.open_store(database_url)) as database, database.write() as conn:
         for number in range(100):
-            conn.execute(insert(schema.snapshots).values(digest=str(number), size=1, archive=archive))
+            conn.execute(insert(schema.pieces).values(digest=str(number), data=archive))
     copy = Settings(tmp_path / "copy").store_url
     import_module("alembic.command")  # Loading it is no part of the peak.
 
@@ -187,4 +187,4 @@ def test_bytes_survive_and_memory_stays_flat(database_url, tmp_path, monkeypatch
 
     assert peak < 100 * len(archive) / 2
     with closing(Database(copy)) as database, database.read() as conn:
-        assert conn.scalars(select(schema.snapshots.c.archive)).all() == [archive] * 100
+        assert conn.scalars(select(schema.pieces.c.data)).all() == [archive] * 100

@@ -19,7 +19,7 @@ from tests.support.driver import Driver, played
 from tests.support.pages import every_page
 
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-OF_THE_FLEET = {"workers", "uptime", "snapshots"}
+OF_THE_FLEET = {"workers", "uptime"}
 
 RESCORING_EVAL = """
     from evalfleet import Eval
