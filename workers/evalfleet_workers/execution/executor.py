@@ -1,7 +1,6 @@
 """One trial from start to finish: the agent, then the scorers, then the result and its trace."""
 
 import asyncio
-import json
 import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +17,6 @@ from evalfleet._runtime.trial import TRIAL_KEY, Trial
 from evalfleet._tools.calls import record_calls_in_children
 from evalfleet._tools.check import check_stubs, policy_of
 from evalfleet_core.base.values import hide, redact, storable, to_json
-from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
@@ -30,6 +28,7 @@ from evalfleet_workers.execution.calls import (
     retain_patches_for_new_tasks,
     retain_patches_for_timers,
 )
+from evalfleet_workers.execution.cases import Cases
 from evalfleet_workers.execution.rescoring import total_usage
 from evalfleet_workers.execution.scoring import Scoring, check_scorers
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
@@ -67,7 +66,7 @@ class Executor:
         self.providers = Providers(
             ev.provider_patience_s, ev.quotas, run.ask_about_provider or in_this_process()
         )
-        self.config = to_json(experiment["config"]) if experiment["config"] else None
+        self.cases = Cases(ev, experiment)
         self.pinned = {scorer["name"]: scorer for scorer in experiment["scorers"]}
         code = experiment["plan"] and experiment["plan"]["code"]
         self.left_out = code["left_out"] if code else []
@@ -112,7 +111,7 @@ class _Execution:
             else:
                 run, originals = await self._run_agent()
             # The agent may have changed the case that it was given.
-            case = self._fresh_case()
+            case = self._executor.cases.fresh(self._job)
             # A trial of their own, so that scorers are not held to the agent's budget.
             scoring = Trial(self._trial.case, self._executor.policy, self._trial.tracer, agent_running=False)
             scoring.holds = self._holds
@@ -134,13 +133,9 @@ class _Execution:
             self._recording.close()
             context.detach(token)
 
-    def _fresh_case(self) -> Case:
-        job = self._job
-        config = json.loads(self._executor.config) if self._executor.config else {}
-        return Case(**case_body(job["case"]), id=job["case_id"], trial=job["trial"], config=config)
-
     def _fresh_trial(self) -> Trial:
-        trial = Trial(self._fresh_case(), self._executor.policy, recording.tool_tracer, holds=self._holds)
+        case = self._executor.cases.fresh(self._job)
+        trial = Trial(case, self._executor.policy, recording.tool_tracer, holds=self._holds)
         if (worker := self._executor.worker) and self._job["alone"]:
             trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial
