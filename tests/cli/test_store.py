@@ -13,6 +13,8 @@ from tests.support import Project
 ODD = ["a\ud835b", "a\x00b", "a\\u0000b", "é\u2028\r\n😀", 2**53 + 1, 0.1 + 0.2]
 
 EVAL = f"""
+    import os
+    from opentelemetry import trace
     from evalfleet import Eval, Score, tool
 
     ODD = {ODD!r}
@@ -23,6 +25,7 @@ EVAL = f"""
 
     def agent(input):
         echo([ODD, float("nan"), b"ab", "long " * 4000])
+        trace.get_current_span().set_attribute("noise", os.urandom(20_000).hex())
         if input == "raises":
             raise ValueError(ODD[0] + ODD[1])
         return ODD

@@ -6,6 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.stored import whole_traces
+
 EVAL = """
     import probe
     from evalfleet import Eval, tool
@@ -23,9 +25,7 @@ EVAL = """
     cases = [{"id": name, "input": name, "expected": name} for name in ("apple", "birch", "cedar", "last")]
     echo = Eval("echo", data=cases, task=agent, verify_timeout_s=0.5)
 """
-TRACES = """
-    SELECT trace_id, spans FROM traces JOIN results USING (trace_id) WHERE case_id IN ('apple', 'cedar')
-"""
+TRACE_IDS = "SELECT trace_id FROM results WHERE case_id IN ('apple', 'cedar')"
 
 
 def delete(spans, span):
@@ -47,8 +47,8 @@ def test_damaged_evidence_fails_the_experiment(project, damage, name, cause):
     run = project.start("run", "echo.py", "--concurrency", 1)
     run.wait_until(lambda: "last" in project.calls(), "the other trials were committed")
     with closing(sqlite3.connect(project.database, timeout=30)) as store, store:
-        for trace_id, stored in store.execute(TRACES).fetchall():
-            spans = json.loads(stored)
+        for (trace_id,) in store.execute(TRACE_IDS).fetchall():
+            spans = whole_traces(f"sqlite:///{project.database}")[trace_id]
             damage(spans, next(span for span in spans if span["name"] == name))
             store.execute("UPDATE traces SET spans = ? WHERE trace_id = ?", [json.dumps(spans), trace_id])
     project.open_gate()

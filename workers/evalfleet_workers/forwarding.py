@@ -132,19 +132,20 @@ class Forwarder:
         return batch
 
     def _send(self, batch: list[Commit]) -> None:
-        result = SpanExportResult.SUCCESS
+        failed = False
         try:
             for spans in batched(_whole_spans(batch), lambda item: item[2], _BATCH_BYTES):
-                result = self._exporter.export(
-                    [_readable(id_, span, self._resource) for id_, span, _ in spans]
-                )
-                if result is not SpanExportResult.SUCCESS:
+                readable = [_readable(id_, span, self._resource) for id_, span, _ in spans]
+                if self._exporter.export(readable) is SpanExportResult.SUCCESS:
+                    self._exports += 1
+                    continue
+                failed = True
+                if spans[0][2] <= _BATCH_BYTES:  # A huge span may be all that the collector refuses.
                     break
-                self._exports += 1
         except Exception as error:
             log.warning("Cannot export traces: %s", error)
-            result = SpanExportResult.FAILURE
-        if result is not SpanExportResult.SUCCESS:
+            failed = True
+        if failed:
             self._note_drop()
             return
         self._sent += len(batch)

@@ -127,9 +127,8 @@ def _notes(result: Result) -> Iterator[str]:
     error, traceback = result["error"] or "", result["traceback"] or ""
     omitted = [f"The {field} was too large to store whole." for field in result["truncated"]]
     if result["dropped_spans"]:
-        omitted.append(
-            f"{count(result['dropped_spans'], 'span')} did not fit in the trace, which keeps its start and its end."
-        )
+        kept = ", which keeps its start and its end" if result.get("trace_cut") else ""
+        omitted.append(f"{count(result['dropped_spans'], 'span')} did not fit in the trace{kept}.")
     sections = {
         "Error": traceback if error in traceback else f"{traceback.rstrip()}\n{error}",
         "Scorer errors": "\n".join(f"{name}: {cause}" for name, cause in result["scorer_errors"].items()),

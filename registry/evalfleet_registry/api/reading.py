@@ -1,18 +1,21 @@
 """The routes that read experiments. Their pages follow a cursor, so they have no row limit."""
 
-import json
+from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from evalfleet_core.base.values import to_json
 from evalfleet_core.model.scalars import Count, Status
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.http.streaming import streamed
 from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.experiments import cases, listing, results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import prune, status
 from evalfleet_registry.store.traces import rows as traces
+from evalfleet_registry.store.traces.codec import StoredTrace
 from evalfleet_registry.store.verdicts import judging
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
@@ -81,15 +84,23 @@ def list_results(
 
 @router.get("/experiments/{experiment_id}/trace")
 def get_trace(
-    store: Store, workspace: Workspace, experiment_id: str, case_id: str, trial: Count = 0
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    case_id: str,
+    trial: Count = 0,
+    pooled: bool = False,
 ) -> Response:
+    """Give a trial's trace. With `pooled` each long text comes once, for the caller to make the spans whole."""
     with store.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace)
         trace_id = results.trace_id(conn, experiment.key, cases.id_of(conn, experiment, case_id), trial)
-        spans = json.loads(traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]"))
-    if not spans:
+        trace = traces.read(conn, experiment.key, [trace_id]).get(trace_id) or StoredTrace.empty()
+    if not (spans := sorted(trace.pooled_spans(), key=lambda span: span["start_ns"])):
         prune.explain_missing_trace(experiment)
-    return json_response({"trace_id": trace_id, "spans": sorted(spans, key=lambda span: span["start_ns"])})
+    if pooled:
+        return json_response({"trace_id": trace_id, "spans": spans, "pool": trace.pool.entries})
+    return streamed(chain([f'{{"trace_id":{to_json(trace_id)},"spans":'], trace.whole_json(spans), "}"))
 
 
 @router.get("/status")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -18,6 +19,7 @@ from evalfleet_core.model.scalars import Count, Name, Positive
 from evalfleet_core.model.working import MAX_ERROR_CHARS, Ending, Heartbeat, Sync, Synced
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.http.streaming import streamed
 from evalfleet_registry.store.db.database import DiskFull
 from evalfleet_registry.store.experiments import results
 from evalfleet_registry.store.experiments import rows as experiments
@@ -132,11 +134,21 @@ def read_traces(
     workspace: Workspace,
     experiment_id: str,
     trace_ids: Annotated[list[str], Body(max_length=_MAX_PAGE)],
+    whole: bool = True,
 ) -> Response:
+    """Give traces by id. Without `whole`, their spans come without their long values."""
     with store.read() as conn:
         found = traces.read(conn, experiments.get(conn, experiment_id, workspace).key, trace_ids)
-    members = (f"{to_json(trace_id)}:{spans}" for trace_id, spans in found.items())
-    return Response(f"{{{','.join(members)}}}", media_type="application/json")
+
+    def pieces() -> Iterator[str]:
+        yield "{"
+        for index, (trace_id, trace) in enumerate(found.items()):
+            yield f"{',' * bool(index)}{to_json(trace_id)}:"
+            is_pooled = whole and trace.pool.entries
+            yield from trace.whole_json(trace.pooled_spans()) if is_pooled else [trace.pooled_json]
+        yield "}"
+
+    return streamed(pieces())
 
 
 @router.post("/experiments/{experiment_id}/finalizer")

@@ -3,14 +3,15 @@
 import base64
 import json
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Response
 from pydantic import Field, FiniteFloat, StringConstraints, TypeAdapter
 
-from evalfleet_core.base.values import storable
+from evalfleet_core.base.values import storable, to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces import messages, model_calls
@@ -18,6 +19,7 @@ from evalfleet_registry.api.reading import PageSize
 from evalfleet_registry.atlan.protocol import DEFAULT_LIMIT, MAX_LIMIT
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.http.streaming import streamed
 from evalfleet_registry.refusals import NotFound, Refusal
 from evalfleet_registry.store.artifacts import Object
 from evalfleet_registry.store.db.database import Connection
@@ -26,6 +28,7 @@ from evalfleet_registry.store.outside import traces as outside
 from evalfleet_registry.store.scheduling import prune
 from evalfleet_registry.store.traces import facts
 from evalfleet_registry.store.traces import rows as traces
+from evalfleet_registry.store.traces.codec import StoredTrace
 from evalfleet_registry.store.traces.facts import TraceFacts, number, text
 
 router = APIRouter(tags=["traces"])
@@ -44,6 +47,7 @@ _SERVICE = "service.name"
 _RUN_STATUS = {"error": "error", "ok": "completed", "unset": "completed"}
 _FIELDS = ("core", "io", "metadata", "attributes", "events", "usage", "cost", "error")
 """The groups of a span's fields that a request can ask for."""
+_WITH_VALUES = {"io", "metadata", "attributes", "events"}
 
 
 @router.get(_TRACES)
@@ -72,10 +76,11 @@ def list_traces(
 @router.get(_TRACES + "/{trace_id}")
 def describe_trace(store: Store, workspace: Workspace, experiment_id: str, trace_id: str) -> Response:
     with store.read() as conn:
-        trace = TraceFacts(_spans(conn, workspace, experiment_id, trace_id))
+        stored = _stored(conn, workspace, experiment_id, trace_id)
+    trace = TraceFacts(traces.in_order(stored))
     spans = f"{_TRACES.format(experiment_id=experiment_id)}/{trace_id}/spans"
     links = {"spans": spans, "logs": f"{spans}?fields=core,events", "timeline": f"{spans}?fields=core"}
-    io = _io(trace.root) if trace.root else {}
+    io = _io(stored.pool.whole(trace.root)) if trace.root else {}
     return json_response(_trace_view(workspace, trace_id.lower(), trace) | io | {"links": links})
 
 
@@ -95,11 +100,13 @@ def list_spans(
     if unknown := groups.difference(_FIELDS):
         raise Refusal(f"`fields` takes {', '.join(_FIELDS)}, and not {min(unknown)!r}.")
     with store.read() as conn:
-        spans = _spans(conn, workspace, experiment_id, trace_id)
-    rest = [span for span in spans if after is None or traces.place(span) > after]
-    items = [_span_view(trace_id.lower(), span, groups) for span in rest[:limit]]
+        trace = _stored(conn, workspace, experiment_id, trace_id)
+    rest = [span for span in traces.in_order(trace) if after is None or traces.place(span) > after]
     page = _page(limit, traces.place(rest[limit - 1]) if len(rest) > limit else None)
-    return json_response({"items": items, "page": page})
+    shown = map(trace.pool.whole, rest[:limit]) if groups & _WITH_VALUES else rest[:limit]
+    return streamed(
+        _listing(([to_json(_span_view(trace_id.lower(), one, groups))] for one in shown), page=page)
+    )
 
 
 @router.get("/fleet/v1/experiments/{experiment_id}/traces")
@@ -108,17 +115,30 @@ def list_whole_traces(
 ) -> Response:
     """List traces with all their spans, by id."""
     with store.read() as conn:
-        items, last = traces.page(conn, experiments.get(conn, experiment_id, workspace).key, cursor, limit)
-    return json_response({"items": items, "next_cursor": last})
+        found, last = traces.page(conn, experiments.get(conn, experiment_id, workspace).key, cursor, limit)
+    items = (
+        chain([f'{{"trace_id":{to_json(trace_id)},"spans":'], trace.whole_json(traces.in_order(trace)), "}")
+        for trace_id, trace in found.items()
+    )
+    return streamed(_listing(items, next_cursor=last))
 
 
-def _spans(conn: Connection, workspace: str, experiment_id: str, trace_id: str) -> list[Span]:
+def _listing(items: Iterable[Iterable[str]], **others: object) -> Iterator[str]:
+    """Yield in pieces the JSON of an object with these `items`, each of which is JSON in pieces."""
+    yield '{"items":['
+    for index, item in enumerate(items):
+        yield "," * bool(index)
+        yield from item
+    yield f"],{to_json(others)[1:]}"
+
+
+def _stored(conn: Connection, workspace: str, experiment_id: str, trace_id: str) -> StoredTrace:
     experiment = experiments.get(conn, experiment_id, workspace)
     stored = traces.read(conn, experiment.key, [trace_id.lower()])
     if not stored:
         prune.explain_missing_trace(experiment)
         raise NotFound(f"{experiment_id} has no trace {trace_id!r}.")
-    return traces.in_order(stored[trace_id.lower()])
+    return stored[trace_id.lower()]
 
 
 def _page(limit: int, last: object) -> Object:

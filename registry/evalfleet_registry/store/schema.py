@@ -7,6 +7,7 @@ import json
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Dialect,
@@ -128,7 +129,9 @@ results = Table(
     Column("trace_bytes", Integer, nullable=False, default=0),
     Column("created_at", Double, nullable=False),
     Column("marks", Json, nullable=False),
-    Column("evidence", Text, nullable=False),
+    Column("evidence", Text, nullable=False),  # for these three, see `traces.codec`
+    Column("evidence_rest", LargeBinary),
+    Column("evidence_bytes", Integer),
     UniqueConstraint("experiment_key", "case_id", "trial"),
 )
 
@@ -167,7 +170,11 @@ traces = Table(
     Column("duration_s", Double, nullable=False),
     Column("cost_usd", Double, nullable=False),
     Column("error_count", Integer, nullable=False),
-    Column("spans", Text, nullable=False),  # see `traces.codec`
+    # See `traces.codec`.
+    Column("spans", Text, nullable=False),
+    Column("packed", LargeBinary),
+    Column("whole_bytes", BigInteger),
+    Column("result_number", Integer),  # the result against whose evidence it is compressed
 )
 
 scorers = Table("scorers", metadata, *artifact(), Column("version", Integer, nullable=False))

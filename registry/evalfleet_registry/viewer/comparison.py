@@ -113,7 +113,7 @@ def case_page(
     with store.read() as conn:
         found = compare_case(conn, before, after, case, trial)
         old, new = (
-            calls.made(result, stored_spans(conn, side, result), outside=not side.plan)
+            calls.made(result, stored_spans(conn, side, result)[0], outside=not side.plan)
             if result
             else calls.NONE_MADE
             for side, result in ((before, found["baseline"]), (after, found["candidate"]))

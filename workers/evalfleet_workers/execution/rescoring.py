@@ -9,11 +9,12 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Evidence, Measurements, Span, Usage
 from evalfleet_core.model.working import Earlier
 from evalfleet_core.traces import attributes as attrs
+from evalfleet_core.traces.pool import Pool
 from evalfleet_workers.job import AgentRun, EncodedSpans, Job
 
 
 def prepare_rescoring(job: Job, earlier: Earlier) -> EncodedSpans:
-    """Give the job the earlier result, and return those of its spans that the new trace keeps."""
+    """Give the job the earlier result, and return those of its spans that the new trace keeps, pooled."""
     measurements, settled = earlier["marks"], earlier["settled"]
     evidence: Evidence = json.loads(earlier["evidence"])
     spans = _decoded(earlier["spans"])
@@ -35,7 +36,9 @@ def prepare_rescoring(job: Job, earlier: Earlier) -> EncodedSpans:
     if root is None:
         return []
     job["root_span_id"] = root["span_id"]
-    return [(span["span_id"], to_json(span)) for span in _kept(spans, root["span_id"], settled)]
+    kept = _kept(spans, root["span_id"], settled)
+    entries = Pool(earlier["pool"]).needed_by(kept)
+    return [*entries.items(), *((span["span_id"], to_json(span)) for span in kept)]
 
 
 def total_usage(first: Usage | None, second: Usage | None) -> Usage | None:

@@ -1,7 +1,7 @@
 """Writing a model call's messages as a span's attribute, at the cost of only those that are new."""
 
 import marshal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, takewhile
 from typing import Any
 
@@ -27,14 +27,21 @@ class MessageCache:
     def __init__(self) -> None:
         self._texts: dict[tuple[Convert, bytes], str] = {}
         self._bytes = 0
+        self._latest: dict[Convert, tuple[list[Any], list[str]]] = {}
+        """The items of the latest call, and their texts. As a rule the next call starts with them."""
 
-    def attribute(self, items: Iterable[Any], convert: Convert) -> Redacted:
+    def attribute(self, items: Sequence[Any], convert: Convert) -> Redacted:
         """Return the JSON array of all the items' messages. One that is too long loses its middle."""
-        texts = [text for item in items if (text := self._text(item, convert))]
+        known, texts = self._latest.get(convert, ([], []))
+        if list(items[: len(known)]) != known:
+            known, texts = [], []
+        new = items[len(known) :]
+        texts = texts + [text for item in new if (text := self._text(item, convert))]
+        self._latest[convert] = [*known, *new], texts
         if sum(map(len, texts)) > MAX_MESSAGES_BYTES:
             first, last = _within_half(texts), _within_half(reversed(texts))
             gap = to_json(f"...[truncated {len(texts) - first - last} items]")
-            texts[first : len(texts) - last] = [gap]
+            texts = [*texts[:first], gap, *texts[len(texts) - last :]]
         return Redacted(f"[{','.join(texts)}]")
 
     def _text(self, item: Any, convert: Convert) -> str:

@@ -6,7 +6,7 @@ A batching exporter would drop spans in a burst and could not say so, so there i
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry import context, trace
@@ -19,12 +19,15 @@ from evalfleet_core.base.values import clip, storable, to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.job import EncodedSpans
+from evalfleet_workers.tracing.kept_spans import MAX_SPANS, KeptSpans, Listener
 from evalfleet_workers.tracing.message_cache import Redacted
 from evalfleet_workers.tracing.meter import METER_KEY, Meter
 
-MAX_SPANS = 10_000
-MAX_TRACE_BYTES = 16_000_000
-MAX_SPAN_BYTES = 1_000_000
+MAX_ATTRIBUTES_BYTES = 8_000_000
+MAX_EVENTS_BYTES = 1_000_000
+_BATCH_SPANS = 32
+_BATCH_CHARS = 1_000_000
+"""Ended spans are encoded in batches. One at a time, between the agent's own work, they cost nearly twice as much."""
 
 _STATUS: Mapping[trace.StatusCode, Any] = {code: code.name.lower() for code in trace.StatusCode}
 _OUR_ATTRIBUTES = ({attrs.TYPE: "task"}, {attrs.TYPE: "function"})
@@ -49,16 +52,16 @@ class Recording(SpanProcessor):
 
     def __init__(self, trace_id: str, stamps: dict[str, Any]) -> None:
         self.dropped = 0
-        self.on_span: Callable[[str, str], None] | None = None
-        """The listener for each kept span's id and text, as it starts and as it ends."""
+        self.on_span: Listener | None = None
+        """It hears of each span as it starts, too."""
+        self._kept = KeptSpans()
         self._trace_id = int(trace_id, 16)
         self._stamps = stamps
         self._lock = threading.RLock()
         self._open: dict[int, ReadableSpan] = {}
         self._meters: dict[int, Meter] = {}
-        self._ended: EncodedSpans = []
-        self._count = 0
-        self._bytes = 0
+        self._ended: list[tuple[ReadableSpan, Mapping[str, Any]]] = []
+        self._ended_chars = 0
         collector.sinks_by_trace[self._trace_id] = self
 
     def close(self) -> None:
@@ -75,15 +78,15 @@ class Recording(SpanProcessor):
     def add(self, span: Span) -> None:
         """Add a span that has no code running under it."""
         span["attributes"] |= self._stamps
-        self._ended.append((span["span_id"], to_json(span)))
+        self._kept.add_own(span)
 
     def take(self) -> EncodedSpans:
         """Return the spans so far. Those still open are marked unfinished, and their ends are ignored."""
         with self._lock:
             for span in list(self._open.values()):
                 self._keep(span, {})
-            taken, self._ended = self._ended, []
-        return taken
+            self._encode_ended()
+            return self._kept.take()
 
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
         if not _is_step(span):
@@ -94,13 +97,13 @@ class Recording(SpanProcessor):
         if collector.sinks_by_trace.get(span.context.trace_id) is not self:
             return
         with self._lock:
-            if (self._count >= MAX_SPANS or self._bytes >= MAX_TRACE_BYTES) and not _is_step(span):
+            if len(self._open) >= MAX_SPANS and not _is_step(span):
                 self.dropped += 1
                 return
-            self._count += 1
             self._open[span.context.span_id] = span
             if self.on_span:
-                self.on_span(*self._encode(span, {}))
+                body = self._stamped(span, {})
+                self.on_span(body["span_id"], to_json(body))
 
     def on_end(self, span: ReadableSpan) -> None:
         meter = self._meters.pop(span.context.span_id, None)
@@ -112,19 +115,30 @@ class Recording(SpanProcessor):
         with self._lock:
             if self._open.pop(span.context.span_id, None) is None:
                 return
-            if self._bytes >= MAX_TRACE_BYTES and not _is_step(span):
-                self.dropped += 1
+            if not _is_step(span):
+                self._ended.append((span, extra))
+                self._ended_chars += sum(
+                    len(v) for v in (span.attributes or {}).values() if isinstance(v, str)
+                )
+                if self.on_span or len(self._ended) >= _BATCH_SPANS or self._ended_chars >= _BATCH_CHARS:
+                    self._encode_ended()
                 return
-            encoded = self._encode(span, extra)
-            self._bytes += len(encoded[1])
-            self._ended.append(encoded)
+            self._encode_ended()
+            encoded = self._kept.add_own(self._stamped(span, extra))
             if self.on_span:
                 self.on_span(*encoded)
+            if span.name == attrs.AGENT:
+                self._kept.settle()
 
-    def _encode(self, span: ReadableSpan, extra: Mapping[str, Any]) -> tuple[str, str]:
+    def _encode_ended(self) -> None:
+        ended, self._ended, self._ended_chars = self._ended, [], 0
+        for span, extra in ended:
+            self.dropped += self._kept.add(self._stamped(span, extra), self.on_span)
+
+    def _stamped(self, span: ReadableSpan, extra: Mapping[str, Any]) -> Span:
         body = describe(span)
         body["attributes"].update(extra, **self._stamps)
-        return body["span_id"], to_json(body)
+        return body
 
 
 def describe(span: ReadableSpan) -> Span:
@@ -134,7 +148,7 @@ def describe(span: ReadableSpan) -> Span:
         ready = {
             key: attributes.pop(key) for key, value in list(attributes.items()) if type(value) is Redacted
         }
-        attributes = storable(attributes, MAX_SPAN_BYTES).value | ready
+        attributes = storable(attributes, MAX_ATTRIBUTES_BYTES).value | ready
     if span.end_time is None:
         attributes[attrs.UNFINISHED] = True
     status = span.status
@@ -153,7 +167,7 @@ def describe(span: ReadableSpan) -> Span:
         listed = [
             {"name": e.name, "time_ns": e.timestamp, "attributes": dict(e.attributes or {})} for e in events
         ]
-        body["events"] = storable(listed, MAX_SPAN_BYTES).value
+        body["events"] = storable(listed, MAX_EVENTS_BYTES).value
     if linked := [link.context for link in span.links]:
         body["links"] = [
             {"trace_id": f"{to.trace_id:032x}", "span_id": f"{to.span_id:016x}"} for to in linked

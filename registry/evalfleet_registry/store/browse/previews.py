@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NotRequired
 
 from pydantic_core import from_json
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, func, null, select
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Measurements
@@ -14,8 +14,9 @@ from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import case_id_of
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import results
+from evalfleet_registry.store.traces import codec
 
-_HEAD_CHARS = 4000
+_HEAD_CHARS = codec.EVIDENCE_HEAD_CHARS
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -37,7 +38,7 @@ def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) ->
     case = cases.resolved.c
     pinned, ids = case.experiment_key == experiment.key, {row.case_id for row in rows} - {None}
     heads = select(case.case_id, func.substr(case.body, 1, _HEAD_CHARS)).where(pinned, case.case_id.in_(ids))
-    whole = select(case.body).where(pinned)
+    whole = select(case.body, null()).where(pinned)
     inputs = {
         case_id: _members(conn, head or "{}", ["input"], whole.where(case.case_id == case_id))
         for case_id, head in conn.execute(heads).all()
@@ -45,7 +46,7 @@ def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) ->
     in_evidence = ["output"] if experiment.plan else ["input", "output"]
     found: dict[int, Any] = {}
     for number, case_id, trial, measurements, head in rows:
-        values = _members(conn, head, in_evidence, select(c.evidence).where(own, c.number == number))
+        values = _members(conn, head, in_evidence, select(*codec.EVIDENCE).where(own, c.number == number))
         named = {"case_id": case_id_of(case_id, number), "trial": trial, "input": None, "output": None}
         found[number] = measurements | named | inputs.get(case_id, {}) | values
     previews = [found[number] for number in numbers]
@@ -63,7 +64,7 @@ def failed_trials(
     return {(row.case_id, row.outcome): row.trial for row in rows if row.failed}
 
 
-def _members(conn: Connection, head: str, names: list[str], whole: Select[Any]) -> dict[str, Any]:
+def _members(conn: Connection, head: str, names: list[str], whole: Select[Any, Any]) -> dict[str, Any]:
     """Return some members of a JSON object from its head, or from the `whole` if the head shows too little."""
     if len(head) == _HEAD_CHARS:
         with suppress(ValueError, LookupError):
@@ -73,5 +74,5 @@ def _members(conn: Connection, head: str, names: list[str], whole: Select[Any]) 
                 if not isinstance(members[cut_short], str):  # As text, it cannot pass for the whole value.
                     members[cut_short] = _compact(members[cut_short])
                 return {name: members[name] for name in names}
-        head = conn.execute(whole).scalar_one()
+        head = codec.evidence_text(*conn.execute(whole).one())
     return {name: value for name, value in json.loads(head).items() if name in names}

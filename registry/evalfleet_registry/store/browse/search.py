@@ -1,7 +1,8 @@
 """Finding text in an experiment's trials, whatever its case and its white space.
 
 Values are stored as ASCII JSON, in which the database can only narrow the search down: it would take `\\n` for
-an n, and does not know that `\\u00c9` is a capital `\\u00e9`. What it finds is decoded and checked here.
+an n, and does not know that `\\u00c9` is a capital `\\u00e9`. What it finds is decoded and checked here,
+and so is all evidence that is long enough to be stored compressed.
 """
 
 import functools
@@ -19,6 +20,7 @@ from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports.stretches import IN_STRETCH, Stretch
 from evalfleet_registry.store.schema import records, results
+from evalfleet_registry.store.traces import codec
 
 _LAST_CASED = 0x1E943
 _ROWS_PER_FETCH = 200
@@ -35,6 +37,8 @@ class Search:
         self._in_text = re.compile(r"\s+".join(map(re.escape, words))).search
         escaped = r"(?:\s|\\[nrt])+".join(re.escape(_shown(word)[1:-1]) for word in words)
         self._in_json = re.compile(escaped).search
+        self._plainest = max(re.findall("[!#-[\\]-~]+", text), key=len, default="").lower()
+        """Its longest part that JSON writes as it is."""
         c = cases.resolved.c
         alias = select(records.c.alias).where(records.c.id == c.case_id).scalar_subquery()
         # A record's own id is noise that nobody sees, so it has to be given whole.
@@ -44,8 +48,9 @@ class Search:
             or_(_may_name(conn, name, text), may_hold(conn, c.body, text), c.case_id == self._record_id)
         )
         r = results.c
-        found = may_hold(conn, r.evidence, text) | (r.failed & may_hold(conn, MEASUREMENTS_TEXT, text))
-        stretch = select(r.number, r.case_id, r.failed, MEASUREMENTS_TEXT, r.evidence).where(IN_STRETCH)
+        found = r.evidence_rest.is_not(None) | may_hold(conn, r.evidence, text)
+        found |= r.failed & may_hold(conn, MEASUREMENTS_TEXT, text)
+        stretch = select(r.number, r.case_id, r.failed, MEASUREMENTS_TEXT, *codec.EVIDENCE).where(IN_STRETCH)
         self._results = stretch.where(found | _may_name(conn, r.case_id, text) if self._outside else found)
 
     def numbers(self, stretch: Stretch) -> set[int]:
@@ -58,9 +63,9 @@ class Search:
                 found.update(range(position * trials, (position + 1) * trials))
         if len(found) == len(stretch.numbers):
             return found
-        for number, case_id, failed, measurements, evidence in self._rows(self._results, stretch.bounds):
+        for number, case_id, failed, measurements, *evidence in self._rows(self._results, stretch.bounds):
             if number not in found and (
-                self._in_evidence(json.loads(evidence))
+                self._in_evidence(codec.evidence_text(*evidence))
                 or (failed and self._in_errors(json.loads(measurements)))
                 or (self._outside and self._holds(case_id))
             ):
@@ -75,8 +80,11 @@ class Search:
     def _in_case(self, case: dict[str, Any]) -> bool:
         return self._holds(case.get("input")) or self._holds(case.get("expected"))
 
-    def _in_evidence(self, evidence: dict[str, Any]) -> bool:
+    def _in_evidence(self, stored: str) -> bool:
         """Look in the output, the tool calls, and the case, which only an outside harness's result holds."""
+        if self._plainest not in stored.lower():
+            return False
+        evidence: dict[str, Any] = json.loads(stored)
         calls = evidence.get("tool_calls", ())
         parts = (call.get(part) for call in calls for part in ("name", "args", "result", "error"))
         return self._holds(evidence.get("output")) or any(map(self._holds, parts)) or self._in_case(evidence)

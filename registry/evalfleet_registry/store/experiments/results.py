@@ -18,6 +18,7 @@ from evalfleet_registry.store.db.database import first_page
 from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.cases import resolved as cases
 from evalfleet_registry.store.schema import results, traces
+from evalfleet_registry.store.traces import codec
 from evalfleet_registry.store.traces import rows as trace_rows
 from evalfleet_registry.store.traces.codec import Encoded
 
@@ -68,11 +69,14 @@ def add(conn: Connection, experiment_key: int, sums: tally.Sums, finished: Itera
         try:
             root = next(span for span in trace.spans if span["parent_span_id"] is None)
             times_ns = root["start_ns"], root["end_ns"] - root["start_ns"]
-            new_traces.append(trace_rows.row(experiment_key, row.trace_id, trace, *times_ns, cost_usd))
+            new_traces.append(
+                trace_rows.row(experiment_key, row.trace_id, trace, *times_ns, cost_usd, row.number)
+            )
         except (LookupError, StopIteration, TypeError, OverflowError):
             raise Invalid("A result's spans must hold its root span, and each needs a status.") from None
         failed = outcome != "ok" or bool(row.marks["scorer_errors"])
-        stored = row._replace(span_count=len(trace.spans), trace_bytes=trace.json_bytes)._asdict()
+        stored = row._replace(span_count=len(trace.spans), trace_bytes=trace.text_bytes)._asdict()
+        stored |= trace.evidence_columns(row.evidence)
         new_results.append(stored | {"experiment_key": experiment_key, "outcome": outcome, "failed": failed})
         tally.add(sums, row.case_id, row.marks, score_owners)
     conn.execute(_INSERT, new_results)
@@ -80,8 +84,12 @@ def add(conn: Connection, experiment_key: int, sums: tally.Sums, finished: Itera
 
 
 def read(conn: Connection, experiment_key: int, *where: ColumnElement[bool]) -> list[ResultRow]:
-    query = select(*results.c[ResultRow._fields]).where(results.c.experiment_key == experiment_key, *where)
-    return list(map(ResultRow._make, conn.execute(query)))
+    query = select(*results.c[ResultRow._fields], results.c.evidence_rest)
+    rows = conn.execute(query.where(results.c.experiment_key == experiment_key, *where))
+    return [
+        ResultRow._make(row[:-1])._replace(evidence=codec.evidence_text(row.evidence, row.evidence_rest))
+        for row in rows
+    ]
 
 
 def measurements(
@@ -109,7 +117,7 @@ def page(
 ) -> tuple[list[Result], int | None]:
     """Return the results past a trial number, and the number to go on from. Large results make a short page."""
     c = results.c
-    size = func.length(c.evidence) + func.coalesce(func.length(cases.c.body), 0)
+    size = codec.EVIDENCE_BYTES + func.coalesce(func.length(cases.c.body), 0)
     own = select().select_from(WITH_CASES).where(c.experiment_key == experiment_key).order_by(c.number)
     query = own.add_columns(c.number, size).where(c.number > after)
     if failed:
@@ -161,7 +169,8 @@ def view(row: Row[Any]) -> Result:
         "dataset_record_id": row.record_id,
     }
     tail = {"attempts": row.attempts, "trace_id": row.trace_id}
-    return cast(Result, head | case_body(row.body or "{}") | row.marks | json.loads(row.evidence) | tail)
+    evidence = json.loads(codec.evidence_text(row.evidence, row.evidence_rest))
+    return cast(Result, head | case_body(row.body or "{}") | row.marks | evidence | tail)
 
 
 def add_counted(results: Iterable[Result], scores: Scores) -> None:

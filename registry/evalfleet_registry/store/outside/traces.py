@@ -9,6 +9,7 @@ from evalfleet_registry.store.artifacts import Item
 from evalfleet_registry.store.schema import traces
 from evalfleet_registry.store.traces import codec
 from evalfleet_registry.store.traces.facts import TraceFacts
+from evalfleet_registry.store.traces.rows import decoded
 
 Period = tuple[int | None, int | None]
 """The Unix seconds from which and before which a trace started."""
@@ -58,7 +59,7 @@ def _within(period: Period) -> list[ColumnElement[bool]]:
 
 def _stream(conn: Connection, key: int, *where: ColumnElement[bool]) -> Iterator[tuple[str, TraceFacts]]:
     """Yield an experiment's traces with their ids, in no particular order, and in flat memory."""
-    query = select(traces.c.trace_id, traces.c.spans).where(traces.c.experiment_key == key, *where)
+    query = codec.STORED.where(traces.c.experiment_key == key, *where)
     with conn.execute(query.execution_options(yield_per=_TRACES_PER_FETCH)) as rows:
-        for trace_id, spans in rows:
-            yield trace_id, TraceFacts(codec.decode(spans))
+        for trace_id, trace in decoded(rows):
+            yield trace_id, TraceFacts(trace.pooled_spans())

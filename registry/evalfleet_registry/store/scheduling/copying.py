@@ -7,7 +7,7 @@ the backlog. Until the experiment is sealed, its `next_number` says how far the 
 import json
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, Connection, func, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, insert, literal, select
 
 from evalfleet_core.base.batches import batched
 from evalfleet_core.base.ids import new_span_id
@@ -81,7 +81,7 @@ def earlier(
             "marks": row.marks,
             "evidence": row.evidence,
             "spans": to_json(spans) if (spans := _spans(found, row, stamp)) else None,
-            "pool": {},
+            "pool": dict(found[row.trace_id].pool.entries) if spans else {},
             "settled": _settled(row, source),
             "as_stored": how["as_stored"],
         }
@@ -145,7 +145,7 @@ def _end_in_favour_of(conn: Connection, source: ExperimentRow, continuation: Exp
 
 def _next_batch(conn: Connection, source: ExperimentRow, start: int) -> range:
     numbers = range(start, min(start + _BATCH_TRIALS, source.total))
-    query = select(_RESULT.number, _RESULT.trace_bytes + func.length(_RESULT.evidence))
+    query = select(_RESULT.number, _RESULT.trace_bytes + codec.EVIDENCE_BYTES)
     query = query.where(_RESULT.experiment_key == source.key, _RESULT.number.between(start, numbers[-1]))
     sizes: dict[int, int] = dict(conn.execute(query).all())
     return numbers[: len(next(batched(numbers, lambda number: sizes.get(number, 0), _BATCH_BYTES)))]
@@ -180,24 +180,23 @@ def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, n
     versions = {scorer["scorer_id"]: scorer["version"] for scorer in source.scorers}
     carried = []
     for row in rows:
-        spans = (
-            _spans(found, row, experiment.id) if len(found.get(row.trace_id, "")) == row.trace_bytes else []
-        )
+        trace = found.get(row.trace_id) or codec.StoredTrace.empty()
+        spans = _spans(found, row, experiment.id) if trace.text_bytes == row.trace_bytes else []
         if find_fault(results.receipt(row), spans, versions):
             if row.number not in outlined:
                 continue
             spans = _outline(experiment, row, bodies[row.case_id])
         owners = {name: source.tally["owners"][name] for name in row.marks["scores"]}
-        carried.append(NewResult(row, codec.encode(spans), owners))
+        carried.append(NewResult(row, codec.encode(spans, trace.pool.needed_by(spans), row.evidence), owners))
     if carried:
         results.add(conn, experiment.key, experiment.tally, carried)
     return {new.row.number for new in carried}
 
 
-def _spans(found: dict[str, str], result: ResultRow, experiment_id: str) -> list[Span]:
-    """Return a result's spans, stamped as the new experiment's, or none if its trace is missing or garbled."""
+def _spans(found: dict[str, codec.StoredTrace], result: ResultRow, experiment_id: str) -> list[Span]:
+    """Return a result's pooled spans, stamped as the new experiment's, or none if its trace is missing or garbled."""
     try:
-        spans: list[Span] = json.loads(found[result.trace_id])
+        spans = found[result.trace_id].pooled_spans()
     except (KeyError, ValueError):
         return []
     for span in spans:

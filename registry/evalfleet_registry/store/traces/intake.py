@@ -1,6 +1,5 @@
 """Merging an outside harness's spans into their traces, which may arrive in any order and any number of times."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -67,11 +66,11 @@ def _add(
     new = []
     for trace_id, spans in arrived.items():
         stored = traces.read(conn, experiment.key, [trace_id]) if trace_id in known else {}
-        if not (merged := _merged(stored.get(trace_id, "[]"), spans, closed, rejected)):
+        if not (merged := _merged(stored.get(trace_id), spans, closed, rejected)):
             continue
         facts, trace = TraceFacts(merged), codec.encode(merged)
         row = traces.row(experiment.key, trace_id, trace, facts.start_ns, facts.duration_ns, facts.cost_usd)
-        if stored:
+        if trace_id in known:
             conn.execute(update(schema.traces).where(own, t.trace_id == trace_id).values(row))
         else:
             new.append(row)
@@ -79,10 +78,13 @@ def _add(
         conn.execute(insert(schema.traces), new)
 
 
-def _merged(stored_text: str, spans: Sequence[Span], closed: str | None, rejected: Rejections) -> list[Span]:
+def _merged(
+    trace: codec.StoredTrace | None, spans: Sequence[Span], closed: str | None, rejected: Rejections
+) -> list[Span]:
     """Return the stored spans with those that may join them, or no spans if none may."""
-    merged: dict[str, Span] = {span["span_id"]: span for span in json.loads(stored_text)}
-    stored, size = len(merged), len(stored_text)
+    trace = trace or codec.StoredTrace.empty()
+    merged = {span["span_id"]: span for span in trace.pooled_spans()}
+    stored, size = len(merged), trace.text_bytes
     for span in spans:
         if span["span_id"] in merged:
             continue

@@ -1,7 +1,6 @@
 """A trial's page, and each of its stored values whole."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -10,14 +9,17 @@ from fastapi.responses import PlainTextResponse
 from evalfleet_core.base.figures import as_text, spelled
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces.messages import has_messages, message
+from evalfleet_core.traces.pool import Pool, pooled_chars
 from evalfleet_core.traces.tree import depth_first
 from evalfleet_registry.http.dependencies import Store
+from evalfleet_registry.http.streaming import streamed
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports.case import CaseRun, earlier_runs
 from evalfleet_registry.store.traces import rows as traces
+from evalfleet_registry.store.traces.codec import StoredTrace
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render, templates
 from evalfleet_registry.viewer.trial import calls, waterfall
 from evalfleet_registry.viewer.trial.transcript import MESSAGES_PER_PAGE, fullest_span, transcript_of
@@ -65,13 +67,14 @@ def trial_page(
         run = CaseRun(conn, experiment, case)
         shown = run.find(trial)
         result = run.result(conn, shown)
-        trace = stored_spans(conn, experiment, result)
+        trace, pool = stored_spans(conn, experiment, result)
         earlier = earlier_runs(conn, experiment, run.case_id, _EARLIER_RUNS)
     nodes = list(depth_first(trace))
     made = calls.made(result, trace, outside=not experiment.plan)
     wanted = calls.expected(result)
     fullest = fullest_span(nodes)
-    told = transcript_of(result, None if transcript is None else _span(trace, transcript), fullest)
+    asked_for = None if transcript is None else pool.whole(_span(trace, transcript))
+    told = transcript_of(result, asked_for, fullest and pool.whole(fullest))
     messages = paged(told.stored, messages_page, MESSAGES_PER_PAGE)
     first_listed = max(
         0, min(run.trials.index(shown) - _TRIALS_LISTED // 2, len(run.trials) - _TRIALS_LISTED)
@@ -91,7 +94,7 @@ def trial_page(
         fullest=fullest,
         messages=messages._replace(rows=list(map(message, messages.rows))),
         has_messages=has_messages,
-        waterfall=waterfall.waterfall(nodes, spans, spans_page),
+        waterfall=waterfall.waterfall(nodes, pool, spans, spans_page),
         span_count=len(nodes),
         only=spans,
     )
@@ -113,9 +116,14 @@ def whole_value(
         experiment = experiments.find(conn, workspace, experiment_id)
         run = CaseRun(conn, experiment, case)
         result = run.result(conn, run.find(trial))
-        value: Any = stored_spans(conn, experiment, result) if part == "spans" else result.get(part)
+        spans, pool = stored_spans(conn, experiment, result) if part == "spans" else ([], Pool({}))
+    value: Any = result.get(part)
     if part == "spans" and span is not None:
-        value = _span(value, span)
+        value = pool.whole(_span(spans, span))
+    elif part == "spans" and sum(map(pooled_chars, spans)) > _INDENTED_CHARS:
+        return streamed(_one_by_one(spans, pool), "text/plain")
+    elif part == "spans":
+        value = list(map(pool.whole, spans))
     elif part == "tool_calls" and call is not None:
         if call > len(value):
             raise NotFound(f"This trial has no tool call {call:,}.")
@@ -123,11 +131,19 @@ def whole_value(
     return PlainTextResponse(spelled(as_text(value, _INDENTED_CHARS), multiline=True))
 
 
-def stored_spans(conn: Connection, experiment: ExperimentRow, result: Result) -> list[Span]:
-    if (trace_id := result["trace_id"]) is None:
-        return []
-    stored = traces.read(conn, experiment.key, [trace_id]).get(trace_id, "[]")
-    return sorted(json.loads(stored), key=lambda span: span["start_ns"])
+def _one_by_one(spans: Sequence[Span], pool: Pool) -> Iterator[str]:
+    for index, span in enumerate(spans):
+        yield ",\n" if index else "["
+        yield spelled(as_text(pool.whole(span)), multiline=True)
+    yield "]"
+
+
+def stored_spans(conn: Connection, experiment: ExperimentRow, result: Result) -> tuple[list[Span], Pool]:
+    """Return a trial's pooled spans, and their pool."""
+    trace = StoredTrace.empty()
+    if (trace_id := result["trace_id"]) is not None:
+        trace = traces.read(conn, experiment.key, [trace_id]).get(trace_id, trace)
+    return sorted(trace.pooled_spans(), key=lambda span: span["start_ns"]), trace.pool
 
 
 def _span(spans: Sequence[Span], span_id: str) -> Span:

@@ -7,6 +7,7 @@ from evalfleet_core.base.figures import as_text, safe
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.model_calls import OPENINFERENCE_KIND, OPERATION, ModelCall, model_call
+from evalfleet_core.traces.pool import Pool
 from evalfleet_core.traces.tree import Node
 from evalfleet_registry.viewer.pages import Paged, paged
 
@@ -59,7 +60,7 @@ class Waterfall(NamedTuple):
     """From the trace's start to the scale's."""
 
 
-def waterfall(nodes: Sequence[Node], only: str | None, number: int) -> Waterfall:
+def waterfall(nodes: Sequence[Node], pool: Pool, only: str | None, number: int) -> Waterfall:
     # The queue, and the root's wait for a runner, would squeeze a short trial into a corner.
     first_ns = min((node.span["start_ns"] for node in nodes), default=0)
     working = (span for span, *_ in nodes if span["name"] not in (names.ROOT, names.QUEUE))
@@ -67,12 +68,12 @@ def waterfall(nodes: Sequence[Node], only: str | None, number: int) -> Waterfall
     end_ns = max((max(node.span["start_ns"], node.span["end_ns"]) for node in nodes), default=0)
     by_kind = {kind: [node for node in nodes if test(node.span)] for kind, test in _KINDS.items()}
     page = paged(by_kind.get(only or "", nodes), number, PER_PAGE)
-    bars = [_bar(node, start_ns, max(1, end_ns - start_ns)) for node in page.rows]
+    bars = [_bar(node, pool, start_ns, max(1, end_ns - start_ns)) for node in page.rows]
     counts = {kind: len(found) for kind, found in by_kind.items() if found}
     return Waterfall(page._replace(rows=bars), counts, (end_ns - start_ns) / 1e9, (start_ns - first_ns) / 1e9)
 
 
-def _bar(node: Node, start_ns: int, whole_ns: int) -> Bar:
+def _bar(node: Node, pool: Pool, start_ns: int, whole_ns: int) -> Bar:
     span, call = node.span, model_call(node.span)
     offset_ns, length_ns = span["start_ns"] - start_ns, max(0, span["end_ns"] - span["start_ns"])
     scoring = span["name"].startswith(("scorer.", "score."))
@@ -86,7 +87,7 @@ def _bar(node: Node, start_ns: int, whole_ns: int) -> Bar:
         round(100 * max(0, length_ns + min(0, offset_ns)) / whole_ns, 2),
         call,
         [word for key, word in _FLAGS.items() if span["attributes"].get(key)],
-        list(_details(span)),
+        list(_details(pool.whole(span))),
     )
 
 

@@ -31,14 +31,27 @@ def span(status, parent=None, **attributes):
 
 def test_both_ways_in_give_the_spans_back():
     spans = [span("ok", text="\0 \ud800 \u00e9", number=2**70), span("error")]
-    for encoded in (codec.encode(spans), codec.encode_commit([("s", json.dumps(one)) for one in spans], "")):
-        assert (
-            encoded.spans
-            == codec.decode(encoded.stored)
-            == json.loads(codec.as_json(encoded.stored))
-            == spans
-        )
-        assert encoded.json_bytes == len(codec.as_json(encoded.stored))
+    evidence = json.dumps({"output": "long " * 2000})
+    items = [("s", json.dumps(one, ensure_ascii=False)) for one in spans]
+    for encoded in (codec.encode(spans, {}, evidence), codec.encode_commit(items, evidence)):
+        head, rest, _ = encoded.evidence_columns(evidence).values()
+        stored = codec.decode(("t", "", encoded.packed, head, rest))
+        assert encoded.spans == stored.pooled_spans() == spans
+        assert encoded.text_bytes == stored.text_bytes
+        assert codec.evidence_text(head, rest) == evidence
+
+
+def test_a_trace_that_is_damaged_or_has_lost_its_result_is_not_misread():
+    text = " ".join(map(str, range(3000)))
+    encoded = codec.encode([span("ok", text=text)], {}, text)
+    head, rest, _ = encoded.evidence_columns(text).values()
+    for packed, evidence in [
+        (encoded.packed[:-9], (head, rest)),
+        (encoded.packed, (head.replace("7", "8"), rest)),
+        (encoded.packed, (None, None)),
+    ]:
+        with pytest.raises(ValueError, match="decompress"):
+            codec.decode(("t", "", packed, *evidence))
 
 
 @on_sqlite
@@ -69,7 +82,8 @@ def test_a_commit_whose_spans_cannot_be_read_is_refused_whole(registry):
     driver = Driver(registry, cases=1)
     driver.dispatch()
     attempt, root = driver.claim("c0"), json.dumps(span("ok"))
-    for texts in (["{", root], ["1", root], [root, "{}"], [""], ["[" * 100_000]):
+    dangling = json.dumps(span("ok") | {"pooled": [["text", "a", "~gone", 5]]})
+    for texts in ([dangling], ["{", root], ["1", root], [root, "{}"], [""], ["[" * 100_000]):
         with pytest.raises(RegistryError, match="spans must"):
             driver.commit(attempt, spans=texts)
     assert driver.commit(attempt) == "stored"

@@ -1,0 +1,23 @@
+"""What a store holds, decoded, for tests that look for something in it or damage it."""
+
+import json
+from contextlib import closing
+
+from sqlalchemy import select
+
+from evalfleet_registry.store.db.database import Database
+from evalfleet_registry.store.traces import codec
+
+
+def whole_traces(database_url):
+    """Every trace's whole spans, by trace id."""
+    with closing(Database(database_url)) as database, database.read() as conn:
+        found = {row.trace_id: codec.decode(row) for row in conn.execute(codec.STORED)}
+    return {key: list(map(trace.pool.whole, trace.pooled_spans())) for key, trace in found.items()}
+
+
+def decoded_texts(database_url):
+    """The JSON of every whole span and of every result's evidence, which the store keeps compressed."""
+    yield from (json.dumps(span) for spans in whole_traces(database_url).values() for span in spans)
+    with closing(Database(database_url)) as database, database.read() as conn:
+        yield from (codec.evidence_text(*row) for row in conn.execute(select(*codec.EVIDENCE)))
