@@ -44,7 +44,10 @@ class Stream:
         self._has_ended = self._has_ended or _END.search(recent) is not None
         if named := _AMAZON_ERROR.search(recent):
             return faults.of_code(named[1].decode())
-        return next(filter(None, map(faults.of_event, self._errors.feed(chunk))), None)
+        documents = list(self._errors.feed(chunk))
+        # Bedrock's invoke sends a model's own events in base64, where the pattern cannot see them.
+        self._has_ended |= any(map(_is_amazons_last, documents))
+        return next(filter(None, map(faults.of_event, documents)), None)
 
 
 async def read_ahead(incoming: Incoming, is_streamed: bool) -> Fault | Stream | None:
@@ -82,6 +85,10 @@ async def _whole(incoming: Incoming) -> bytes:
 def _marks_its_end(document: object) -> bool:
     is_chat = any("delta" in choice for choice in dicts(at(document, "choices")))
     return is_chat or str(at(document, "type")) in _OPENINGS or at(document, "done") is False
+
+
+def _is_amazons_last(document: object) -> bool:
+    return at(document, "type") == "message_stop" or bool(at(document, "amazon-bedrock-invocationMetrics"))
 
 
 def _is_preamble(document: object) -> bool:
