@@ -68,10 +68,12 @@ def push(
     with importing():
         from evalfleet_orchestrator.cases import read_file, spool
         from evalfleet_orchestrator.drive import connection
+        from evalfleet_workers.project import variables
 
     if fault := naming_fault(name, input_key):
         raise InputError(fault)
     hide_variables(os.environ)
+    variables.hide_those_of(file.resolve().parent)
     with tempfile.TemporaryDirectory(prefix="evalfleet-") as folder:
         try:
             spool.write(Path(folder), read_file(file, _fields(pairs), encoding, as_flags=True), {})

@@ -12,6 +12,10 @@ from evalfleet_core.secrets.recognising import Kind
 _REFERENCE = re.compile(r"\[secret:([^\s\]\\\"]+)\]")
 
 
+class MissingVariable(InputError):
+    """A variable that a reference names is not set here. That is no fault of the eval."""
+
+
 def reference(address: str) -> str:
     return f"[secret:{address}]"
 
@@ -42,7 +46,7 @@ def require_variables(variables: Collection[str], holder: str) -> None:
     """Refuse to go on without the variables that `holder` refers to, and redact their values from now on."""
     values = {name: text_at(name) for name in sorted(variables)}
     if missing := [name for name, value in values.items() if value is None]:
-        raise InputError(
+        raise MissingVariable(
             f"The environment lacks {', '.join(missing)}, to which {holder} refers in place of a secret. "
             "Set it wherever trials run."
         )

@@ -3,6 +3,7 @@
 The orchestrator's own process holds the leases, so no code of the user's runs in it, not even an import.
 """
 
+import io
 import json
 import os
 import sys
@@ -133,8 +134,20 @@ def _spool_all(ev: Eval, folder: Path, selection: Selection | None, plan: Plan) 
     add_case_secrets(plan, names)
 
 
+class _Redacting(io.TextIOWrapper):
+    """A stream for what the import prints, which goes on to the terminal or to a CI job's log."""
+
+    def write(self, text: str) -> int:
+        super().write(redact(text))
+        return len(text)
+
+
 def _main(folder: Path) -> None:
     hide_environment_secrets()
+    sys.stdout, sys.stderr = (
+        _Redacting(own.buffer, own.encoding, own.errors, write_through=True)
+        for own in (sys.stdout, sys.stderr)
+    )
     request = json.loads((folder / _REQUEST_FILE).read_bytes())
     (folder / _REQUEST_FILE).unlink()  # `--set` may have given a secret.
     try:

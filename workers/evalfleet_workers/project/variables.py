@@ -3,6 +3,7 @@
 import fnmatch
 import os
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from evalfleet_core.base.errors import InputError
@@ -33,6 +34,13 @@ def read(file: Path) -> dict[str, str]:
     """
     hide_variables(defined := _parse(file))
     return {name: value for name, value in defined.items() if not _is_among(name, _OURS)}
+
+
+def hide_those_of(folder: Path) -> None:
+    """Redact the secrets of the `.env` that belongs to a folder, where its variables are not ours to set."""
+    for file in env_files(folder / ".env", folder):
+        with suppress(InputError):
+            read(file)
 
 
 def _parse(file: Path) -> dict[str, str]:

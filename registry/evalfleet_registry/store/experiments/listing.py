@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from evalfleet_core.base.values import to_json
+from evalfleet_core.secrets.config import masked
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.artifacts import Page, Window
@@ -136,7 +137,9 @@ def _keep(wanted: Filter) -> artifacts.Keep | None:
     if not (wanted.config or wanted.text):
         return None
     mentioned, config = artifacts.mentions(wanted.text or ""), wanted.config.items()
-    return lambda row: mentioned(row) and all(_text(row.config, key) == value for key, value in config)
+    return lambda row: (
+        mentioned(row) and all(_text(masked(row.config), key) == value for key, value in config)
+    )
 
 
 def _text(config: Any, key: str) -> str | None:
