@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
+import httpx
+
 from evalfleet_core.base.batches import batched
 from evalfleet_core.base.values import to_json
 from evalfleet_core.client.registry import Registry
@@ -23,8 +25,7 @@ class Snapshots:
         """Store the snapshot whose listing has these pieces. `read` gives those that the registry lacks."""
         while lacking := self._registry.call("PUT", f"snapshots/{snapshot_digest(listing)}", listing):
             for frames in batched(map(compress, read(lacking)), len, _BODY_BYTES, _PIECES_SENT):
-                body = join_frames(frames)
-                self._registry.request("POST", _PIECES, body, content_type="application/octet-stream")
+                self._post(_PIECES, join_frames(frames), "application/octet-stream")
 
     def listing(self, digest: str) -> list[str]:
         """Return the digests of the pieces of a snapshot's listing."""
@@ -32,5 +33,12 @@ class Snapshots:
 
     def frames(self, digests: Sequence[str]) -> list[bytes]:
         """Return these pieces, compressed."""
-        body = to_json(digests).encode()
-        return list(split_frames(self._registry.request("POST", f"{_PIECES}/read", body).content))
+        return list(
+            split_frames(self._post(f"{_PIECES}/read", to_json(digests).encode(), "application/json"))
+        )
+
+    def _post(self, path: str, body: bytes, content_type: str) -> bytes:
+        response = self._registry.request("POST", path, body, content_type=content_type)
+        # A response and its stream refer to each other, so both bodies would wait for the garbage collector.
+        response.stream = httpx.ByteStream(b"")
+        return response.content

@@ -10,6 +10,7 @@ import pytest
 
 from evalfleet_core import snapshots
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.client.link import Link
 from evalfleet_core.client.snapshots import Snapshots
 from evalfleet_core.snapshots import PIECE_BYTES
 from evalfleet_workers.project import snapshot
@@ -37,11 +38,11 @@ def pack(root, *patterns):
 @pytest.fixture
 def upload(registry, monkeypatch):
     """Packs and sends a project, and gives its digest and the size of each request."""
-    request, sizes = registry.request, []
+    send, sizes = Link.send, []
 
-    def counted(method, path, content=None, *args, **options):
-        sizes.append(len(content or b""))
-        return request(method, path, content, *args, **options)
+    def counted(link, request, wait):
+        sizes.append(len(request.content or b""))
+        return send(link, request, wait)
 
     def upload(root):
         sizes.clear()
@@ -49,7 +50,7 @@ def upload(registry, monkeypatch):
         snapshot.send(registry, folder)
         return digest, list(sizes)
 
-    monkeypatch.setattr(registry, "request", counted)
+    monkeypatch.setattr(Link, "send", counted)
     return upload
 
 

@@ -26,7 +26,7 @@ def test_a_run_commits_between_batches_and_keeps_its_traces(registry, database_u
         [old] = prune.plan(database, 0)
         with monkeypatch.context() as patch:
             patch.setattr(prune, "_BATCH_TRACES", 2)
-            patch.setattr(prune, "_then_rest", then_commit)
+            patch.setattr(prune, "then_rest", then_commit)
             assert (old.id, old.traces, prune.drop(database, old)) == (ended.id, 5, 5)
         prune.reclaim(database)
         assert prune.plan(database, 0) == []
