@@ -83,6 +83,7 @@ class Delivery(NamedTuple):
 class Job(Claim):
     """One attempt at a trial, with what its earlier tries have settled."""
 
+    worker_id: str
     attempt: int
     case: str
     root_span_id: str

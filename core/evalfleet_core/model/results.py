@@ -125,6 +125,8 @@ class Evidence(TypedDict):
     """All that the agent's model asked for, if it asked for a tool of which no call was recorded."""
     printed: str
     dropped_spans: int
+    worker_id: NotRequired[str | None]
+    """The worker that ended the trial. A `Result` has None where there was none."""
 
 
 class CaseName(TypedDict):

@@ -206,3 +206,66 @@ def test_slow_suspects_do_not_queue_behind_a_few(project):
     run.wait_until(lambda: len(set(project.calls())) == 6, "all six to be running alone")
     project.open_gate()
     assert run.wait().expect(0).json["summary"]["outcomes"] == {"ok": 6}
+
+
+def test_a_crash_spreads_the_trials_and_sets_its_case_apart_and_what_it_wasted_is_counted(project):
+    project.write(
+        "spread_eval.py",
+        """
+        import os, time
+        import probe
+        from evalfleet import Eval, record_usage
+
+        def agent(number):
+            record_usage("m", input_tokens=1, output_tokens=1, cost_usd=1.0)
+            probe.log([number, os.getpid()])
+            time.sleep(0.8)
+            if number == 0:
+                os._exit(7)
+            return number
+
+        spread = Eval("spread", data=[dict(input=n, expected=n) for n in range(3)], task=agent, trials=3)
+        """,
+    )
+    summary = project.json("run", "spread_eval.py", "--concurrency", 2, code=1)["summary"]
+
+    assert summary["outcomes"] == {"crashed": 3, "ok": 6}
+    calls = project.calls()
+    shared_a_runner = calls[0][1]
+    crashed_on = [pid for number, pid in calls if number == 0 and pid != shared_a_runner]
+    assert len(crashed_on) == len(set(crashed_on)) == 3
+    assert len({pid for number, pid in calls if number}) == 2
+    assert summary["usage"]["cost_usd"] + summary["superseded_usage"]["cost_usd"] == len(calls)
+
+
+def test_an_import_that_fails_once_is_tried_again_and_one_that_keeps_failing_pauses_a_run_with_results(
+    project,
+):
+    project.write(
+        "blip_eval.py",
+        """
+        import os
+        from evalfleet import Eval
+
+        if os.path.exists("once"):
+            os.remove("once")
+            raise ConnectionError("a blip")
+        if os.path.exists("always"):
+            raise ConnectionError("an outage")
+
+        def agent(flag):
+            if not os.path.exists(f"{flag}.made"):
+                for name in (flag, f"{flag}.made"):
+                    open(name, "w").close()
+            if os.path.exists(flag):
+                os._exit(1)
+
+        blip = Eval("blip", data=[{"input": "once"}, {"input": "always"}], task=agent, scores=[])
+        """,
+    )
+    paused = project.json("run", "blip_eval.py", "--concurrency", 1, code=3)
+    assert (paused["status"], paused["progress"]["done"]) == ("running", 1)
+    assert "an outage" in paused["paused"]
+
+    (project.root / "always").unlink()
+    assert project.json("resume", "latest")["summary"]["outcomes"] == {"ok": 2}

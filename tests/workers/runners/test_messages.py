@@ -24,6 +24,7 @@ SAMPLES = [
     m.StepStarted("id", None, 3),
     m.SpanSeen("id", *SPANS[0]),
     m.CallSeen("id", 0, {"name": ODD}),
+    m.Spent("id", True, {"llm_calls": 1}),
     m.AgentEnded("id", None, []),
     m.AgentEnded("id", {"output": ODD}, SPANS),
     m.TrialEnded(

@@ -76,7 +76,15 @@ class Executor:
             self.caller.on_close.callback(withhold_fleet_variables())
 
     async def execute(self, job: Job) -> Finished:
-        return await _Execution(self, job).run()
+        try:
+            return await _Execution(self, job).run()
+        except BaseException:
+            if self.worker:
+                self.worker.send(*self.worker.take_spending())
+            raise
+        finally:
+            if self.worker:
+                self.worker.forget_spending(job["trace_id"])
 
 
 class _Execution:
@@ -115,7 +123,7 @@ class _Execution:
             # A trial of their own, so that scorers are not held to the agent's budget.
             scoring = Trial(self._trial.case, self._executor.policy, self._trial.tracer, agent_running=False)
             scoring.holds = self._holds
-            judges = Meter(self._eval.prices)
+            judges = self._reporting(Meter(self._eval.prices), by_scorers=True)
             self._executor.trials.add(scoring)
             try:
                 with _within(scoring, judges):
@@ -133,6 +141,12 @@ class _Execution:
             self._recording.close()
             context.detach(token)
 
+    def _reporting(self, meter: Meter, by_scorers: bool) -> Meter:
+        """Let the worker know what the meter counts, in case this try gives no result."""
+        if worker := self._executor.worker:
+            meter.on_call = partial(worker.note_spending, self._job["trace_id"], by_scorers, meter.usage)
+        return meter
+
     def _fresh_trial(self) -> Trial:
         case = self._executor.cases.fresh(self._job)
         trial = Trial(case, self._executor.policy, recording.tool_tracer, holds=self._holds)
@@ -142,7 +156,7 @@ class _Execution:
 
     async def _run_agent(self) -> tuple[AgentRun, agent_run.Originals]:
         ev, worker = self._eval, self._executor.worker
-        meter = Meter(ev.prices, ev.budget)
+        meter = self._reporting(Meter(ev.prices, ev.budget), by_scorers=False)
         with recording.step_tracer.start_as_current_span(attrs.AGENT, attributes=_TASK) as span:
             try:
                 called, duration_s, retries = await self._try_until_it_counts(meter, span)
@@ -240,6 +254,7 @@ class _Execution:
         root = attrs.root(
             job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, measurements
         )
+        root["attributes"][attrs.WORKER_ID] = job["worker_id"]
         root["attributes"][attrs.OUTPUT] = attrs.stored_payload(run["output"])
         if rescoring:
             root["attributes"][attrs.COMPLETE] = rescoring["complete"]
@@ -257,6 +272,7 @@ class _Execution:
             "truncated": run["truncated"],
             "printed": self._printed.text(),
             "dropped_spans": self._recording.dropped,
+            "worker_id": job["worker_id"],
         }
         if "converted" in run:
             evidence["converted"] = run["converted"]

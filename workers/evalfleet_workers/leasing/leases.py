@@ -180,6 +180,7 @@ class Leaseholder:
         self.kept_from.discard(claim["experiment_id"])
         job: Job = {
             **claim,
+            "worker_id": self.id,
             "attempt": grant["attempt"],
             "case": grant["case"],
             "root_span_id": new_span_id(),

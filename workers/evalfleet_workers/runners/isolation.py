@@ -16,6 +16,7 @@ from evalfleet_workers.leasing.leases import Lease
 from evalfleet_workers.runners.blame import Action, History, decide
 from evalfleet_workers.runners.pool import RunnerPool
 from evalfleet_workers.runners.runner import SentJob
+from evalfleet_workers.runners.spending import Spending
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +25,12 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
     """Return the trial's commit, or None if the lease was revoked or runners kept dying outside the user's code."""
     job, history = lease.job, History()
     agent_spans = prepare_rescoring(job, lease.earlier) if lease.earlier else []
+    spending = Spending(lease)
+    lease.spent = spending.unaccounted
     while not lease.revoked:
         job["alone"] |= job["agent_run"] is None and pool.has_crashed(job["experiment_id"], job["case_id"])
-        sent = _try_once(pool, lease, history.needs_new_runner)
+        spending.add(sent := SentJob(job, runs_agent=job["agent_run"] is None))
+        _try_once(pool, lease, sent, history.needs_new_runner)
         if job["agent_run"] is None:
             job["agent_run"], agent_spans = sent.agent_run, sent.agent_spans
         if sent.finished:
@@ -44,8 +48,7 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
     return None
 
 
-def _try_once(pool: RunnerPool, lease: Lease, fresh: bool) -> SentJob:
-    sent = SentJob(lease.job)
+def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> None:
     with pool.runner(lease.workspace_id, lease.job["experiment_id"], lease.job["alone"], fresh) as runner:
         lease.on_revoke = sent.end
         if not lease.revoked:
@@ -55,7 +58,6 @@ def _try_once(pool: RunnerPool, lease: Lease, fresh: bool) -> SentJob:
             runner.kill("lost its lease")
         elif lease.revoked:
             runner.cancel(sent)
-    return sent
 
 
 def _charge(sent: SentJob) -> EncodedSpans:

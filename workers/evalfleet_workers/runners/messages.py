@@ -12,7 +12,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, get_args
 
@@ -20,7 +20,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.model.exclusions import TroubleKind
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.permits import RateLimit
-from evalfleet_core.model.results import ToolCall
+from evalfleet_core.model.results import ToolCall, Usage
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
 
 TRACE_ID_BYTES = 32
@@ -145,6 +145,14 @@ class CallSeen(NamedTuple):
     call: ToolCall
 
 
+class Spent(NamedTuple):
+    """What a trial's agent, or its scorers, have used so far."""
+
+    trace_id: str
+    by_scorers: bool
+    usage: Usage | None
+
+
 class AgentEnded(NamedTuple):
     """The agent has ended. `run` is None if its output cannot be carried to another runner."""
 
@@ -178,7 +186,16 @@ class GaveBack(NamedTuple):
 ToRunner = Load | Run | Cancel | PermitsGranted | ProviderStanding
 AboutRunner = Ready | LoadFailed | Pulse | Retire | SecretsFound | PermitsWanted | ProviderNews
 AboutTrial = (
-    Waiting | Credited | StepStarted | SpanSeen | CallSeen | AgentEnded | TrialEnded | Suspected | GaveBack
+    Waiting
+    | Credited
+    | StepStarted
+    | SpanSeen
+    | CallSeen
+    | Spent
+    | AgentEnded
+    | TrialEnded
+    | Suspected
+    | GaveBack
 )
 Message = ToRunner | AboutRunner | AboutTrial
 _TYPES: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
@@ -267,6 +284,21 @@ class WorkerChannel(Channel):
     _stalled_s = 0.0
     _pulse_due = math.inf
 
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__(connection)
+        self._spenders: dict[tuple[str, bool], Callable[[], Usage | None]] = {}
+
+    def note_spending(self, trace_id: str, by_scorers: bool, usage: Callable[[], Usage | None]) -> None:
+        """Report the usage with the next pulse. A message for each model call would cost a long agent too much."""
+        self._spenders[trace_id, by_scorers] = usage
+
+    def forget_spending(self, trace_id: str) -> None:
+        for by_scorers in (False, True):
+            self._spenders.pop((trace_id, by_scorers), None)
+
+    def take_spending(self) -> list[Spent]:
+        return [Spent(*key, self._spenders.pop(key)()) for key in list(self._spenders)]
+
     def send_soon(self, message: Message) -> None:
         """Send it in one write with whatever else this turn of the loop sends, so the worker is woken once."""
         self._outbox.append(encode(message))
@@ -276,7 +308,7 @@ class WorkerChannel(Channel):
         """Send pulses from the loop, so that silence means a blocked loop or a held GIL."""
         self._stalled_s = self.stalled_s()
         self._pulse_due = time.monotonic() + _PULSE_S
-        self.send(Pulse())
+        self.send(*self.take_spending(), Pulse())
         asyncio.get_running_loop().call_later(_PULSE_S, self.pulse)
 
     def stalled_s(self) -> float:

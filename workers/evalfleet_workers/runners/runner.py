@@ -16,7 +16,7 @@ from typing import Any
 from evalfleet._runtime.permit_queue import ReservePermits
 from evalfleet_core.base.values import hide
 from evalfleet_core.model.permits import RateLimit
-from evalfleet_core.model.results import ToolCall
+from evalfleet_core.model.results import ToolCall, Usage
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.printing import Tail
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
@@ -38,6 +38,7 @@ class SentJob:
     """One try of a job on a runner, and all that the worker has heard of it."""
 
     job: Job
+    runs_agent: bool
     deadline: float = math.inf
     unreported_s: float = 0
     """How long the steps after this one may take, of whose start the worker will not hear."""
@@ -48,6 +49,8 @@ class SentJob:
     finished: Finished | None = None
     agent_run: AgentRun | None = None
     agent_spans: EncodedSpans = field(default_factory=list)
+    agent_usage: Usage | None = None
+    scorer_usage: Usage | None = None
     # Reported only when the job runs alone.
     step_started_at: float | None = None
     scorer: str | None = None
@@ -241,10 +244,16 @@ class Runner:
                 sent.dropped_spans += not span_id.startswith(ENTRY_PREFIX)
             case m.SpanSeen(_, span_id, body):
                 sent.spans[span_id] = body
+            case m.Spent(_, False, usage):
+                sent.agent_usage = usage
+            case m.Spent(_, True, usage):
+                sent.scorer_usage = usage
             case m.CallSeen(_, position, call):
                 sent.calls[position] = call
             case m.AgentEnded(_, run, spans):
                 sent.agent_run, sent.agent_spans = {**run, "secrets": self._secrets} if run else None, spans
+                if run and run["usage"]["llm_calls"]:
+                    sent.agent_usage = run["usage"]
                 self._expect_scorers(sent)
             case m.TrialEnded(_, finished):
                 sent.finished = finished

@@ -167,6 +167,7 @@ def view(row: Row[Any]) -> Result:
         "trial": row.trial,
         "outcome": row.outcome,
         "dataset_record_id": row.record_id,
+        "worker_id": None,
     }
     tail = {"attempts": row.attempts, "trace_id": row.trace_id}
     evidence = json.loads(codec.evidence_text(row.evidence, row.evidence_rest))
