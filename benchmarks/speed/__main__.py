@@ -4,13 +4,15 @@ import argparse
 import signal
 import sys
 
-from benchmarks.speed import capacity, cost, crashes, distance, guard, providers, scale, slots
+from benchmarks.speed import capacity, conversation, cost, crashes, distance, guard, providers, scale, slots
 from benchmarks.speed.figures import Figure, number, table
 from benchmarks.speed.meters import machine_s
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
+        conversation.long,
+        conversation.longer,
         cost.cpu,
         cost.start,
         guard.guard,

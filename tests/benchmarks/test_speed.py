@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from benchmarks.speed import capacity, cost, crashes, distance, scale, slots
+from benchmarks.speed import capacity, conversation, cost, crashes, distance, scale, slots
 from benchmarks.speed.figures import Figure, table
 from benchmarks.speed.rigs import EMBEDDED
 
@@ -32,6 +32,15 @@ TINY = {
     "capacity": (lambda: capacity.capacity([8], [4], heartbeats=2), "Commits a second, 4 to a request"),
     "million": (lambda: scale.million(100), "`compare` (s)"),
 }
+
+
+@pytest.mark.drill
+@pytest.mark.usefixtures("shared")
+def test_the_long_agent_runs_and_gives_its_figures():
+    figures = conversation.long(turns=10, small=1, large=4, tools=[EMBEDDED])
+    assert {figure.name: figure.value for figure in figures}[
+        "Stored per trial of 10 turns (kB), embedded"
+    ] > 0
 
 
 @pytest.mark.drill

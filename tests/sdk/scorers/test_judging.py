@@ -8,6 +8,7 @@ import pytest
 
 from evalfleet.testing import Reply, ScriptedServer
 from tests.support import CHECKOUT
+from tests.support.stored import decoded_texts
 
 KEY = "made-up-judge-key-0123456789"
 
@@ -67,6 +68,7 @@ def test_verdicts_failures_tokens_and_the_key(project):
     assert "It said bad." in json.dumps(results["bad"])
     assert "Incorrect key: [redacted]" in json.dumps(results["refused"])
     assert not any(KEY.encode() in path.read_bytes() for path in project.database.parent.glob("registry.db*"))
+    assert not any(KEY in text for text in decoded_texts(f"sqlite:///{project.database}"))
 
 
 @pytest.mark.parametrize("page", ["scorers.md", "scripted-server.md"])
