@@ -1,7 +1,7 @@
 """An experiment's summary, as pure functions of its results' measurements."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from operator import itemgetter
@@ -20,6 +20,7 @@ _Z = 1.959963984540054
 _ONLY_OURS = (
     "scorer_usage",
     "superseded_usage",
+    "packages",
     "retries",
     "scorer_retries",
     "provider",
@@ -58,6 +59,7 @@ class Summarizer:
         self.usage = UsageSummarizer()
         self._guard = GuardSummarizer()
         self._outcomes: dict[str, int] = defaultdict(int)
+        self._packages: Counter[str] = Counter()
         self._errors = self._cut_traces = 0
 
     def add(self, measurements: Measurements) -> bool:
@@ -67,6 +69,8 @@ class Summarizer:
         self._outcomes[measurements["outcome"]] += 1
         self.usage.add(measurements)
         self._guard.add(measurements)
+        if digest := measurements.get("packages"):
+            self._packages[digest] += 1
         self._cut_traces += measurements.get("trace_cut", False)
         if measurements["outcome"] == "ok" and not measurements["scorer_errors"]:
             return False
@@ -86,6 +90,10 @@ class Summarizer:
         }
         if self._cut_traces:
             own["cut_traces"] = self._cut_traces
+        if used := sorted(self._packages.items(), key=lambda item: (-item[1], item[0])):
+            own["packages"] = [
+                {"digest": digest, "trials": trials, "differing": {}} for digest, trials in used
+            ]
         found = self._guard.summary()
         return cast(Summary, {**own, **self.usage.summary(), **({"guard": found} if found else {})})
 

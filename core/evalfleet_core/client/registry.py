@@ -17,6 +17,7 @@ from evalfleet_core.base.values import REDACTED, to_json
 from evalfleet_core.client.link import Link, Request, Wait
 from evalfleet_core.model.cases import PinnedCase
 from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Failure, NewExperiment, Takeover
+from evalfleet_core.model.packages import Packages
 from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.model.status import FleetStatus
 from evalfleet_core.model.working import Ending, Heartbeat, Receipt, Renewal, Sync, Synced
@@ -137,6 +138,10 @@ class Registry:
         if REDACTED not in to_json(experiment["config"]):
             return experiment
         return {**experiment, "config": self.call("POST", _under(experiment["experiment_id"], "config"))}
+
+    def add_packages(self, experiment_id: str, packages: Packages) -> None:
+        """Store a package list, before any result names it."""
+        self.call("PUT", _under(experiment_id, "packages"), packages)
 
     def sync(self, sync: Sync) -> Synced:
         return cast(Synced, self.call("POST", "sync", sync, fits=_having("grants")))

@@ -1,11 +1,12 @@
 """What differs between the settings of two experiments, and between the tool calls of two trials."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, Literal
 
 from evalfleet_core.model.comparison import Difference, Divergence, DivergenceKind
 from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment
+from evalfleet_core.model.packages import Packages
 
 _MAX_DEPTH = 4
 
@@ -24,6 +25,18 @@ def of_settings(baseline: Experiment, candidate: Experiment) -> Iterator[Differe
     before, after = _settings(baseline), _settings(candidate)
     for kind in before:
         yield from between(kind, before[kind], after[kind])
+
+
+def of_packages(baseline: Collection[Packages], candidate: Collection[Packages]) -> list[Difference]:
+    """Compare two experiments' package lists, unless one has none. Python comes first, and then changed versions."""
+    if not (baseline and candidate):
+        return []
+    before, after = (
+        {name: " or ".join(sorted({own.get(name, "none") for own in lists})) for name in set().union(*lists)}
+        for lists in (baseline, candidate)
+    )
+    found = between("package", before, after)
+    return sorted(found, key=lambda row: (row["name"] != "python", row["change"] != "changed", row["name"]))
 
 
 def divergence(baseline: Sequence[Any], candidate: Sequence[Any]) -> Divergence | None:

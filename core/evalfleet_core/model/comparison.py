@@ -108,7 +108,7 @@ class Difference(TypedDict):
     """A setting or a file that is not the same in both experiments."""
 
     kind: str
-    """`eval`, `config`, `manifest`, `scorer`, `dataset`, `git` or `code`."""
+    """`eval`, `config`, `manifest`, `scorer`, `dataset`, `git`, `code` or `package`."""
     name: str
     change: Literal["added", "removed", "changed"]
     baseline: Any

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from annotated_types import Interval
+from annotated_types import Interval, MaxLen
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.blocks import Block
@@ -84,6 +84,8 @@ class Measurements(TypedDict):
     usage: Usage
     error: str | None
     """One short statement, such as `ValueError: no such order`."""
+    packages: NotRequired[Annotated[str, MaxLen(64)]]
+    """The digest of the Python and package versions that ran the agent."""
     scorer_usage: NotRequired[Usage]
     retries: NotRequired[Count]
     """How often the agent was called again, after a transient error or a try that its provider spoiled."""

@@ -5,6 +5,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.blocks import GuardSummary
+from evalfleet_core.model.packages import PackagesUsed
 from evalfleet_core.model.results import ProviderFigures
 from evalfleet_core.model.scale import ScaleKeys
 
@@ -105,5 +106,7 @@ class Summary(UsageSummary):
     scores: dict[str, ScoreMean]
     stats: dict[str, ScoreStats]
     guard: NotRequired[GuardSummary]
+    packages: NotRequired[list[PackagesUsed]]
+    """The most used first."""
     cut_traces: NotRequired[int]
     """Trials whose trace lost spans from its middle."""

@@ -1,11 +1,12 @@
-"""The routes by which a run reads what an experiment pinned: its cases, and its config."""
+"""The routes by which a run reads what an experiment pinned: its cases, its config and its package lists."""
 
 from fastapi import APIRouter, Response
 
+from evalfleet_core.model.packages import Packages
 from evalfleet_registry.api.reading import Cursor, PageSize
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
-from evalfleet_registry.store.experiments import cases, listing
+from evalfleet_registry.store.experiments import cases, listing, packages
 from evalfleet_registry.store.experiments import rows as experiments
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
@@ -19,6 +20,22 @@ def list_cases(
         experiment = experiments.get(conn, experiment_id, workspace)
         items, last = cases.page(conn, experiment, -1 if cursor is None else cursor, limit)
     return json_response({"items": items, "next_cursor": last})
+
+
+@router.put("/experiments/{experiment_id}/packages")
+def add_packages(store: Store, workspace: Workspace, experiment_id: str, versions: Packages) -> Response:
+    with store.write() as conn:
+        # An experiment that has ended takes no more results, and may be about to be deleted.
+        if (experiment := experiments.get(conn, experiment_id, workspace, lock=True)).status == "running":
+            packages.add(conn, experiment.key, versions)
+    return json_response({})
+
+
+@router.get("/experiments/{experiment_id}/packages")
+def list_packages(store: Store, workspace: Workspace, experiment_id: str) -> Response:
+    """Give the Python and package versions behind each digest that a result's `packages` holds."""
+    with store.read() as conn:
+        return json_response(packages.read(conn, experiments.get(conn, experiment_id, workspace).key))
 
 
 @router.post("/experiments/{experiment_id}/config")

@@ -16,7 +16,7 @@ from evalfleet_core.base.batches import batched
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.summary import Summary
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
-from evalfleet_registry.store.experiments import cases, results, tally
+from evalfleet_registry.store.experiments import cases, packages, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import stretches
@@ -114,8 +114,9 @@ def _is_final(conn: Connection, experiment: ExperimentRow, stretch: stretches.St
 
 
 def _completed(conn: Connection, experiment: ExperimentRow, figures: Figures) -> Figures:
-    """Add what the results' measurements cannot give: the cases' aliases, and superseded attempts' usage."""
+    """Add what the measurements cannot give: the cases' aliases, package versions and superseded usage."""
     summary, breakdown = figures
+    packages.add_differences(conn, experiment.key, summary)
     examples = [example for group in breakdown["errors"]["groups"] for example in group["examples"]]
     cases.add_aliases(conn, experiment, [*examples, *breakdown["flaky"]["cases"]])
     return Figures(cast(Summary, summary | tally.summary(experiment.tally)), breakdown)

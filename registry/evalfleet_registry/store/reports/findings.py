@@ -16,7 +16,7 @@ from evalfleet_core.gates.regression import Pairs
 from evalfleet_core.model.comparison import Difference
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
-from evalfleet_registry.store.experiments import listing, snapshots
+from evalfleet_registry.store.experiments import listing, packages, snapshots
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import pairing
@@ -27,6 +27,7 @@ KEPT_FROM_TRIALS = 2000
 """A smaller pair is compared in less time than a write may have to wait for."""
 _FORM = f"{__version__} {','.join([*KINDS, *vars(Pairs())])}"
 _FILES_LISTED = 200
+_FIRST = 8
 
 
 class Findings(CaseFindings):
@@ -105,7 +106,7 @@ def _derive(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Find
         "differences": [
             *differences.of_settings(*map(experiments.view, sides)),
             *differences.between("dataset", *(_dataset(conn, side) for side in sides)),
-            *_code_differences(conn, sides),
+            *_code_and_packages(conn, sides),
         ],
     }
 
@@ -128,6 +129,15 @@ def _dataset(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
         return {}
     name = conn.scalar(select(datasets.c.name).where(datasets.c.id == experiment.dataset_id))
     return {"name": name, "revision": experiment.dataset_revision}
+
+
+def _code_and_packages(conn: Connection, sides: Sides) -> list[Difference]:
+    """Return the few likeliest of each first, since a report shows only the start of the list."""
+    files = _code_differences(conn, sides)
+    versions = differences.of_packages(
+        *(packages.used(conn, side.key, side.summary).values() for side in sides)
+    )
+    return [*files[:_FIRST], *versions[:_FIRST], *files[_FIRST:], *versions[_FIRST:]]
 
 
 def _code_differences(conn: Connection, sides: Sides) -> list[Difference]:

@@ -20,7 +20,7 @@ from evalfleet_core.traces.verify import find_fault, score_spans
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import upsert
-from evalfleet_registry.store.experiments import cases, results
+from evalfleet_registry.store.experiments import cases, packages, results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -56,6 +56,7 @@ def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
         dataset_revision=source.dataset_revision,
     )
     if numbers.stop == source.total:
+        packages.copy(conn, source.key, experiment.key)
         lifecycle.seal(conn, experiment, source.total // per_case)
 
 
