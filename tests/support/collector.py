@@ -12,6 +12,8 @@ class Collector:
 
     def __init__(self):
         self.requests, self.services, self.spans = [], set(), []
+        self.scopes = {}
+        """The name and the version of each span's scope, by the span's name."""
         heard = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -20,7 +22,9 @@ class Collector:
                 heard.requests.append((self.path, self.headers["x-team"]))
                 for group in ExportTraceServiceRequest.FromString(body).resource_spans:
                     heard.services |= {a.value.string_value for a in group.resource.attributes}
-                    heard.spans += [span for scope in group.scope_spans for span in scope.spans]
+                    for of in group.scope_spans:
+                        heard.spans += of.spans
+                        heard.scopes |= {span.name: (of.scope.name, of.scope.version) for span in of.spans}
                 self.send_response(200)
                 self.end_headers()
 

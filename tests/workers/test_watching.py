@@ -19,10 +19,12 @@ NAME = 'a "quoted" \\ name'
 EVAL = f"""
     import probe
     from evalfleet import Eval, tool
+    from opentelemetry import trace
 
     @tool
     def look_up(n):
-        return n
+        with trace.get_tracer("crm", "1.2").start_as_current_span("fetch", kind=trace.SpanKind.CLIENT):
+            return n
 
     def agent(n):
         if n == 0:
@@ -101,6 +103,8 @@ def test_a_fleet_can_be_watched(fleet, project, collector, postgres_url, tmp_pat
     assert {(s.span_id.hex(), s.parent_span_id.hex() or None, s.name, len(s.attributes)) for s in copied} == {
         (s["span_id"], s["parent_span_id"], s["name"], len(s["attributes"])) for s in stored["spans"]
     }
+    assert [span.kind for span in copied if span.name == "fetch"] == [copied[0].SPAN_KIND_CLIENT]
+    assert (collector.scopes["fetch"], collector.scopes["eval.case"][0]) == (("crm", "1.2"), "evalfleet")
     [queued] = [span for span in copied if span.name == "eval.queue"]
     told = {attribute.key: attribute.value.string_value for attribute in queued.attributes}
     assert (queued.kind, told["messaging.system"]) == (queued.SPAN_KIND_CONSUMER, "celery")

@@ -6,8 +6,9 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from typing import Any
 
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -21,6 +22,8 @@ from evalfleet_core.base.version import __version__
 from evalfleet_core.model.results import Span
 from evalfleet_core.model.working import Commit
 from evalfleet_core.traces import pool
+from evalfleet_core.traces.attributes import SCOPE_VERSION
+from evalfleet_core.traces.model_calls import SCOPE
 from evalfleet_workers.leasing.leases import Leaseholder
 
 log = logging.getLogger(__name__)
@@ -188,8 +191,15 @@ def _readable(trace_id: str, span: Span, resource: Resource) -> ReadableSpan:
         status=Status(code, span.get("status_message") if code is StatusCode.ERROR else None),
         start_time=span["start_ns"],
         end_time=span["end_ns"],
-        instrumentation_scope=_SCOPE,
+        instrumentation_scope=_scope(span["attributes"]),
     )
+
+
+def _scope(attributes: Mapping[str, Any]) -> InstrumentationScope:
+    """Return the scope that a stored span names. evalfleet's own name none."""
+    if SCOPE not in attributes:
+        return _SCOPE
+    return InstrumentationScope(str(attributes[SCOPE]), str(attributes.get(SCOPE_VERSION, "")))
 
 
 def _context(trace_id: str, span_id: str) -> SpanContext:

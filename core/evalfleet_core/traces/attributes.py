@@ -41,6 +41,7 @@ WORKER_ID = "evalfleet.worker.id"
 OUTCOME = "evalfleet.outcome"
 STUBBED = "evalfleet.tool.stubbed"
 BLOCKED = "evalfleet.tool.blocked"
+SCOPE_VERSION = "otel.scope.version"
 UNFINISHED = "evalfleet.unfinished"
 
 MANIFEST_DIGEST = "atlan.metadata.context_manifest_digest"

@@ -197,7 +197,8 @@ def replace_idle_tracers() -> None:
     def resolving(proxy: trace.ProxyTracer) -> trace.Tracer:
         tracer: trace.Tracer = resolve(proxy)
         idle = isinstance(tracer, trace.NoOpTracer) and current_trial()
-        return own_tracer(proxy._instrumenting_module_name) if idle else tracer
+        scope = proxy._instrumenting_module_name, proxy._instrumenting_library_version
+        return own_tracer(*scope) if idle else tracer
 
     def getting(get_tracer: Callable[..., Any], provider: TracerProvider, *args: Any, **kwargs: Any) -> Any:
         return get_tracer(own_provider() if provider._disabled else provider, *args, **kwargs)

@@ -18,6 +18,7 @@ from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.values import clip, storable, to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import attributes as attrs
+from evalfleet_core.traces.model_calls import SCOPE
 from evalfleet_workers.job import EncodedSpans
 from evalfleet_workers.tracing.kept_spans import MAX_SPANS, KeptSpans, Listener
 from evalfleet_workers.tracing.message_cache import Redacted
@@ -151,6 +152,10 @@ def describe(span: ReadableSpan) -> Span:
         attributes = storable(attributes, MAX_ATTRIBUTES_BYTES).value | ready
     if span.end_time is None:
         attributes[attrs.UNFINISHED] = True
+    if (scope := span.instrumentation_scope) and scope.name.partition(".")[0] != "evalfleet":
+        attributes[SCOPE] = clip(str(scope.name), 500)
+        if scope.version:
+            attributes[attrs.SCOPE_VERSION] = clip(str(scope.version), 500)
     status = span.status
     body: Span = {
         "span_id": f"{span.context.span_id:016x}",
@@ -161,6 +166,8 @@ def describe(span: ReadableSpan) -> Span:
         "status": _STATUS[status.status_code],
         "attributes": attributes,
     }
+    if isinstance(span.kind, trace.SpanKind) and span.kind is not trace.SpanKind.INTERNAL:
+        body["kind"] = span.kind.name.lower()
     if status.description:
         body["status_message"] = clip(status.description, 2000)
     if events := span.events:
