@@ -10,7 +10,7 @@ from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.figures import count, duration, safe, score
 from evalfleet_core.model.experiments import Experiment, Stall
-from evalfleet_core.wording import STALLS
+from evalfleet_core.wording import halts, waiting_for
 from evalfleet_orchestrator.drive.loop import Stalls, Watcher
 
 if TYPE_CHECKING:
@@ -79,11 +79,10 @@ class ProgressWatcher(Watcher):
         now = self._clock()
         self._pace.record(now, experiment["progress"]["done"])
         lasting = self._stalls.lasting(stall, running, now)
-        if lasting and lasting["kind"] != "no_registry":  # The loop has told of that one.
+        if lasting and halts(lasting) and lasting["kind"] != "no_registry":  # The loop has told of that one.
             self.notice(f"{lasting['message'].rstrip('.')}. The run waits meanwhile.")
-        activity = (
-            STALLS[lasting["kind"]] if lasting else _activity(experiment, None if stall else self._pace)
-        )
+        going = [] if halts(lasting) else [_activity(experiment, None if halts(stall) else self._pace)]
+        activity = ", ".join(filter(None, [*going, lasting and waiting_for(lasting)]))
         figures = _figures(experiment, running, activity)
         if self._bar:
             self._bar.shown = experiment["progress"], figures

@@ -7,7 +7,7 @@ from evalfleet_core.base.figures import cost, count, duration, duration_or_unkno
 from evalfleet_core.gates.regression import MIN_PAIRS
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
 from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
-from evalfleet_core.model.experiments import Experiment, Plan, Source
+from evalfleet_core.model.experiments import Experiment, Plan, ProviderWait, Source, Stall
 from evalfleet_core.model.results import CaseName, ProviderFigures
 from evalfleet_core.model.scale import Scale, ScaleKeys
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
@@ -179,8 +179,32 @@ STALLS = {
     "no_driver": "waiting for an orchestrator",
     "no_broker": "waiting for Redis",
     "no_registry": "waiting for the registry",
+    "provider": "waiting for the provider",
 }
 """What stands in place of the time left, by the kind of `Stall`."""
+
+
+def halts(stall: Stall | None) -> bool:
+    """Say whether there is a stall that stops the run. A quota only sets its pace."""
+    return stall is not None and ("provider" not in stall or stall["provider"]["error"] is not None)
+
+
+def waiting_for(stall: Stall) -> str:
+    rates = "" if halts(stall) else _rates(stall["provider"])
+    return STALLS[stall["kind"]] + (f" ({rates})" if rates else "")
+
+
+def provider_wait(wait: ProviderWait) -> str:
+    whose = f"{wait['model']} at {wait['origin']}" if wait["model"] else wait["origin"]
+    if wait["error"] is not None:
+        return f"The provider of {whose} is taking no requests ({wait['error']})."
+    return f"Requests to {whose} are paced at {_rates(wait) or 'what it takes'}."
+
+
+def _rates(wait: ProviderWait) -> str:
+    per_min = {"requests": wait["requests_per_min"], "tokens": wait["tokens_per_min"]}
+    found = [f"{float(f'{rate:.2g}'):,.0f} {unit}" for unit, rate in per_min.items() if rate]
+    return f"{' and '.join(found)} a minute" if found else ""
 
 
 class Lack(NamedTuple):
@@ -231,7 +255,8 @@ def outlook(one: ExperimentStatus) -> Outlook:
         return Outlook(f"paused: {safe(one['paused'], 80)}", True)
     if stall := one["stall"]:
         is_stopped = stall["kind"] == "no_driver" and one["driver"] != "fleet"
-        return Outlook("stopped: resume it" if is_stopped else STALLS[stall["kind"]], True)
+        left = f"about {duration(max(left_s, 1))}, " if (left_s := one["time_left_s"]) is not None else ""
+        return Outlook("stopped: resume it" if is_stopped else left + waiting_for(stall), halts(stall))
     if one["progress"]["done"] == one["progress"]["total"]:
         return Outlook("verifying traces", False)
     left_s = one["time_left_s"]

@@ -12,7 +12,7 @@ from evalfleet_core.model.experiments import TrialRef
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.forwarding import forwarding
-from evalfleet_workers.job import Delivery, queue_span
+from evalfleet_workers.job import Delivery, GivenBack, queue_span
 from evalfleet_workers.leasing.leases import Lease, Leaseholder
 from evalfleet_workers.runners.isolation import run_isolated
 from evalfleet_workers.runners.pool import LoadError, RunnerPool
@@ -75,6 +75,8 @@ class Worker:
                     log.debug("The trial ended: %s.", commit["marks"]["outcome"], extra=lease.log_fields)
             except LoadError as error:
                 self.leases.release(lease, error.trouble)
+            except GivenBack as given_back:
+                self.leases.release(lease, provider_away=str(given_back))
             finally:
                 if not lease.finished:
                     self.leases.forfeit(lease)

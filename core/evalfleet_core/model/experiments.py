@@ -203,6 +203,7 @@ PauseKind = Literal[
     "baseline",
     "finalizer",
     "no_able_worker",
+    "provider",
     "unknown_price",
 ]
 """`asked` is any pause that a client requested, and `baseline` a wait for a paused rescore of the baseline.
@@ -218,11 +219,24 @@ class Pause(NamedTuple):
     kind: PauseKind
 
 
+class ProviderWait(TypedDict):
+    """The model that an experiment's trials are waiting for."""
+
+    origin: str
+    model: str
+    requests_per_min: float | None
+    """The rate that was found, or the eval's own ceiling if that is lower."""
+    tokens_per_min: float | None
+    error: str | None
+    """What the provider says, if it takes nothing at all. Otherwise the run goes on, at that rate."""
+
+
 class Stall(TypedDict):
     """What keeps a running experiment from advancing. Unlike a pause, it ends by itself once that is mended."""
 
-    kind: Literal["no_workers", "no_able_worker", "no_driver", "no_broker", "no_registry"]
+    kind: Literal["no_workers", "no_able_worker", "no_driver", "no_broker", "no_registry", "provider"]
     message: str
+    provider: NotRequired[ProviderWait]
 
 
 class PublicExperiment(TypedDict):

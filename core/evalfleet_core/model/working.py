@@ -9,7 +9,7 @@ from evalfleet_core.model.experiments import Failure, TrialRef
 from evalfleet_core.model.results import Measurements, Usage
 from evalfleet_core.model.scalars import Count, Name
 
-WIRE_VERSION = 2
+WIRE_VERSION = 3
 """Raised only when a worker of one release can no longer work with a registry of another."""
 
 BEATS_PER_LEASE = 5
@@ -75,6 +75,8 @@ class Release(Claim):
 
     trouble: NotRequired[Trouble]
     """Why the worker cannot run the experiment's trials."""
+    provider_away: NotRequired[str]
+    """Why the experiment is to pause, until a model's provider is back."""
     spent: NotRequired[list[Usage]]
 
 

@@ -58,6 +58,12 @@ class News:
     in_doubt: bool = False
     """Whether a request keeps failing, so that it matters whether other processes' requests succeed."""
 
+    def is_sound(self) -> bool:
+        rates = [*self.ceilings_per_s.values(), *(one.hinted_per_s or 1 for one in self.refusals)]
+        times = (self.now, self.failed_at, self.succeeded_at, self.success_sent_at, *self.new_failures)
+        numbers = (*times, self.extra_tokens, *rates, *self.wanted, *(n for sent in self.sent for n in sent))
+        return min(rates, default=1) > 1 / -NEVER and all(abs(number) <= -NEVER for number in numbers)
+
 
 @dataclass
 class Standing:

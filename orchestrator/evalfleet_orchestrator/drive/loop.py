@@ -54,10 +54,12 @@ def drive(
     publish: Callable[[Dispatch], str | None],
     watcher: Watcher,
     stop: threading.Event | None = None,
+    probes: bool = False,
 ) -> None:
     """Return when the experiment has ended, or is paused with nothing running, or `stop` is set.
 
     `publish` returns why the broker cannot be reached, which the registry is told so that `status` can say it.
+    One that `probes` stays with an experiment that is paused for its provider, to send the trials that try it.
     """
     stop = stop or threading.Event()
     wait_s, outage, broker_error = 0.0, None, None
@@ -96,7 +98,8 @@ def drive(
         broker_error = publish(due)
         experiment = due["experiment"]
         watcher.advanced(experiment, due["running"], due["stall"])
-        if experiment["status"] != "running" or (experiment["paused"] is not None and not due["running"]):
+        stays = experiment["paused"] is None or (probes and experiment["pause_kind"] == "provider")
+        if experiment["status"] != "running" or not (stays or due["running"]):
             return
         wait_s = _BUSY_WAIT_S if due["trials"] else _QUIET_WAIT_S
 

@@ -17,6 +17,7 @@ from evalfleet_core.base.version import __version__
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Experiment, Stall
 from evalfleet_core.model.working import BEATS_PER_LEASE, FLEET_DRIVER_ID, ORCHESTRATOR_PREFIX, WIRE_VERSION
+from evalfleet_core.wording import STALLS, halts
 from evalfleet_orchestrator.drive.drivers import Publisher
 from evalfleet_orchestrator.drive.loop import Stalls, Watcher, drive
 from evalfleet_workers.broker.app import create_app
@@ -115,7 +116,9 @@ class _Orchestrator:
         registry = self._registry.using(workspace_id=workspace_id, patience_s=3)
         try:
             publisher = Publisher(self._app)
-            drive(registry, experiment_id, FLEET_DRIVER_ID, publisher.publish, watcher, self._stop)
+            drive(
+                registry, experiment_id, FLEET_DRIVER_ID, publisher.publish, watcher, self._stop, probes=True
+            )
         except Exception as error:
             unexpected = not isinstance(error, EvalfleetError)
             watcher.log.error("Cannot drive the experiment for now: %s", error, exc_info=unexpected)
@@ -139,6 +142,8 @@ class _LogWatcher(Watcher):
             level, state = logging.WARNING, f"Failed: {failure['reason']}"
         elif experiment["paused"] is not None:
             state = f"Paused: {experiment['paused']}"
+        elif stall and not halts(stall):
+            state = STALLS[stall["kind"]].capitalize()
         elif stall:
             level, state = logging.WARNING, stall["message"]
         if state != self._state or now - self._logged_at >= _PROGRESS_EVERY_S:

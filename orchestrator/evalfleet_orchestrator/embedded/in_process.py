@@ -126,7 +126,7 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
         stack.enter_context(forwarding(leases))
         stack.callback(leases.close)
         leases.start()
-        guarded.permits = stack.enter_context(closing(Permits(registry)))
+        guarded.permits = permits = stack.enter_context(closing(Permits(registry)))
         me = Takeover(
             driver="caller", driver_id=leases.id, concurrency=options.concurrency, dead_driver_id=None
         )
@@ -136,6 +136,7 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
             for experiment in launched:
                 if executor:
                     executor.caller.close(lambda: None)
+                guarded.ask_about_provider = partial(permits.ask_about_provider, experiment["experiment_id"])
                 executor, leases.accepting = (
                     Executor(ev, registry.unmasked(experiment), guarded, worker=None),
                     True,

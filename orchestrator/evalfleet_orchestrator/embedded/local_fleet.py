@@ -11,7 +11,7 @@ from evalfleet_orchestrator.drive.loop import Watcher, drive
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.rescoring import prepare_rescoring
-from evalfleet_workers.job import commit_of
+from evalfleet_workers.job import GivenBack, commit_of
 from evalfleet_workers.leasing.leases import Lease, Leaseholder
 
 
@@ -82,6 +82,8 @@ class LocalFleet:
                     job = lease.job
                     kept = prepare_rescoring(job, lease.earlier) if lease.earlier else []
                     self._leases.commit(lease, commit_of(job, await self._executor.execute(job), kept))
+                except GivenBack as given_back:
+                    self._leases.release(lease, provider_away=str(given_back))
                 except Exception as error:
                     self._error = self._error or error
                     self._halt()

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily as Gauge
 
+from evalfleet_core.model.experiments import ProviderWait
 from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 from evalfleet_registry.http.dependencies import Store
@@ -23,6 +24,18 @@ _PER_EXPERIMENT: dict[str, tuple[str, Callable[[ExperimentStatus], float | None]
     "trials_running": ("Trials that hold a lease.", lambda one: one["running"]),
     "errors": ("Trials that failed, or that have a scorer's error.", lambda one: one["errors"]),
     "paused": ("1 while it is paused.", lambda one: one["paused"] is not None),
+    "waiting_for_provider": (
+        "1 while its trials wait for a provider.",
+        lambda one: _provider(one) is not None,
+    ),
+    "provider_requests_per_minute": (
+        "The rate that it is held to; absent when there is none.",
+        lambda one: wait["requests_per_min"] if (wait := _provider(one)) else None,
+    ),
+    "provider_tokens_per_minute": (
+        "The same, in tokens.",
+        lambda one: wait["tokens_per_min"] if (wait := _provider(one)) else None,
+    ),
     "time_left_seconds": ("At the recent pace; absent when unknown.", lambda one: one["time_left_s"]),
 }
 
@@ -36,12 +49,17 @@ def metrics(store: Store) -> Response:
     return Response(generate_latest(scrape), media_type=CONTENT_TYPE_LATEST)
 
 
+def _provider(one: ExperimentStatus) -> ProviderWait | None:
+    return one["stall"].get("provider") if one["stall"] else None
+
+
 def _slots_wanted(conn: Connection, fleet: FleetStatus) -> int:
     wanted = 0
     for one in fleet["experiments"]:
         if one["driver"] == "fleet" and one["paused"] is None:
             # With no trial left, its finalizer still needs a worker.
-            unfinished = max(1, one["running"] + one["waiting"])
+            # More slots would only wait for the same provider.
+            unfinished = max(1, one["running"] + (0 if _provider(one) else one["waiting"]))
             wanted += min(unfinished, experiments.get(conn, one["experiment_id"]).concurrency or unfinished)
     return wanted
 

@@ -17,13 +17,15 @@ from evalfleet_core.model.experiments import CaseBatch, NewExperiment, Takeover
 from evalfleet_core.model.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, RateLimit
 from evalfleet_core.model.scalars import Count, Name, Positive
 from evalfleet_core.model.working import MAX_ERROR_CHARS, Ending, Heartbeat, Sync, Synced
+from evalfleet_core.quotas.exchange import News, Provider
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.http.streaming import streamed
+from evalfleet_registry.refusals import Invalid
 from evalfleet_registry.store.db.database import DiskFull
 from evalfleet_registry.store.experiments import results
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.scheduling import copying, dispatch, lifecycle, sync, workers
+from evalfleet_registry.store.scheduling import copying, dispatch, lifecycle, providers, sync, workers
 from evalfleet_registry.store.traces import rows as traces
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
@@ -119,6 +121,18 @@ def reserve_permits(
             conn, workspace, RateLimit(name, requests_per_s, burst), count
         )
     return json_response({"now": moment, "times": times})
+
+
+@router.post("/experiments/{experiment_id}/provider")
+def ask_about_provider(
+    store: Store, workspace: Workspace, experiment_id: str, provider: Annotated[Provider, Body()], news: News
+) -> Response:
+    """Take a process's news of a provider, and hand out turns at it. Repeating the request only wastes some."""
+    if not news.is_sound():
+        raise Invalid("The news of a provider holds a number that is out of range.")
+    with store.schedule() as conn:
+        standing = providers.exchange(conn, workspace, experiment_id, provider, news)
+    return json_response(vars(standing))
 
 
 @router.get("/experiments/{experiment_id}/receipts")

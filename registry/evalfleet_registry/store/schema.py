@@ -102,6 +102,9 @@ experiments = Table(
     Column("next_number", Integer, nullable=False, default=0),  # every trial below it has a lease or a result
     Column("finalizer_expires_at", Double, nullable=False, default=0),
     Column("pause_kind", Text),  # set whenever `paused`, the message, is
+    Column("provider_wait", Json),
+    Column("provider_wait_at", Double, nullable=False, server_default="0"),
+    Column("probe", Json),  # see `scheduling.probing`
     Column("verdict", Json),
     Column("standing", Json),  # as a baseline, once one has been wanted
     Column("driven_at", Double, nullable=False, server_default="0"),  # about when it was last dispatched
@@ -370,6 +373,15 @@ upload_parts = Table(
     Column("start", Integer, primary_key=True, autoincrement=False),
     Column("content", LargeBinary, nullable=False),
     Column("created_at", Double, nullable=False),
+)
+
+providers = Table(
+    "providers",
+    metadata,
+    Column("workspace_id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),  # a digest of the address, the model and the key's digest
+    Column("state", Json, nullable=False),
+    Column("asked_at", Double, nullable=False),
 )
 
 # One row.

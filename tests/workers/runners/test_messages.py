@@ -31,6 +31,10 @@ SAMPLES = [
         "id", {"marks": {}, "score_owners": {}, "evidence": to_json({"output": ODD}), "spans": SPANS}
     ),
     m.Suspected("id"),
+    m.GaveBack("id", ODD),
+    m.Credited("id", 1.5),
+    m.ProviderNews(["origin", ODD, "digest"], {"wanted": [1.5]}),
+    m.ProviderStanding({"error": ODD}),
 ]
 
 

@@ -134,12 +134,14 @@ class Leaseholder:
             commit["spent"] = spent
         self._uplink.commit(commit)
 
-    def release(self, lease: Lease, trouble: Trouble | None = None) -> None:
+    def release(self, lease: Lease, trouble: Trouble | None = None, provider_away: str | None = None) -> None:
         """Hand the trial back, at no cost in attempts. With `trouble`, ask for no more of its experiment."""
         if self._held.pop(lease.job["trace_id"], None):
             release = cast(Release, claim_of(lease.job))
             if trouble:
                 release["trouble"] = trouble
+            if provider_away:
+                release["provider_away"] = provider_away
             if spent := lease.spent():
                 release["spent"] = spent
             self._uplink.release(release)

@@ -1,11 +1,13 @@
-"""Rate-limit permits from the registry, on this machine's clock."""
+"""Rate-limit permits and turns at a provider, from the registry, on this machine's clock."""
 
 import time
 from collections import deque
 
 from evalfleet_core.base.errors import EvalfleetError, RegistryError, RegistryUnavailable
+from evalfleet_core.base.values import redact
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.permits import RateLimit
+from evalfleet_core.quotas.exchange import News, Provider, Standing
 
 _SAMPLES = 8
 
@@ -25,6 +27,11 @@ class Permits:
         # The quickest recent answer compares the clocks best, so a slow one does not move its permits later.
         offset_s = min(self._offsets_s.copy())
         return [due + offset_s for due in times]
+
+    def ask_about_provider(self, experiment_id: str, provider: Provider, news: News) -> Standing:
+        self._check_open()
+        body = {"provider": provider, "news": {**vars(news), "error": redact(news.error)}}
+        return Standing(**self._registry.call("POST", f"experiments/{experiment_id}/provider", body))
 
     def close(self) -> None:
         self._closed = True

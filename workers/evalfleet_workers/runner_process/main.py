@@ -22,11 +22,12 @@ from evalfleet._runtime.patches import patches
 from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.base.values import redact
 from evalfleet_core.model.permits import RateLimit
+from evalfleet_core.quotas.exchange import News, Provider, Standing
 from evalfleet_core.secrets import known
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.scoring import OutdatedScorers
-from evalfleet_workers.job import Exhausted, Finished, Job, Suspect
+from evalfleet_workers.job import Exhausted, Finished, GivenBack, Job, Suspect
 from evalfleet_workers.project.pinning import load_pinned
 from evalfleet_workers.runner_process.resources import LeakWatch
 from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_runner
@@ -76,6 +77,8 @@ class _Trials:
             if job["alone"]:  # The worker cancels no such job, so the user's code did.
                 print("The task that runs the trial was cancelled from inside it.", file=sys.__stderr__)
                 os._exit(1)
+        except GivenBack as given_back:
+            return self._worker.send_soon(m.GaveBack(trace_id, str(given_back)))
         except BaseException:
             traceback.print_exc()
         self._worker.send_soon(m.Suspected(trace_id))
@@ -147,6 +150,14 @@ class _Permits:
             raise EvalfleetError(granted.error)
         return granted.times
 
+    def ask_about_provider(self, provider: Provider, news: News) -> Standing:
+        with self._turn:
+            self._worker.send(m.ProviderNews(provider, {**vars(news), "error": redact(news.error)}))
+            answer = _wait_for(m.ProviderStanding, self._answers)
+        if answer.error:
+            raise EvalfleetError(answer.error)
+        return Standing(**answer.standing)
+
 
 def _wait_for(kind: type[Expected], channel: m.Channel) -> Expected:
     """Return the one message that the worker sends before it waits in turn."""
@@ -185,7 +196,8 @@ def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
         os.set_inheritable(fd, False)
     worker = m.WorkerChannel(socket.socket(fileno=channel_fd))
     run = guard.switch_on()
-    run.permits = _Permits(worker, m.Channel(socket.socket(fileno=permits_fd)))
+    run.permits = permits = _Permits(worker, m.Channel(socket.socket(fileno=permits_fd)))
+    run.ask_about_provider = permits.ask_about_provider
     start_recording()
     known.listeners.append(lambda found: worker.send(m.SecretsFound(found)))
     secrets.hide_environment_secrets()

@@ -11,7 +11,7 @@ from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.agent_run import failed_run, overdue
 from evalfleet_workers.execution.rescoring import prepare_rescoring
-from evalfleet_workers.job import EncodedSpans, commit_of
+from evalfleet_workers.job import EncodedSpans, GivenBack, commit_of
 from evalfleet_workers.leasing.leases import Lease
 from evalfleet_workers.runners.blame import Action, History, decide
 from evalfleet_workers.runners.pool import RunnerPool
@@ -37,6 +37,8 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
             return commit_of(job, sent.finished, agent_spans)
         if lease.revoked:
             break
+        if sent.given_back:
+            raise GivenBack(sent.given_back)
         if sent.death and sent.was_executing:
             log.warning("The runner %s.", sent.death.how, extra=lease.log_fields)
         action, history = decide(sent.failure(), history)

@@ -13,13 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalfleet._runtime.permit_queue import ReservePermits
 from evalfleet_core.base.values import hide
 from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall, Usage
+from evalfleet_core.quotas.exchange import News, Provider
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.printing import Tail
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
+from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.runners.blame import Death, FailedTry
 from evalfleet_workers.runners.child import Child, describe_exit
@@ -43,7 +44,7 @@ class SentJob:
     unreported_s: float = 0
     """How long the steps after this one may take, of whose start the worker will not hear."""
     waiting_since: float | None = None
-    """Since when it has been waiting for permits."""
+    """Since when it has been waiting for permits or a provider."""
     _ended: queue.SimpleQueue[None] = field(default_factory=queue.SimpleQueue)
     """A queue has a tenth of the cost of an Event, and there is only one waiter."""
     finished: Finished | None = None
@@ -61,6 +62,8 @@ class SentJob:
     # Known only if it did not finish.
     was_executing: bool = False
     exhausted: bool = False
+    given_back: str | None = None
+    """Why its experiment is to pause."""
     death: Death | None = None
 
     def end(self) -> None:
@@ -90,16 +93,20 @@ class SentJob:
     def note_waiting(self, waiting: bool) -> None:
         moment = time.monotonic()
         if self.waiting_since is not None:
-            self.deadline += moment - self.waiting_since
-            if self.step_started_at is not None:
-                self.step_started_at += moment - self.waiting_since
+            self.credit(moment - self.waiting_since)
         self.waiting_since = moment if waiting else None
+
+    def credit(self, seconds: float) -> None:
+        self.deadline += seconds
+        if self.step_started_at is not None:
+            self.step_started_at += seconds
 
 
 class Runner:
     """A runner's process, which starts at once, and loads an eval when it is assigned one."""
 
-    _permits: ReservePermits
+    _permits: Permits
+    _experiment_id: str
 
     def __init__(self) -> None:
         self.loaded = threading.Event()
@@ -135,9 +142,9 @@ class Runner:
         self._reader = _thread(self._read_messages)
         self._waiter = _thread(self._on_exit)
 
-    def assign(self, load: m.Load, permits: ReservePermits) -> None:
+    def assign(self, load: m.Load, permits: Permits) -> None:
         self._permits, self._memory_mb = permits, load.memory_mb
-        self._assigned_at = time.monotonic()
+        self._experiment_id, self._assigned_at = load.experiment["experiment_id"], time.monotonic()
         self._send(load)
 
     def start(self, sent: SentJob) -> None:
@@ -231,6 +238,8 @@ class Runner:
                 self.retired = True
             case m.PermitsWanted(limit, count):
                 _thread(self._fetch_permits, limit, count)
+            case m.ProviderNews(provider, news):
+                _thread(self._ask_about_provider, Provider(*provider), News(**news))
 
     def _on_progress(self, sent: SentJob, message: m.AboutTrial) -> None:
         match message:
@@ -248,6 +257,10 @@ class Runner:
                 sent.agent_usage = usage
             case m.Spent(_, True, usage):
                 sent.scorer_usage = usage
+            case m.Credited(_, seconds):
+                sent.credit(seconds)
+            case m.GaveBack(_, reason):
+                sent.given_back = reason
             case m.CallSeen(_, position, call):
                 sent.calls[position] = call
             case m.AgentEnded(_, run, spans):
@@ -259,7 +272,7 @@ class Runner:
                 sent.finished = finished
             case m.Suspected(_, exhausted):
                 sent.was_executing, sent.exhausted = True, exhausted
-        if isinstance(message, m.TrialEnded | m.Suspected):
+        if isinstance(message, m.TrialEnded | m.Suspected | m.GaveBack):
             self._jobs.pop(message.trace_id, None)
             sent.end()
 
@@ -268,6 +281,16 @@ class Runner:
             answer = m.PermitsGranted(self._permits(limit, count))
         except Exception as error:
             answer = m.PermitsGranted([], f"Cannot get a permit for the rate limit {limit.name!r}. {error}")
+        with suppress(OSError):
+            self._answers.send(answer)
+
+    def _ask_about_provider(self, provider: Provider, news: News) -> None:
+        try:
+            answer = m.ProviderStanding(
+                vars(self._permits.ask_about_provider(self._experiment_id, provider, news))
+            )
+        except Exception as error:
+            answer = m.ProviderStanding({}, str(error))
         with suppress(OSError):
             self._answers.send(answer)
 

@@ -33,7 +33,7 @@ from evalfleet_registry.store.db.database import Database
 _FORMAT = "evalfleet-backup"
 _VERSION = 1
 _MAX_HEADER_BYTES = 4096
-_PRESENCE = {"workers", "uptime", "upload_parts"}
+_PRESENCE = {"workers", "providers", "uptime", "upload_parts"}
 """Who is connected now, and what they are sending. It is untrue of a copy, and leaves a store empty."""
 _BATCH_BYTES = 1 << 20
 _NO_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = 0"

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, select, update
 from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.gates.baselines import AnchorRun
-from evalfleet_core.model.experiments import Experiment, Failure, PauseKind, PinnedScorer, Plan
+from evalfleet_core.model.experiments import Experiment, Failure, PauseKind, PinnedScorer, Plan, ProviderWait
 from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_core.model.summary import Summary
 from evalfleet_core.model.verdict import Verdict
@@ -72,6 +72,9 @@ class ExperimentRow(NamedTuple):
     next_number: int
     finalizer_expires_at: float
     pause_kind: PauseKind | None
+    provider_wait: ProviderWait | None
+    provider_wait_at: float
+    probe: dict[str, Any] | None
     verdict: Verdict | None
     standing: Standing | None
     driven_at: float
@@ -116,7 +119,7 @@ _CHANGE = update(experiments).where(experiments.c.key == bindparam("experiment_k
 _ON_THE_FLEET = (
     select(experiments.c.key, experiments.c.workspace_id, experiments.c.id)
     .where(experiments.c.status == "running", experiments.c.driver == "fleet")
-    .where(experiments.c.sealed, experiments.c.paused.is_(None))
+    .where(experiments.c.sealed, experiments.c.paused.is_(None) | (experiments.c.pause_kind == "provider"))
     .order_by(experiments.c.key)
 )
 

@@ -29,7 +29,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import sickness
 from evalfleet_registry.store.health.review import review
 from evalfleet_registry.store.scheduling import clock as clocks
-from evalfleet_registry.store.scheduling import lifecycle, policy, stalls, sync, workers
+from evalfleet_registry.store.scheduling import lifecycle, policy, probing, stalls, sync, workers
 from evalfleet_registry.store.scheduling.policy import Clock, Lease, Room, Worker
 from evalfleet_registry.store.schema import backlog, leases
 from evalfleet_registry.store.traces import codec
@@ -220,6 +220,8 @@ def _dispatch(
             shards = policy.finalizer_shards(
                 experiment.total, experiment.done, len(serving), experiment.finalizer_expires_at, clock.now
             )
+        elif serving and (probe := probing.next_probe(conn, experiment, window.out, window.due, clock.now)):
+            trials = _send(conn, experiment, [probe], [], Room(1, 1), clock.now)
     if shards and (pause := policy.finalizer_pause(experiment.finalizer_tries, experiment.finalizer_error)):
         shards = []
         lifecycle.pause(conn, experiment, *pause)
@@ -261,6 +263,7 @@ def _recover(conn: Connection, experiment: ExperimentRow, window: _Window, surve
         sync.store_results(conn, experiment, lost)
         changed = True
     changed = changed or review(conn, experiment, survey.serving, clock)  # Only on a row that is still true.
+    changed = changed or probing.lift_if_back(conn, experiment, window.own["leased"], clock.now)
     moment = policy.undelivered_before(survey.serving, survey.last_claimed_sent_at, clock.lease_s)
     if window.first_sent_at < moment:
         conn.execute(_RECALL, key | {"moment": moment})

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from evalfleet_core.model.experiments import Stall
+from evalfleet_core.wording import provider_wait
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import exclusions
+from evalfleet_registry.store.scheduling import providers
 from evalfleet_registry.store.scheduling.policy import Worker
 
 _LEASES_WHILE_PUBLISHING = 3
@@ -15,6 +17,8 @@ def find(experiment: ExperimentRow, serving: Sequence[Worker], moment: float, le
     """Return the first thing that the experiment lacks."""
     if experiment.status != "running" or experiment.paused is not None or not experiment.sealed:
         return None
+    if serving and (wait := providers.wait_of(experiment, moment)):
+        return Stall(kind="provider", message=provider_wait(wait), provider=wait)
     if experiment.driver != "fleet":
         gone = f"The command that ran it is gone. `evalfleet resume {experiment.id}` goes on with it."
         return None if serving or experiment.driver == "outside" else Stall(kind="no_driver", message=gone)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus, RunningTrial, WorkerStatus
 from evalfleet_core.model.working import ORCHESTRATOR_PREFIX
+from evalfleet_core.wording import halts
 from evalfleet_registry.store.db.database import lease_s, now
 from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -82,7 +83,8 @@ def _experiment(
         if (worker["standing"] if row.driver == "fleet" else worker["worker_id"] == row.driver_id)
     ]
     stall = stalls.find(row, serving, moment, lease_s(conn))
-    advancing = running or (serving and row.paused is None and not stall)
+    is_going = row.paused is None and not halts(stall)
+    advancing = running or (serving and is_going)
     pace = _trials_per_s(conn, row, running, moment) if advancing else 0.0
     return {
         "experiment_id": row.id,
@@ -100,7 +102,7 @@ def _experiment(
         "queued": queued,
         "waiting": max(0, row.total - row.done - running),
         "trials_per_s": pace,
-        "time_left_s": (row.total - row.done) / pace if pace and row.paused is None and not stall else None,
+        "time_left_s": (row.total - row.done) / pace if pace and is_going else None,
     }
 
 

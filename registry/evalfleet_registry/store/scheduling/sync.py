@@ -22,7 +22,7 @@ from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import exclusions, provisional, sickness
 from evalfleet_registry.store.health.provisional import Offer
-from evalfleet_registry.store.scheduling import copying, lifecycle, policy
+from evalfleet_registry.store.scheduling import copying, lifecycle, policy, probing
 from evalfleet_registry.store.scheduling.policy import Lease
 from evalfleet_registry.store.schema import leases
 from evalfleet_registry.store.traces import codec
@@ -268,5 +268,8 @@ def _release(conn: Connection, locked: _Locked, worker_id: str, releases: Sequen
             tried_s = moment - (lease.claimed_at or moment)
             exclusions.note_trouble(experiment.health, worker_id, trouble, tried_s, moment, lease_s(conn))
             changed = True
+        if reason := release.get("provider_away"):
+            probing.pause(conn, experiments.get(conn, experiment.id), reason, moment, lease_s(conn))
+            locked.stopped = True
     if changed:
         _keep_figures(conn, locked)
