@@ -17,6 +17,7 @@ from evalfleet._runtime import collector
 from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.values import clip, storable, to_json
 from evalfleet_core.model.results import Span
+from evalfleet_core.secrets.headers import without_credentials
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.model_calls import SCOPE
 from evalfleet_workers.job import EncodedSpans
@@ -149,7 +150,7 @@ def describe(span: ReadableSpan) -> Span:
         ready = {
             key: attributes.pop(key) for key, value in list(attributes.items()) if type(value) is Redacted
         }
-        attributes = storable(attributes, MAX_ATTRIBUTES_BYTES).value | ready
+        attributes = storable(without_credentials(attributes), MAX_ATTRIBUTES_BYTES).value | ready
     if span.end_time is None:
         attributes[attrs.UNFINISHED] = True
     if (scope := span.instrumentation_scope) and scope.name.partition(".")[0] != "evalfleet":
