@@ -52,6 +52,8 @@ class Sums(TypedDict):
     """Absent where each case has one trial, which opens and closes it."""
     cost_usd: NotRequired[float]
     unpriced: NotRequired[list[str]]
+    paused_for: NotRequired[list[str]]
+    """The models whose unknown price has paused the experiment."""
     superseded: NotRequired[dict[str, Any]]
     superseded_attempts: NotRequired[list[str]]
 

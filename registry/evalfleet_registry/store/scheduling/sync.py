@@ -22,7 +22,7 @@ from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import exclusions, provisional, sickness
 from evalfleet_registry.store.health.provisional import Offer
-from evalfleet_registry.store.scheduling import copying, lifecycle, policy, probing
+from evalfleet_registry.store.scheduling import copying, lifecycle, policy, probing, unpriced
 from evalfleet_registry.store.scheduling.policy import Lease
 from evalfleet_registry.store.schema import leases
 from evalfleet_registry.store.traces import codec
@@ -244,6 +244,7 @@ def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequenc
     conn.execute(_END, {"key": experiment.key, "numbers": numbers})
     experiments.change(conn, experiment, done=done, tally=experiment.tally, health=experiment.health)
     capped = lifecycle.hold_to_max_cost(conn, experiment._replace(done=done))
+    blind = unpriced.pause_if_blind(conn, experiment, (new.row.marks for new in finished))
     may_abort = experiment.required_plan.get("early_abort", True)
     needed, outcomes = policy.early_abort_trials(experiment.trials), experiment.tally["outcomes"]
     # The last of them to end is a failure too, so a commit without one need not look.
@@ -253,7 +254,7 @@ def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequenc
         if failure := policy.early_abort(first, experiment.trials):
             lifecycle.fail(conn, experiment, failure)
             return True
-    return capped
+    return capped or blind
 
 
 def _release(conn: Connection, locked: _Locked, worker_id: str, releases: Sequence[Release]) -> None:
