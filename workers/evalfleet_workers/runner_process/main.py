@@ -34,6 +34,9 @@ from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.tracing.recording import start_recording
 
+_YOUNG_OBJECTS = 2000
+"""As in Python 3.13. At the earlier 700, trials' spans and messages bring on many collections that find nothing."""
+
 Expected = TypeVar("Expected")
 
 _executing: contextvars.ContextVar[bytes] = contextvars.ContextVar("executing")
@@ -190,6 +193,7 @@ def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Execu
 
 def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
     faulthandler.enable()
+    gc.set_threshold(_YOUNG_OBJECTS)
     with suppress(OSError):  # When memory runs out, Linux should pick a runner and not the worker.
         Path("/proc/self/oom_score_adj").write_text("1000")
     for fd in (channel_fd, executing_fd, permits_fd):

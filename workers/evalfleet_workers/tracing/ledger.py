@@ -128,6 +128,11 @@ class Ledger:
         self.cost_usd = sum(call.cost_usd or 0 for call in calls)
 
     def calls(self) -> list[ModelCall]:
+        if not self._told:  # The usual case, which a runner asks about at every pulse.
+            return [
+                seen.call._replace(duration_s=0) if seen.span["end_ns"] == _NOT_ENDED_NS else seen.call
+                for seen in self._seen
+            ]
         for span_id, span in self._told.items():
             above = next((each for each in self._above(span_id) if each in self._told), None)
             span["parent_span_id"] = f"{above:016x}" if above else None
