@@ -36,6 +36,7 @@ from evalfleet_workers.execution.steps import Interrupted
 from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.leasing.leases import Leaseholder
 from evalfleet_workers.leasing.permits import Permits
+from evalfleet_workers.project import variables
 
 _CHANGES: dict[str, Callable[[Any], object]] = {
     "name": lambda pinned: pinned["name"],
@@ -108,6 +109,7 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
         stack.callback(lambda: executor.caller.close(guarded.release) if executor else guarded.release())
         guarded.follow(policy_of(ev.stubs, ev.allow, reading=True))
         hide_environment_secrets()
+        variables.hide_those_of(ev.folder)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
         if options.resume is None:
             loaded = prepare(ev, folder, options.selection, options.overrides)
