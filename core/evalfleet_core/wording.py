@@ -8,6 +8,7 @@ from evalfleet_core.gates.regression import MIN_PAIRS
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
 from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
 from evalfleet_core.model.experiments import Experiment, Plan, ProviderWait, Source, Stall
+from evalfleet_core.model.packages import PackagesUsed
 from evalfleet_core.model.results import CaseName, ProviderFigures
 from evalfleet_core.model.scale import Scale, ScaleKeys
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
@@ -30,6 +31,7 @@ PARTINGS = {
 UNPAIRED = {"missing": "Only in the baseline", "added": "Only in the candidate", "changed": "Other content"}
 CALLS_CUT = "The calls were too large to store whole, and are compared as stored."
 
+_PACKAGES_SHOWN = 3
 _TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t", "sign": "sign"}
 
 
@@ -103,7 +105,25 @@ def usage_facts(summary: Summary) -> dict[str, list[str]]:
         "Provider": _held(summary.get("provider")),
         "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
         "Traces": [f"{cut:,} too long to keep whole, whose middle was dropped"] if cut else [],
+        "Packages": _mixed(summary.get("packages", [])),
     }
+
+
+def _mixed(used: list[PackagesUsed]) -> list[str]:
+    """Say how an experiment's package lists differ, if it has several."""
+    if len(used) < 2:
+        return []
+    parts = []
+    for own in used[:_PACKAGES_SHOWN]:
+        versions = [
+            f"{name} {version}" if version else f"no {name}" for name, version in own["differing"].items()
+        ]
+        if more := len(versions[_PACKAGES_SHOWN:]):
+            versions[_PACKAGES_SHOWN:] = [count(more, "other difference")]
+        parts.append(f"{count(own['trials'], 'trial')} with {safe(' and '.join(versions), 200)}")
+    if more := len(used) - len(parts):
+        parts.append(f"and {count(more, 'other list')}")
+    return [f"mixed: {parts[0]}", *parts[1:]]
 
 
 def _held(figures: ProviderFigures | None) -> list[str]:

@@ -1,5 +1,6 @@
 """`backup`, `restore` and `prune`, through the real commands."""
 
+import random
 import sqlite3
 from contextlib import closing
 
@@ -9,6 +10,7 @@ from evalfleet_core.base.settings import Settings
 from evalfleet_orchestrator.drive.connection import connect
 from tests.orchestrator.drive.test_resume import TRIALS, start_and_reach_the_gate, trials
 from tests.support import Project
+from tests.support.snapshots import stored
 
 ODD = ["a\ud835b", "a\x00b", "a\\u0000b", "é\u2028\r\n😀", 2**53 + 1, 0.1 + 0.2]
 
@@ -37,6 +39,7 @@ EVAL = f"""
     odd = Eval("odd", data=cases, task=agent, scores=[third], trials=4, config=dict(odd=ODD))
     pinned = Eval("pinned", dataset="questions", task=agent, scores=[third])
 """
+
 OTHER = {"EVALFLEET_WORKSPACE_ID": "other"}
 
 
@@ -105,6 +108,19 @@ def test_a_run_backed_up_midway_is_resumed_from_the_restored_store(project, post
     assert trials(resumed) == TRIALS
     assert resumed[:12] == unbroken[:12]
     assert [result["output"] for result in resumed] == [result["output"] for result in unbroken]
+
+
+def test_prune_frees_the_files_of_a_start_that_was_given_up(project):
+    with connect(Settings(project.database.parent)) as registry:
+        stored(registry, {"index.bin": random.Random(0).randbytes(2_000_000)})
+    assert "no experiment uses" not in project.read("prune", "--older-than", 30).stdout
+    with closing(sqlite3.connect(project.database)) as store, store:
+        store.execute("UPDATE snapshots SET offered_at = offered_at - 86400")
+
+    freed = project.read("prune", "--older-than", 30).stdout
+
+    assert "Dropped 2.0 MB of files that no experiment uses.\nGave 2." in freed
+    assert project.database.stat().st_size < 500_000
 
 
 def test_prune_asks_first_and_keeps_results(source, project):

@@ -7,12 +7,14 @@ from functools import partial
 
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Dispatch, TrialRef
+from evalfleet_core.model.packages import packages_digest
 from evalfleet_orchestrator.drive.loop import Watcher, drive
 from evalfleet_workers import finalizer
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.rescoring import prepare_rescoring
 from evalfleet_workers.job import GivenBack, commit_of
 from evalfleet_workers.leasing.leases import Lease, Leaseholder
+from evalfleet_workers.project.packages import installed, with_packages
 
 
 class LocalFleet:
@@ -27,9 +29,12 @@ class LocalFleet:
         self._tasks: set[asyncio.Task[None]] = set()
         self._stop = threading.Event()
         self._error: BaseException | None = None
+        self._packages: str | None = None
 
     async def drive(self, experiment_id: str) -> None:
         """Run the experiment to its end. Cancelling it stops every trial, and commits nothing for them."""
+        self._packages = packages_digest(versions := installed())
+        await asyncio.to_thread(self._registry.add_packages, experiment_id, versions)
         driver = partial(
             drive, self._registry, experiment_id, self._leases.id, self._publish, Watcher(), self._stop
         )
@@ -81,7 +86,8 @@ class LocalFleet:
                 try:
                     job = lease.job
                     kept = prepare_rescoring(job, lease.earlier) if lease.earlier else []
-                    self._leases.commit(lease, commit_of(job, await self._executor.execute(job), kept))
+                    commit = commit_of(job, await self._executor.execute(job), kept)
+                    self._leases.commit(lease, with_packages(commit, self._packages, lease.earlier))
                 except GivenBack as given_back:
                     self._leases.release(lease, provider_away=str(given_back))
                 except Exception as error:

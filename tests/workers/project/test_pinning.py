@@ -168,6 +168,8 @@ def test_on_a_fleet_a_worker_that_lacks_a_variable_takes_no_trial(shop, fleet):
     fleet.add_worker(env={"SHOP_API_KEY": KEY, "PAYMENTS": "sandbox"})
     shop.run("resume", "latest", code=1)
     check_the_run(shop, stopped)
+    [(worker_id, _)] = {(result["worker_id"], result["packages"]) for result in shop.export()}
+    assert worker_id != lacking
     check_a_retry_and_an_edit(shop)
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalfleet_core.model.packages import Packages
+from evalfleet_core.model.working import Commit, Earlier
 
 _METADATA_FOLDER = re.compile(r"(?P<name>[^-]+)(-(?P<version>[^-]+))?(-.*)?\.(dist|egg)-info")
 
@@ -24,6 +25,13 @@ def installed() -> Packages:
                     folder = Path(entry, child)
                     found.setdefault(name, (match["version"] or _version(folder)) + _commit(folder))
     return found
+
+
+def with_packages(commit: Commit, digest: str | None, earlier: Earlier | None) -> Commit:
+    """Name in the commit the list that ran its agent, which for one that was only scored is the earlier result's."""
+    if digest := earlier["marks"].get("packages") if earlier else digest:
+        commit["marks"]["packages"] = digest
+    return commit
 
 
 def _version(folder: Path) -> str:

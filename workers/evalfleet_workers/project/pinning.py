@@ -10,7 +10,7 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.model.experiments import Code
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.project import imports, left_out, variables
-from evalfleet_workers.project.files import Project
+from evalfleet_workers.project.files import Project, Reason
 from evalfleet_workers.project.loading import load_eval
 from evalfleet_workers.project.snapshot import measure, pack, project_root, relative
 
@@ -52,6 +52,8 @@ class Live:
             for path, reason in project.left_out.items()
             if path not in packed or (path.is_dir() and not self._is_whole(path, found))
         }
+        absent = [path for path in self._env_files if path not in found]
+        passed_over |= {relative(path, root): Reason.CREDENTIALS for path in absent}
         eval_path = relative(file, root)
         recorded, excluded = left_out.recorded(passed_over, root, eval_path)
         code: Code = {
@@ -70,7 +72,6 @@ class Live:
         if self._env_files:
             code["env_files"] = [relative(path, root) for path in self._env_files]
             code["origin"] = str(root)
-            absent = [path for path in self._env_files if path not in found]
             code["variables"] = variables.needed(absent, self.eval.optional_env)
         notices = [left_out.announcement(passed_over, eval_path)]
         if pinned := [relative(path, root) for path in beside if path in found or path.is_dir()]:

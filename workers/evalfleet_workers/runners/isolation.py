@@ -13,6 +13,7 @@ from evalfleet_workers.execution.agent_run import failed_run, overdue
 from evalfleet_workers.execution.rescoring import prepare_rescoring
 from evalfleet_workers.job import EncodedSpans, GivenBack, commit_of
 from evalfleet_workers.leasing.leases import Lease
+from evalfleet_workers.project.packages import with_packages
 from evalfleet_workers.runners.blame import Action, History, decide
 from evalfleet_workers.runners.pool import RunnerPool
 from evalfleet_workers.runners.runner import SentJob
@@ -30,11 +31,11 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
     while not lease.revoked:
         job["alone"] |= job["agent_run"] is None and pool.has_crashed(job["experiment_id"], job["case_id"])
         spending.add(sent := SentJob(job, runs_agent=job["agent_run"] is None))
-        _try_once(pool, lease, sent, history.needs_new_runner)
+        packages = _try_once(pool, lease, sent, history.needs_new_runner)
         if job["agent_run"] is None:
             job["agent_run"], agent_spans = sent.agent_run, sent.agent_spans
         if sent.finished:
-            return commit_of(job, sent.finished, agent_spans)
+            return with_packages(commit_of(job, sent.finished, agent_spans), packages, lease.earlier)
         if lease.revoked:
             break
         if sent.given_back:
@@ -50,7 +51,8 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
     return None
 
 
-def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> None:
+def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> str | None:
+    """Have a runner try the job, and return the digest of its package list."""
     with pool.runner(lease.workspace_id, lease.job["experiment_id"], lease.job["alone"], fresh) as runner:
         lease.on_revoke = sent.end
         if not lease.revoked:
@@ -60,6 +62,7 @@ def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> Non
             runner.kill("lost its lease")
         elif lease.revoked:
             runner.cancel(sent)
+    return runner.packages
 
 
 def _charge(sent: SentJob) -> EncodedSpans:

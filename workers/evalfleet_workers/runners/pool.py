@@ -16,9 +16,11 @@ from evalfleet_core.client.registry import Registry
 from evalfleet_core.client.snapshots import Snapshots
 from evalfleet_core.model.exclusions import Trouble, TroubleKind
 from evalfleet_core.model.experiments import Code, Experiment
+from evalfleet_core.model.packages import packages_digest
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.project import variables
 from evalfleet_workers.project.cache import Checkout
+from evalfleet_workers.project.packages import installed
 from evalfleet_workers.runners.messages import Load
 from evalfleet_workers.runners.runner import Runner
 
@@ -69,6 +71,8 @@ class _RunnerGroup:
     """The ids of the cases that a runner has died on."""
     runner_mb: float = 0
     """The size of a runner that has just loaded the eval."""
+    package_lists: set[str] = field(default_factory=set)
+    """The digests of those that the registry has been sent."""
 
     def choose(self, alone: bool) -> _RunnerSlot | None:
         """Return the runner for another trial, or None if it should have a new one.
@@ -166,6 +170,8 @@ class RunnerPool:
                     suspect.slow_at = time.monotonic() + _SLOW_SUSPECT_S
                     suspect.memory_mb = slot.runner.peak_memory_mb
                 try:
+                    if slot.runner.packages is None:
+                        self._record_packages(group, slot.runner, workspace_id, experiment_id)
                     yield slot.runner
                 finally:
                     self._leave(group, slot)
@@ -217,6 +223,21 @@ class RunnerPool:
         checkout = Checkout(Snapshots(registry), self._cache, code, keep=keep)
         checkout.link(env_files)
         return checkout
+
+    def _record_packages(
+        self, group: _RunnerGroup, runner: Runner, workspace_id: str, experiment_id: str
+    ) -> None:
+        """List the packages afresh for each runner, since they may have been upgraded beneath the worker."""
+        with group.lock:
+            if runner.packages is not None:
+                return
+            if (digest := packages_digest(versions := installed())) not in group.package_lists:
+                try:
+                    self._registry.using(workspace_id=workspace_id).add_packages(experiment_id, versions)
+                except EvalfleetError as error:
+                    raise LoadError(f"Cannot store the list of its packages: {error}") from None
+                group.package_lists.add(digest)
+            runner.packages = digest
 
     def _loaded_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
         """Return a runner that is ready. An import that fails is tried again, since it may use the network."""

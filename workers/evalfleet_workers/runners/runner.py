@@ -113,6 +113,8 @@ class Runner:
         """An event that is set when it is ready, and also when it has died."""
         self.load_failure: m.LoadFailed | None = None
         self.ready = False
+        self.packages: str | None = None
+        """The digest of its package list, once the registry has that."""
         self.retired = False
         self.used = False
         self.death: Death | None = None

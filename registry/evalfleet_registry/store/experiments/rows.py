@@ -17,7 +17,7 @@ from evalfleet_core.secrets.config import masked
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.db.database import later
-from evalfleet_registry.store.experiments import results, tally
+from evalfleet_registry.store.experiments import packages, results, tally
 from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.health import exclusions
 from evalfleet_registry.store.health.state import Health
@@ -181,6 +181,7 @@ def require_running(experiment: ExperimentRow) -> None:
 
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> Summary:
     summary = summarize(results.measurements(conn, experiment.key), experiment.scores)
+    packages.add_differences(conn, experiment.key, summary)
     return cast(Summary, summary | tally.summary(experiment.tally))
 
 
