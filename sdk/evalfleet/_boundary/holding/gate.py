@@ -50,6 +50,8 @@ class Gate:
         self._ask = ask
         self._ceilings_per_s = ceilings_per_s
         self._news = News()
+        self._sent: dict[float, list[float]] = {}
+        """The requests and tokens that the news will tell of, by their slice of time."""
         self._tokens_per_byte = _FIRST_TOKENS_PER_BYTE
         self._queue: list[Place] = []
         self._is_serving = self._must_tell = False
@@ -65,13 +67,12 @@ class Gate:
 
     def note_sent(self, at: float, tokens: float, requests: float = 1) -> None:
         with self._changed:
-            sent = self._news.sent
-            if sent and sent[-1][0] // SLICE_S == at // SLICE_S:
-                _, earlier_requests, earlier_tokens = sent.pop()
-                requests, tokens = requests + earlier_requests, tokens + earlier_tokens
-            sent.append((at, requests, tokens))
-            while sent[0][0] < at - RECENT_S:
-                del sent[0]
+            start = at // SLICE_S * SLICE_S
+            if (sums := self._sent.get(start)) is None:
+                self._sent = {other: own for other, own in self._sent.items() if other > at - RECENT_S}
+                sums = self._sent[start] = [0, 0]
+            sums[0] += requests
+            sums[1] += tokens
 
     def note_success(self, sent_at: float, body_bytes: int, estimated: float, tokens: int) -> None:
         with self._changed:
@@ -143,6 +144,10 @@ class Gate:
                 self._is_serving = False
                 return None
             news, self._news, self._must_tell = self._news, News(), False
+            news.sent = [
+                (start + SLICE_S / 2, requests, tokens) for start, (requests, tokens) in self._sent.items()
+            ]
+            self._sent = {}
             self.standing.is_paced |= bool(news.refusals)
             news.now, news.ceilings_per_s = time.monotonic(), self._ceilings_per_s
             news.wanted = [place.tokens for place in self._ready()[:MAX_WANTED]]

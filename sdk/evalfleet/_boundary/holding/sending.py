@@ -22,6 +22,8 @@ from evalfleet._runtime.trial import Trial, current_clock, waiting
 from evalfleet_core.base.errors import EvalfleetError
 
 _LOOK_EVERY_S = 0.5
+_CREDENTIALS_LAST_S = 60
+"""Amazon's signatures are good for five minutes, and a token is renewed only shortly before it expires."""
 _GIVING_UP = ("CancelledError", "Cancelled", "TimeoutError")
 """How an agent's deadline ends a request under asyncio, trio and aiohttp."""
 
@@ -107,6 +109,14 @@ class Sending:
                 self._is_settled = True
                 raise  # The agent's own deadline is too short for this request.
             return None
+        if incoming.status in (401, 403) and self._waited_s > _CREDENTIALS_LAST_S:
+            await incoming.close()
+            self._try.has_paid = True
+            self._stop(
+                Spoiled(
+                    "again", f"The credentials of a request to {self.provider} expired while it was held."
+                )
+            )
         if isinstance(found, Fault):
             await incoming.close()
             self._note_failure(found, answered=True)

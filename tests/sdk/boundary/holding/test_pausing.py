@@ -32,9 +32,10 @@ EVAL = """
     default = declare("default")
     brief = declare("brief", provider_patience_s=1)
     none = declare("none", provider_patience_s=0)
-    judged = declare("judged", str, scores=[judge], provider_patience_s=3, scorer_timeout_s=2)
+    judged = declare("judged", str, scores=[judge], scorer_timeout_s=2)
+    judged_briefly = declare("judged_briefly", str, scores=[judge], provider_patience_s=1)
     blocking = declare("blocking", blocks_the_loop, 2, timeout_s=2)
-    capped = declare("capped", cases=12, quotas={"m": {"requests_per_min": 600}})
+    capped = declare("capped", cases=12, quotas={"m": {"requests_per_min": 200}})
 
     if __name__ == "__main__":
         brief.run()
@@ -108,7 +109,7 @@ def test_a_judge_is_held_past_its_deadline_and_its_outage_pauses_too(project, pr
     assert (score(ran), ran["summary"]["provider"]["refused"]) == ((1, 6), 1)
 
     provider.trouble = lambda prompt, earlier: 529
-    assert "The provider of judge" in project.json("run", "asks.py:judged", code=3)["paused"]
+    assert "The provider of judge" in project.json("run", "asks.py:judged_briefly", code=3)["paused"]
 
 
 def test_a_wait_that_blocks_the_event_loop_counts_toward_no_trials_timeout_or_latency(project, provider):
@@ -126,4 +127,12 @@ def test_a_wait_that_blocks_the_event_loop_counts_toward_no_trials_timeout_or_la
 def test_a_ceiling_spaces_requests_that_the_provider_would_take(project, provider):
     ran = project.json("run", "asks.py:capped")
     assert (score(ran), provider.refused) == ((1, 12), 0)
-    assert ran["summary"]["provider"]["waited_s"] > 3  # The twelve wait 0, 0.1, 0.2 ... s.
+    assert provider.accepted[-1][0] - provider.accepted[0][0] > 1  # They are 0.3 s apart.
+
+
+def test_a_request_whose_credentials_expire_while_it_is_held_is_made_anew(project, provider):
+    provider.trouble = lambda prompt, earlier: {0: 503, 1: 403}.get(earlier)
+    patch = "from evalfleet._boundary.holding import sending\n    sending._CREDENTIALS_LAST_S = 0\n"
+    project.write("asks.py", f"{EVAL}\n    {patch}")
+    ran = project.json("run", "asks.py:default")
+    assert (score(ran), ran["summary"]["retries"]) == ((1, 6), 6)
