@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 from evalfleet_core.base.ids import random_bits
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Span
+from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.messages import FLAT_PROMPTS
 from evalfleet_core.traces.pool import ENTRY_PREFIX, Copy, Pooled
 from evalfleet_workers.job import EncodedSpans
 
 MIN_POOLED_CHARS = 1000
+_RESULTS = set(attrs.OUTPUTS) - {"gen_ai.output.messages"}
 _PROBE_CHARS = 48
 _MIN_COPIED_CHARS = 128
 _NEARBY_CHARS = 64_000
@@ -97,8 +99,8 @@ class PoolWriter:
 def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str]]:
     """Yield the form, key and text of each long value, and empty its place.
 
-    A JSON text is taken as it is, and any other as its JSON. Either way a tool's result is then escaped once, as it
-    is in a prompt and in the trial's tool calls, and so is found again.
+    A prompt's JSON is taken as it is, and a result or any other value as its JSON. Either way a tool's result is then
+    escaped once, as it is in the trial's tool calls, and so is found again.
     """
     attributes = span["attributes"]
     for prefix, first in FLAT_PROMPTS.items():
@@ -112,7 +114,9 @@ def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str]]:
         if isinstance(value, str):
             if len(value) < MIN_POOLED_CHARS:
                 continue
-            form, text = ("text", value) if _is_compact_json(value) else ("json", to_json(value))
+            form, text = (
+                ("text", value) if key not in _RESULTS and _is_json(value) else ("json", to_json(value))
+            )
         elif isinstance(value, list | dict) and len(text := to_json(value)) >= MIN_POOLED_CHARS:
             form = "json"
         else:
@@ -124,7 +128,7 @@ def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str]]:
         yield "events", "", text
 
 
-def _is_compact_json(text: str) -> bool:
+def _is_json(text: str) -> bool:
     """Say whether it looks so. It then has none of the characters that part entries, in the pipe or the store."""
     return text[0] in "[{" and text.isascii() and not any(character in text for character in "\t\n\0")
 

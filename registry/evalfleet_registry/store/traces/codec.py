@@ -107,7 +107,7 @@ def _encoded(spans: Sequence[Span], pooled_json: str, entries: Mapping[str, str]
     if len(evidence) <= EVIDENCE_HEAD_CHARS:
         return Encoded(spans, compress(text), len(text), whole_bytes, None)
     rest = compress(evidence[EVIDENCE_HEAD_CHARS:])
-    return Encoded(spans, compress(text, evidence), len(text), whole_bytes, rest)
+    return Encoded(spans, compress(text, _as_known(evidence)), len(text), whole_bytes, rest)
 
 
 def decode(row: Sequence[Any]) -> StoredTrace:
@@ -115,9 +115,21 @@ def decode(row: Sequence[Any]) -> StoredTrace:
     _, plain, packed, head, rest = row
     if plain and not _is_array(plain):  # It has no checksum.
         raise ValueError("It is not a JSON array.")
-    text = plain or decompress(packed or b"", evidence_text(head or "", rest))
+    text = plain or decompress(packed or b"", _as_known(evidence_text(head or "", rest)))
     pooled_json, *others = text.split("\0")
     return StoredTrace(pooled_json, Pool(dict(zip(others[::2], others[1::2], strict=True))), len(text))
+
+
+def _as_known(evidence: str) -> str:
+    """Return what a trace is compressed against. Stored traces depend on every character of it.
+
+    A prompt holds a structured result as JSON within a string, compact or spaced, so those forms are added.
+    """
+    if '"result":{' not in evidence and '"result":[' not in evidence:
+        return evidence
+    quoted = evidence.replace("\\", "\\\\").replace('"', '\\"')
+    spaced = quoted.replace('":', '": ').replace(',\\"', ', \\"').replace("},{", "}, {")
+    return spaced + quoted + evidence
 
 
 def _is_array(text: str) -> bool:

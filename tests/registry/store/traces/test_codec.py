@@ -1,6 +1,7 @@
 """A stored trace is read by its meaning, however its JSON is laid out."""
 
 import json
+import random
 from contextlib import closing
 
 import pytest
@@ -8,10 +9,12 @@ from sqlalchemy import select
 
 from evalfleet_core.base.errors import RegistryError
 from evalfleet_core.base.ids import new_id
+from evalfleet_core.base.values import to_json
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.schema import traces
 from evalfleet_registry.store.traces import codec
+from evalfleet_workers.tracing.pooling import PoolWriter
 from tests.support.driver import Driver
 
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -39,6 +42,31 @@ def test_both_ways_in_give_the_spans_back():
         assert encoded.spans == stored.pooled_spans() == spans
         assert encoded.text_bytes == stored.text_bytes
         assert codec.evidence_text(head, rest) == evidence
+
+
+@pytest.mark.parametrize(
+    ("returned", "sent"),
+    [(dict, json.dumps), (dict, to_json), (json.dumps, str), (to_json, str), (repr, str)],
+)
+def test_a_tools_result_adds_little_to_its_trace_in_any_form(returned, sent):
+    rng, writer, calls, messages, items = random.Random(0), PoolWriter(), [], [], []
+    for _ in range(20):
+        rows = [{"id": rng.getrandbits(20), "note": f'"{rng.getrandbits(60):x}"\n'} for _ in range(50)]
+        calls.append({"result": (result := returned({"rows": rows}))})
+        messages.append({"role": "tool", "content": sent(result)})
+        items += writer.encode(span("ok", **{attrs.OUTPUT: attrs.stored_payload(result)}))
+        items += writer.encode(span("ok", **{"gen_ai.input.messages": to_json(messages)}))
+    encoded = codec.encode_commit(items, to_json({"tool_calls": calls}))
+    assert len(encoded.packed) < 0.25 * len(encoded.evidence_rest)
+
+
+def test_what_a_trace_is_compressed_against_never_changes():
+    assert codec._as_known(r'{"result":"a\n"}') == r'{"result":"a\n"}'
+    assert codec._as_known(r'{"result":[{},{"a":"\n","b":1}]}') == (
+        r"{\"result\": [{}, {\"a\": \"\\n\", \"b\": 1}]}"
+        r"{\"result\":[{},{\"a\":\"\\n\",\"b\":1}]}"
+        r'{"result":[{},{"a":"\n","b":1}]}'
+    )
 
 
 def test_a_trace_that_is_damaged_or_has_lost_its_result_is_not_misread():
