@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import and_, func, select
+from sqlalchemy import func, select
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Span
@@ -31,10 +31,11 @@ WHOLE_BYTES = func.coalesce(traces.c.whole_bytes, func.length(traces.c.spans))
 EVIDENCE_BYTES = func.coalesce(results.c.evidence_bytes, func.length(results.c.evidence))
 EVIDENCE = results.c["evidence", "evidence_rest"]
 """The arguments of `evidence_text`."""
-STORED = select(*traces.c["trace_id", "spans", "packed"], *EVIDENCE).outerjoin_from(
-    traces,
-    results,
-    and_(results.c.experiment_key == traces.c.experiment_key, results.c.number == traces.c.result_number),
+_ITS_RESULT = results.c.experiment_key == traces.c.experiment_key, results.c.number == traces.c.result_number
+# Not a join, for which PostgreSQL might read every result of an experiment newer than its statistics.
+STORED = select(
+    *traces.c["trace_id", "spans", "packed"],
+    *(select(column).where(*_ITS_RESULT).correlate(traces).scalar_subquery() for column in EVIDENCE),
 )
 """The query of the rows that `decode` reads."""
 
