@@ -70,7 +70,7 @@ class PoolWriter:
         sources = [one for one in self._sources if one.key == key or len(one.text) <= 4 * len(text)]
         steps: list[int | Copy] = []
         new, copied, done = [], Counter[str](), 0
-        for at, copy in _copies(text, sources):
+        for at, copy in _copies(key, text, sources):
             steps += (at - done, copy) if at > done else (copy,)
             new.append(text[done:at])
             copied[copy.entry] += copy.stop - copy.start
@@ -133,7 +133,7 @@ def _is_json(text: str) -> bool:
     return text[0] in "[{" and text.isascii() and not any(character in text for character in "\t\n\0")
 
 
-def _copies(text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:
+def _copies(key: str, text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:
     """Yield stretches of the text that a source has too, in order, each with its place.
 
     Probes go ever further apart through new text, and a find is extended both ways, so few searches are needed.
@@ -157,6 +157,10 @@ def _copies(text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:
         chars, place, source, start = max(found, key=lambda find: find[0])
         yield place, Copy(source.entry, start, start + chars)
         done = at = place + chars
+        if source.key == key and 2 * chars > len(
+            text
+        ):  # Its forerunner is found, and older ones add nothing.
+            sources = [one for one in sources if one.key != key or one is source]
         if chars >= _ALL_BUT * len(source.text):
             used_up_to[source.entry] = start + chars
         stride, latest = _PROBE_CHARS, (source, start + chars)
