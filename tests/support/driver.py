@@ -41,10 +41,10 @@ class Driver:
         self._slots = slots
         self.beat()
 
-    def beat(self):
+    def beat(self, trace_ids=()):
         beat = {"worker_id": self.worker_id, "wire_version": WIRE_VERSION, "version": "", "standing": False}
         return self.registry.heartbeat(
-            beat | {"slots": self._slots, "idle_slots": 0, "trace_ids": [], "finalizing": []}
+            beat | {"slots": self._slots, "idle_slots": 0, "trace_ids": list(trace_ids), "finalizing": []}
         )
 
     def dispatch(self):

@@ -57,3 +57,26 @@ def test_the_kind_of_trouble_decides_between_a_pause_and_a_failure(registry, kin
     shown = driver.show()
     assert shown["status"] == status
     assert "No space left" in (shown["paused"] or shown["failure"]["reason"])
+
+
+@pytest.mark.parametrize("step_s", [-3600, 3600])
+def test_a_step_of_the_clock_costs_a_live_worker_nothing_and_spares_no_dead_one(
+    database_url, tmp_path, monkeypatch, step_s
+):
+    clock = [10_000.0]
+    for dialect in CLOCKS:
+        monkeypatch.setitem(
+            CLOCKS, dialect, select(bindparam("now", callable_=lambda: clock[0], type_=Double))
+        )
+
+    with connect(Settings(tmp_path, database_url=database_url, lease_s=2)) as registry:
+        driver = Driver(registry, cases=2)
+        driver.dispatch()
+        live, _ = driver.claim("c0"), driver.claim("c1")
+        sent = []
+        for pause_s in (step_s, 0.9, 0.9, 0.9):
+            clock[0] += pause_s
+            assert driver.beat([live["trace_id"]])["revoked"] == []
+            sent.append(driver.dispatch())
+
+        assert sent == [[], [], [], [("c1", 0)]]
