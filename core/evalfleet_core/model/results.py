@@ -120,9 +120,12 @@ class Evidence(TypedDict):
     truncated: list[str]
     """Which of `output` and `tool_calls` were too large to store whole."""
     converted: NotRequired[list[str]]
-    """Which of them were changed by storing, as an object is when it becomes JSON or a secret is redacted."""
+    """Which of them were changed by storing, as an object is when it becomes JSON or a secret is redacted.
+
+    `error` and `tool_requests` may be listed too.
+    """
     types: NotRequired[dict[str, Any]]
-    """The classes that the `converted` values were made of, from which a rescore builds them again."""
+    """The classes that the `converted` values were made of, and where their secrets came from, for a rescore."""
     tool_requests: NotRequired[list[ToolRequest]]
     """All that the agent's model asked for, if it asked for a tool of which no call was recorded."""
     printed: str

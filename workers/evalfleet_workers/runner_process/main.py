@@ -21,9 +21,11 @@ from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.base.values import redact
+from evalfleet_core.model.exclusions import TroubleKind
 from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.quotas.exchange import News, Provider, Standing
 from evalfleet_core.secrets import known
+from evalfleet_core.secrets.references import MissingVariable
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.scoring import OutdatedScorers
@@ -38,6 +40,8 @@ _YOUNG_OBJECTS = 2000
 """As in Python 3.13. At the earlier 700, trials' spans and messages bring on many collections that find nothing."""
 
 Expected = TypeVar("Expected")
+
+_TROUBLES: dict[type, TroubleKind] = {OutdatedScorers: "outdated_scorers", MissingVariable: "environment"}
 
 _executing: contextvars.ContextVar[bytes] = contextvars.ContextVar("executing")
 """The trace id of the trial that the calling code is part of."""
@@ -183,11 +187,7 @@ def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Execu
         ev = load_pinned(Path(root), code)
         return Executor(ev, experiment, run, worker)
     except InputError as error:
-        worker.send(
-            m.LoadFailed(
-                redact(str(error)), "outdated_scorers" if isinstance(error, OutdatedScorers) else "load"
-            )
-        )
+        worker.send(m.LoadFailed(redact(str(error)), _TROUBLES.get(type(error), "load")))
         os._exit(1)
 
 
