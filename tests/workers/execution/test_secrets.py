@@ -42,8 +42,13 @@ LEAKY_EVAL = """
     def raises():
         raise KeyError(TEXT)
 
+    def real_error(error):
+        return TEXT in (error or "")
+
+    SCORERS = [notes, raises, real_error]
+
     def evaluate(*names):
-        return Eval("leaky", data=[dict(id=n, input=n) for n in names], task=agent, scores=[notes, raises])
+        return Eval("leaky", data=[dict(id=n, input=n) for n in names], task=agent, scores=SCORERS)
 
     leaky = evaluate("returns", "raises", "crashes", "environment")
 
@@ -65,6 +70,7 @@ def check(project):
     assert results["returns"]["output"] == results["returns"]["score_details"]["real"]["comment"] == REDACTED
     assert results["returns"]["scores"]["real"] == 1, "Scorers see the real output."
     assert results["raises"]["error"] == f"ValueError: {REDACTED}"
+    assert results["raises"]["scores"]["real_error"] == 1
     assert all(results[case]["printed"].startswith(REDACTED) for case in traced)
     assert results["environment"]["output"] == []
     return results
