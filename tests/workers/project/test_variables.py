@@ -1,11 +1,13 @@
 """Finding and reading a project's `.env`."""
 
 import os
+import re
 
 import pytest
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_workers.project import variables
+from tests.support import CHECKOUT
 
 TEXT = (
     "# Shop\nexport URL=http://${HOST}/pay # sandbox\n\nNOTE='two\nlines'\nCITY = \"Zürich\"\nEMPTY=\nBARE\n"
@@ -40,6 +42,15 @@ def test_another_encoding_is_refused(tmp_path, text, encoding):
     (tmp_path / ".env").write_text(text, encoding)
     with pytest.raises(InputError, match=r"\.env .*Save it as UTF-8"):
         variables.read(tmp_path / ".env")
+
+
+def test_the_variables_of_the_fleets_own_compose_file_are_not_the_agents(tmp_path):
+    compose = (CHECKOUT / "docker-compose.yml").read_text()
+    names = {*re.findall(r"(?<!\$)\$\{(\w+)", compose), "PAYMENTS"}
+    (tmp_path / ".env").write_text("".join(f"{name}=1\n" for name in names))
+    assert "POSTGRES_PASSWORD" in variables.needed([tmp_path / ".env"], [])
+    (tmp_path / "docker-compose.yml").write_text(compose)
+    assert variables.needed([tmp_path / ".env"], []) == ["PAYMENTS"]
 
 
 def test_the_project_has_its_own_files_or_else_its_repositorys(tmp_path):

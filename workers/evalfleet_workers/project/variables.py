@@ -14,6 +14,7 @@ from evalfleet_workers.project.gitignore import repository_of
 
 _OURS = ("EVALFLEET_*", "PYTHONPATH")
 """What these say is the command's business, and the snapshot has the code that `PYTHONPATH` leads to."""
+_OF_COMPOSE = ("REDIS_PASSWORD", "POSTGRES_PASSWORD", "WORKER_IMAGE")
 
 
 def env_files(eval_file: Path, root: Path) -> list[Path]:
@@ -33,7 +34,18 @@ def read(file: Path) -> dict[str, str]:
     Their secrets are redacted from now on, even those that the shell overrides.
     """
     hide_variables(defined := _parse(file))
-    return {name: value for name, value in defined.items() if not _is_among(name, _OURS)}
+    ours = [*_OURS, *_of_the_fleet(file.parent)]
+    return {name: value for name, value in defined.items() if not _is_among(name, ours)}
+
+
+def _of_the_fleet(folder: Path) -> list[str]:
+    """Name the variables that evalfleet's own Compose file takes from `.env`, if that file is in the folder."""
+    try:
+        compose = (folder / "docker-compose.yml").read_text(errors="replace")
+    except OSError:
+        return []
+    is_ours = "${EVALFLEET_API_KEY" in compose
+    return [name for name in _OF_COMPOSE if is_ours and f"${{{name}:" in compose]
 
 
 def hide_those_of(folder: Path) -> None:
