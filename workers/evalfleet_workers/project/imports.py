@@ -79,7 +79,8 @@ def _text(source: Path) -> bytes:
 
 
 def _imported_names(source: Path) -> Iterator[str]:
-    for module, listed, dynamic in _IMPORT.findall(_text(source)):
+    lines = [line for line in _text(source).splitlines() if b"import" in line]
+    for module, listed, dynamic in _IMPORT.findall(b"\n".join(lines)):
         for each in (module or listed or dynamic).decode().split(","):
             yield from re.findall(r"^\s*(\w+)", each)
 

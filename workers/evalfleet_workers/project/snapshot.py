@@ -62,7 +62,8 @@ def project_root(eval_file: Path) -> Path:
 
 
 def relative(path: Path, folder: Path) -> str:
-    return os.path.relpath(path, folder)
+    name, prefix = str(path), f"{folder}/"
+    return name[len(prefix) :] if name.startswith(prefix) else os.path.relpath(path, folder)
 
 
 def measure(paths: Iterable[Path], found: dict[Path, os.stat_result], eval_file: Path) -> None:
