@@ -2,8 +2,10 @@
 
 import os
 import re
+import subprocess
 
 import pytest
+from dotenv import dotenv_values
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_workers.project import variables
@@ -85,3 +87,16 @@ def test_a_project_that_has_moved_is_found_from_the_working_directory(tmp_path, 
     (tmp_path / "e.py").touch()
     assert variables.on_this_machine(code) == {".env": tmp_path / ".env"}
     assert variables.lacking(code, [tmp_path / ".env"]).startswith("It lacks B, which")
+
+
+def test_a_workers_values_are_read_back_from_a_file_that_no_other_process_can_read(tmp_path, monkeypatch):
+    values = {"PLAIN": "https://a/b?c=d", "EMPTY": "", "ODD": 'a "b" #c \\n\n\'é '}
+    for name, value in values.items():
+        monkeypatch.setenv(name, value)
+    variables.stand_in(tmp_path, {"env_files": [".env"], "variables": [*values, "UNSET"]})
+    link = tmp_path / ".env"
+    try:
+        assert dotenv_values(link) == values
+        assert subprocess.run(["cat", link], capture_output=True, check=False).stdout == b""
+    finally:
+        os.close(int(link.readlink().name))

@@ -88,6 +88,8 @@ class Live:
 def load_pinned(root: Path, code: Code) -> Eval:
     """Import the eval from a checkout of its snapshot. Only an embedded worker's has the `.env` files."""
     env_files = [root / name for name in code.get("env_files", ()) if (root / name).is_file()]
+    if not env_files:
+        variables.stand_in(root, code)
     imports.put_on_path(
         [(name, Path(os.path.normpath(root / path))) for name, path in code.get("imports", ())]
     )

@@ -1,7 +1,10 @@
 """A project's `.env` files. An experiment records the names that they define, and never the values."""
 
+import fcntl
 import fnmatch
 import os
+import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +18,8 @@ from evalfleet_workers.project.gitignore import repository_of
 _OURS = ("EVALFLEET_*", "PYTHONPATH")
 """What these say is the command's business, and the snapshot has the code that `PYTHONPATH` leads to."""
 _OF_COMPOSE = ("REDIS_PASSWORD", "POSTGRES_PASSWORD", "WORKER_IMAGE")
+_STAND_IN_DESCRIPTOR = 64
+"""One that is free in every runner that has yet to import its eval."""
 
 
 def env_files(eval_file: Path, root: Path) -> list[Path]:
@@ -104,6 +109,30 @@ def on_this_machine(code: Code) -> dict[str, Path]:
         if found := {name: root / name for name in names if os.path.isfile(root / name)}:  # noqa: PTH113
             return found
     return {}
+
+
+def stand_in(root: Path, code: Code) -> None:
+    """Give an agent that reads `.env` itself this process's values, in a file that is only in its memory.
+
+    The checkout gets a link to a descriptor, which leads each runner to its own, and anyone else to nothing.
+    """
+    names = [name for name in code.get("variables", ()) if name in os.environ]
+    if not (names and sys.platform == "linux"):
+        return
+    with os.fdopen(os.memfd_create(".env"), "wb") as file:
+        file.write(os.fsencode("".join(f"{name}={_quoted(os.environ[name])}\n" for name in names)))
+        descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _STAND_IN_DESCRIPTOR)
+    for name in code["env_files"]:
+        with suppress(FileExistsError):
+            (root / name).symlink_to(f"/proc/self/fd/{descriptor}")
+
+
+def _quoted(value: str) -> str:
+    if re.fullmatch(r"[^\s'\"#\\]*", value):
+        return value
+    return '"{}"'.format(
+        value.replace("\\", "\\\\").replace('"', '\\"').replace("\r", "\\r").replace("\n", "\\n")
+    )
 
 
 def lacking(code: Code, files: Iterable[Path]) -> str | None:
