@@ -14,10 +14,10 @@ from starlette.concurrency import run_in_threadpool
 from evalfleet_core.base.checks import MAX_NAME_CHARS
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import CaseBatch, NewExperiment, Takeover
-from evalfleet_core.model.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, RateLimit
 from evalfleet_core.model.scalars import Count, Name, Positive
 from evalfleet_core.model.working import MAX_ERROR_CHARS, Ending, Heartbeat, Sync, Synced
 from evalfleet_core.quotas.exchange import News, Provider
+from evalfleet_core.quotas.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, RateLimit
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.http.streaming import streamed

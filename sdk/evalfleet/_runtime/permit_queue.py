@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from evalfleet_core.model.permits import MAX_COUNT, SLACK, RateLimit, schedule
+from evalfleet_core.quotas.permits import MAX_COUNT, SLACK, RateLimit, schedule
 
 _AHEAD_S = 0.25
 

@@ -10,7 +10,7 @@ from evalfleet._runtime import guard
 from evalfleet._runtime.trial import current_clock, current_trial
 from evalfleet_core.base.checks import check_count, check_name, quote
 from evalfleet_core.base.errors import EvalfleetError, InputError
-from evalfleet_core.model.permits import MAX_BURST, MAX_RATE, MIN_RATE, RateLimit
+from evalfleet_core.quotas.permits import MAX_BURST, MAX_RATE, MIN_RATE, RateLimit
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

@@ -10,7 +10,7 @@ import pytest
 
 from evalfleet import InputError, rate_limit
 from evalfleet._runtime.permit_queue import join
-from evalfleet_core.model.permits import RateLimit, schedule
+from evalfleet_core.quotas.permits import RateLimit, schedule
 
 
 def test_permits_are_evenly_spaced_unless_a_burst_is_asked_for():

@@ -4,7 +4,7 @@ import socket
 from typing import get_args
 
 from evalfleet_core.base.values import to_json
-from evalfleet_core.model.permits import RateLimit
+from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_workers.runners import messages as m
 
 ODD = "tab\t line\n nul\0 \ud835"

@@ -6,8 +6,8 @@ from collections import deque
 from evalfleet_core.base.errors import EvalfleetError, RegistryError, RegistryUnavailable
 from evalfleet_core.base.values import redact
 from evalfleet_core.client.registry import Registry
-from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.quotas.exchange import News, Provider, Standing
+from evalfleet_core.quotas.permits import RateLimit
 
 _SAMPLES = 8
 

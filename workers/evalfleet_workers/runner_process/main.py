@@ -22,8 +22,8 @@ from evalfleet._runtime.patches import patches
 from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.base.values import redact
 from evalfleet_core.model.exclusions import TroubleKind
-from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.quotas.exchange import News, Provider, Standing
+from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.secrets import known
 from evalfleet_core.secrets.references import MissingVariable
 from evalfleet_workers.execution import printing, secrets

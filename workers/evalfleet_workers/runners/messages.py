@@ -19,8 +19,8 @@ from typing import Any, NamedTuple, get_args
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.exclusions import TroubleKind
 from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall, Usage
+from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
 
 TRACE_ID_BYTES = 32

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalfleet_core.base.values import hide
-from evalfleet_core.model.permits import RateLimit
 from evalfleet_core.model.results import ToolCall, Usage
 from evalfleet_core.quotas.exchange import News, Provider
+from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.printing import Tail
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job

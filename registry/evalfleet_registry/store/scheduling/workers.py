@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from sqlalchemy import Connection, bindparam, delete, select, tuple_, update
 
 from evalfleet_core.base.version import __version__
-from evalfleet_core.model.permits import RateLimit, schedule
 from evalfleet_core.model.working import FLEET_DRIVER_ID, WIRE_VERSION, Heartbeat, Renewal
+from evalfleet_core.quotas.permits import RateLimit, schedule
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store.db.database import later, lease_s, now, upsert
 from evalfleet_registry.store.experiments.rows import ExperimentRow
