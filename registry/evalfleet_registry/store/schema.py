@@ -102,9 +102,6 @@ experiments = Table(
     Column("next_number", Integer, nullable=False, default=0),  # every trial below it has a lease or a result
     Column("finalizer_expires_at", Double, nullable=False, default=0),
     Column("pause_kind", Text),  # set whenever `paused`, the message, is
-    Column("provider_wait", Json),
-    Column("provider_wait_at", Double, nullable=False, server_default="0"),
-    Column("probe", Json),  # see `scheduling.probing`
     Column("verdict", Json),
     Column("standing", Json),  # as a baseline, once one has been wanted
     Column("driven_at", Double, nullable=False, server_default="0"),  # about when it was last dispatched
@@ -112,6 +109,9 @@ experiments = Table(
     Column("finalizer_tries", Integer, nullable=False, server_default="0"),
     Column("finalizer_error", Json),
     Column("health", Json, nullable=False, server_default="{}"),  # see `health.state`
+    Column("provider_wait", Json),
+    Column("provider_wait_at", Double, nullable=False, server_default="0"),
+    Column("probe", Json),  # see `scheduling.probing`
 )
 
 # Apart from the summary, which every list and every dispatch reads.

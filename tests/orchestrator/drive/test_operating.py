@@ -168,11 +168,11 @@ def test_a_worker_caps_its_runners_memory(project, registry):
 
 
 def test_an_eval_that_no_worker_can_import_fails_with_the_import_error(project, registry, tmp_path):
-    (tmp_path / "packages").mkdir()
-    (tmp_path / "packages" / "only_on_the_laptop.py").touch()
+    (installed := tmp_path / "site-packages").mkdir()
+    (installed / "only_on_the_laptop.py").touch()
     project.write("evals.py", "    import only_on_the_laptop" + EVALS)
 
-    report = project.json("run", "evals.py:check", code=3, env={"PYTHONPATH": tmp_path / "packages"})
+    report = project.json("run", "evals.py:check", code=3, env={"PYTHONPATH": installed})
 
     assert (report["status"], report["progress"]["done"]) == ("failed", 0)
     assert "No worker could load the eval" in report["failure"]["reason"]

@@ -15,6 +15,8 @@ import pytest
 
 from benchmarks.viewer_store import Played, push
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
+from evalfleet_registry.store import schema
+from evalfleet_registry.store.db.database import upsert
 from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.outside import experiments as outside
@@ -202,12 +204,22 @@ def test_the_overview_gives_the_stored_figures_and_links_each_cause_to_its_trial
     assert "data-live" not in page
 
 
+def stored_code(database):
+    with database.write() as conn:
+        conn.execute(
+            upsert(conn, schema.snapshots).values(digest=CODE["digest"], listing=[]).on_conflict_do_nothing()
+        )
+    return CODE
+
+
 def test_gates_and_what_was_pinned(site):
     gates = {"baseline": site.numbered.id, "min_scores": {"right": 0.99}, "max_total_cost_usd": 50}
     git = {"commit": "abc123def456789", "branch": "main", "dirty": True}
     item = {"kind": "prompt", "name": "system", "version": "v7", "digest": "sha256:feedfacefeedface"}
     config = {"model": "small", "context_manifest": {"items": [item]}}
-    played = start(site.database, config=config, code=CODE, git=git, gates=gates, max_errors="3")
+    played = start(
+        site.database, config=config, code=stored_code(site.database), git=git, gates=gates, max_errors="3"
+    )
     page = site.get(played.play(numbered).end())
     shown = words(page, "gates")
     assert "See the comparison pass Errors at most 3 3 pass" in shown
@@ -232,7 +244,7 @@ def test_gates_and_what_was_pinned(site):
 
 
 def test_a_paused_or_failed_experiment_gives_its_reason_and_the_next_command(site):
-    played = start(site.database, "stopped", code=CODE)
+    played = start(site.database, "stopped", code=stored_code(site.database))
     assert "No results yet" in site.get(played)
     played.play(numbered, 5)
     assert numbers(site.get(played, order="desc")) == [4, 3, 2, 1, 0]

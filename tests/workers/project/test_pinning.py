@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.support import wait_until
+
 KEY = "sk-test-7d1e5b9c3a2f4d8e6b0a"
 
 EVAL = """
@@ -168,6 +170,7 @@ def test_on_a_fleet_a_worker_that_lacks_a_variable_takes_no_trial(shop, fleet):
     assert shop.export() == []
 
     fleet.add_worker(env={"SHOP_API_KEY": KEY, "PAYMENTS": "sandbox"})
+    wait_until(lambda: len(shop.read_json("status")["workers"]) == 2, "the second worker")
     shop.run("resume", "latest", code=1)
     check_the_run(shop, stopped)
     [(worker_id, _)] = {(result["worker_id"], result["packages"]) for result in shop.export()}

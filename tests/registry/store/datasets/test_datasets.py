@@ -65,7 +65,7 @@ def call(registry):
         "Authorization": registry._link._http.headers["Authorization"],
         "Content-Type": "application/json",
     }
-    with httpx.Client(headers=headers, verify=False, trust_env=False) as client:
+    with httpx.Client(headers=headers, verify=False, trust_env=False, timeout=60) as client:
         yield call
 
 

@@ -59,7 +59,7 @@ def test_every_declared_table_is_carried_and_new_rows_get_new_keys(saved, databa
         tick(conn)()  # as a registry does that has been started on the new store
     _, counts = backup.restore(database_url, saved)
 
-    assert set(counts) == set(schema.metadata.tables) - {"workers", "uptime", "upload_parts"}
+    assert set(counts) == set(schema.metadata.tables) - {"workers", "providers", "uptime", "upload_parts"}
     with connect(Settings(tmp_path, database_url=database_url)) as registry:
         newer = play(registry)
         assert [found["experiment_id"] == newer.id for found in registry.experiments()] == [True, False]

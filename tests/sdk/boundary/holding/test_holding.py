@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import Project
+from tests.support.stored import decoded_texts
 from tests.support.strained_provider import StrainedProvider
 
 pytestmark = pytest.mark.framework
@@ -135,12 +136,12 @@ def test_the_summary_the_report_and_the_trace_show_the_waits(ran):
     assert summary["provider"]["refused"] == ran.provider.refused - 1  # The 404 was the agent's.
     assert summary["provider"]["waited_s"] > 3
     assert "refused" in ran.project.read("show", "latest", code=None).stdout
-    assert ran.project.read("show", "latest", "openai 529", code=None).stdout.count("eval.hold") == 2
+    assert ran.project.read("trace", "latest", "openai 529").stdout.count("eval.hold") == 2
 
 
 def test_the_store_knows_the_key_only_by_its_digest(ran):
-    stored = b"".join(
-        file.read_bytes() for file in ran.project.database.parent.glob(f"{ran.project.database.name}*")
-    )
-    assert b"openai-429" in stored
-    assert ran.provider.env["OPENAI_API_KEY"].encode() not in stored
+    database = ran.project.database
+    stored = "".join(file.read_text("latin-1") for file in database.parent.glob(f"{database.name}*"))
+    stored += "".join(decoded_texts(f"sqlite:///{database}"))
+    assert "openai-429" in stored
+    assert ran.provider.env["OPENAI_API_KEY"] not in stored
