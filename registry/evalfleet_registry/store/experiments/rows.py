@@ -72,9 +72,6 @@ class ExperimentRow(NamedTuple):
     next_number: int
     finalizer_expires_at: float
     pause_kind: PauseKind | None
-    provider_wait: ProviderWait | None
-    provider_wait_at: float
-    probe: dict[str, Any] | None
     verdict: Verdict | None
     standing: Standing | None
     driven_at: float
@@ -82,6 +79,9 @@ class ExperimentRow(NamedTuple):
     finalizer_tries: int
     finalizer_error: str | None
     health: Health
+    provider_wait: ProviderWait | None
+    provider_wait_at: float
+    probe: dict[str, Any] | None
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "ExperimentRow":
