@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _BUSY_WAIT_S = 0.15
 _QUIET_WAIT_S = 0.25
+_LONGEST_WAIT_S = 1.0
+"""While trials run and none is due, the wait grows to this. Their results end it early."""
 _STALL_GRACE_S = 4.0
 
 
@@ -101,7 +103,12 @@ def drive(
         stays = experiment["paused"] is None or (probes and experiment["pause_kind"] == "provider")
         if experiment["status"] != "running" or not (stays or due["running"]):
             return
-        wait_s = _BUSY_WAIT_S if due["trials"] else _QUIET_WAIT_S
+        if due["trials"]:
+            wait_s = _BUSY_WAIT_S
+        elif due["running"] and stays:
+            wait_s = min(max(_QUIET_WAIT_S, 2 * wait_s), _LONGEST_WAIT_S)
+        else:
+            wait_s = _QUIET_WAIT_S
 
 
 def take_over(registry: Registry, experiment: Experiment, driver: Takeover, watcher: Watcher) -> Experiment:

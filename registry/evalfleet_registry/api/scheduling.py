@@ -15,7 +15,7 @@ from evalfleet_core.base.checks import MAX_NAME_CHARS
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import CaseBatch, NewExperiment, Takeover
 from evalfleet_core.model.scalars import Count, Name, Positive
-from evalfleet_core.model.working import MAX_ERROR_CHARS, Ending, Heartbeat, Sync, Synced
+from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ERROR_CHARS, Ending, Heartbeat, Sync, Synced
 from evalfleet_core.quotas.exchange import News, Provider
 from evalfleet_core.quotas.permits import MAX_BURST, MAX_COUNT, MAX_RATE, MIN_RATE, RateLimit
 from evalfleet_registry.http.dependencies import Store, Workspace
@@ -77,7 +77,7 @@ async def take_due(
     wait_s: Annotated[float, Query(ge=0, le=1)] = 0,
     broker_error: Annotated[str | None, Body(embed=True, max_length=MAX_ERROR_CHARS)] = None,
 ) -> Response:
-    await request.app.state.activity.wait(experiment_id, wait_s)
+    await request.app.state.activity.wait(experiment_id, min(wait_s, store.lease_s / BEATS_PER_LEASE))
     due = await run_in_threadpool(dispatch.take_due, store, workspace, experiment_id, driver_id, broker_error)
     request.app.state.activity.expect(experiment_id, due["spare"] // 2)
     return json_response(due)

@@ -33,7 +33,6 @@ async def call_model(
     # The call hears first, since a reply is paid for even if a tool that it asks for is stopped.
     listeners: list[Listener] = [each for each in (call, tools, sending) if each]
     send = functools.partial(sending.open, call) if sending else client.open
-    request.forget_json()
     token = _sending.set(True)
     try:
         with judged():

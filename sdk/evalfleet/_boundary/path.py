@@ -39,6 +39,8 @@ async def pass_through(request: Request, client: Client[Response]) -> Response:
     allowed = scope.get().allowed or policy.allow.covers_request(request)
     if models.has_model_path(request) or (not allowed and harmless.may_be_harmless(request)):
         request.body = await client.read_body()
+        if trial := guard.likely_trial():
+            request.parse = trial.bodies.parse
     if endpoint := models.model_endpoint(request):
         return await call_model(policy, endpoint, request, client)
     if not (allowed or harmless.is_harmless(request) or _is_cleared_mcp_call(policy, request)):

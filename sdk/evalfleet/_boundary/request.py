@@ -61,6 +61,7 @@ class Request:
     read_headers: Callable[[], Iterable[tuple[Any, Any]]] = field(default=tuple, repr=False)
     body: bytes = field(default=b"", repr=False)
     """Empty until a rule or a stub needs it, since it may be an upload of any size."""
+    parse: Callable[[bytes], Any] = field(default=json.loads, repr=False, compare=False)
 
     @functools.cached_property
     def headers(self) -> dict[str, str]:
@@ -79,14 +80,10 @@ class Request:
         """Return the body as JSON, or None if it is not."""
         return self._json if self.body else None
 
-    def forget_json(self) -> None:
-        """Free the parsed body. Kept through a slow reply, its objects would bring on full garbage collections."""
-        vars(self).pop("_json", None)
-
     @functools.cached_property
     def _json(self) -> Any:
         try:
-            return json.loads(self.body)
+            return self.parse(self.body)
         except (ValueError, RecursionError):
             return None
 

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from evalfleet._boundary.bodies import Bodies
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._declare.case import Case
 
@@ -57,6 +58,7 @@ class Trial:
     """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
     meter: CallMeter | None = None
     holds: Holds | None = None
+    bodies: Bodies = field(default_factory=Bodies)
     over_budget: bool = False
     blocks: list[Block] = field(default_factory=list)
     ended: bool = False

@@ -98,7 +98,7 @@ REQUESTS = {
 
 
 def converted(body):
-    system, items = prompt_of(body)
+    system, items, _ = prompt_of(body)
     parts = [part for block in system for part in parts_of(block)]
     return [{"role": "system", "parts": parts}] * bool(parts) + [
         m for item in items for m in messages_of(item)

@@ -9,7 +9,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 from evalfleet._boundary.metering.calls import Call, Sent, _api_at
 from evalfleet_workers.tracing.call_spans import facts_of_reply
-from evalfleet_workers.tracing.prices import _listed
+from evalfleet_workers.tracing.prices import _listed, _offer
 
 OPENAI, CLAUDE = "https://api.openai.com/v1", "https://api.anthropic.com/v1/messages"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/m:generateContent"
@@ -122,7 +122,9 @@ def test_the_kept_rates_give_what_the_list_would(input_tokens):
             ).total_price
         except LookupError:
             continue
-        assert _listed(counts, model, (), provider_id=maker) == pytest.approx(float(listed), abs=1e-11), model
+        assert _listed(counts, _offer(model, (), 0, provider_id=maker)) == pytest.approx(
+            float(listed), abs=1e-11
+        ), model
 
 
 def test_a_request_that_is_given_up_while_it_is_held_is_no_call_and_one_in_flight_is():

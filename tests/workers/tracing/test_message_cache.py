@@ -1,10 +1,7 @@
 import json
 
-from opentelemetry.sdk.trace import TracerProvider
-
 from evalfleet_core.base.values import hide
 from evalfleet_workers.tracing.message_cache import MAX_MESSAGES_BYTES, MessageCache
-from evalfleet_workers.tracing.recording import describe
 
 
 def as_it_is(item):
@@ -35,10 +32,8 @@ def test_messages_are_redacted():
     assert json.loads(text) == [{"content": "use [redacted]"}]
 
 
-def test_a_conversation_past_the_limit_loses_its_middle_and_reaches_its_span_as_json():
+def test_a_conversation_past_the_limit_loses_its_middle():
     sent = [{"content": f"{n} " + "x" * 100_000} for n in range(100)]
-    span = TracerProvider().get_tracer("t").start_span("chat")
-    span.set_attribute("gen_ai.input.messages", MessageCache().attribute(sent, as_it_is))
-    text = describe(span)["attributes"]["gen_ai.input.messages"]
+    text = MessageCache().attribute(sent, as_it_is)
     assert len(text) <= MAX_MESSAGES_BYTES
     assert json.loads(text) == [*sent[:39], "...[truncated 22 items]", *sent[61:]]

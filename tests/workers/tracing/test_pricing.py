@@ -17,7 +17,7 @@ from evalfleet._runtime.trial import CLOCK_KEY, WaitClock
 from evalfleet_core.analysis.usage import MAX_MODELS, UsageSummarizer
 from evalfleet_core.traces.model_calls import model_calls, no_usage, usage_of
 from evalfleet_workers.execution.retry import wait_s
-from evalfleet_workers.tracing.prices import _price_list, _rates, cost_usd
+from evalfleet_workers.tracing.prices import _offer, _price_list, cost_usd
 
 INPUT = "gen_ai.usage.input_tokens"
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o-mini"}
@@ -182,7 +182,7 @@ def test_record_usage_does_nothing_in_production():
 def test_loading_the_price_list_is_credited_as_a_wait_and_pricing_is_not():
     waiting = []
     _price_list.cache_clear()
-    _rates.cache_clear()
+    _offer.cache_clear()
     token = context.attach(context.set_value(CLOCK_KEY, WaitClock(SimpleNamespace(waiting=waiting.append))))
     try:
         assert all(cost_usd(call(CHAT | {INPUT: 10}), {}) for _ in range(2))

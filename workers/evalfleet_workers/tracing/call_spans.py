@@ -1,19 +1,25 @@
 """The span of a model call that passed the boundary, in the GenAI conventions."""
 
 import os
-from collections.abc import Iterator
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, cast
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.context import Context
 
 from evalfleet._boundary.metering.calls import Received, Sent
 from evalfleet._boundary.metering.prompts import Prompt, messages_of, parts_of
 from evalfleet._boundary.request import locate
 from evalfleet._declare.budget import Prices
-from evalfleet._runtime.collector import own_provider
-from evalfleet_core.base.values import clip
+from evalfleet._runtime.collector import SINK_KEY
+from evalfleet_core.base.ids import random_bits
+from evalfleet_core.base.values import clip, storable
+from evalfleet_core.model.results import Span
 from evalfleet_core.traces import model_calls as names
+from evalfleet_core.traces.attributes import UNFINISHED
 from evalfleet_workers.tracing.instrumentors import CAPTURE_CONTENT
 from evalfleet_workers.tracing.message_cache import MessageCache
 from evalfleet_workers.tracing.prices import counts_of, listed_cost_usd, own_cost_usd
@@ -28,7 +34,7 @@ _COUNTS = {
     "output_reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
 }
 _MAX_NAME_CHARS = 200
-_tracer = own_provider().get_tracer(names.BOUNDARY_SCOPE)
+_MAX_FACTS_BYTES = 100_000
 
 
 def model_name(sent: Sent) -> str:
@@ -67,34 +73,90 @@ def facts_of_reply(sent: Sent, received: Received, prices: Prices) -> dict[str, 
     return facts | {name: value for name, value in further.items() if value is not None}
 
 
-class CallSpans:
-    """The maker of one trial's spans of calls."""
+class Sink(Protocol):
+    """What keeps a trial's spans. It asks for each one's body only when it encodes it, with others."""
 
-    def __init__(self) -> None:
+    trace_id: int
+
+    def begin(self, span_id: int, describe: Callable[[], Span]) -> None: ...
+
+    def finish(self, span_id: int, chars: int = 0) -> None: ...
+
+
+@dataclass(eq=False)
+class CallSpan:
+    """What a call's span is made from."""
+
+    span_id: int
+    parent_id: int
+    sent: Sent
+    prompt: Prompt
+    facts: dict[str, Any]
+    received: Received | None = None
+
+
+class CallSpans:
+    """The maker of one trial's spans of calls. No code runs under them, so they need no tracer."""
+
+    def __init__(self, root: Context | None) -> None:
+        self._sink = cast("Sink | None", context.get_value(SINK_KEY, root))
+        self._root_id = trace.get_current_span(root).get_span_context().span_id
         self._messages = MessageCache()
         self._with_content = os.environ.get(CAPTURE_CONTENT, "").upper() not in ("NO_CONTENT", "FALSE")
 
-    def start(self, sent: Sent, facts: dict[str, Any], prompt: Prompt, parent: Context | None) -> trace.Span:
-        attributes = dict(facts)
-        if self._with_content and prompt.system:
-            attributes["gen_ai.system_instructions"] = self._messages.attribute(prompt.system, parts_of)
-        if self._with_content and prompt.items:
-            attributes["gen_ai.input.messages"] = self._messages.attribute(prompt.items, messages_of)
-        name = f"{sent.operation} {facts[names.MODEL[-1]]}"
-        return _tracer.start_span(name, parent, trace.SpanKind.CLIENT, attributes, start_time=sent.start_ns)
+    def start(self, sent: Sent, facts: dict[str, Any], prompt: Prompt, within: trace.SpanContext) -> CallSpan:
+        """Begin a span below `within`, or below the root if that is not in the trial's trace."""
+        is_ours = self._sink and within.trace_id == self._sink.trace_id
+        span = CallSpan(random_bits(64), within.span_id if is_ours else self._root_id, sent, prompt, facts)
+        if self._sink:
+            self._sink.begin(span.span_id, partial(self._describe, span))
+        return span
 
-    def end(self, span: trace.Span, facts: dict[str, Any], received: Received) -> None:
-        span.set_attributes(facts)
-        if self._with_content and received.messages:
-            span.set_attribute(
-                "gen_ai.output.messages", self._messages.attribute(received.messages, _as_it_is)
-            )
-        if error := received.error:
-            span.set_status(trace.StatusCode.ERROR, f"HTTP {error}" if error.isdecimal() else error)
-        for reason, since_ns, until_ns in received.holds:
-            within, why = trace.set_span_in_context(span), {"evalfleet.hold.reason": reason}
-            _tracer.start_span(HOLD, within, attributes=why, start_time=since_ns).end(until_ns)
-        span.end(received.end_ns)
+    def end(self, span: CallSpan, facts: dict[str, Any], received: Received) -> None:
+        span.facts, span.received = span.facts | facts, received
+        if self._sink:
+            for hold in received.holds:
+                self._sink.begin(hold_id := random_bits(64), partial(_describe_hold, hold_id, span, *hold))
+                self._sink.finish(hold_id)
+            self._sink.finish(span.span_id, span.prompt.body_bytes)
+
+    def _describe(self, span: CallSpan) -> Span:
+        attributes, received = storable(span.facts, _MAX_FACTS_BYTES).value, span.received
+        for name, items, convert in (
+            ("gen_ai.system_instructions", span.prompt.system, parts_of),
+            ("gen_ai.input.messages", span.prompt.items, messages_of),
+            ("gen_ai.output.messages", received.messages if received else [], _as_it_is),
+        ):
+            if items and self._with_content:
+                attributes[name] = self._messages.attribute(items, convert)
+        if received is None:
+            attributes[UNFINISHED] = True
+        title = f"{span.sent.operation} {span.facts[names.MODEL[-1]]}"
+        end_ns = received.end_ns if received else time.time_ns()
+        body = _span(span.span_id, span.parent_id, title, span.sent.start_ns, end_ns, attributes)
+        body["kind"] = "client"
+        if received and (error := received.error):
+            body["status"], body["status_message"] = "error", f"HTTP {error}" if error.isdecimal() else error
+        return body
+
+
+def _describe_hold(span_id: int, call: CallSpan, reason: str, since_ns: int, until_ns: int) -> Span:
+    why = {"evalfleet.hold.reason": clip(reason, _MAX_FACTS_BYTES)}
+    return _span(span_id, call.span_id, HOLD, since_ns, until_ns, why)
+
+
+def _span(
+    span_id: int, parent_id: int, name: str, start_ns: int, end_ns: int, attributes: dict[str, Any]
+) -> Span:
+    return {
+        "span_id": f"{span_id:016x}",
+        "parent_span_id": f"{parent_id:016x}",
+        "name": name,
+        "start_ns": start_ns,
+        "end_ns": end_ns,
+        "status": "unset",
+        "attributes": attributes,
+    }
 
 
 def _as_it_is(message: object) -> Iterator[object]:

@@ -15,12 +15,6 @@ Convert = Callable[[Any], Iterable[Any]]
 """A pure function from one item of a request, as JSON data, to the messages that stand for it."""
 
 
-class Redacted(str):
-    """An attribute's text that is redacted and within its limit already, so a recording takes it as it is."""
-
-    __slots__ = ()
-
-
 class MessageCache:
     """The messages that one trial has sent, each converted, redacted and serialised once."""
 
@@ -30,7 +24,7 @@ class MessageCache:
         self._latest: dict[Convert, tuple[list[Any], list[str]]] = {}
         """The items of the latest call, and their texts. As a rule the next call starts with them."""
 
-    def attribute(self, items: Sequence[Any], convert: Convert) -> Redacted:
+    def attribute(self, items: Sequence[Any], convert: Convert) -> str:
         """Return the JSON array of all the items' messages. One that is too long loses its middle."""
         known, texts = self._latest.get(convert, ([], []))
         if list(items[: len(known)]) != known:
@@ -42,7 +36,7 @@ class MessageCache:
             first, last = _within_half(texts), _within_half(reversed(texts))
             gap = to_json(f"...[truncated {len(texts) - first - last} items]")
             texts = [*texts[:first], gap, *texts[len(texts) - last :]]
-        return Redacted(f"[{','.join(texts)}]")
+        return f"[{','.join(texts)}]"
 
     def _text(self, item: Any, convert: Convert) -> str:
         # Ten times as fast as JSON. Later versions of the format also depend on objects' identity.

@@ -14,8 +14,8 @@ from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.model.results import ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_core.traces.model_calls import BOUNDARY_SCOPE, is_model_span, usage_of
-from evalfleet_workers.tracing.call_spans import CallSpans, facts_of_reply, facts_of_request
+from evalfleet_core.traces.model_calls import is_model_span, usage_of
+from evalfleet_workers.tracing.call_spans import CallSpan, CallSpans, facts_of_reply, facts_of_request
 from evalfleet_workers.tracing.framework_tools import FrameworkTools, tool_name
 from evalfleet_workers.tracing.ledger import Ledger, Seen, scope_of
 
@@ -34,7 +34,7 @@ class Meter:
         self._forgiven: dict[str, float] = {}
         self._calls = Ledger(prices)
         self._call_spans: CallSpans | None = None
-        self._under_way: dict[Call, tuple[Trial, Seen, trace.Span]] = {}
+        self._under_way: dict[Call, tuple[Trial, Seen, CallSpan]] = {}
         self._context: context.Context | None = None
         self._tools: dict[Trial, FrameworkTools] = {}
         self._tool_calls = 0
@@ -72,14 +72,13 @@ class Meter:
 
     def call_started(self, trial: Trial, call: Call, prompt: Prompt) -> None:
         trial.stop_if_over_budget()
-        parent = None if current_trial() is trial else self._context
+        within = None if current_trial() is trial else self._context
+        parent = trace.get_current_span(within).get_span_context()
         with self._lock:
             if self._closed:
                 return
             facts = facts_of_request(call.sent)
-            seen = self._calls.see(
-                call.sent, facts, trace.get_current_span(parent).get_span_context().span_id
-            )
+            seen = self._calls.see(call.sent, facts, parent.span_id)
             self._check(trial)
             if trial.over_budget:
                 self._calls.withdraw(seen)
@@ -97,7 +96,8 @@ class Meter:
                 return
             facts = facts_of_request(sent)
             seen = self._calls.see(sent, facts, 0)
-            self._settle(trial, seen, self._start_span(seen, facts, prompt, self._context), received)
+            span = self._start_span(seen, facts, prompt, trace.INVALID_SPAN_CONTEXT)
+            self._settle(trial, seen, span, received)
 
     def admit(self, trial: Trial, call: ToolCall) -> int | None:
         """Count a `@tool` call that is starting, or return the place that a framework's span took for it."""
@@ -110,8 +110,6 @@ class Meter:
 
     def started(self, span: ReadableSpan, trial: Trial) -> None:
         """Note a span that is starting. This raises `BudgetExceeded` to keep a call from being made."""
-        if scope_of(span) == BOUNDARY_SCOPE:
-            return
         span_id, parent_id = span.context.span_id, span.parent.span_id if span.parent else 0
         attributes = span.attributes or {}
         is_model, tool = is_model_span(attributes), tool_name(span)
@@ -156,14 +154,14 @@ class Meter:
         return gained
 
     def _start_span(
-        self, seen: Seen, facts: dict[str, Any], prompt: Prompt, parent: context.Context | None
-    ) -> trace.Span:
-        self._call_spans = self._call_spans or CallSpans()
+        self, seen: Seen, facts: dict[str, Any], prompt: Prompt, parent: trace.SpanContext
+    ) -> CallSpan:
+        self._call_spans = self._call_spans or CallSpans(self._context)
         span = self._call_spans.start(seen.sent, facts, prompt, parent)
-        seen.span["span_id"] = f"{span.get_span_context().span_id:016x}"
+        seen.span["span_id"] = f"{span.span_id:016x}"
         return span
 
-    def _settle(self, trial: Trial, seen: Seen, span: trace.Span, received: Received) -> int:
+    def _settle(self, trial: Trial, seen: Seen, span: CallSpan, received: Received) -> int:
         facts = facts_of_reply(seen.sent, received, self._prices)
         with self._lock:
             tokens = self._calls.settle(seen, facts, received)

@@ -21,6 +21,8 @@ _RESULTS = set(attrs.OUTPUTS) - {"gen_ai.output.messages"}
 _PROBE_CHARS = 48
 _MIN_COPIED_CHARS = 128
 _NEARBY_CHARS = 64_000
+_ENVELOPE_CHARS = 500
+"""About how much a prompt has of a tool's call, before that call's result."""
 _FULL_SEARCHES = 32
 """How often one value may search all the sources. After that it looks only just past its latest copy."""
 _SOURCES_PER_KEY = 16
@@ -142,6 +144,18 @@ def _copies(key: str, text: str, sources: list[_Source]) -> Iterator[tuple[int, 
     stride, searches = _PROBE_CHARS, _FULL_SEARCHES
     latest: tuple[_Source, int] | None = None
     used_up_to: dict[str, int] = {}
+    # As a rule a prompt is the one before it, with the latest tool's result before its closing bracket.
+    before = next((one for one in sources if one.key == key), None)
+    if before and text.startswith(before.text[:-1]):
+        done = at = len(before.text) - 1
+        yield 0, Copy(before.entry, 0, done)
+        latest, used_up_to[before.entry] = (before, done), done
+        sources = [one for one in sources if one.key != key or one is before]
+        newest = sources[0]
+        place = text.find(newest.text[:_PROBE_CHARS], done, done + _ENVELOPE_CHARS)
+        if place >= 0 and text.startswith(newest.text, place):
+            yield place, Copy(newest.entry, 0, len(newest.text))
+            done = at = place + len(newest.text)
     while sources and at + _PROBE_CHARS <= len(text):
         probe, found = text[at : at + _PROBE_CHARS], []
         if latest:
@@ -157,9 +171,8 @@ def _copies(key: str, text: str, sources: list[_Source]) -> Iterator[tuple[int, 
         chars, place, source, start = max(found, key=lambda find: find[0])
         yield place, Copy(source.entry, start, start + chars)
         done = at = place + chars
-        if source.key == key and 2 * chars > len(
-            text
-        ):  # Its forerunner is found, and older ones add nothing.
+        # Its forerunner is found, and older ones add nothing.
+        if source.key == key and 2 * chars > len(text):
             sources = [one for one in sources if one.key != key or one is source]
         if chars >= _ALL_BUT * len(source.text):
             used_up_to[source.entry] = start + chars

@@ -46,6 +46,15 @@ class _Rates(NamedTuple):
     max_input_tokens: float
 
 
+class _Offer(NamedTuple):
+    """A model as one seller lists it."""
+
+    model: str
+    terms: Terms
+    whose: Mapping[str, str | None]
+    rates: _Rates
+
+
 def counts_of(usage: Mapping[str, Any], url: str) -> Counts:
     """Read the usage in a provider's reply. There are no counts if it cannot be read."""
     if "prompt_tokens" in usage:
@@ -84,7 +93,7 @@ def _host_at(url: str, form: str) -> str | None:
 
 def own_cost_usd(counts: Counts, prices: Prices, *names: str | None) -> float | None:
     """Return the cost at the user's price for one of a model's names. With no counts, only a free one's is known."""
-    for name in filter(None, names):
+    for name in filter(None, names if prices else ()):
         if price := prices.get(name) or prices.get(_DATE_SUFFIX.sub("", name)):
             if not counts:
                 return None if any(price.values()) else 0
@@ -105,16 +114,21 @@ def listed_cost_usd(
     """Return the cost at the list price of the provider that a call was sent to."""
     if not counts or sent.api == OLLAMA:
         return None
-    for name in dict.fromkeys(filter(None, (answered_by, sent.model))):
-        for model, whose in _sellers(name, sent):
-            if (cost := _listed(counts, model, tuple(terms.items()), **whose)) is not None:
-                return cost
-    return None
+    names, stated = (answered_by, sent.model), tuple(terms.items())
+    costs = (_listed(counts, offer) for offer in _offers(names, sent.url, sent.api, stated, _period()))
+    return next((cost for cost in costs if cost is not None), None)
 
 
-def _sellers(model: str, sent: Sent) -> Iterator[tuple[str, dict[str, str]]]:
-    yield model, {"provider_api_url": sent.url}
-    if sent.api == BEDROCK:
+@functools.lru_cache(maxsize=256)
+def _offers(names: tuple[str | None, ...], url: str, api: str, terms: Terms, period: int) -> list[_Offer]:
+    """Return the list's prices that may apply to a call, with the likeliest first."""
+    sellers = (seller for name in dict.fromkeys(filter(None, names)) for seller in _sellers(name, url, api))
+    return [offer for model, whose in sellers if (offer := _offer(model, terms, period, **whose))]
+
+
+def _sellers(model: str, url: str, api: str) -> Iterator[tuple[str, dict[str, str]]]:
+    yield model, {"provider_api_url": url}
+    if api == BEDROCK:
         yield model, {"provider_id": "aws"}
     bare = model.rpartition("/")[2].lower()
     yield from ((bare, {"provider_id": maker}) for maker, own in _CLOSED_MODELS.items() if own.match(bare))
@@ -130,9 +144,10 @@ def cost_usd(call: ModelCall, prices: Prices, *, listed: bool = True) -> float |
     if call.cost_usd is not None or not listed or call.provider == OLLAMA:
         return call.cost_usd
     # A span names the client's maker as the provider, also where that client called someone else's model.
-    costs = (
-        _listed(counts, call.model, (), provider_id=each) for each in dict.fromkeys((call.provider, None))
+    offers = (
+        _offer(call.model, (), _period(), provider_id=each) for each in dict.fromkeys((call.provider, None))
     )
+    costs = (_listed(counts, offer) for offer in offers if offer)
     return next((cost for cost in costs if cost is not None), None)
 
 
@@ -145,10 +160,12 @@ def counts_in(call: ModelCall) -> Counts:
     }
 
 
-def _listed(counts: Counts, model: str, terms: Terms, **whose: str | None) -> float | None:
-    rates = _rates(model, terms, int(time.time() // _RATES_LAST_S), **whose)
-    if rates is None:
-        return None
+def _period() -> int:
+    return int(time.time() // _RATES_LAST_S)
+
+
+def _listed(counts: Counts, offer: _Offer) -> float | None:
+    model, terms, whose, rates = offer
     used = {kind: count for kind, count in counts.items() if count}
     cached = used.get("cache_read_tokens", 0) + used.get("cache_write_tokens", 0)
     if used.keys() <= _USUAL.keys() and cached <= used.get("input_tokens", 0) <= rates.max_input_tokens:
@@ -160,7 +177,12 @@ def _listed(counts: Counts, model: str, terms: Terms, **whose: str | None) -> fl
 
 
 @functools.lru_cache(maxsize=256)
-def _rates(model: str, terms: Terms, period: int, **whose: str | None) -> _Rates | None:
+def _offer(model: str, terms: Terms, period: int, **whose: str | None) -> _Offer | None:
+    rates = _rates(model, terms, whose)
+    return rates and _Offer(model, terms, whose, rates)
+
+
+def _rates(model: str, terms: Terms, whose: Mapping[str, str | None]) -> _Rates | None:
     """Ask the list what one more token of each kind costs. Asking it about each call takes as long as all else here."""
     try:
         usual = _calculated(_USUAL, model, terms, whose)

@@ -6,7 +6,8 @@ A batching exporter would drop spans in a burst and could not say so, so there i
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from opentelemetry import context, trace
@@ -22,14 +23,15 @@ from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.model_calls import SCOPE
 from evalfleet_workers.job import EncodedSpans
 from evalfleet_workers.tracing.kept_spans import MAX_SPANS, KeptSpans, Listener
-from evalfleet_workers.tracing.message_cache import Redacted
 from evalfleet_workers.tracing.meter import METER_KEY, Meter
 
 MAX_ATTRIBUTES_BYTES = 8_000_000
 MAX_EVENTS_BYTES = 1_000_000
-_BATCH_SPANS = 32
-_BATCH_CHARS = 1_000_000
+_BATCH_SPANS = 64
+_BATCH_CHARS = 2_000_000
 """Ended spans are encoded in batches. One at a time, between the agent's own work, they cost nearly twice as much."""
+
+_Describe = Callable[[], Span]
 
 _STATUS: Mapping[trace.StatusCode, Any] = {code: code.name.lower() for code in trace.StatusCode}
 _OUR_ATTRIBUTES = ({attrs.TYPE: "task"}, {attrs.TYPE: "function"})
@@ -57,24 +59,25 @@ class Recording(SpanProcessor):
         self.on_span: Listener | None = None
         """It hears of each span as it starts, too."""
         self._kept = KeptSpans()
-        self._trace_id = int(trace_id, 16)
+        self.trace_id = int(trace_id, 16)
         self._stamps = stamps
         self._lock = threading.RLock()
-        self._open: dict[int, ReadableSpan] = {}
+        self._open: dict[int, _Describe] = {}
+        self._steps: set[int] = set()
         self._meters: dict[int, Meter] = {}
-        self._ended: list[tuple[ReadableSpan, Mapping[str, Any]]] = []
+        self._ended: list[tuple[_Describe, Mapping[str, Any]]] = []
         self._ended_chars = 0
-        collector.sinks_by_trace[self._trace_id] = self
+        collector.sinks_by_trace[self.trace_id] = self
 
     def close(self) -> None:
-        del collector.sinks_by_trace[self._trace_id]
+        del collector.sinks_by_trace[self.trace_id]
+        with self._lock:
+            self._open.clear()
 
     def under_root(self, root_span_id: str) -> Context:
         """Return a fresh context whose spans come here, as children of the trial's root."""
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-        root = trace.NonRecordingSpan(
-            trace.SpanContext(self._trace_id, int(root_span_id, 16), False, sampled)
-        )
+        root = trace.NonRecordingSpan(trace.SpanContext(self.trace_id, int(root_span_id, 16), False, sampled))
         return trace.set_span_in_context(root, Context({collector.SINK_KEY: self}))
 
     def add(self, span: Span) -> None:
@@ -85,60 +88,67 @@ class Recording(SpanProcessor):
     def take(self) -> EncodedSpans:
         """Return the spans so far. Those still open are marked unfinished, and their ends are ignored."""
         with self._lock:
-            for span in list(self._open.values()):
-                self._keep(span, {})
+            for span_id in list(self._open):
+                self.finish(span_id)
             self._encode_ended()
             return self._kept.take()
 
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
-        if not _is_step(span):
+        if not (is_step := _is_step(span)):
             meter, trial = context.get_value(METER_KEY), current_trial()
             if isinstance(meter, Meter) and trial and trial.is_here():
                 meter.started(span, trial)
                 self._meters[span.context.span_id] = meter
-        if collector.sinks_by_trace.get(span.context.trace_id) is not self:
-            return
-        with self._lock:
-            if len(self._open) >= MAX_SPANS and not _is_step(span):
-                self.dropped += 1
-                return
-            self._open[span.context.span_id] = span
-            if self.on_span:
-                body = self._stamped(span, {})
-                self.on_span(body["span_id"], to_json(body))
+        if span.context.trace_id == self.trace_id:
+            self.begin(span.context.span_id, partial(describe, span), is_step=is_step)
 
     def on_end(self, span: ReadableSpan) -> None:
         meter = self._meters.pop(span.context.span_id, None)
         extra = meter.ended(span) if meter else {}
-        if collector.sinks_by_trace.get(span.context.trace_id) is self:
-            self._keep(span, extra)
+        if span.context.trace_id == self.trace_id:
+            chars = sum(len(value) for value in (span.attributes or {}).values() if isinstance(value, str))
+            self.finish(span.context.span_id, chars, extra)
 
-    def _keep(self, span: ReadableSpan, extra: Mapping[str, Any]) -> None:
+    def begin(self, span_id: int, describe: _Describe, *, is_step: bool = False) -> None:
+        """Note a span that is starting. `describe` gives its body, as it stands when it is called."""
+        if collector.sinks_by_trace.get(self.trace_id) is not self:
+            return
         with self._lock:
-            if self._open.pop(span.context.span_id, None) is None:
+            if is_step:
+                self._steps.add(span_id)
+            elif len(self._open) >= MAX_SPANS:
+                self.dropped += 1
                 return
-            if not _is_step(span):
-                self._ended.append((span, extra))
-                self._ended_chars += sum(
-                    len(v) for v in (span.attributes or {}).values() if isinstance(v, str)
-                )
+            self._open[span_id] = describe
+            if self.on_span:
+                body = self._stamped(describe, {})
+                self.on_span(body["span_id"], to_json(body))
+
+    def finish(self, span_id: int, chars: int = 0, extra: Mapping[str, Any] = {}) -> None:
+        """Keep a span that has begun. It holds about so many characters until it is encoded."""
+        with self._lock:
+            if (describe := self._open.pop(span_id, None)) is None:
+                return
+            if span_id not in self._steps:
+                self._ended.append((describe, extra))
+                self._ended_chars += chars
                 if self.on_span or len(self._ended) >= _BATCH_SPANS or self._ended_chars >= _BATCH_CHARS:
                     self._encode_ended()
                 return
             self._encode_ended()
-            encoded = self._kept.add_own(self._stamped(span, extra))
+            encoded = self._kept.add_own(body := self._stamped(describe, extra))
             if self.on_span:
                 self.on_span(*encoded)
-            if span.name == attrs.AGENT:
+            if body["name"] == attrs.AGENT:
                 self._kept.settle()
 
     def _encode_ended(self) -> None:
         ended, self._ended, self._ended_chars = self._ended, [], 0
-        for span, extra in ended:
-            self.dropped += self._kept.add(self._stamped(span, extra), self.on_span)
+        for describe, extra in ended:
+            self.dropped += self._kept.add(self._stamped(describe, extra), self.on_span)
 
-    def _stamped(self, span: ReadableSpan, extra: Mapping[str, Any]) -> Span:
-        body = describe(span)
+    def _stamped(self, describe: _Describe, extra: Mapping[str, Any]) -> Span:
+        body = describe()
         body["attributes"].update(extra, **self._stamps)
         return body
 
@@ -147,10 +157,7 @@ def describe(span: ReadableSpan) -> Span:
     """Return a span as it is stored: redacted, and within the limit."""
     attributes = dict(span.attributes or {})
     if attributes not in _OUR_ATTRIBUTES:
-        ready = {
-            key: attributes.pop(key) for key, value in list(attributes.items()) if type(value) is Redacted
-        }
-        attributes = storable(without_credentials(attributes), MAX_ATTRIBUTES_BYTES).value | ready
+        attributes = storable(without_credentials(attributes), MAX_ATTRIBUTES_BYTES).value
     if span.end_time is None:
         attributes[attrs.UNFINISHED] = True
     if (scope := span.instrumentation_scope) and scope.name.partition(".")[0] != "evalfleet":

@@ -62,6 +62,7 @@ class Database:
         self.location = parsed.render_as_string(hide_password=True).partition("?")[0]
         self.file = Path(parsed.database or "") if parsed.get_backend_name() == "sqlite" else None
         self.engine = _sqlite(parsed) if self.file else _postgresql(parsed)
+        self.lease_s = lease_s
         self.engine.update_execution_options(evalfleet_lease_s=lease_s)
         # SQLite has one writer, and makes the others poll. A lock hands over at once.
         self._turn: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()

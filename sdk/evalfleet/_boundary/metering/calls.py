@@ -82,7 +82,8 @@ def start(request: Request, endpoint: Endpoint) -> "Call | None":
         return None
     url = request.location.origin + request.path
     sent = Sent(endpoint.operation, _api_at(request.path), url, model_of(request), time.time_ns())
-    prompt = prompt_of(request.json() or {}) if endpoint.operation in _PROMPTED else Prompt([], [])
+    is_prompted = endpoint.operation in _PROMPTED
+    prompt = prompt_of(request.json() or {}, len(request.body)) if is_prompted else Prompt([], [])
     call = Call(trial, sent, stream_usage.asking_for_usage(request, url))
     if not trial.is_here():
         call.prompt = prompt

@@ -21,13 +21,14 @@ class Prompt(NamedTuple):
 
     system: list[Any]
     items: list[Any]
+    body_bytes: int = 0
 
 
-def prompt_of(body: Mapping[str, Any]) -> Prompt:
+def prompt_of(body: Mapping[str, Any], body_bytes: int = 0) -> Prompt:
     system, items = (next(filter(None, map(body.get, keys)), None) for keys in (_SYSTEM, _INPUT))
     if isinstance(items, list) and items and isinstance(items[0], int):  # It is in tokens.
         items = []
-    return Prompt(_listed(at(system, "parts") or system), _listed(items))
+    return Prompt(_listed(at(system, "parts") or system), _listed(items), body_bytes)
 
 
 def _listed(value: Any) -> list[Any]:
