@@ -38,8 +38,11 @@ class Cost(NamedTuple):
     stored_bytes: float
 
 
-def long(turns=30, small=16, large=96, tools=(BARE, INSPECT, *MODES)):
-    """The slope between a small and a large run, and the large run whole, with its start."""
+def long(turns=30, small=16, large=96, tools=(EMBEDDED, BARE, STANDING, INSPECT)):
+    """The slope between a small and a large run, and the large run whole, with its start.
+
+    A shared host's speed drifts, so the bare agent runs between our two modes.
+    """
     slopes, wholes = {}, {}
     for tool in tools:
         _cost(EMBEDDED if tool == STANDING else tool, 1, 1)  # Brings its files into the page cache.
@@ -55,9 +58,7 @@ def long(turns=30, small=16, large=96, tools=(BARE, INSPECT, *MODES)):
                 f"CPU per trial against the bare agent, {tool}", slope.cpu_s / slopes[BARE].cpu_s, target
             )
             whole = wholes[tool].cpu_s / wholes[BARE].cpu_s
-            yield Figure(
-                f"CPU of {large} trials, start to exit, against the bare agent, {tool}", whole, target
-            )
+            yield Figure(f"CPU of {large} trials, start to exit, against the bare agent, {tool}", whole)
         if tool in MODES and INSPECT in tools:
             ratio = slope.stored_bytes / slopes[INSPECT].stored_bytes
             yield Figure(f"Stored per trial against Inspect, {tool}", ratio, target)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from evalfleet._boundary.bodies import Bodies
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._declare.case import Case
+from evalfleet._runtime.asked_tools import AskedTools
 
 # A child process imports this module too, and may have nothing but the standard library.
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from evalfleet._boundary.holding.holds import Holds
     from evalfleet._boundary.metering.calls import CallMeter
     from evalfleet._boundary.policy import Policy
-    from evalfleet._boundary.rules.replies import Asked
     from evalfleet_core.model.blocks import Block
     from evalfleet_core.model.results import ToolCall
     from evalfleet_core.model.scalars import Outcome
@@ -66,7 +66,7 @@ class Trial:
     halted: str | None = None
     """Why it may no longer call a model."""
     stubs_called: set[str] = field(default_factory=set)
-    tool_requests: list[Asked] = field(default_factory=list)
+    tool_requests: AskedTools = field(default_factory=AskedTools)
     """What the agent's model has asked for, outside the frameworks whose calls are recorded."""
     calls_in_children: list[Any] = field(default_factory=list)
     """The calls that its child processes have reported, and that are yet to be recorded."""

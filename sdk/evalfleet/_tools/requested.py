@@ -8,13 +8,12 @@ from evalfleet._boundary.blocks import block
 from evalfleet._boundary.incoming import Listener
 from evalfleet._boundary.policy import Policy
 from evalfleet._boundary.request import Request
-from evalfleet._boundary.rules.replies import Asked, ToolRequests
+from evalfleet._boundary.rules.replies import ToolRequests
 from evalfleet._runtime import guard
+from evalfleet._runtime.asked_tools import AskedTools
 from evalfleet._runtime.trial import Trial
 from evalfleet._tools.known import has_hold_on
 from evalfleet_core.base.errors import SideEffectBlocked
-
-_MAX_REQUESTS = 10_000
 
 recording_loops: set[str] = set()
 """The modules of the agent loops whose tools are recorded. What else their model asks for, such as a handoff or
@@ -40,15 +39,18 @@ class _Requested:
     policy: Policy
     trial: Trial | None
     reply: ToolRequests
-    noted: list[Asked] | None
+    noted: AskedTools | None
 
     def replied(self, status: int, headers: Mapping[str, str]) -> None:
         pass
 
     def hear(self, chunk: bytes) -> bytes:
+        if chunk and self.noted and not self.policy.stubs:
+            self.noted.read_later(self.reply, chunk)
+            return chunk
         for asked in self.reply.feed(chunk) if chunk else ():
-            if self.noted is not None and len(self.noted) < _MAX_REQUESTS:
-                self.noted.append(asked)
+            if self.noted:
+                self.noted.add(asked)
             if asked.name in self.policy.stubs and not has_hold_on(asked.name):
                 self._stop(asked.name)
         return chunk

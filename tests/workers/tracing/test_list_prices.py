@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import genai_prices
 import pytest
@@ -11,6 +12,7 @@ from evalfleet._boundary.metering.calls import Call, Sent, _api_at
 from evalfleet_workers.tracing.call_spans import facts_of_reply
 from evalfleet_workers.tracing.prices import _listed, _offer
 
+UNMETERED = SimpleNamespace(meter=None)
 OPENAI, CLAUDE = "https://api.openai.com/v1", "https://api.anthropic.com/v1/messages"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/m:generateContent"
 BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse"
@@ -20,10 +22,11 @@ PLAIN = {"usage": {"prompt_tokens": 1000, "completion_tokens": 100}}
 
 def micro_usd(url, model, reply, prices=None, headers=None):
     """Price a reply. Nothing is sent to the address."""
-    call = Call(None, Sent("chat", _api_at(url), url, model, 0), None)
+    call = Call(UNMETERED, Sent("chat", _api_at(url), url, model, 0), None)
     call.replied(200, headers or {})
     call.hear(json.dumps(reply).encode())
-    cost = facts_of_reply(call.sent, call._received(None), prices or {}).get("gen_ai.usage.cost")
+    call.end(None)
+    cost = facts_of_reply(call.sent, call.received(), prices or {}).get("gen_ai.usage.cost")
     return cost and round(cost * 1e6, 6)
 
 
@@ -128,10 +131,12 @@ def test_the_kept_rates_give_what_the_list_would(input_tokens):
 
 
 def test_a_request_that_is_given_up_while_it_is_held_is_no_call_and_one_in_flight_is():
-    held, sent = (Call(None, Sent("chat", "openai", OWN, "mine", 0), None) for _ in range(2))
+    held, sent = (Call(UNMETERED, Sent("chat", "openai", OWN, "mine", 0), None) for _ in range(2))
     with pytest.raises(asyncio.CancelledError), held.held("HTTP 429"):
         raise asyncio.CancelledError
     with sent.held("HTTP 429"):
         pass
-    facts = [facts_of_reply(call.sent, call._received(asyncio.CancelledError()), {}) for call in (held, sent)]
+    for call in (held, sent):
+        call.end(asyncio.CancelledError())
+    facts = [facts_of_reply(call.sent, call.received(), {}) for call in (held, sent)]
     assert ["evalfleet.unsent" in each for each in facts] == [True, False]

@@ -38,7 +38,7 @@ def create_app(broker_url: str | None) -> Celery:
 _MEMORY: dict[str, Any] = {
     "broker_url": "memory://",
     "result_backend": "cache+memory://",
-    "broker_transport_options": {"polling_interval": 0.01},
+    "broker_transport": "evalfleet_workers.broker.in_memory:Transport",
     # The window already bounds what is waiting, and there is no other worker to leave it for.
     "worker_prefetch_multiplier": 0,
 }

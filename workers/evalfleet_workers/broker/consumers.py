@@ -1,6 +1,6 @@
 """Taking tasks from the broker, on threads of the worker's process.
 
-This is the one module that leans on Celery's internals, which is why its version is capped.
+This module and `in_memory` lean on Celery's internals, which is why its version is capped.
 """
 
 import logging

@@ -36,8 +36,8 @@ from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.tracing.recording import start_recording
 
-_YOUNG_OBJECTS = 2000
-"""As in Python 3.13. At the earlier 700, trials' spans and messages bring on many collections that find nothing."""
+_YOUNG_OBJECTS = 10_000
+"""At Python's own threshold, trials' spans and messages bring on many collections that find nothing."""
 
 Expected = TypeVar("Expected")
 

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, cast
 
 from opentelemetry import context, trace
@@ -92,13 +92,22 @@ class CallSpan:
     sent: Sent
     prompt: Prompt
     facts: dict[str, Any]
-    received: Received | None = None
+    prices: Prices
+    receive: Callable[[], Received] | None = None
+    """What reads its reply, once it has ended."""
+
+    @cached_property
+    def reply(self) -> tuple[Received, dict[str, Any]]:
+        assert self.receive
+        received = self.receive()
+        return received, facts_of_reply(self.sent, received, self.prices)
 
 
 class CallSpans:
     """The maker of one trial's spans of calls. No code runs under them, so they need no tracer."""
 
-    def __init__(self, root: Context | None) -> None:
+    def __init__(self, root: Context | None, prices: Prices) -> None:
+        self._prices = prices
         self._sink = cast("Sink | None", context.get_value(SINK_KEY, root))
         self._root_id = trace.get_current_span(root).get_span_context().span_id
         self._messages = MessageCache()
@@ -107,21 +116,24 @@ class CallSpans:
     def start(self, sent: Sent, facts: dict[str, Any], prompt: Prompt, within: trace.SpanContext) -> CallSpan:
         """Begin a span below `within`, or below the root if that is not in the trial's trace."""
         is_ours = self._sink and within.trace_id == self._sink.trace_id
-        span = CallSpan(random_bits(64), within.span_id if is_ours else self._root_id, sent, prompt, facts)
+        span = CallSpan(
+            random_bits(64), within.span_id if is_ours else self._root_id, sent, prompt, facts, self._prices
+        )
         if self._sink:
             self._sink.begin(span.span_id, partial(self._describe, span))
         return span
 
-    def end(self, span: CallSpan, facts: dict[str, Any], received: Received) -> None:
-        span.facts, span.received = span.facts | facts, received
+    def end(self, span: CallSpan, receive: Callable[[], Received], holds: list[tuple[str, int, int]]) -> None:
+        span.receive = receive
         if self._sink:
-            for hold in received.holds:
+            for hold in holds:
                 self._sink.begin(hold_id := random_bits(64), partial(_describe_hold, hold_id, span, *hold))
                 self._sink.finish(hold_id)
             self._sink.finish(span.span_id, span.prompt.body_bytes)
 
     def _describe(self, span: CallSpan) -> Span:
-        attributes, received = storable(span.facts, _MAX_FACTS_BYTES).value, span.received
+        received, facts = span.reply if span.receive else (None, {})
+        attributes = storable(span.facts | facts, _MAX_FACTS_BYTES).value
         for name, items, convert in (
             ("gen_ai.system_instructions", span.prompt.system, parts_of),
             ("gen_ai.input.messages", span.prompt.items, messages_of),

@@ -16,6 +16,7 @@ from evalfleet._declare.budget import Prices
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces.model_calls import (
     COST_USD,
+    MODEL,
     READ,
     REPEATS,
     SCOPE,
@@ -70,22 +71,22 @@ class Ledger:
         while self._unended:
             self._told.pop(self._unended.pop(), None)
         span = _span("", sent.start_ns, None, False, facts)
-        seen = Seen(sent, span, _call_of(span), {parent_id, *self._above(parent_id)})
+        call = ModelCall("", facts[MODEL[-1]], sent.api, 0, 0, 0, 0, None, False, False, 0)
+        seen = Seen(sent, span, call, {parent_id, *self._above(parent_id)})
         self._seen.append(seen)
         self.llm_calls += 1
         return seen
 
-    def settle(self, seen: Seen, facts: Mapping[str, Any], received: Received) -> int:
-        """Note how a call has ended, and return its tokens."""
+    def settle(self, seen: Seen, facts: Mapping[str, Any], received: Received) -> None:
+        """Note how a call has ended."""
         if not received.was_taken:
             self.withdraw(seen)
-            return 0
+            return
         attributes = {**seen.span["attributes"], **facts}
         times_ns = seen.sent.start_ns, received.end_ns
         seen.span = _span(seen.span["span_id"], *times_ns, bool(received.error), attributes)
         seen.call = _call_of(seen.span)
         self._add(seen.call)
-        return seen.call.input_tokens + seen.call.output_tokens
 
     def tell(self, source: ReadableSpan) -> dict[str, Any] | None:
         """Note another's span as it starts, and again as it ends.

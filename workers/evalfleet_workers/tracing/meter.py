@@ -10,16 +10,19 @@ from opentelemetry.sdk.trace import ReadableSpan
 from evalfleet._boundary.metering.calls import Call, Received, Sent
 from evalfleet._boundary.metering.prompts import Prompt
 from evalfleet._declare.budget import Budget, Prices
+from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.model.results import ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.model_calls import is_model_span, usage_of
-from evalfleet_workers.tracing.call_spans import CallSpan, CallSpans, facts_of_reply, facts_of_request
+from evalfleet_workers.tracing.call_spans import CallSpan, CallSpans, facts_of_request
 from evalfleet_workers.tracing.framework_tools import FrameworkTools, tool_name
 from evalfleet_workers.tracing.ledger import Ledger, Seen, scope_of
+from evalfleet_workers.tracing.prices import counts_of
 
 METER_KEY = "evalfleet.meter"
+_MAX_UNSETTLED = 32
 
 
 class Meter:
@@ -28,13 +31,15 @@ class Meter:
     def __init__(self, prices: Prices, budget: Budget | None = None) -> None:
         self.on_over_budget: Callable[[], object] = lambda: None
         self.on_call: Callable[[], object] = lambda: None
-        """The listener that is told, on any thread, when a model call has been counted."""
+        """The listener that is told, on any thread, when a model call has ended."""
         self._prices = prices
         self._budget = budget
         self._forgiven: dict[str, float] = {}
         self._calls = Ledger(prices)
         self._call_spans: CallSpans | None = None
         self._under_way: dict[Call, tuple[Trial, Seen, CallSpan]] = {}
+        self._unsettled: list[tuple[Seen, CallSpan]] = []
+        """The calls that have ended, and whose replies are read only when a count is needed."""
         self._context: context.Context | None = None
         self._tools: dict[Trial, FrameworkTools] = {}
         self._tool_calls = 0
@@ -51,12 +56,14 @@ class Meter:
         """Hold only what is used from now on to the budget. What came before stays in the count."""
         self._end_calls()
         with self._lock:
+            self._settle()
             self._calls.recount()
             self._forgiven = self._used()
 
     def usage(self) -> Usage | None:
         """Return what it has counted so far, or None if no model was called."""
         with self._lock:
+            self._settle()
             calls = self._calls.calls() if self._calls.llm_calls else []
         return usage_of(calls) if calls else None
 
@@ -71,6 +78,8 @@ class Meter:
         return self.usage()
 
     def call_started(self, trial: Trial, call: Call, prompt: Prompt) -> None:
+        if self._budget:  # Its child processes' calls count toward that.
+            guard.hear_from_children()
         trial.stop_if_over_budget()
         within = None if current_trial() is trial else self._context
         parent = trace.get_current_span(within).get_span_context()
@@ -85,9 +94,13 @@ class Meter:
                 trial.stop_if_over_budget()
             self._under_way[call] = trial, seen, self._start_span(seen, facts, prompt, parent)
 
-    def call_ended(self, call: Call, received: Received) -> int:
-        under_way = self._under_way.pop(call, None)
-        return self._settle(*under_way, received) if under_way else 0
+    def call_ended(self, call: Call) -> None:
+        if under_way := self._under_way.pop(call, None):
+            self._end(*under_way, call.received, call.holds())
+
+    def tokens_of(self, call: Call) -> int:
+        counts = counts_of(call.received().usage, call.sent.url)
+        return int(counts.get("input_tokens", 0) + counts.get("output_tokens", 0))
 
     def call_made_in_child(self, trial: Trial, report: list[Any]) -> None:
         sent, prompt, received = Sent(*report[0]), Prompt(*report[1]), Received(*report[2])
@@ -97,7 +110,7 @@ class Meter:
             facts = facts_of_request(sent)
             seen = self._calls.see(sent, facts, 0)
             span = self._start_span(seen, facts, prompt, trace.INVALID_SPAN_CONTEXT)
-            self._settle(trial, seen, span, received)
+            self._end(trial, seen, span, lambda: received, received.holds)
 
     def admit(self, trial: Trial, call: ToolCall) -> int | None:
         """Count a `@tool` call that is starting, or return the place that a framework's span took for it."""
@@ -122,6 +135,7 @@ class Meter:
             calls_before = len(trial.tool_calls)
             self._calls.note_parent(span_id, parent_id)
             if is_model:
+                self._settle()
                 self._calls.tell(span)
                 self._check(trial)
                 if trial.over_budget:
@@ -147,7 +161,10 @@ class Meter:
         with self._lock:
             if trial.agent_running and self._tools_of(trial).ended(span, calls_before):
                 self._count_tool_call(trial)
-            if attrs.STUBBED in (span.attributes or {}) or (gained := self._calls.tell(span)) is None:
+            if attrs.STUBBED in (span.attributes or {}):
+                return {}
+            self._settle()
+            if (gained := self._calls.tell(span)) is None:
                 return {}
             self._check(trial)
         self.on_call()
@@ -156,20 +173,34 @@ class Meter:
     def _start_span(
         self, seen: Seen, facts: dict[str, Any], prompt: Prompt, parent: trace.SpanContext
     ) -> CallSpan:
-        self._call_spans = self._call_spans or CallSpans(self._context)
+        self._call_spans = self._call_spans or CallSpans(self._context, self._prices)
         span = self._call_spans.start(seen.sent, facts, prompt, parent)
         seen.span["span_id"] = f"{span.span_id:016x}"
         return span
 
-    def _settle(self, trial: Trial, seen: Seen, span: CallSpan, received: Received) -> int:
-        facts = facts_of_reply(seen.sent, received, self._prices)
+    def _end(
+        self,
+        trial: Trial,
+        seen: Seen,
+        span: CallSpan,
+        receive: Callable[[], Received],
+        holds: list[tuple[str, int, int]],
+    ) -> None:
         with self._lock:
-            tokens = self._calls.settle(seen, facts, received)
-            self._check(trial)
-            if self._call_spans:
-                self._call_spans.end(span, facts, received)
+            if self._call_spans is None:  # It is closed.
+                return
+            self._call_spans.end(span, receive, holds)
+            self._unsettled.append((seen, span))
+            if self._budget or len(self._unsettled) >= _MAX_UNSETTLED:
+                self._settle()
+                self._check(trial)
         self.on_call()
-        return tokens
+
+    def _settle(self) -> None:
+        unsettled, self._unsettled = self._unsettled, []
+        for seen, span in unsettled:
+            received, facts = span.reply
+            self._calls.settle(seen, facts, received)
 
     def _end_calls(self) -> None:
         """Count the calls whose replies the agent has left unread or unclosed, as far as they were heard."""

@@ -80,10 +80,16 @@ class _Client:
                 given.method, given.url, headers=headers, content=body, extensions=given.extensions
             )
         response = await self.send()
-        chunks = response.aiter_bytes() if self.is_async else response.iter_bytes()
+        is_encoded = DECODED in response.headers
+        if self.is_async:
+            chunks = response.aiter_bytes() if is_encoded else aiter(response.stream)
+        else:
+            chunks = response.iter_bytes() if is_encoded else iter(response.stream)
 
         async def read() -> bytes:
-            return bytes(await anext(chunks, b"") if self.is_async else next(chunks, b""))
+            while (chunk := await anext(chunks, None) if self.is_async else next(chunks, None)) == b"":
+                pass
+            return bytes(chunk or b"")
 
         async def close() -> None:
             await response.aclose() if self.is_async else response.close()

@@ -20,6 +20,7 @@ Ask = Callable[[Provider, News], Standing]
 
 _LONGEST_SILENCE_S, _SHORTEST_SILENCE_S = 1.0, 0.05
 _FIRST_TOKENS_PER_BYTE = 0.25
+_SAMPLE_EVERY = 16
 _LEARNING = 0.2
 
 
@@ -53,6 +54,7 @@ class Gate:
         self._sent: dict[float, list[float]] = {}
         """The requests and tokens that the news will tell of, by their slice of time."""
         self._tokens_per_byte = _FIRST_TOKENS_PER_BYTE
+        self._successes = 0
         self._queue: list[Place] = []
         self._is_serving = self._must_tell = False
         self._changed = threading.Condition()
@@ -61,6 +63,11 @@ class Gate:
     def is_open(self) -> bool:
         """Whether a request may be sent without asking."""
         return not (self.standing.is_paced or self._ceilings_per_s or self._news.refusals)
+
+    @property
+    def wants_tokens(self) -> bool:
+        """Whether to tell it a reply's tokens. Until a provider pushes back, a sample keeps its estimates true."""
+        return not self.is_open or self._successes < _SAMPLE_EVERY or self._successes % _SAMPLE_EVERY == 0
 
     def estimate(self, body_bytes: int) -> float:
         return body_bytes * self._tokens_per_byte
@@ -76,6 +83,7 @@ class Gate:
 
     def note_success(self, sent_at: float, body_bytes: int, estimated: float, tokens: int) -> None:
         with self._changed:
+            self._successes += 1
             news = self._news
             news.answered, news.succeeded_at = True, time.monotonic()
             news.success_sent_at = max(news.success_sent_at, sent_at)

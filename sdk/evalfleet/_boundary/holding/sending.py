@@ -91,7 +91,7 @@ class Sending:
         self._try.unanswered.discard(self)
         if self._is_success and not isinstance(error, ProviderFailed):
             self._try.answered_by.add(self.provider)
-            tokens = self._call.tokens if self._call else 0
+            tokens = self._call.tokens() if self._call and self._gate.wants_tokens else 0
             self._gate.note_success(self._sent_at, self._body_bytes, self._tokens, tokens)
 
     async def _send(self, body: bytes | None) -> Incoming | None:

@@ -68,8 +68,11 @@ class CallMeter(Protocol):
     def call_started(self, trial: Trial, call: "Call", prompt: Prompt) -> None:
         """Note a call that is about to be sent. This raises `BudgetExceeded` to keep it from being sent."""
 
-    def call_ended(self, call: "Call", received: Received) -> int:
-        """Count what a call used, and return its tokens."""
+    def call_ended(self, call: "Call") -> None:
+        """Count a call, now or with others. Reading replies one by one, amid the agent's work, costs twice as much."""
+
+    def tokens_of(self, call: "Call") -> int:
+        """Return the input and output tokens of a call that has ended."""
 
     def call_made_in_child(self, trial: Trial, report: list[Any]) -> None:
         """Count a call from the journal: what was `Sent`, the `Prompt` and what was `Received`, as lists."""
@@ -88,7 +91,6 @@ def start(request: Request, endpoint: Endpoint) -> "Call | None":
     if not trial.is_here():
         call.prompt = prompt
     elif trial.meter:
-        guard.hear_from_children()  # Their calls count toward the budget.
         trial.meter.call_started(trial, call, prompt)
     return call
 
@@ -108,8 +110,6 @@ class Call:
         """What to send in place of the agent's body. While it is set, the reply loses bytes on its way."""
         self.prompt: Prompt | None = None
         """In a child process, the prompt, which is reported with the reply."""
-        self.tokens = 0
-        """The input and output tokens, once it has ended. They are not known in a child process."""
         self._trial = trial
         self._status: int | None = None
         self._cost_usd: float | None = None
@@ -119,6 +119,10 @@ class Call:
         self._holds: list[list[Any]] = []
         self._is_held = False
         self._unended = threading.Lock()
+        self._end: tuple[int, str | None, bool] | None = None
+        """When it ended, with what class of error, and whether the provider may have taken it."""
+        self._received: Received | None = None
+        self._reading = threading.Lock()
 
     def takes_back(self, status: int) -> bool:
         """Say whether the provider may have refused our change, so that the agent's own body must be sent."""
@@ -163,29 +167,37 @@ class Call:
         """End the call, unless it has ended. One that is cancelled has not failed, and may yet be billed."""
         if not self._unended.acquire(blocking=False):
             return
-        received = self._received(error)
+        was_taken = self._status is not None or not (self._is_held or isinstance(error, ProviderFailed))
+        self._end = time.time_ns(), type(error).__name__ if isinstance(error, Exception) else None, was_taken
         if self.prompt is not None:
-            journal.write(self._trial, "model_call", [self.sent, self.prompt, received])
+            journal.write(self._trial, "model_call", [self.sent, self.prompt, self.received()])
         elif self._trial.meter and self._trial.is_here():
-            self.tokens = self._trial.meter.call_ended(self, received)
+            self._trial.meter.call_ended(self)
 
-    def _received(self, error: BaseException | None) -> Received:
+    def tokens(self) -> int:
+        """Return the input and output tokens, once it has ended. They are not known in a child process."""
+        return self._trial.meter.tokens_of(self) if self._trial.meter and self._trial.is_here() else 0
+
+    def holds(self) -> list[tuple[str, int, int]]:
+        return [(reason, since_ns, until_ns or time.time_ns()) for reason, since_ns, until_ns in self._holds]
+
+    def received(self) -> Received:
+        """Read the reply of a call that has ended, unless it has been read."""
+        assert self._end
+        with self._reading:
+            self._received = self._received or self._read(*self._end)
+            return self._received
+
+    def _read(self, end_ns: int, failure: str | None, was_taken: bool) -> Received:
         answer, self._answer = self._answer or Answer({}), None
         answer.finish()
-        failure = (
-            type(error).__name__
-            if isinstance(error, Exception)
-            else "stream_error"
-            if answer.failed
-            else None
-        )
+        failure = failure or ("stream_error" if answer.failed else None)
         if self._status and self._status >= 300:
             failure = str(self._status)
         cost = answer.usage.get("cost")  # OpenRouter's is a number, and Perplexity's an object.
         cost = at(cost, "total_cost") if isinstance(cost, dict) else cost
-        now_ns = time.time_ns()
         return Received(
-            now_ns,
+            end_ns,
             self._status,
             failure,
             # The id in Bedrock's path has the region, which the price depends on.
@@ -194,6 +206,6 @@ class Call:
             answer.terms,
             cost if isinstance(cost, int | float) else self._cost_usd,
             answer.messages(),
-            [(reason, since_ns, until_ns or now_ns) for reason, since_ns, until_ns in self._holds],
-            self._status is not None or not (self._is_held or isinstance(error, ProviderFailed)),
+            self.holds(),
+            was_taken,
         )
