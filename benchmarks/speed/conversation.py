@@ -3,7 +3,9 @@
 The agent, its stand-in model and its Inspect twin are in the reference data's `bench`.
 """
 
+import operator
 import shutil
+import signal
 import sys
 from typing import NamedTuple
 
@@ -36,32 +38,47 @@ _EVAL = """
 class Cost(NamedTuple):
     cpu_s: float
     stored_bytes: float
+    bare_trials: float = 0
+    """How many trials the bare agent ran on as much CPU, at the same time."""
 
 
-def long(turns=30, small=16, large=96, tools=(EMBEDDED, BARE, STANDING, INSPECT)):
-    """The slope between a small and a large run, and the large run whole, with its start.
+class _BareAgent:
+    """The yardstick, which runs beside each tool. A shared host's speed changes by a quarter within a minute."""
 
-    A shared host's speed drifts, so the bare agent runs between our two modes.
-    """
-    slopes, wholes = {}, {}
-    for tool in tools:
-        _cost(EMBEDDED if tool == STANDING else tool, 1, 1)  # Brings its files into the page cache.
-        less, wholes[tool] = (_cost(tool, turns, trials) for trials in (small, large))
-        slopes[tool] = _slope(less, wholes[tool], large - small)
-        yield Figure(f"CPU per trial of {turns} turns (ms), {tool}", 1000 * slopes[tool].cpu_s)
-        if tool != BARE:
-            yield Figure(f"Stored per trial of {turns} turns (kB), {tool}", slopes[tool].stored_bytes / 1000)
-    for tool, slope in slopes.items():
-        target = 1.5 if tool in MODES else None
-        if tool != BARE and BARE in tools:
-            yield Figure(
-                f"CPU per trial against the bare agent, {tool}", slope.cpu_s / slopes[BARE].cpu_s, target
-            )
-            whole = wholes[tool].cpu_s / wholes[BARE].cpu_s
-            yield Figure(f"CPU of {large} trials, start to exit, against the bare agent, {tool}", whole)
-        if tool in MODES and INSPECT in tools:
-            ratio = slope.stored_bytes / slopes[INSPECT].stored_bytes
-            yield Figure(f"Stored per trial against Inspect, {tool}", ratio, target)
+    def __init__(self, rig, turns):
+        env, self.provider = _provider(rig, turns)
+        self._turns = turns
+        self._started = rig.project.start("long_bare.py", program=sys.executable, env=env)
+        self.process = psutil.Process(self._started.pid)
+        self._started.wait_until(lambda: self._started.stdout, "its first trials")
+
+    def progress(self):
+        """Return its trials and its CPU so far."""
+        heard = self._started.stdout.count("\n")
+        self._started.signal(signal.SIGUSR1)
+        self._started.wait_until(lambda: self._started.stdout.count("\n") > heard, "its count")
+        turns, cpu_s = self._started.stdout.split()[-2:]
+        return int(turns) / self._turns, float(cpu_s)
+
+
+def long(turns=30, small=16, large=96, tools=(*MODES, INSPECT)):
+    """The slope between a small and a large run, and the large run whole, with its start."""
+    slopes = {}
+    with Rig(BARE, _SLOTS) as rig:
+        bare = _BareAgent(rig, turns)
+        for tool in tools:
+            _cost(EMBEDDED if tool == STANDING else tool, 1, 1)  # Brings its files into the page cache.
+            less, whole = (_cost(tool, turns, trials, bare) for trials in (small, large))
+            slope = slopes[tool] = _slope(less, whole, large - small)
+            target = 1.5 if tool in MODES else None
+            yield Figure(f"CPU per trial of {turns} turns (ms), {tool}", 1000 * slope.cpu_s)
+            yield Figure(f"CPU per trial against the bare agent, {tool}", slope.bare_trials, target)
+            yield Figure(f"The same with the start, over {large} trials, {tool}", whole.bare_trials / large)
+            yield Figure(f"Stored per trial of {turns} turns (kB), {tool}", slope.stored_bytes / 1000)
+    for tool in MODES:
+        if {tool, INSPECT} <= slopes.keys():
+            ratio = slopes[tool].stored_bytes / slopes[INSPECT].stored_bytes
+            yield Figure(f"Stored per trial against Inspect, {tool}", ratio, 1.5)
 
 
 def longer(turns=(30, 100, 300), trials=2):
@@ -93,33 +110,36 @@ def _slope(less, more, trials):
     return Cost(*((after - before) / trials for before, after in zip(less, more, strict=True)))
 
 
-def _cost(tool, turns, trials):
+def _cost(tool, turns, trials, bare=None):
     """Run in a new project, and check every answer. The stand-in model's CPU is not counted."""
     python = install(INSPECT) if tool == INSPECT else sys.executable
     with Rig(tool, _SLOTS) as rig:
         env, provider = _provider(rig, turns)
-        provider_s = sum(provider.cpu_times()[:2])
-        if tool in MODES:
-            watch, stored = _run_ours(rig, env, turns, trials), rig.stored_bytes()
-        else:
-            script = ["long_inspect.py", trials, "logs"] if tool == INSPECT else ["long_agent.py", trials]
-            env |= {"XDG_DATA_HOME": rig.folder}
-            with Stopwatch() as watch:
-                ended = rig.project.run(*script, program=python, env=env, timeout_s=PATIENCE_S)
-            assert int(ended.stdout.split()[-1]) == trials, ended.output
-            stored = sum(file.stat().st_size for file in rig.project.root.glob("logs/*.eval"))
-        return Cost(watch.cpu_s - (sum(provider.cpu_times()[:2]) - provider_s), stored)
+        others = [provider, *([bare.process, bare.provider] if bare else [])]
+        before = bare and bare.progress()
+        with Stopwatch(without=others) as watch:
+            if tool in MODES:
+                _run_ours(rig, env, turns, trials)
+            else:
+                env |= {"XDG_DATA_HOME": rig.folder}
+                ended = rig.project.run(
+                    "long_inspect.py", trials, "logs", program=python, env=env, timeout_s=PATIENCE_S
+                )
+                assert int(ended.stdout.split()[-1]) == trials, ended.output
+        bare_trials, bare_s = map(operator.sub, bare.progress(), before) if bare else (0, 1)
+        logged = sum(file.stat().st_size for file in rig.project.root.glob("logs/*.eval"))
+        return Cost(
+            watch.cpu_s, rig.stored_bytes() if tool in MODES else logged, watch.cpu_s * bare_trials / bare_s
+        )
 
 
 def _run_ours(rig, env, turns, trials):
     rig.project.write("long_eval.py", _EVAL.format(env=env, trials=trials))
-    with Stopwatch() as watch:
-        summary = rig.start("run", "long_eval.py").wait(PATIENCE_S).expect(0).json["summary"]
+    summary = rig.start("run", "long_eval.py").wait(PATIENCE_S).expect(0).json["summary"]
     assert summary["scores"]["exact_match"] == {"mean": 1, "count": trials}, summary
     used = summary["usage"]
     assert (used["llm_calls"], used["tool_calls"]) == (trials * (turns + 1), trials * turns), used
     assert "cut_traces" not in summary, summary
-    return watch
 
 
 def _provider(rig, turns):

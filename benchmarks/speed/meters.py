@@ -23,13 +23,13 @@ _ROLES = {
 }
 
 
-def cpu_s():
+def cpu_s(without=()):
     """User and system time so far. An ended process counts toward whoever waited for it."""
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     total = ended.ru_utime + ended.ru_stime
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
+            total += 0 if process in without else sum(process.cpu_times()[:4])
     return total
 
 
@@ -40,13 +40,16 @@ def machine_s():
 
 
 class Stopwatch:
+    def __init__(self, without=()):
+        self._without = without
+
     def __enter__(self):
-        self._cpu_s, self.started_at = cpu_s(), time.time()
+        self._cpu_s, self.started_at = cpu_s(self._without), time.time()
         return self
 
     def __exit__(self, *_):
         self.wall_s = time.time() - self.started_at
-        self.cpu_s = cpu_s() - self._cpu_s
+        self.cpu_s = cpu_s(self._without) - self._cpu_s
 
 
 class MemoryWatch:
