@@ -25,6 +25,10 @@ TINY = {
         lambda: crashes.crashes(4, 1, 2, 0.01, [EMBEDDED]),
         "Agent runs for 1 crashing cases of 4, embedded",
     ),
+    "outage": (
+        lambda: providers.outage(12, 1, ["evalfleet, 2 workers"]),
+        "Outage of 1 s, evalfleet, 2 workers: score",
+    ),
     "growth": (
         lambda: scale.growth(100, 200, [EMBEDDED]),
         "Peak memory (MB) at 200 trials, embedded: runner",

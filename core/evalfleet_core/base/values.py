@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import json
 import math
 import os
@@ -11,6 +12,7 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -110,6 +112,21 @@ def storable(value: object, limit_bytes: int) -> Stored:
     longest strings and lists are cut. Never raises, and never consumes an iterator.
     """
     return _copy(value, limit_bytes, redacts=True)
+
+
+def stored_json(data: Any, limit_bytes: int) -> str:
+    """Return the `to_json` of what `storable` makes of data that was parsed from JSON. That is seldom a change."""
+    with suppress(ValueError, RecursionError):
+        text = _encode(data)
+        is_plain = len(text) <= limit_bytes and text.count("[") + text.count("{") < MAX_DEPTH
+        if is_plain and not any(_in_json(secret) in text for secret in _secrets):
+            return text
+    return _encode(storable(data, limit_bytes).value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_json(text: str) -> str:
+    return _encode(text)[1:-1]
 
 
 def jsonable(value: object, limit_bytes: int = sys.maxsize) -> Any:

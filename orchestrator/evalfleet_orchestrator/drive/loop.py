@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 _BUSY_WAIT_S = 0.15
 _QUIET_WAIT_S = 0.25
 _LONGEST_WAIT_S = 1.0
-"""While trials run and none is due, the wait grows to this. Their results end it early."""
 _STALL_GRACE_S = 4.0
 
 
@@ -66,6 +66,7 @@ def drive(
     stop = stop or threading.Event()
     wait_s, outage, broker_error = 0.0, None, None
     due: Dispatch | None = None
+    asked_at = time.monotonic()
 
     def wait_out(error: RegistryError, failing_s: float) -> bool:
         nonlocal outage
@@ -103,12 +104,18 @@ def drive(
         stays = experiment["paused"] is None or (probes and experiment["pause_kind"] == "provider")
         if experiment["status"] != "running" or not (stays or due["running"]):
             return
-        if due["trials"]:
-            wait_s = _BUSY_WAIT_S
-        elif due["running"] and stays:
-            wait_s = min(max(_QUIET_WAIT_S, 2 * wait_s), _LONGEST_WAIT_S)
-        else:
-            wait_s = _QUIET_WAIT_S
+        asked_at, since_s = (now := time.monotonic()), now - asked_at
+        wait_s = next_wait_s(len(due["trials"]), due["spare"], due["running"] if stays else 0, since_s)
+
+
+def next_wait_s(sent: int, spare: int, running: int, since_s: float) -> float:
+    """Return how long to wait at most: until half the spare trials are used, at the pace since the last dispatch.
+
+    Results end the wait early, where they reach the same process of the registry.
+    """
+    if sent:
+        return min(max(_BUSY_WAIT_S, since_s * spare / 2 / sent), _LONGEST_WAIT_S)
+    return min(max(_QUIET_WAIT_S, 2 * since_s), _LONGEST_WAIT_S) if running else _QUIET_WAIT_S
 
 
 def take_over(registry: Registry, experiment: Experiment, driver: Takeover, watcher: Watcher) -> Experiment:

@@ -43,6 +43,8 @@ class Parameters:
 
     def named(self, args: Args, kwargs: Kwargs, *, with_defaults: bool = False) -> Kwargs:
         """Return a call's arguments by name. `args` lacks `self`."""
+        if not (args or with_defaults):  # As a model calls a tool.
+            return {name: kwargs[name] for name in self.signature.parameters if name in kwargs} | kwargs
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError:

@@ -32,6 +32,12 @@ def test_messages_are_redacted():
     assert json.loads(text) == [{"content": "use [redacted]"}]
 
 
+def test_a_secret_that_json_escapes_is_redacted_too():
+    hide(['pässword"of\\the-cache'])
+    text = MessageCache().attribute([{"content": 'use pässword"of\\the-cache', "n": float("nan")}], as_it_is)
+    assert json.loads(text) == [{"content": "use [redacted]", "n": "NaN"}]
+
+
 def test_a_conversation_past_the_limit_loses_its_middle():
     sent = [{"content": f"{n} " + "x" * 100_000} for n in range(100)]
     text = MessageCache().attribute(sent, as_it_is)

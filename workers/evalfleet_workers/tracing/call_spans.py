@@ -1,5 +1,6 @@
 """The span of a model call that passed the boundary, in the GenAI conventions."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from evalfleet._boundary.request import locate
 from evalfleet._declare.budget import Prices
 from evalfleet._runtime.collector import SINK_KEY
 from evalfleet_core.base.ids import random_bits
-from evalfleet_core.base.values import clip, storable
+from evalfleet_core.base.values import clip
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import model_calls as names
 from evalfleet_core.traces.attributes import UNFINISHED
@@ -34,7 +35,7 @@ _COUNTS = {
     "output_reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
 }
 _MAX_NAME_CHARS = 200
-_MAX_FACTS_BYTES = 100_000
+_MAX_REASON_CHARS = 2000
 
 
 def model_name(sent: Sent) -> str:
@@ -49,7 +50,7 @@ def facts_of_request(sent: Sent) -> dict[str, Any]:
         names.OPERATION: sent.operation,
         names.PROVIDER[0]: sent.api,
         names.MODEL[-1]: model_name(sent),
-        "server.address": address.host,
+        "server.address": clip(address.host, _MAX_NAME_CHARS),
         "server.port": address.port or 0,
     }
 
@@ -59,7 +60,7 @@ def facts_of_reply(sent: Sent, received: Received, prices: Prices) -> dict[str, 
     facts: dict[str, Any] = {name: int(counts[kind]) for kind, name in _COUNTS.items() if kind in counts}
     cost_usd = own_cost_usd(counts, prices, received.model, model_name(sent))
     if cost_usd is None:
-        cost_usd = received.cost_usd
+        cost_usd = received.cost_usd if math.isfinite(received.cost_usd or 0) else None
     if cost_usd is None:
         cost_usd = listed_cost_usd(counts, sent, received.model, received.terms)
     further = {
@@ -133,7 +134,7 @@ class CallSpans:
 
     def _describe(self, span: CallSpan) -> Span:
         received, facts = span.reply if span.receive else (None, {})
-        attributes = storable(span.facts | facts, _MAX_FACTS_BYTES).value
+        attributes = span.facts | facts
         for name, items, convert in (
             ("gen_ai.system_instructions", span.prompt.system, parts_of),
             ("gen_ai.input.messages", span.prompt.items, messages_of),
@@ -153,7 +154,7 @@ class CallSpans:
 
 
 def _describe_hold(span_id: int, call: CallSpan, reason: str, since_ns: int, until_ns: int) -> Span:
-    why = {"evalfleet.hold.reason": clip(reason, _MAX_FACTS_BYTES)}
+    why = {"evalfleet.hold.reason": clip(reason, _MAX_REASON_CHARS)}
     return _span(span_id, call.span_id, HOLD, since_ns, until_ns, why)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, takewhile
 from typing import Any
 
-from evalfleet_core.base.values import storable, to_json
+from evalfleet_core.base.values import stored_json, to_json
 
 MAX_MESSAGE_BYTES = 1_000_000
 MAX_MESSAGES_BYTES = 8_000_000
@@ -42,7 +42,7 @@ class MessageCache:
         # Ten times as fast as JSON. Later versions of the format also depend on objects' identity.
         key = convert, marshal.dumps(item, 2)
         if (text := self._texts.get(key)) is None:
-            text = ",".join(to_json(storable(one, MAX_MESSAGE_BYTES).value) for one in convert(item))
+            text = ",".join(stored_json(one, MAX_MESSAGE_BYTES) for one in convert(item))
             if self._bytes > _MAX_CACHED_BYTES:
                 self._texts, self._bytes = {}, 0
             self._texts[key] = text

@@ -10,7 +10,6 @@ from opentelemetry.sdk.trace import ReadableSpan
 from evalfleet._boundary.metering.calls import Call, Received, Sent
 from evalfleet._boundary.metering.prompts import Prompt
 from evalfleet._declare.budget import Budget, Prices
-from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.model.results import ToolCall, Usage
@@ -78,8 +77,6 @@ class Meter:
         return self.usage()
 
     def call_started(self, trial: Trial, call: Call, prompt: Prompt) -> None:
-        if self._budget:  # Its child processes' calls count toward that.
-            guard.hear_from_children()
         trial.stop_if_over_budget()
         within = None if current_trial() is trial else self._context
         parent = trace.get_current_span(within).get_span_context()

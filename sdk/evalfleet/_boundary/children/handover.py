@@ -63,7 +63,7 @@ def for_the_caller(*, on_its_own: bool = False) -> Handover:
         if not (on_its_own and is_url_key(key)):
             stubs[key], room = ([value], room - size) if size <= room else ([], room)
     return {
-        "journal": None if on_its_own else journal.path,
+        "journal": None if on_its_own else journal.share(),
         "trial": current.number if current else None,
         "policy": id(policy),
         "stubs": stubs,

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 path: str | None = None
 _reader: int | None = None
 """The id of the process that runs the trials."""
+_is_shared = False
+"""Whether another process may know the path."""
 
 
 def open_here() -> None:
@@ -24,6 +26,13 @@ def open_here() -> None:
     global path, _reader
     if _reader != os.getpid():
         path, _reader = f"{tempfile.gettempdir()}/evalfleet-{os.urandom(12).hex()}.jsonl", os.getpid()
+
+
+def share() -> str | None:
+    """Return the path, for a child."""
+    global _is_shared
+    _is_shared = True
+    return path
 
 
 def is_a_child() -> bool:
@@ -43,7 +52,7 @@ def write(trial: "Trial | None", kind: str, content: object) -> None:
 
 def take() -> Iterator[tuple[int | None, str, Any]]:
     """Yield and remove what has been written: a trial's number, a kind and its content."""
-    if is_a_child() or not (path and os.access(path, os.F_OK)):
+    if not _is_shared or is_a_child() or not (path and os.access(path, os.F_OK)):
         return
     lines = []
     with suppress(FileNotFoundError), open(path, "rb") as file:  # noqa: PTH123
@@ -60,3 +69,7 @@ def _lock(file: BinaryIO) -> None:
     import fcntl  # Windows lacks it, and must be able to import `@tool`.
 
     fcntl.flock(file, fcntl.LOCK_EX)
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(before=share)

@@ -91,6 +91,7 @@ def start(request: Request, endpoint: Endpoint) -> "Call | None":
     if not trial.is_here():
         call.prompt = prompt
     elif trial.meter:
+        guard.hear_from_children()  # Their calls count toward the budget.
         trial.meter.call_started(trial, call, prompt)
     return call
 
