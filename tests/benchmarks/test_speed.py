@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from benchmarks.speed import capacity, conversation, cost, crashes, distance, scale, slots
+from benchmarks.speed import capacity, conversation, cost, crashes, distance, providers, scale, slots
 from benchmarks.speed.figures import Figure, table
 from benchmarks.speed.rigs import EMBEDDED
 
