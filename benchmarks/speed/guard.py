@@ -1,4 +1,4 @@
-"""What the guard, and then the counting of model calls, add to the CPU of an agent with a long conversation.
+"""What the guard, and then the holding and counting of model calls, add to the CPU of an agent with a long conversation.
 
 It needs the reference data's `bench`.
 """
@@ -15,10 +15,10 @@ _EVAL = """
     sys.path.insert(0, {bench!r})
     import long_agent
     from evalfleet import Eval
-    from evalfleet._boundary import install
+    from evalfleet._boundary import install, model_call
     from evalfleet._boundary.metering import calls
 
-    install_boundary, start_counting = install.install_boundary, calls.start
+    install_boundary, start_counting, hold = install.install_boundary, calls.start, model_call.Sending
     plain_connect = socket.socket.connect
 
     def cpu_s(state):
@@ -28,6 +28,7 @@ _EVAL = """
 
         install.install_boundary = (lambda: None) if state == "off" else install_boundary
         calls.start = start_counting if state == "counted" else lambda *_: None
+        model_call.Sending = hold if state == "counted" else lambda *_: None
         long_agent.client.cache_clear()
         cases = [dict(input=f"q{{n}}", expected="done") for n in range({trials})]
         gc.collect()  # One run does not pay for what another left.
@@ -43,7 +44,7 @@ _EVAL = """
 
 
 def guard(trials=8, turns=30, rounds=8):
-    """`Eval.run()` without the boundary, with the guard alone, and with calls counted and traced too.
+    """`Eval.run()` without the boundary, with the guard alone, and with calls held, counted and traced too.
 
     Short runs take turns, since a host's speed wanders.
     """
@@ -59,4 +60,6 @@ def guard(trials=8, turns=30, rounds=8):
         yield Figure(f"CPU per trial of the long agent (ms), guard {state}", 1000 * cpu_s[state] / each)
     yield Figure("CPU that the guard adds (%)", 100 * (cpu_s["on"] / cpu_s["off"] - 1), at_most=5)
     counting_s = cpu_s["counted"] - cpu_s["on"]
-    yield Figure("CPU to count, trace and store a model call (ms)", 1000 * counting_s / each / (turns + 1))
+    yield Figure(
+        "CPU to hold, count, trace and store a model call (ms)", 1000 * counting_s / each / (turns + 1)
+    )
