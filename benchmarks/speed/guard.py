@@ -1,4 +1,4 @@
-"""What the guard, and then the holding and counting of model calls, add to the CPU of an agent with a long conversation.
+"""What the guard, and then the holding and counting of model calls, add to the CPU of a long conversation.
 
 It needs the reference data's `bench`.
 """
