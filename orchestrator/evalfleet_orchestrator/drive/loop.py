@@ -104,8 +104,9 @@ def drive(
         stays = experiment["paused"] is None or (probes and experiment["pause_kind"] == "provider")
         if experiment["status"] != "running" or not (stays or due["running"]):
             return
-        asked_at, since_s = (now := time.monotonic()), now - asked_at
-        wait_s = next_wait_s(len(due["trials"]), due["spare"], due["running"] if stays else 0, since_s)
+        now, running = time.monotonic(), due["running"] if stays else 0
+        wait_s = next_wait_s(len(due["trials"]), due["spare"], running, now - asked_at)
+        asked_at = now
 
 
 def next_wait_s(sent: int, spare: int, running: int, since_s: float) -> float:

@@ -45,7 +45,8 @@ class _Requested:
         pass
 
     def hear(self, chunk: bytes) -> bytes:
-        if chunk and self.noted and not self.policy.stubs:
+        # A stub must be checked before the agent hears of its tool, and a fork may have a held lock.
+        if chunk and self.noted and not self.policy.stubs and self.trial and self.trial.is_here():
             self.noted.read_later(self.reply, chunk)
             return chunk
         for asked in self.reply.feed(chunk) if chunk else ():

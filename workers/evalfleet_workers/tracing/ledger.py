@@ -71,7 +71,19 @@ class Ledger:
         while self._unended:
             self._told.pop(self._unended.pop(), None)
         span = _span("", sent.start_ns, None, False, facts)
-        call = ModelCall("", facts[MODEL[-1]], sent.api, 0, 0, 0, 0, None, False, False, 0)
+        call = ModelCall(
+            span_id="",
+            model=facts[MODEL[-1]],
+            provider=sent.api,
+            input_tokens=0,
+            output_tokens=0,
+            cached_tokens=0,
+            cache_write_tokens=0,
+            cost_usd=None,
+            reported=False,
+            failed=False,
+            duration_s=0,
+        )
         seen = Seen(sent, span, call, {parent_id, *self._above(parent_id)})
         self._seen.append(seen)
         self.llm_calls += 1
