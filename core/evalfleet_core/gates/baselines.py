@@ -19,6 +19,7 @@ class Setting(NamedTuple):
     branch: str | None
     digests: Mapping[str, str]
     """By scorer."""
+    sweep_keys: Collection[str] = ()
 
     @classmethod
     def of(cls, config: Mapping[str, Any], plan: Plan | None, scorers: Iterable[ScorerSpec]) -> "Setting":
@@ -30,7 +31,13 @@ class Setting(NamedTuple):
             config.keys() - {CONFIG_KEY, DIGEST_KEY} if keys is None else keys,
             git["branch"] if git else None,
             {scorer["name"]: scorer["digest"] for scorer in scorers},
+            plan.get("sweep_keys", ()) if plan else (),
         )
+
+    def is_same_arm(self, other: "Setting") -> bool:
+        """Say whether the two agree in every key that either swept. Any two runs outside a sweep do."""
+        keys = {*self.sweep_keys, *other.sweep_keys}
+        return all(self.config.get(key, _UNSET) == other.config.get(key, _UNSET) for key in keys)
 
     def distance(self, other: "Setting") -> int:
         keys = {*self.set_keys, *other.set_keys}
@@ -63,7 +70,8 @@ def nearest(
     def preference(run: EligibleRun) -> tuple[int, tuple[float, ...], bool]:
         return -wanted.distance(run.setting), run.place, not run.setting.outdated(wanted)
 
-    ranked = [run.experiment_id for run in sorted(runs, key=preference)][::-1]
+    same_arm = (run for run in runs if wanted.is_same_arm(run.setting))
+    ranked = [run.experiment_id for run in sorted(same_arm, key=preference)][::-1]
     if not ranked:
         return None
     # No run can share more than all, so most nights need one count.

@@ -111,10 +111,14 @@ Decided = tuple[dict[str, ScoreDecision], dict[str, str]]
 
 
 def step(
-    scores: Mapping[str, Pairs], unlike: Collection[str] = (), tolerance: float = 0, per_case: bool = False
+    scores: Mapping[str, Pairs],
+    unlike: Collection[str] = (),
+    tolerance: float = 0,
+    per_case: bool = False,
+    share: float = 1,
 ) -> Decided:
-    """Hold each score against the baseline. The `unlike` ones are measured, but stay `error`."""
-    rows, reasons = _tested(scores, unlike, tolerance, ALPHA), {}
+    """Hold each score against the baseline, at that `share` of `ALPHA`. The `unlike` ones stay `error`."""
+    rows, reasons = _tested(scores, unlike, tolerance, ALPHA, share), {}
     for name, pairs in scores.items():
         if (adjusted_p := rows[name]["adjusted_p_value"]) is None:
             continue
@@ -136,10 +140,10 @@ def step(
     return rows, reasons
 
 
-def drift(scores: Mapping[str, Pairs], tolerance: float = 0) -> Decided:
+def drift(scores: Mapping[str, Pairs], tolerance: float = 0, share: float = 1) -> Decided:
     """Hold each score against the anchor's pooled trials. However few the cases, only the test decides."""
     scores = {name: pairs for name, pairs in scores.items() if pairs.usable}
-    rows, reasons = _tested(scores, (), tolerance, DRIFT_ALPHA), {}
+    rows, reasons = _tested(scores, (), tolerance, DRIFT_ALPHA, share), {}
     for name, pairs in scores.items():
         adjusted_p = rows[name]["adjusted_p_value"]
         if adjusted_p is not None and adjusted_p < DRIFT_ALPHA and exceeds(pairs.drop, tolerance):
@@ -150,21 +154,23 @@ def drift(scores: Mapping[str, Pairs], tolerance: float = 0) -> Decided:
 
 
 def _tested(
-    scores: Mapping[str, Pairs], unlike: Collection[str], tolerance: float, alpha: float
+    scores: Mapping[str, Pairs], unlike: Collection[str], tolerance: float, alpha: float, share: float
 ) -> dict[str, ScoreDecision]:
-    """Measure every score, and adjust the p-values of those that can be compared."""
-    rows = {name: _measure(pairs) for name, pairs in scores.items()}
+    """Measure every score, and adjust the p-values of those that can be compared, for each other and the share."""
+    rows = {name: measure(pairs) for name, pairs in scores.items()}
     family = {
         name: p for name, row in rows.items() if (p := row["p_value"]) is not None and name not in unlike
     }
     for name, adjusted_p in holm(family).items():
-        rows[name]["adjusted_p_value"], rows[name]["rule"] = adjusted_p, "significance"
+        rows[name]["adjusted_p_value"], rows[name]["rule"] = min(1.0, adjusted_p / share), "significance"
         if scores[name].count > 1:
-            rows[name]["detectable_drop"] = _detectable_drop(scores[name], tolerance, alpha / len(family))
+            own_alpha = alpha * share / len(family)
+            rows[name]["detectable_drop"] = _detectable_drop(scores[name], tolerance, own_alpha)
     return rows
 
 
-def _measure(pairs: Pairs) -> ScoreDecision:
+def measure(pairs: Pairs) -> ScoreDecision:
+    """Return the change and its unadjusted test, with nothing yet decided."""
     row: ScoreDecision = {
         "baseline": None,
         "candidate": None,

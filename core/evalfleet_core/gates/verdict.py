@@ -68,11 +68,11 @@ def judge(
     step: dict[str, ScoreDecision] = {}
     drift: dict[str, ScoreDecision] = {}
     if against:
-        tolerance = gates.get("tolerance", 0)
+        tolerance, share = gates.get("tolerance", 0), gates.get("alarm_share", 1)
         unlike = dict(_unlike_scores(candidate, against))
-        step, fell = regression.step(against.step, unlike, tolerance, gates.get("per_case", False))
+        step, fell = regression.step(against.step, unlike, tolerance, gates.get("per_case", False), share)
         steady = {name for name, row in step.items() if row["verdict"] == "pass"}
-        drift, drifted = regression.drift(against.drift, tolerance)
+        drift, drifted = regression.drift(against.drift, tolerance, share)
         failures += _unlike_cases(candidate, against, tolerance)
         failures += [("scores", reason) for reason in unlike.values()]
         if not against.step:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, cast
 
-from annotated_types import Ge, MaxLen
+from annotated_types import Ge, Gt, Le, MaxLen
 from typing_extensions import TypedDict
 
 from evalfleet_core.model.exclusions import Exclusion
@@ -91,6 +91,8 @@ class Gates(TypedDict, total=False):
     """None where `previous` was asked for and there was none."""
     anchor: list[Name]
     """The runs that drift is measured from. Only `previous` brings them."""
+    alarm_share: Annotated[float, Gt(0), Le(1)]
+    """Its part of a night's budget of false alarms, from which every test of it spends. By default, all of it."""
     tolerance: Amount
     per_case: bool
     min_scores: dict[str, float]
@@ -132,6 +134,8 @@ class Plan(TypedDict):
     selection: NotRequired[Selection]
     set_keys: NotRequired[list[str]]
     """The keys of the config that `--set` gave."""
+    sweep_keys: NotRequired[list[str]]
+    """Those that `--sweep` gave. Their values are the experiment's arm."""
     dataset: NotRequired[PinnedDataset]
     gates: NotRequired[Gates]
     source: NotRequired[Source]

@@ -94,3 +94,28 @@ def test_a_changed_scorer_starts_its_own_anchor_afresh():
 def test_quick_tries_are_no_anchor_for_whole_runs():
     whole = member("whole")
     assert handed_through([*(member(name, cases=3) for name in "12345"), whole]) == [whole]
+
+
+def arm(**swept):
+    return setting(**swept)._replace(sweep_keys=list(swept))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "earlier", "chosen"),
+    [
+        (arm(model="a"), [arm(model="a"), arm(model="b")], 0),
+        (arm(model="new"), [arm(model="a"), setting()], None),
+        (arm(model="a"), [setting(model="a"), setting(model="b")], 0),
+        (arm(model="usual"), [setting(), arm(model="b")], 0),
+        (arm(model="a"), [arm(model="a", heat=1)], None),
+        (arm(model="a", heat=0), [arm(model="a", heat=0), arm(model="a", heat=1), arm(model="a")], 0),
+        (setting(model="c"), [arm(model="a")], None),
+        (setting(model="c"), [setting(model="b"), arm(model="a")], 0),
+    ],
+)
+def test_an_arm_is_held_only_against_runs_with_its_values(wanted, earlier, chosen):
+    assert choose(wanted, 50, [(own, 50) for own in earlier]) == chosen
+
+
+def test_another_arm_is_no_baseline_even_if_it_shares_more_cases():
+    assert choose(arm(model="a"), 200, [(arm(model="a"), 100), (arm(model="b"), 200)]) == 0

@@ -250,3 +250,21 @@ def test_failing_never_improves_a_score():
     assert outcome(rate) == ("regression", "step")
     edits = Run(failing, EDITS, max_errors="100%").against(last_night([0.5] * 40, EDITS))
     assert outcome(edits) == ("error", "scores")
+
+
+@pytest.mark.parametrize(
+    ("share", "lost", "failed"),
+    [(1, 5, []), (1, 6, ["step"]), (1 / 20, 9, []), (1 / 20, 10, ["step"])],
+)
+def test_a_step_spends_only_its_share_of_the_false_alarms(share, lost, failed):
+    """With none gained, losing n cases has the p-value 2 ** (1 - n)."""
+    tonight = Run([0] * lost + [1] * (100 - lost))
+    verdict = tonight.against(last_night([1] * 100), alarm_share=share)
+    assert verdict["failed"] == failed
+    assert all(f"adjusted p-value is {2 ** (1 - lost) / share:.2g}" in text for text in verdict["reasons"])
+
+
+@pytest.mark.parametrize(("share", "failed"), [(1, ["drift"]), (1 / 20, [])])
+def test_a_drift_spends_from_the_same_share(share, failed):
+    values, anchor = [0] * 8 + [1] * 92, [Run([1] * 100)] * 5
+    assert Run(values).against(last_night(values), anchor, alarm_share=share)["failed"] == failed

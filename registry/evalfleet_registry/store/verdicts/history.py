@@ -116,7 +116,12 @@ class History:
                 return None
             baseline = self._runs[found]
             assert baseline.standing is not None
-            anchor = [run.id for run in listing.remaining(conn, baseline.standing["anchor"])]
+            # A baseline from outside a sweep may have been anchored to a run of another arm.
+            anchor = [
+                run.id
+                for run in listing.remaining(conn, baseline.standing["anchor"])
+                if seeker.setting.is_same_arm(_setting(run, self._origins.get(run.id, run)))
+            ]
         return Held(self.like_for_like(baseline, seeker.setting), anchor)
 
     def _standing(self, run: ExperimentRow) -> Standing:
