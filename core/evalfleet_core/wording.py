@@ -11,6 +11,7 @@ from evalfleet_core.model.experiments import Experiment, Plan, ProviderWait, Sou
 from evalfleet_core.model.packages import PackagesUsed
 from evalfleet_core.model.results import CaseName, ProviderFigures
 from evalfleet_core.model.scale import Scale, ScaleKeys
+from evalfleet_core.model.selection import trouble_in
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
 from evalfleet_core.model.summary import ScoreStats, Summary
 from evalfleet_core.model.verdict import Verdict
@@ -58,6 +59,8 @@ def cases_fact(plan: Plan | None) -> str:
         parts.append(f"tagged {safe(' or '.join(tags), 100)}")
     if case_ids := selection.get("case_ids"):
         parts.append(f"only {safe(', '.join(case_ids), 100)}")
+    if trouble := trouble_in(selection):
+        parts.append(f"{trouble} in {safe(' or '.join(selection[trouble]), 200)}")
     if sample := selection.get("sample"):
         parts.append(f"a sample of {sample:,} with seed {selection.get('seed', 0)}")
     if limit := selection.get("limit"):

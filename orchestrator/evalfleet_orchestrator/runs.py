@@ -42,6 +42,7 @@ class RunRequest:
     max_errors: str = "0"
     early_abort: bool = True
     gates: Gates | None = None
+    reuse: str | None = None
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,8 @@ def _new_run(registry: Registry, request: RunRequest, loaded: Submission, watche
         "max_errors": request.max_errors,
         "early_abort": request.early_abort,
     }
+    if request.reuse is not None:
+        plan["reuse"] = request.reuse
     hide_variables(os.environ)
     config = stored_config(loaded.config)  # Again, since the loader is not given the fleet's own variables.
     return new_run(registry, replace(loaded, plan=plan, config=config), request.gates or {}, watcher)

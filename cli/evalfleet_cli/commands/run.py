@@ -18,6 +18,7 @@ from evalfleet_core.base.figures import safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.experiments import Experiment, Gates, Selection, public
+from evalfleet_core.model.selection import trouble_in
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -30,6 +31,12 @@ _selection = options.gathered(
     ),
     case_ids=click.option(
         "--case", "case_ids", multiple=True, metavar="ID", help="Run this case. Repeatable."
+    ),
+    failing=options.text(
+        "--failing", metavar="EXP", help="Run the cases that had an error there, or less than the best score."
+    ),
+    regressed=options.text(
+        "--regressed", metavar="EXP", help="Run the cases that scored worse there than in its baseline."
     ),
     sample=options.number("--sample", help="Run N cases drawn at random."),
     seed=click.option(
@@ -74,6 +81,9 @@ _deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
     metavar="KEY=VALUE",
     help="Override a config key. VALUE is read as JSON, or else as text. Repeatable.",
 )
+@options.text(
+    "--reuse", metavar="EXP", help="Give a model request the reply that it got there, where it is the same."
+)
 @options.max_errors
 @options.text(
     "--baseline",
@@ -90,6 +100,7 @@ def run(
     trials: int | None,
     selection: Selection,
     pairs: tuple[str, ...],
+    reuse: str | None,
     max_errors: str,
     baseline: str | None,
     gates: Gates,
@@ -107,6 +118,10 @@ def run(
     for key in ("tags", "case_ids"):
         if key in selection:
             selection[key] = sorted(set(selection[key]))
+    if selection.keys() >= {"failing", "regressed"}:
+        raise InputError("Give --failing or --regressed, not both.")
+    if trouble := trouble_in(selection):
+        selection[trouble] = [str(selection[trouble])]
     if "sample" in selection:
         selection.setdefault("seed", 0)
     elif "seed" in selection:
@@ -125,6 +140,7 @@ def run(
         max_errors=max_errors,
         early_abort=not no_early_abort,
         gates=gates,
+        reuse=reuse,
     )
     _run_and_report(request, **flags)
 

@@ -38,6 +38,17 @@ def counted(measurements: Measurements, name: str, scale: Scale) -> float | None
     return scale.worst if value is None and outcome != "ok" else value
 
 
+def is_failing(measurements: Measurements, scores: Scores) -> bool:
+    """Say whether a trial has an error, or a score short of its scale's best."""
+    if measurements["outcome"] != "ok" or measurements["scorer_errors"]:
+        return True
+    given = measurements["scores"]
+    return any(
+        (value := given.get(name)) is not None and spec.scale.falls_short(value)
+        for name, spec in scores.items()
+    )
+
+
 def case_mean(trials: Sequence[Measurements], name: str, scale: Scale) -> tuple[float | None, int]:
     """Return a case's mean, and how many trials it counts."""
     values = [value for measurements in trials if (value := counted(measurements, name, scale)) is not None]

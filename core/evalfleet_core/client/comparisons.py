@@ -8,6 +8,7 @@ from evalfleet_core.model.baselines import Baseline, BaselineRequest
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.comparison import CaseComparison, GatedComparison
 from evalfleet_core.model.experiments import Experiment, Gates
+from evalfleet_core.model.selection import Trouble
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -55,6 +56,12 @@ def fetch_own_comparison(registry: "Registry", experiment_id: str) -> GatedCompa
 
 def find_baseline(registry: "Registry", request: BaselineRequest) -> Baseline:
     return cast(Baseline, registry.call("POST", "baseline", request, _TIMEOUT_S))
+
+
+def fetch_troubled(registry: "Registry", experiment_id: str, trouble: Trouble) -> list[str]:
+    """Name the cases that failed in an experiment, or that regressed in it."""
+    found = registry.call("GET", _under(experiment_id, "troubled"), None, _TIMEOUT_S, trouble=trouble)
+    return cast(list[str], found)
 
 
 def accept(registry: "Registry", experiment_id: str) -> Experiment:

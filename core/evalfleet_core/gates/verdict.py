@@ -183,6 +183,8 @@ def _warnings(candidate: Experiment, against: Against, compared: set[str]) -> It
         if source and source["experiment_id"] == other["experiment_id"]:
             made = "rescore" if source["command"] == "rescore" else "retry"
             yield f"The {role} is a {made} of the other experiment, so they share trials and are not two draws."
+        elif one["plan"] and (reused := one["plan"].get("reuse")):
+            yield f"The {role} reused the model's replies in {reused}, so it is not a fresh draw."
     if _gone(candidate, against):
         yield _left_out(cases["missing"], "only in the baseline")
     if cases["added"]["count"]:

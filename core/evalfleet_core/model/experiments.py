@@ -71,6 +71,9 @@ class Selection(TypedDict, total=False):
 
     tags: list[str]
     case_ids: list[str]
+    failing: list[Name]
+    regressed: list[Name]
+    """The experiments in any of which a case must have failed, or regressed. A sweep has one for each arm."""
     sample: Positive
     seed: int
     limit: Positive
@@ -139,6 +142,8 @@ class Plan(TypedDict):
     dataset: NotRequired[PinnedDataset]
     gates: NotRequired[Gates]
     source: NotRequired[Source]
+    reuse: NotRequired[Name]
+    """The experiment whose recordings answer its model requests. A retry or a rescore keeps it only as a mark."""
     case_secrets: NotRequired[list[str]]
     """The variables to which its cases refer, in place of the secrets that they held."""
 

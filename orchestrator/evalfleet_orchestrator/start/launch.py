@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from evalfleet_core.gates.verdict import pinned_gates
 from evalfleet_core.model.experiments import Experiment, Gates, Takeover
 from evalfleet_orchestrator.drive.loop import Watcher
-from evalfleet_orchestrator.start import gates
+from evalfleet_orchestrator.start import earlier, gates
 from evalfleet_orchestrator.start.submission import Submission, start
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class Work(NamedTuple):
 
 def new_run(registry: Registry, submission: Submission, asked: Gates, watcher: Watcher) -> Work:
     """Return the work of running a loaded eval under these gates."""
+    submission = earlier.resolve(registry, submission, watcher)
     if not asked:
         return Work(submission)
     submission.plan["gates"], rescore = gates.resolve(registry, submission, asked, watcher)

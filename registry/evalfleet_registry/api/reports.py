@@ -9,12 +9,13 @@ from evalfleet_core.gates.thresholds import parse_bounds
 from evalfleet_core.model.baselines import BaselineRequest
 from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.scalars import Count
+from evalfleet_core.model.selection import Trouble
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.reports import breakdown, case
-from evalfleet_registry.store.verdicts import choosing, comparison, history
+from evalfleet_registry.store.verdicts import choosing, comparison, history, troubled
 from evalfleet_registry.store.verdicts.judging import Terms
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
@@ -76,6 +77,12 @@ def compare_case(
     pair, _ = choosing.for_comparison(store, workspace, baseline, candidate)
     with store.read() as conn:
         return json_response(case.compare_case(conn, *pair, case_id, trial))
+
+
+@router.get("/experiments/{experiment_id}/troubled")
+def troubled_cases(store: Store, workspace: Workspace, experiment_id: str, trouble: Trouble) -> Response:
+    """Name the cases that `run --failing` or `run --regressed` selects."""
+    return json_response(troubled.case_names(store, workspace, experiment_id, trouble))
 
 
 @router.post("/baseline")

@@ -104,7 +104,8 @@ def _require_unneeded(conn: Connection, experiment: ExperimentRow, others: Seque
             f"{experiment.id} has not ended. End it first with `evalfleet cancel {experiment.id}`."
         )
     for run in (run for run in others if run.status == "running"):
-        if experiment.id in (*_baselines(run), *_anchor(run), *(one.id for one in lineage.line(conn, run))):
+        sources = [one.id for one in lineage.line(conn, run)]
+        if experiment.id in (*_baselines(run), *_anchor(run), *sources, run.plan and run.plan.get("reuse")):
             raise Conflict(
                 f"{run.id} has not ended, and needs {experiment.id}. Let it finish, "
                 f"or end it with `evalfleet cancel {run.id}`."

@@ -20,6 +20,7 @@ from evalfleet_registry.store.datasets.rows import DatasetRow
 from evalfleet_registry.store.db.database import Database, upsert
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import lifecycle
+from evalfleet_registry.store.verdicts import troubled
 
 _CASES_PER_TRANSACTION = 5000
 
@@ -37,7 +38,8 @@ def start(
         dataset = datasets.get(conn, workspace_id, dataset_id)
         datasets.require_active(dataset)
         datasets.version_at(conn, dataset, revision)
-    chosen = choose(_candidates(database, dataset, revision, "tags" in selection), selection)
+    among = troubled.among(database, workspace_id, selection)
+    chosen = choose(_candidates(database, dataset, revision, "tags" in selection), selection, among)
     try:
         keys = list(islice(chosen, _CASES_PER_TRANSACTION))
     except InputError as error:

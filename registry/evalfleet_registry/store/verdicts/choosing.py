@@ -15,7 +15,8 @@ from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.reports.pairing import Sides
-from evalfleet_registry.store.verdicts.history import Held, History, Seeker
+from evalfleet_registry.store.verdicts import troubled
+from evalfleet_registry.store.verdicts.history import Held, History, Seeker, require_fresh
 
 
 def for_new_run(database: Database, workspace_id: str, request: BaselineRequest) -> Baseline:
@@ -24,10 +25,10 @@ def for_new_run(database: Database, workspace_id: str, request: BaselineRequest)
     history = History(database, workspace_id, request["name"])
     if request["reference"] == PREVIOUS:
         if request["dataset"] is not None:
+            selection = plan.get("selection", {})
+            among = troubled.among(database, workspace_id, selection)
             with database.read() as conn:
-                case_ids = _dataset_case_ids(
-                    conn, workspace_id, request["dataset"], plan.get("selection", {})
-                )
+                case_ids = _dataset_case_ids(conn, workspace_id, request["dataset"], selection, among)
         held = history.previous(Seeker(setting, plan, case_ids))
     else:
         with database.read() as conn:
@@ -37,6 +38,7 @@ def for_new_run(database: Database, workspace_id: str, request: BaselineRequest)
                 f"The baseline {named.id} {'failed' if named.status == 'failed' else 'is not finished'}. "
                 "Name a completed experiment, or use --baseline previous."
             )
+        require_fresh(named)
         held = Held(history.like_for_like(named, setting), [])
     if held is None:
         return {"experiment_id": None, "anchor": [], "outdated": []}
@@ -60,7 +62,9 @@ def for_comparison(
     return Sides(held.baseline, after), held.anchor
 
 
-def _dataset_case_ids(conn: Connection, workspace_id: str, reference: str, selection: Selection) -> list[str]:
+def _dataset_case_ids(
+    conn: Connection, workspace_id: str, reference: str, selection: Selection, among: set[str] | None
+) -> list[str]:
     dataset = datasets.find(conn, workspace_id, reference)
     candidates = (
         Candidate(row.id, row.alias, json.loads(row.body)["tags"] if "tags" in selection else (), row.id)
@@ -68,7 +72,7 @@ def _dataset_case_ids(conn: Connection, workspace_id: str, reference: str, selec
         if row.body is not None
     )
     try:
-        case_ids = list(choose(candidates, selection))
+        case_ids = list(choose(candidates, selection, among))
     except InputError as error:
         raise Invalid(str(error)) from None
     return case_ids[:: stride(len(case_ids))]

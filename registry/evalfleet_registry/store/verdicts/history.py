@@ -126,7 +126,7 @@ class History:
 
     def _standing(self, run: ExperimentRow) -> Standing:
         own, gates = judging.settled(self._database, run).verdict, judging.pinned_terms(run).gates
-        if own is None or not baselines.is_eligible(own, None):
+        if own is None or _reused(run) or not baselines.is_eligible(own, None):
             return {"eligible": False, "anchor": []}
         if "anchor" in gates:  # It asked for `previous`, so its own verdict has said it all.
             with self._database.read() as conn:
@@ -158,6 +158,7 @@ def accept(database: Database, workspace_id: str, experiment_id: str) -> Experim
     if run.status != "completed" or not run.done:
         state = {"running": "is not finished", "failed": "failed", "completed": "has no results"}[run.status]
         raise Conflict(f"{run.id} {state}, and only a completed run can be a baseline.")
+    require_fresh(run)
     # Earlier runs are held against the baselines of their own time.
     History(database, workspace_id, run.title).settle()
     with database.write() as conn:
@@ -170,6 +171,19 @@ def accept(database: Database, workspace_id: str, experiment_id: str) -> Experim
         }
         experiments.change(conn, run, standing=standing)
     return judging.settled(database, run._replace(standing=standing))
+
+
+def require_fresh(run: ExperimentRow) -> None:
+    """Refuse as a baseline a run that repeats another's replies."""
+    if reused := _reused(run):
+        raise Conflict(
+            f"{run.id} reused the model's replies in {reused}, so it is not a fresh draw and cannot be a "
+            "baseline. Run the eval without --reuse."
+        )
+
+
+def _reused(run: ExperimentRow) -> str | None:
+    return run.plan.get("reuse") if run.plan else None
 
 
 def _setting(run: ExperimentRow, origin: ExperimentRow) -> Setting:
