@@ -1,9 +1,10 @@
 """How often `--baseline previous` is red over months of nights, for an unchanged agent and for a worse one.
 
     python -m benchmarks.gate_simulation
+    python -m benchmarks.gate_simulation --suite
 
 Each night's trials go through the functions with which the registry chooses the baseline, pairs the cases, gives
-the verdict and hands on the anchor.
+the verdict and hands on the anchor. With `--suite`, a night is twenty experiments under one verdict.
 """
 
 import argparse
@@ -20,6 +21,8 @@ from evalfleet_core.gates.anchor import DriftBuilder
 from evalfleet_core.gates.baselines import AnchorRun, EligibleRun, Setting
 from evalfleet_core.gates.findings import CaseSide, FindingsBuilder
 from evalfleet_core.gates.verdict import Against, Judgement, judge
+from evalfleet_core.model.experiments import Gates
+from evalfleet_core.suites.verdict import suite_verdict
 
 NIGHTS = 30
 TRIALS = 3
@@ -27,6 +30,11 @@ SCORES = {name: ScoreSpec(name) for name in ("first", "second", "third")}
 DROP = 0.02
 DRIFT_A_NIGHT = 0.002
 DRIFTED = 0.03
+SUITE_EVALS = 10
+SUITE_ARMS = {"large": 0.0, "small": 0.03}
+"""How far below the population each arm is when nothing is wrong."""
+SUITE_DROP = 0.04
+SUITE_SHARE = 1 / (SUITE_EVALS * len(SUITE_ARMS))
 
 # For each kind of case: its share, its chance of passing a trial, and what that loses per point of the mean.
 POPULATIONS = {
@@ -54,10 +62,20 @@ class Rates(NamedTuple):
     """The median of what the gate stated on unchanged nights."""
 
 
+class SuiteRates(NamedTuple):
+    false_alarms: float
+    """The share of an unchanged suite's nights that are red."""
+    drop_caught: float
+    """The share of the nights with one arm broken on which that arm fails."""
+    others_failed: float
+    """The share of those nights on which any other experiment fails."""
+
+
 class _Passed(NamedTuple):
-    """A night that may be a baseline."""
+    """A run that may be a baseline."""
 
     night: int
+    setting: Setting
     cases: list[CaseSide]
     anchor: list[str]
 
@@ -79,20 +97,28 @@ class _Agent:
         return [CaseSide([_TRIAL_KINDS[kind] for kind in trials], None) for trials in kinds]
 
 
-def _run(passed: dict[str, _Passed], night: int, cases: list[CaseSide]) -> Judgement:
-    """Judge a night against `previous`, and add it to `passed` if it may be a baseline."""
+def _run(
+    passed: dict[str, _Passed],
+    night: int,
+    cases: list[CaseSide],
+    setting: Setting = _SETTING,
+    alarm_share: float = 1,
+) -> Judgement:
+    """Judge a run against `previous`, and add it to its eval's `passed` if it may be a baseline."""
+    own_id = " ".join([str(night), *setting.config.values()])
 
     def member(run_id: str) -> AnchorRun:
         return AnchorRun(run_id, SCORES, len(cases))
 
-    eligible = [EligibleRun(run_id, _SETTING, (run.night,)) for run_id, run in passed.items()]
-    baseline = baselines.nearest(_SETTING, len(cases), eligible, lambda _: len(cases), selected=False)
+    eligible = [EligibleRun(run_id, run.setting, (run.night,)) for run_id, run in passed.items()]
+    baseline = baselines.nearest(setting, len(cases), eligible, lambda _: len(cases), selected=False)
     anchor = [member(run_id) for run_id in passed[baseline].anchor] if baseline else []
     against = _paired(passed, baseline, anchor, cases) if baseline else None
-    judgement = judge(_experiment(str(night), cases), {"baseline": baseline}, against)
+    gates: Gates = {"baseline": baseline, "alarm_share": alarm_share}
+    judgement = judge(_experiment(own_id, cases), gates, against)
     if baselines.is_eligible(judgement.verdict, None):
-        handed = baselines.hand_on(anchor, member(baseline) if baseline else None, member(str(night)))
-        passed[str(night)] = _Passed(night, cases, handed)
+        handed = baselines.hand_on(anchor, member(baseline) if baseline else None, member(own_id))
+        passed[own_id] = _Passed(night, setting, cases, handed)
     return judgement
 
 
@@ -147,6 +173,52 @@ def simulate(population: str, cases: int, months: int, seed: int) -> Rates:
     )
 
 
+def _member(passed: dict[str, _Passed], night: int, model: str, cases: list[CaseSide], share: float) -> Any:
+    """Judge one arm of an eval, whose arms all have the same `passed`."""
+    setting = Setting({"model": model}, ["model"], None, {}, sweep_keys=["model"])
+    return {"status": "completed", "verdict": _run(passed, night, cases, setting, share).verdict}
+
+
+def _failing(members: dict[str, Any]) -> set[str]:
+    verdict = suite_verdict([_experiment(name, []) | member for name, member in members.items()])
+    assert verdict is not None
+    return set(verdict["failing"])
+
+
+def simulate_suite(
+    population: str, cases: int, months: int, seed: int, drop: float = SUITE_DROP, share: float = SUITE_SHARE
+) -> SuiteRates:
+    """Run each month unchanged, from an empty store. Each night is also judged with one arm, in turn, broken."""
+    agent = _Agent(population, cases, seed)
+    places = list(itertools.product(range(SUITE_EVALS), SUITE_ARMS))
+    outcomes = []
+    for _ in range(months):
+        stores: list[dict[str, _Passed]] = [{} for _ in range(SUITE_EVALS)]
+        for night in range(NIGHTS):
+            number, model = places[night % len(places)]
+            culprit = f"{number} {model}"
+            broken = _member(dict(stores[number]), night, model, agent.night(SUITE_ARMS[model] + drop), share)
+            members = {
+                f"{number} {model}": _member(
+                    stores[number], night, model, agent.night(SUITE_ARMS[model]), share
+                )
+                for number, model in places
+            }
+            if night:
+                failing = _failing(members | {culprit: broken})
+                outcomes.append((bool(_failing(members)), culprit in failing, bool(failing - {culprit})))
+    return SuiteRates(*map(statistics.fmean, zip(*outcomes, strict=True)))
+
+
+def _print_suite(months: int, sizes: Sequence[int], seed: int) -> None:
+    print("| Agent | Cases | Unchanged: red nights | One arm broken: it fails | Another fails too |")
+    print("|---|--:|--:|--:|--:|")
+    for population in POPULATIONS:
+        for cases in sizes:
+            shares = map("{:.1%}".format, simulate_suite(population, cases, months, seed))
+            print(f"| {' | '.join([population, f'{cases:,}', *shares])} |", flush=True)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -154,9 +226,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--months", type=int, default=100)
     parser.add_argument("--cases", type=int, nargs="+", default=[2000, 500, 100])
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--suite", action="store_true")
     options = parser.parse_args(arguments)
     if min(options.months, *options.cases) < 1 or options.seed < 0:
         parser.error("--months and --cases must be at least 1, and --seed at least 0.")
+    if options.suite:
+        return _print_suite(options.months, options.cases, options.seed)
     print(
         "| Agent | Cases | Unchanged: red nights | Drop: red at once | Drop: red nights after "
         "| Drift: red at 3 points | Stated detectable drop |"
