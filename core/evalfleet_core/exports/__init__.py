@@ -1,30 +1,39 @@
-"""An experiment's results as a file. Each format is a generator of text, to be encoded as UTF-8."""
+"""An experiment's or a suite's results as a file. Each format is a generator of text, to be encoded as UTF-8."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.exports import csv_text, json_text, junit_text
+from evalfleet_core.exports.members import Member
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Result
 
 
 class Format(NamedTuple):
-    """One format of export, and the function that writes it."""
+    """One format of export, and the functions that write it."""
 
     suffix: str
     media_type: str
     write: Callable[[Experiment, Iterable[Result]], Iterator[str]]
     """It reads the results once, in flat memory."""
+    write_suite: Callable[[Mapping[str, Any], Sequence[Member]], Iterator[str]]
+    """The same for a suite, given first as users read it."""
     needs_summary: bool = False
 
 
 FORMATS = {
-    "jsonl": Format(".jsonl", "application/x-ndjson", json_text.write_lines),
-    "json": Format(".json", "application/json", json_text.write_document, needs_summary=True),
-    "csv": Format(".csv", "text/csv", csv_text.write),
-    "junit": Format(".xml", "application/xml", junit_text.write, needs_summary=True),
+    "jsonl": Format(".jsonl", "application/x-ndjson", json_text.write_lines, json_text.write_suite_lines),
+    "json": Format(
+        ".json",
+        "application/json",
+        json_text.write_document,
+        json_text.write_suite_document,
+        needs_summary=True,
+    ),
+    "csv": Format(".csv", "text/csv", csv_text.write, csv_text.write_suite),
+    "junit": Format(".xml", "application/xml", junit_text.write, junit_text.write_suite, needs_summary=True),
 }
 
 

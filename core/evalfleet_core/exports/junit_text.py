@@ -1,19 +1,22 @@
-"""JUnit XML for a CI system: one suite, with a test case for each trial."""
+"""JUnit XML for a CI system: a `testsuite` for each experiment, with a test case for each trial."""
 
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import document, spelled
+from evalfleet_core.exports.members import Member
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.scale import USUAL_SCALE, Scale
 from evalfleet_core.model.verdict import Verdict
+from evalfleet_core.suites.arms import member_label
 from evalfleet_core.wording import compared
 
 MAX_BYTES = 29_000_000
@@ -48,61 +51,96 @@ class _Trial(NamedTuple):
 
 
 def write(experiment: Experiment, results: Iterable[Result]) -> Iterator[str]:
+    return _write(experiment["name"], [_Section(experiment["name"], experiment, results)])
+
+
+def write_suite(suite: Mapping[str, Any], members: Sequence[Member]) -> Iterator[str]:
+    return _write(suite["suite_id"], [_Section(member_label(one), one, results) for one, results in members])
+
+
+def _write(name: str, sections: Sequence["_Section"]) -> Iterator[str]:
     """Yield the XML. The counts come before the test cases, which therefore wait in a temporary file."""
-    suite = _attribute(experiment["name"])
-    repeated = experiment["plan"] is not None and experiment["plan"]["trials"] > 1
-    counts: Counter[str] = Counter()
-    total_s, verdict = 0.0, experiment["verdict"]
-    scales = {name: Scale.of(stats) for name, stats in summary_of(experiment)["stats"].items()}
     with _spool() as trials, _spool() as body:
-
-        def add(name: str, duration_s: float, problem: _Problem | None) -> None:
-            counts[problem.element if problem else "passed"] += 1
-            body.write(_test_case(suite, name, duration_s, problem))
-
-        room, left_out = _Room(), Counter[str]()
-        for result in results:
-            # CI systems merge test cases that share a name.
-            name = result["case_id"] + (f" [trial {result['trial']}]" if repeated or result["trial"] else "")
-            trial = _trial(suite, name, result["duration_s"], _problem(result, scales))
-            room.expect(trial)
-            trials.write(json.dumps(trial) + "\n")
-            total_s += result["duration_s"]
+        room = _Room()
+        for section in sections:
+            for trial in section.trials():
+                room.expect(trial)
+                trials.write(json.dumps(trial) + "\n")
         room.share_out()
         trials.seek(0)
-        for trial in (_Trial(*json.loads(line)) for line in trials):
+        spooled = (_Trial(*json.loads(line)) for line in trials)
+        sizes = [sum(map(body.write, section.test_cases(spooled, room))) for section in sections]
+        counts = sum((section.counts for section in sections), Counter[str]())
+        totals = _totals(_attribute(name), counts, sum(section.total_s for section in sections))
+        yield f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {totals}>\n'
+        body.seek(0)
+        for section, size in zip(sections, sizes, strict=True):
+            yield section.head()
+            for start in range(0, size, _CHUNK_CHARS):
+                yield body.read(min(_CHUNK_CHARS, size - start))
+            yield "  </testsuite>\n"
+    yield "</testsuites>\n"
+
+
+class _Section:
+    """One experiment's `testsuite`. Read its `trials`, then its `test_cases`, and only then its `head`."""
+
+    def __init__(self, name: str, experiment: Experiment, results: Iterable[Result]) -> None:
+        self._name, self._experiment, self._results = _attribute(name), experiment, results
+        self._result_count = 0
+        self.counts: Counter[str] = Counter()
+        self.total_s = 0.0
+
+    def trials(self) -> Iterator[_Trial]:
+        plan = self._experiment["plan"]
+        repeated = plan is not None and plan["trials"] > 1
+        scales = {name: Scale.of(stats) for name, stats in summary_of(self._experiment)["stats"].items()}
+        for result in self._results:
+            # CI systems merge test cases that share a name.
+            name = result["case_id"] + (f" [trial {result['trial']}]" if repeated or result["trial"] else "")
+            yield _trial(self._name, name, result["duration_s"], _problem(result, scales))
+            self._result_count += 1
+            self.total_s += result["duration_s"]
+
+    def test_cases(self, spooled: Iterator[_Trial], room: "_Room") -> Iterator[str]:
+        """Yield what there is room for of its own trials, which are next in `spooled`, and then its verdict."""
+        left_out = Counter[str]()
+        for trial in islice(spooled, self._result_count):
             text = room.fit(trial)
-            (counts if text else left_out)[trial.element] += 1
-            body.write(text)
-        result_count = counts.total() + left_out.total()
+            (self.counts if text else left_out)[trial.element] += 1
+            yield text
+        message = "They are left out to keep this file under 30 MB. The CSV and JSON exports have them all."
         for element, number in sorted(left_out.items()):
-            message = (
-                "They are left out to keep this file under 30 MB. The CSV and JSON exports have them all."
-            )
             problem = None if element == "passed" else _Problem(element, "", message, "")
-            add(f"[{number:,} more: {element}]", 0, problem)
-        if problem := _without_verdict(experiment, result_count):
-            add("[the experiment completed]", 0, problem)
-        elif verdict and (problem := _failed_gates(verdict)):
-            add("[the verdict]", 0, problem)
-        totals = (
-            f'name="{suite}" tests="{counts.total()}" failures="{counts["failure"]}" '
-            f'errors="{counts["error"]}" time="{total_s:.3f}"'
-        )
+            yield self._extra(f"[{number:,} more: {element}]", problem)
+        if problem := _without_verdict(self._experiment, self._result_count):
+            yield self._extra("[the experiment completed]", problem)
+        elif (verdict := self._experiment["verdict"]) and (problem := _failed_gates(verdict)):
+            yield self._extra("[the verdict]", problem)
+
+    def _extra(self, name: str, problem: _Problem | None) -> str:
+        self.counts[problem.element if problem else "passed"] += 1
+        return _test_case(self._name, name, 0, problem)
+
+    def head(self) -> str:
+        experiment, verdict = self._experiment, self._experiment["verdict"]
         started = datetime.fromtimestamp(experiment["started_at"], UTC)
-        yield (
-            f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {totals}>\n'
-            f'  <testsuite {totals} skipped="{counts["skipped"]}" timestamp="{started:%Y-%m-%dT%H:%M:%S}">\n'
+        return (
+            f"  <testsuite {_totals(self._name, self.counts, self.total_s)} "
+            f'skipped="{self.counts["skipped"]}" timestamp="{started:%Y-%m-%dT%H:%M:%S}">\n'
             "    <properties>\n"
             f'      <property name="experiment_id" value="{_attribute(experiment["experiment_id"])}"/>\n'
             f'      <property name="status" value="{experiment["status"]}"/>\n'
             f"{_properties(verdict) if verdict else ''}"
             "    </properties>\n"
         )
-        body.seek(0)
-        while chunk := body.read(_CHUNK_CHARS):
-            yield chunk
-    yield "  </testsuite>\n</testsuites>\n"
+
+
+def _totals(name: str, counts: Counter[str], total_s: float) -> str:
+    return (
+        f'name="{name}" tests="{counts.total()}" failures="{counts["failure"]}" '
+        f'errors="{counts["error"]}" time="{total_s:.3f}"'
+    )
 
 
 class _Room:

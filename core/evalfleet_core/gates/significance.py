@@ -30,12 +30,15 @@ def t_critical(alpha: float, degrees: int) -> float:
     return high
 
 
-def holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """Adjust p-values by Holm's step-down method, which holds however the scores are correlated."""
+def holm(p_values: Mapping[str, float], untested: int = 0) -> dict[str, float]:
+    """Adjust p-values by Holm's step-down method, which holds however the scores are correlated.
+
+    The family may have `untested` members too, which count as if their p-value were 1.
+    """
     adjusted = {}
     highest = 0.0
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        highest = max(highest, (len(p_values) - rank) * p_values[name])
+        highest = max(highest, (len(p_values) + untested - rank) * p_values[name])
         adjusted[name] = min(1.0, highest)
     return adjusted
 
