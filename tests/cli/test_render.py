@@ -78,6 +78,7 @@ def experiment(results=(), max_errors="0", **fields):
         "started_at": 1.0,
         "finished_at": 4.5,
         "accepted_at": None,
+        "suite_id": None,
         **fields,
     }
     return ended | {"verdict": judge(ended, {}, None).verdict if ended["status"] == "completed" else None}

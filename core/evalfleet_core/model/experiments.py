@@ -163,6 +163,7 @@ class NewExperiment(TypedDict):
     driver_id: Name
     concurrency: Positive | None
     max_cost_usd: NotRequired[Amount | None]
+    suite_id: NotRequired[Name | None]
 
 
 class CaseBatch(TypedDict):
@@ -253,6 +254,7 @@ class PublicExperiment(TypedDict):
 
     experiment_id: str
     workspace_id: str
+    suite_id: str | None
     name: str
     status: Status
     paused: str | None
@@ -332,3 +334,5 @@ class Dispatch(TypedDict):
     """How many more of its trials are out than the workers have slots."""
     workers: int
     stall: Stall | None
+    followed_by: NotRequired[str]
+    """The next experiment of its suite, which the workers get ready for."""

@@ -5,7 +5,17 @@ from typing import Any
 from fastapi import FastAPI, Response
 
 from evalfleet_core.base.version import __version__
-from evalfleet_registry.api import cases, datasets, deleting, reading, reports, scheduling, snapshots, uploads
+from evalfleet_registry.api import (
+    cases,
+    datasets,
+    deleting,
+    reading,
+    reports,
+    scheduling,
+    snapshots,
+    suites,
+    uploads,
+)
 from evalfleet_registry.http.auth import keys_only
 from evalfleet_registry.http.body_limits import BodyLimits
 from evalfleet_registry.http.dependencies import Store
@@ -29,7 +39,7 @@ def create_app(database: Database, api_key: str | None, read_key: str | None = N
     app.state.activity = scheduling.Activity()
     answer_errors(app)
     # FastAPI finishes building a router when a request first gets as far as it, so the most used come first.
-    for area in (reading, scheduling, snapshots, reports, datasets, cases, uploads, deleting):
+    for area in (reading, scheduling, snapshots, suites, reports, datasets, cases, uploads, deleting):
         app.include_router(area.router)
     app.add_api_route("/healthz", healthz, methods=["GET"])
     # Inside the key's check, so that no stranger's body is read.

@@ -112,6 +112,18 @@ experiments = Table(
     Column("provider_wait", Json),
     Column("provider_wait_at", Double, nullable=False, server_default="0"),
     Column("probe", Json),  # see `scheduling.probing`
+    Column("suite_id", Text, index=True),  # `concurrency` and `max_cost_usd` then count the whole suite
+)
+
+suites = Table(
+    "suites",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("workspace_id", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("sealed", Boolean, nullable=False),  # whether all its experiments are stored
+    Column("announced", Boolean, nullable=False),  # whether its webhook has been owed
+    Column("verdict", Json),  # only once one of the experiments that it follows from has been deleted
 )
 
 # Apart from the summary, which every list and every dispatch reads.

@@ -82,6 +82,7 @@ class ExperimentRow(NamedTuple):
     provider_wait: ProviderWait | None
     provider_wait_at: float
     probe: dict[str, Any] | None
+    suite_id: str | None
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "ExperimentRow":
@@ -189,6 +190,7 @@ def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experimen
     return {
         "experiment_id": experiment.id,
         "workspace_id": experiment.workspace_id,
+        "suite_id": experiment.suite_id,
         "name": experiment.title,
         "status": experiment.status,
         "paused": experiment.paused,

@@ -25,6 +25,7 @@ from evalfleet_registry.store.health import exclusions, sickness
 from evalfleet_registry.store.reports import breakdown
 from evalfleet_registry.store.scheduling import policy, workers
 from evalfleet_registry.store.schema import backlog, cases, leases
+from evalfleet_registry.store.suites import rows as suites
 from evalfleet_registry.store.verdicts import judging
 
 MAX_TRIALS = 2**31 - 1
@@ -36,6 +37,8 @@ def create(conn: Connection, workspace_id: str, new: NewExperiment) -> None:
     gates = new["plan"].get("gates", {})
     for named in filter(None, [gates.get("baseline"), *gates.get("anchor", ())]):
         experiments.get(conn, named, workspace_id)  # Refused now, and not when its verdict is due.
+    if suite_id := new.get("suite_id"):
+        suites.get(conn, suite_id, workspace_id)
     if code := new["plan"]["code"]:
         snapshots.use(conn, code["digest"])
     moment = now(conn)
@@ -44,6 +47,7 @@ def create(conn: Connection, workspace_id: str, new: NewExperiment) -> None:
         workspace_id=workspace_id,
         name=new["experiment_id"],
         title=new["name"],
+        suite_id=suite_id,
         status="running",
         config=new["config"],
         subject_kind=new.get("subject_kind"),

@@ -1,0 +1,1 @@
+"""Suites: groups of experiments that start, run and end as one."""

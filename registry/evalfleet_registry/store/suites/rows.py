@@ -1,0 +1,80 @@
+"""Finding, locking and describing suites. Nearly all of a suite's state is its experiments'."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select, update
+
+from evalfleet_core.model.scalars import Status
+from evalfleet_core.suites.model import Suite
+from evalfleet_core.suites.verdict import SuiteVerdict, suite_verdict
+from evalfleet_registry.refusals import Invalid, NotFound
+from evalfleet_registry.store import schema
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.schema import suites
+
+
+class SuiteRow(NamedTuple):
+    """A suite as the store holds it: the columns of `schema.suites`, in their order."""
+
+    id: str
+    workspace_id: str
+    created_at: float
+    sealed: bool
+    announced: bool
+    verdict: SuiteVerdict | None
+
+
+def get(conn: Connection, suite_id: str, workspace_id: str | None = None, *, lock: bool = False) -> SuiteRow:
+    """Return a suite. Whoever takes its `lock` does so before that of any experiment."""
+    query = select(suites).where(suites.c.id == suite_id)
+    row = conn.execute(query.with_for_update() if lock else query).first()
+    if row is None or workspace_id not in (None, row.workspace_id):
+        raise NotFound(f"There is no suite {suite_id!r}.")
+    return SuiteRow._make(row)
+
+
+def find(conn: Connection, workspace_id: str, reference: str) -> SuiteRow:
+    """Find a suite by its id, or a unique prefix of it."""
+    matching = suites.c.workspace_id == workspace_id, suites.c.id.startswith(reference, autoescape=True)
+    rows = conn.execute(select(suites).where(*matching).limit(3)).all()
+    if not rows:
+        raise NotFound(f"No suite matches {reference!r} in {workspace_id}. `evalfleet list` shows them.")
+    if len(rows) > 1:
+        raise Invalid(f"{reference!r} matches several suites: {', '.join(row.id for row in rows)}.")
+    return SuiteRow._make(rows[0])
+
+
+def change(conn: Connection, suite: SuiteRow, **values: object) -> None:
+    conn.execute(update(suites).where(suites.c.id == suite.id).values(values))
+
+
+def everything(conn: Connection, suite_id: str, status: Status | None = None) -> list[ExperimentRow]:
+    """Return, in order, all that runs in the suite: its members, and the rescores of their baselines."""
+    c = schema.experiments.c
+    query = select(schema.experiments).where(c.suite_id == suite_id).order_by(c.key)
+    return list(map(ExperimentRow.of, conn.execute(query.where(c.status == status) if status else query)))
+
+
+def members(conn: Connection, suite_id: str) -> list[ExperimentRow]:
+    """Return, in order, the experiments that the suite is judged by."""
+    return [row for row in everything(conn, suite_id) if _is_member(row)]
+
+
+def view(conn: Connection, suite: SuiteRow, *, summary: bool = True) -> Suite:
+    rows = members(conn, suite.id)
+    found = [experiments.view_with_summary(conn, row) if summary else experiments.view(row) for row in rows]
+    verdict = suite.verdict or suite_verdict(found)
+    return {"suite_id": suite.id, "status": _status(rows), "verdict": verdict, "experiments": found}
+
+
+def _is_member(row: ExperimentRow) -> bool:
+    source = row.required_plan.get("source")
+    replaced = row.failure and "continued_as" in row.failure
+    return not replaced and (source is None or source["calls_agent"])
+
+
+def _status(rows: Iterable[ExperimentRow]) -> Status:
+    statuses = {row.status for row in rows}
+    return "running" if "running" in statuses else "failed" if "failed" in statuses else "completed"
