@@ -77,7 +77,7 @@ def _listing_row(experiment: Experiment) -> list[str]:
         safe(experiment["experiment_id"]),
         paint(safe(experiment["name"], 40), "strong"),
         when(experiment["started_at"]),
-        _status(experiment),
+        status_word(experiment),
         _verdict(experiment),
         f"{progress['done']:,}/{progress['total']:,}",
         paint(f"{summary['errors']:,}", "bad") if summary["errors"] else "0",
@@ -122,14 +122,14 @@ def verdict_lines(experiment: Experiment) -> list[str]:
     return [f"{opening} with {gate.describe()}."]
 
 
-def _status(experiment: Experiment) -> str:
+def status_word(experiment: Experiment) -> str:
     if experiment["status"] == "running":
         return paint("paused" if experiment["paused"] else "running", "warning")
     return paint(safe(experiment["status"]), "good" if experiment["status"] == "completed" else "bad")
 
 
 def incomplete_note(experiment: Experiment) -> str:
-    return f"This experiment has no verdict: {_status(experiment)}, {_extent(experiment)}."
+    return f"This experiment has no verdict: {status_word(experiment)}, {_extent(experiment)}."
 
 
 def _extent(experiment: Experiment) -> str:
@@ -146,7 +146,7 @@ def heading(experiment: Experiment) -> list[str]:
         if changed := source.get("changed_expected"):
             extent += f" with {count(changed, 'changed expected value')}"
     return [
-        f"{paint(safe(experiment['name']), 'strong')}: {_status(experiment)}, {extent}",
+        f"{paint(safe(experiment['name']), 'strong')}: {status_word(experiment)}, {extent}",
         paint(safe(experiment["experiment_id"]), "quiet"),
     ]
 

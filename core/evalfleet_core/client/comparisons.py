@@ -1,4 +1,4 @@
-"""The client of the registry's routes for breakdowns, baselines and comparisons."""
+"""The client of the registry's routes for breakdowns, baselines, comparisons and leaderboards."""
 
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
@@ -9,6 +9,7 @@ from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.comparison import CaseComparison, GatedComparison
 from evalfleet_core.model.experiments import Experiment, Gates
 from evalfleet_core.model.selection import Trouble
+from evalfleet_core.suites.leaderboard import LeaderboardRow
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -52,6 +53,11 @@ def fetch_own_comparison(registry: "Registry", experiment_id: str) -> GatedCompa
             return None
         raise
     return cast(GatedComparison, found)
+
+
+def fetch_leaderboard(registry: "Registry", suite_id: str) -> list[LeaderboardRow]:
+    path = f"suites/{quote(suite_id, safe='')}/leaderboard"
+    return cast(list[LeaderboardRow], registry.call("GET", path, None, _TIMEOUT_S)["leaderboard"])
 
 
 def find_baseline(registry: "Registry", request: BaselineRequest) -> Baseline:

@@ -1,4 +1,4 @@
-"""The routes that break an experiment down, compare two, and choose baselines."""
+"""The routes that break an experiment down, compare two, rank a suite's arms, and choose baselines."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.reports import breakdown, case
+from evalfleet_registry.store.reports import breakdown, case, leaderboard
 from evalfleet_registry.store.verdicts import choosing, comparison, history, troubled
 from evalfleet_registry.store.verdicts.judging import Terms
 
@@ -83,6 +83,11 @@ def compare_case(
 def troubled_cases(store: Store, workspace: Workspace, experiment_id: str, trouble: Trouble) -> Response:
     """Name the cases that `run --failing` or `run --regressed` selects."""
     return json_response(troubled.case_names(store, workspace, experiment_id, trouble))
+
+
+@router.get("/suites/{suite_id}/leaderboard")
+def get_leaderboard(store: Store, workspace: Workspace, suite_id: str) -> Response:
+    return json_response({"leaderboard": leaderboard.of_suite(store, workspace, suite_id)})
 
 
 @router.post("/baseline")
