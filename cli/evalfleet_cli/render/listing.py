@@ -7,7 +7,7 @@ from evalfleet_cli.render.report import status_word
 from evalfleet_cli.render.text import command, paint, titled, when
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import as_json, cost, count, safe, score
-from evalfleet_core.gates.thresholds import total_cost_usd
+from evalfleet_core.gates.thresholds import metered_costs, total_cost_usd
 from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.suites.arms import arm_of, settings_label
@@ -33,20 +33,12 @@ def listing_lines(experiments: Sequence[Experiment]) -> list[str]:
 
 def spent(experiments: Sequence[Experiment]) -> str:
     """Say what the experiments cost in all, or nothing if no call was metered."""
-    totals = [total_cost_usd(summary_of(one)) for one in experiments]
-    unknown = [
-        one for one, total in zip(experiments, totals, strict=True) if total is None and _has_calls(one)
+    metered = [
+        (one, total_cost_usd(summary_of(one))) for one in experiments if metered_costs(summary_of(one))
     ]
-    known_usd = sum(filter(None, totals)) + sum(one["tally"].get("cost_usd", 0) for one in unknown)
-    if not unknown and all(total is None for total in totals):
-        return ""
-    return cost({"cost_usd": None if unknown else known_usd, "known_cost_usd": known_usd})
-
-
-def _has_calls(experiment: Experiment) -> bool:
-    summary = summary_of(experiment)
-    parts = summary["usage"], summary.get("scorer_usage"), summary.get("superseded_usage")
-    return any(usage and (usage["llm_calls"] or usage["input_tokens"]) for usage in parts)
+    known_usd = sum(one["tally"].get("cost_usd", 0) if total is None else total for one, total in metered)
+    is_whole = all(total is not None for _, total in metered)
+    return cost({"cost_usd": known_usd if is_whole else None, "known_cost_usd": known_usd}) if metered else ""
 
 
 def _varying_keys(experiments: Sequence[Experiment]) -> dict[str, set[str]]:

@@ -95,7 +95,7 @@ def _why_none(suite: Suite) -> list[str]:
     capped = any(one["pause_kind"] == "cost_cap" for one in unfinished)
     resume = command_line("resume", suite["suite_id"], *(["--max-cost", "USD"] if capped else []))
     return [
-        f"{len(unfinished):,} of {count(len(suite['experiments']), 'experiment')} did not finish yet.",
+        f"Not finished: {len(unfinished):,} of {count(len(suite['experiments']), 'experiment')}.",
         *(f"Paused: {reason}" for reason in pauses if reason),
         f"{'If it has stopped' if None in pauses else 'To go on'}: {resume}",
     ]

@@ -10,7 +10,7 @@ from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count, duration_or_unknown, score, usd_or_unknown
 from evalfleet_core.gates.regression import exceeds
 from evalfleet_core.model.experiments import Experiment, Gates
-from evalfleet_core.model.summary import Summary
+from evalfleet_core.model.summary import Summary, Totals
 from evalfleet_core.model.verdict import Threshold
 
 ScoreGate = Literal["min_score", "max_score"]
@@ -130,13 +130,20 @@ def unknown_scores(gates: Gates, known: Collection[str]) -> list[str]:
     ]
 
 
+def is_metered(usage: Totals) -> bool:
+    """Say whether anything was counted. If not, the cost is not known to be nothing."""
+    return any(map(usage.get, ("llm_calls", "input_tokens", "output_tokens", "cost_usd")))
+
+
+def metered_costs(summary: Summary) -> list[float | None]:
+    """Return the cost of the agent, of the scorers and of superseded attempts, for each that was metered."""
+    parts = summary["usage"], summary.get("scorer_usage"), summary.get("superseded_usage")
+    return [usage["cost_usd"] for usage in parts if usage and is_metered(usage)]
+
+
 def total_cost_usd(summary: Summary) -> float | None:
-    """Return what the agent, the scorers and superseded attempts cost, if it was metered and is all known."""
-    costs = [
-        usage["cost_usd"]
-        for usage in (summary["usage"], summary.get("scorer_usage"), summary.get("superseded_usage"))
-        if usage and any(map(usage.get, ("llm_calls", "input_tokens", "output_tokens", "cost_usd")))
-    ]
+    """Return what the experiment cost in all, if it was metered and is all known."""
+    costs = metered_costs(summary)
     return round(sum(cost or 0.0 for cost in costs), 12) if costs and None not in costs else None
 
 

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.gates.regression import ALPHA, Pairs, exceeds, measure
 from evalfleet_core.gates.significance import holm
-from evalfleet_core.gates.thresholds import latency_s
+from evalfleet_core.gates.thresholds import is_metered, latency_s
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.scalars import Status
 from evalfleet_core.model.scale import Scale, ScaleKeys
@@ -77,9 +77,8 @@ def score_names(rows: Sequence[LeaderboardRow]) -> list[str]:
 def _row(member: Experiment) -> LeaderboardRow:
     summary, trials = summary_of(member), member["progress"]["done"]
     usage = summary["usage"]
-    # An agent of which nothing was metered is not known to be free.
-    metered = usage["llm_calls"] or usage["input_tokens"] or usage["output_tokens"] or usage["cost_usd"]
-    cost_usd = usage["cost_usd"] if metered and trials else None
+    # Reused replies are free, which says nothing about what the arm costs.
+    cost_usd = usage["cost_usd"] if trials and is_metered(usage) and not usage.get("reused_calls") else None
     return {
         "experiment_id": member["experiment_id"],
         "name": member["name"],

@@ -82,3 +82,12 @@ def test_arms_without_a_value_or_a_shared_case_are_not_called_tied():
     rows = board_of(Arm("none", [None] * 10), Arm("early", early), Arm("late", late))
     assert list(column(rows, "rank").items()) == [("early", 1), ("late", 2), ("none", None)]
     assert column(rows, "tied_with_best") == {"early": True, "late": None, "none": None}
+
+
+def test_an_arm_that_reused_replies_does_not_look_cheap():
+    reusing = Arm("reusing", right(90), 0.01)
+    reusing.experiment["summary"]["usage"]["reused_calls"] = 99
+    assert column(board_of(reusing, Arm("fresh", right(80), 1.0)), "frontier") == {
+        "reusing": None,
+        "fresh": True,
+    }
