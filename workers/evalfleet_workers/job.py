@@ -1,6 +1,7 @@
 """What a trial's execution is given and what it gives back. All of it is JSON, so it can cross processes."""
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from evalfleet_core.base.ids import new_span_id
@@ -19,9 +20,13 @@ from evalfleet_core.model.working import Claim, Commit
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces import pool
 from evalfleet_core.traces.model_calls import model_calls, usage_of
+from evalfleet_core.traces.paid import Paid
 
 EncodedSpans = list[tuple[str, str]]
 """The id and text of each span and pool entry. A span is encoded once, where it ends, and stored as that text."""
+
+Report = Callable[[Paid, list[str]], object]
+"""A function that hears, on any thread, what a job has paid since it last heard, and new parts of its recording."""
 
 MAX_VALUE_BYTES = 8_000_000
 """The limit for an output, and for a trial's tool calls together."""
@@ -43,6 +48,8 @@ class AgentRun(TypedDict):
     dropped_spans: int
     originals: str | None
     """The output and tool calls, pickled, where their stored forms differ from them."""
+    accounted: NotRequired[Paid]
+    """As in a `Commit`. A run that is only scored again was paid for by another experiment."""
     retries: NotRequired[int]
     provider: NotRequired[ProviderFigures]
     converted: NotRequired[list[str]]
@@ -99,6 +106,10 @@ class Job(Claim):
     scorer_errors: dict[str, str]
     """Scorers that have already failed, by killing or stalling a runner."""
     rescoring: Rescoring | None
+    recorded: list[str]
+    """The parts of the recording that its earlier tries and attempts have made."""
+    reusable: list[str]
+    """Those of the same trial in the experiment that is being reused."""
 
 
 class Finished(TypedDict):
@@ -108,6 +119,7 @@ class Finished(TypedDict):
     score_owners: dict[str, str]
     evidence: str
     spans: EncodedSpans
+    accounted: NotRequired[Paid]
 
 
 class Suspect(Exception):
@@ -150,6 +162,8 @@ def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> Comm
         # The runner may have died with its count, leaving only the spans that it had passed up.
         calls = model_calls(map(json.loads, pool.split(earlier_spans)[0]))
         measurements["usage"] = usage_of(calls, measurements["usage"]["tool_calls"])
+        paid = Paid.of(call for call in calls if not call.is_reused)
+        finished["accounted"] = Paid.total([finished.get("accounted", Paid()), paid])
     return cast(Commit, {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]})
 
 

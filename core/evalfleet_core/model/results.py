@@ -62,6 +62,10 @@ class Usage(TypedDict):
     tool_calls: Count
     cost_usd: Amount | None
     models: NotRequired[dict[str, ModelUsage]]
+    reused_calls: NotRequired[Count]
+    """How many of the calls were answered from another experiment's recording."""
+    reused_cost_usd: NotRequired[Amount]
+    """Their part of the cost, which was not paid again."""
 
 
 class ProviderFigures(TypedDict):

@@ -6,8 +6,9 @@ from typing_extensions import TypedDict
 
 from evalfleet_core.model.exclusions import Exclusion, Trouble
 from evalfleet_core.model.experiments import Failure, TrialRef
-from evalfleet_core.model.results import Measurements, Usage
-from evalfleet_core.model.scalars import Count, Name
+from evalfleet_core.model.results import Measurements
+from evalfleet_core.model.scalars import Count, Name, Positive
+from evalfleet_core.traces.paid import Paid
 
 WIRE_VERSION = 3
 """Raised only when a worker of one release can no longer work with a registry of another."""
@@ -54,6 +55,17 @@ class Grant(TypedDict):
     earlier: NotRequired[Earlier]
     alone: NotRequired[bool]
     """Whether another trial of the case has crashed, so that this one should share no runner."""
+    recorded: NotRequired[list[str]]
+    """The parts of the recording that the trial's earlier attempts made."""
+
+
+class Progress(Claim):
+    """What an attempt has paid and recorded since its last report."""
+
+    serial: Positive
+    """It rises with each of a worker's reports, so that a repeated one is known."""
+    paid: Paid
+    parts: list[str]
 
 
 class Commit(Claim):
@@ -66,8 +78,10 @@ class Commit(Claim):
     """The `Evidence` as JSON text."""
     spans: list[tuple[Name, str]]
     """The id and text of each pool entry, and of each pooled `Span` as JSON. The root is last."""
-    spent: NotRequired[list[Usage]]
-    """What the attempt used in tries that gave no result."""
+    paid: NotRequired[Paid]
+    """What the attempt has paid since its last `Progress`."""
+    accounted: NotRequired[Paid]
+    """How much of all that the trial's attempts have paid is in this result's usage."""
 
 
 class Release(Claim):
@@ -77,13 +91,13 @@ class Release(Claim):
     """Why the worker cannot run the experiment's trials."""
     provider_away: NotRequired[str]
     """Why the experiment is to pause, until a model's provider is back."""
-    spent: NotRequired[list[Usage]]
 
 
 class Sync(TypedDict):
-    """A worker's commits, releases and claims, applied in that order in one transaction."""
+    """A worker's progress, commits, releases and claims, applied in that order in one transaction."""
 
     worker_id: Name
+    progress: NotRequired[list[Progress]]
     commits: list[Commit]
     releases: list[Release]
     claims: list[Claim]

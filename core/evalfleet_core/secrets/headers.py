@@ -10,6 +10,7 @@ from evalfleet_core.secrets.recognising import Kind, kind_of
 _CREDENTIAL_HEADER = re.compile(r"(authorization|cookie|key|token|secret)$", re.I)
 _HEADER_ATTRIBUTES = ("http.request.header.", "http.response.header.", "rpc.grpc.request.metadata.")
 """The start of the name under which OpenTelemetry's instrumentors put a header on a span."""
+_TEXT_MEMBER = re.compile(r'"([\w-]+)":"(?:[^"\\]+|\\.)*+"')
 
 
 @functools.lru_cache(256)
@@ -23,3 +24,16 @@ def without_credentials(attributes: dict[str, Any]) -> dict[str, Any]:
         if key.startswith(_HEADER_ATTRIBUTES) and is_credential_header(key):
             attributes[key] = REDACTED
     return attributes
+
+
+def without_credentials_in(compact_json: str) -> str:
+    """Redact what a request's body gives its provider to sign in with elsewhere, as at an MCP server."""
+
+    def redacted(member: re.Match[str]) -> str:
+        name = member[1]
+        is_secret = (
+            is_credential_header(name) or kind_of(name) is Kind.PASSWORD or "connection" in name.lower()
+        )
+        return f'"{name}":"{REDACTED}"' if is_secret else member[0]
+
+    return _TEXT_MEMBER.sub(redacted, compact_json)

@@ -16,6 +16,10 @@ REPEATS = "evalfleet.repeats"
 UNSENT = "evalfleet.unsent"
 """On a call's span, that no provider took its request: its client failed first, or it was given up while held."""
 HELD_S = "evalfleet.held_s"
+REPLAYED = "evalfleet.replayed"
+"""On a call's span, where its reply was recorded: in an earlier `attempt`, or another `experiment`."""
+RECORDED_S = "evalfleet.recorded_s"
+"""How long such a call took then."""
 STATUS_CODE = "http.response.status_code"
 _OLD_OPERATION = "llm.request.type"
 
@@ -41,7 +45,7 @@ CACHE_WRITE_TOKENS = (
 COST_USD = ("gen_ai.usage.cost", "llm.cost.total")
 
 _USAGE = (*INPUT_TOKENS, *OUTPUT_TOKENS, *CACHED_TOKENS, *CACHE_WRITE_TOKENS, *COST_USD)
-_OURS = (SCOPE, REPEATS, HELD_S, STATUS_CODE)
+_OURS = (SCOPE, REPEATS, HELD_S, REPLAYED, RECORDED_S, STATUS_CODE)
 READ = (OPERATION, OPENINFERENCE_KIND, _OLD_OPERATION, *_OURS, *MODEL, *PROVIDER, *_USAGE)
 """Every attribute that this module reads."""
 
@@ -69,6 +73,12 @@ class ModelCall(NamedTuple):
     failed: bool
     """Whether it failed before a reply began, and so is not billed."""
     duration_s: float = 0
+    replayed: str | None = None
+
+    @property
+    def is_reused(self) -> bool:
+        """Whether another experiment paid for it."""
+        return self.replayed == "experiment"
 
 
 def is_model_span(attributes: Mapping[str, Any]) -> bool:
@@ -101,7 +111,9 @@ def model_call(span: Span) -> ModelCall | None:
         cost_usd,
         reported,
         span["status"] == "error" and attributes.get(STATUS_CODE) != 200,
-        max(0, (span["end_ns"] - span["start_ns"]) / 1e9 - (_number(attributes, (HELD_S,)) or 0)),
+        _number(attributes, (RECORDED_S,))
+        or max(0, (span["end_ns"] - span["start_ns"]) / 1e9 - (_number(attributes, (HELD_S,)) or 0)),
+        _text(attributes, (REPLAYED,)),
     )
 
 
@@ -132,8 +144,8 @@ def usage_of(calls: Iterable[ModelCall], tool_calls: int = 0) -> Usage:
         by_model.setdefault(clip(call.model or UNNAMED_MODEL, 200), []).append(call)
     if not by_model:
         return {**no_usage(), "tool_calls": tool_calls}
-    total = _sum([call for own in by_model.values() for call in own])
-    return {
+    total = _sum(every := [call for own in by_model.values() for call in own])
+    usage: Usage = {
         "input_tokens": total["input_tokens"],
         "output_tokens": total["output_tokens"],
         "llm_calls": total["llm_calls"],
@@ -141,6 +153,9 @@ def usage_of(calls: Iterable[ModelCall], tool_calls: int = 0) -> Usage:
         "cost_usd": total["cost_usd"],
         "models": {model: _sum(own) for model, own in by_model.items()},
     }
+    if reused := [call for call in every if call.is_reused]:
+        usage["reused_calls"], usage["reused_cost_usd"] = len(reused), _sum(reused)["known_cost_usd"]
+    return usage
 
 
 def known_cost_usd(usage: Usage) -> float:
@@ -155,7 +170,8 @@ def _completed(seen: list[ModelCall], told: ModelCall) -> list[ModelCall]:
         return []
     if not any(call.reported for call in seen):
         cost_usd = seen[0].cost_usd if told.cost_usd is None else told.cost_usd
-        first = told._replace(span_id=seen[0].span_id, duration_s=seen[0].duration_s, cost_usd=cost_usd)
+        own = {name: getattr(seen[0], name) for name in ("span_id", "duration_s", "replayed")}
+        first = told._replace(cost_usd=cost_usd, **own)
         return [first, *(call._replace(reported=True, cost_usd=0) for call in seen[1:])]
     if told.cost_usd is not None and all(call.cost_usd is None for call in seen):
         return [seen[0]._replace(cost_usd=told.cost_usd), *(call._replace(cost_usd=0) for call in seen[1:])]

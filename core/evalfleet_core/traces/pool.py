@@ -17,6 +17,7 @@ from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, cast
 
+from evalfleet_core import recordings
 from evalfleet_core.model.results import Span
 
 ENTRY_PREFIX = "~"
@@ -97,8 +98,9 @@ class Pool:
         return cast(Span, whole)
 
     def needed_by(self, spans: Iterable[Span]) -> dict[str, str]:
-        """Return the entries without which these spans cannot be made whole."""
+        """Return the entries without which these spans cannot be made whole, and those of the recording."""
         needed = {value.entry for span in spans for value in pooled_values(span)}
+        needed.update(entry for entry in self.entries if entry.startswith(recordings.ENTRY_PREFIX))
         for entry in reversed(list(self.entries)):
             if entry in needed:
                 needed.update(part.entry for part in self._recipe(entry).parts if isinstance(part, Copy))

@@ -86,7 +86,7 @@ class LocalFleet:
                 try:
                     job = lease.job
                     kept = prepare_rescoring(job, lease.earlier) if lease.earlier else []
-                    commit = commit_of(job, await self._executor.execute(job), kept)
+                    commit = commit_of(job, await self._executor.execute(job, lease.report), kept)
                     self._leases.commit(lease, with_packages(commit, self._packages, lease.earlier))
                 except GivenBack as given_back:
                     self._leases.release(lease, provider_away=str(given_back))

@@ -344,8 +344,19 @@ leases = Table(
     Column("claimed_at", Double),
     Column("expires_at", Double),
     Column("provisional", Json),  # a failure that is not a result yet
+    Column("reported", Json),  # see `scheduling.progress`
     # In this order, so that no planner takes it for a lookup by number.
     Index(None, "case_id", "experiment_key"),
+)
+
+# A trial's recording, until its result brings that in its trace.
+recording_parts = Table(
+    "recording_parts",
+    metadata,
+    experiment_key(),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("packed", LargeBinary, nullable=False),  # parts, one to a line
 )
 
 # The trials that a retry or a rescore has yet to dispatch, so that dispatch never meets one that was carried over.

@@ -49,6 +49,17 @@ class Incoming:
         self._listeners: Sequence[Listener] = ()
         self._ended = False
 
+    @classmethod
+    def at_hand(cls, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> "Incoming":
+        """Return a reply that no server is sending."""
+
+        async def nothing() -> Any:
+            return b""
+
+        incoming = cls(None, status, headers, nothing, nothing)
+        incoming._ahead += [body, b""] if body else [b""]
+        return incoming
+
     async def read_ahead(self) -> bytes:
         """Read a chunk before the reply is handed over, and keep it for the caller."""
         chunk = await self._read()

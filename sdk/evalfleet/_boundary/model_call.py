@@ -7,14 +7,17 @@ from evalfleet._boundary.blocks import block, general_url
 from evalfleet._boundary.client import Client, Response
 from evalfleet._boundary.connections import judged
 from evalfleet._boundary.holding.sending import Sending
-from evalfleet._boundary.incoming import Listener, end_all
+from evalfleet._boundary.incoming import Incoming, Listener, end_all
 from evalfleet._boundary.metering import calls
 from evalfleet._boundary.policy import Policy
-from evalfleet._boundary.request import Request
+from evalfleet._boundary.replaying.digests import Question
+from evalfleet._boundary.replaying.hearing import Hearing
+from evalfleet._boundary.request import Reply, Request
 from evalfleet._boundary.rules import models
 from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
 from evalfleet._tools import requested
+from evalfleet_core.recordings import Exchange
 
 _sending: ContextVar[bool] = ContextVar("evalfleet.sending", default=False)
 """Whether a model request is being sent. urllib3's own retry is a request within that one."""
@@ -28,10 +31,19 @@ async def call_model(
     _check_remote_tools(policy, request)
     tools = requested.listener(policy, request) if endpoint.asks_for_tools else None
     trial = guard.likely_trial()
-    sending = Sending(trial, trial.holds, request, client) if trial and trial.holds else None
+    question = Question.of(request, endpoint)
+    replayed = trial.recorded.take(question) if trial and trial.recorded else None
+    sending = Sending(trial, trial.holds, request, client) if trial and trial.holds and not replayed else None
     call = calls.start(request, endpoint)
-    # The call hears first, since a reply is paid for even if a tool that it asks for is stopped.
-    listeners: list[Listener] = [each for each in (call, tools, sending) if each]
+    hearing = Hearing(trial, question, call, sending, replayed) if trial else None
+    # The tools hear after the call, since a reply is paid for even if a tool that it asks for is stopped.
+    listeners: list[Listener] = [each for each in (hearing, call, tools, sending) if each]
+    if replayed:
+        if trial and trial.holds:
+            trial.holds.note_replayed(request)
+        if call:
+            call.replayed = replayed.source, replayed.exchange.duration_ms / 1000
+        return await client.answer(await _given_again(replayed.exchange, listeners))
     send = functools.partial(sending.open, call) if sending else client.open
     token = _sending.set(True)
     try:
@@ -47,6 +59,14 @@ async def call_model(
         _sending.reset(token)
     await incoming.hand_over(listeners)
     return await client.deliver(incoming)
+
+
+async def _given_again(exchange: Exchange, listeners: list[Listener]) -> Reply:
+    """Pass a recorded reply by the listeners, as if it had come at once."""
+    assert exchange.status, "only an exchange that has a body is given again"
+    incoming = Incoming.at_hand(exchange.status, exchange.form.items(), exchange.content())
+    await incoming.hand_over(listeners)
+    return Reply(exchange.status, dict(incoming.framed_headers()), incoming.whole or b"")
 
 
 def _check_remote_tools(policy: Policy, request: Request) -> None:

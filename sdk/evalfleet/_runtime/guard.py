@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evalfleet._boundary import origin
 from evalfleet._boundary.children import journal
@@ -35,6 +35,7 @@ inherited = VARIABLE in os.environ
 """Whether this process was started by an eval, or to load one."""
 
 _lock = threading.Lock()
+_hearing = threading.RLock()
 _runs: list[GuardedRun] = []
 
 
@@ -163,8 +164,14 @@ def note_stub_called(trial: Trial | None, key: str) -> None:
 
 
 def hear_from_children() -> None:
-    """Hand what child processes have reported to their trials."""
-    for number, kind, content in journal.take():
+    """Hand what child processes have reported to their trials, and wait for a thread that is doing so."""
+    if not journal.is_a_child():
+        with _hearing:
+            _hand_on(journal.take())
+
+
+def _hand_on(reports: Iterator[tuple[int | None, str, Any]]) -> None:
+    for number, kind, content in reports:
         trial = next((t for run in _runs.copy() for t in run.trials.copy() if t.number == number), None)
         if kind == "block":
             note_block(trial, *content)
@@ -176,6 +183,9 @@ def hear_from_children() -> None:
         elif trial and kind == "model_call":
             if trial.meter:
                 trial.meter.call_made_in_child(trial, content)
+        elif trial and kind == "exchange":
+            if trial.recorder:
+                trial.recorder.made_in_child(content)
         elif trial:
             trial.calls_in_children.append(content)
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from evalfleet._boundary.holding.holds import Holds
     from evalfleet._boundary.metering.calls import CallMeter
     from evalfleet._boundary.policy import Policy
+    from evalfleet._boundary.replaying.hearing import ExchangeRecorder
+    from evalfleet._boundary.replaying.recorded import Recorded
     from evalfleet_core.model.blocks import Block
     from evalfleet_core.model.results import ToolCall
     from evalfleet_core.model.scalars import Outcome
@@ -58,6 +60,8 @@ class Trial:
     """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
     meter: CallMeter | None = None
     holds: Holds | None = None
+    recorder: ExchangeRecorder | None = None
+    recorded: Recorded | None = None
     bodies: Bodies = field(default_factory=Bodies)
     over_budget: bool = False
     blocks: list[Block] = field(default_factory=list)

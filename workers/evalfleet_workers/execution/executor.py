@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from shutil import rmtree
 
 from opentelemetry import context
 from opentelemetry.trace import Span
@@ -12,6 +13,7 @@ from opentelemetry.trace import Span
 from evalfleet import Case, Eval
 from evalfleet._boundary.holding.gate import in_this_process
 from evalfleet._boundary.holding.holds import Holds, Providers
+from evalfleet._boundary.replaying.recorded import folder_of
 from evalfleet._runtime.guard import GuardedRun
 from evalfleet._runtime.trial import TRIAL_KEY, Trial
 from evalfleet._tools.calls import record_calls_in_children
@@ -19,7 +21,9 @@ from evalfleet._tools.check import check_stubs, policy_of
 from evalfleet_core.base.values import hide, redact, storable, to_json
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
+from evalfleet_core.recordings import Asker
 from evalfleet_core.traces import attributes as attrs
+from evalfleet_core.traces.paid import Paid
 from evalfleet_core.traces.verify import score_spans
 from evalfleet_workers.execution import agent_run, printing
 from evalfleet_workers.execution.calls import (
@@ -29,15 +33,17 @@ from evalfleet_workers.execution.calls import (
     retain_patches_for_timers,
 )
 from evalfleet_workers.execution.cases import Cases
+from evalfleet_workers.execution.reporting import Progress, Reporter
 from evalfleet_workers.execution.rescoring import total_usage
 from evalfleet_workers.execution.scoring import Scoring, check_scorers
 from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
 from evalfleet_workers.execution.steps import Steps, set_status
-from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun, Finished, Job
+from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun, Finished, Job, Report
 from evalfleet_workers.runners.messages import AgentEnded, CallSeen, SpanSeen, WorkerChannel
-from evalfleet_workers.tracing import recording
+from evalfleet_workers.tracing import sink
 from evalfleet_workers.tracing.instrumentors import instrument_model_libraries
 from evalfleet_workers.tracing.meter import METER_KEY, Meter
+from evalfleet_workers.tracing.recorder import Recorder, replies_for
 
 _MAX_CALL_BYTES = MAX_VALUE_BYTES // 8
 _UNWINDING_S = 1.0
@@ -53,7 +59,7 @@ class Executor:
         check_stubs(ev.stubs)
         check_scorers(ev.scorers, experiment["scorers"])
         hide_environment_secrets()
-        recording.start_recording()
+        sink.start_tracing()
         instrument_model_libraries()
         run.follow(policy_of(ev.stubs, ev.allow))
         self.guarded = run
@@ -63,6 +69,8 @@ class Executor:
         self.trials = run.trials
         self.worker = worker
         self.caller = Caller()
+        self.reporter = Reporter()
+        self.caller.on_close.callback(self.reporter.close)
         self.providers = Providers(
             ev.provider_patience_s, ev.quotas, run.ask_about_provider or in_this_process()
         )
@@ -75,38 +83,38 @@ class Executor:
             self.caller.on_close.callback(retain_patches_for_new_tasks, asyncio.all_tasks())
             self.caller.on_close.callback(withhold_fleet_variables())
 
-    async def execute(self, job: Job) -> Finished:
+    async def execute(self, job: Job, report: Report) -> Finished:
+        progress, finished = Progress(report), None
         try:
-            return await _Execution(self, job).run()
-        except BaseException:
-            if self.worker:
-                self.worker.send(*self.worker.take_spending())
-            raise
+            finished = await _Execution(self, job, progress).run()
+            return finished
         finally:
-            if self.worker:
-                self.worker.forget_spending(job["trace_id"])
+            progress.close(has_result=finished is not None)
+            if job["recorded"] or job["reusable"]:
+                rmtree(folder_of(job["trace_id"]), ignore_errors=True)
 
 
 class _Execution:
     """One try of one job."""
 
-    def __init__(self, executor: Executor, job: Job) -> None:
+    def __init__(self, executor: Executor, job: Job, progress: Progress) -> None:
         experiment, worker = executor.experiment, executor.worker
         self._executor = executor
         self._eval = executor.eval
         self._job = job
+        self._progress = progress
         self._holds = Holds(executor.providers)
         self._steps = Steps(executor.eval, job, executor.caller, worker, self._holds)
         self._scoring = Scoring(executor.eval, job, self._steps, executor.pinned)
         self._printed = printing.Tail(echo=job["alone"] or worker is None)
         stamps = attrs.stamps(job["experiment_id"], job["case_id"], experiment["config"], experiment["plan"])
-        self._recording = recording.Recording(job["trace_id"], stamps)
+        self._spans = sink.SpanSink(job["trace_id"], stamps)
         if worker and job["alone"]:
-            self._recording.on_span = lambda id_, body: worker.send(SpanSeen(job["trace_id"], id_, body))
+            self._spans.on_span = lambda id_, body: worker.send(SpanSeen(job["trace_id"], id_, body))
         self._trial = self._fresh_trial()
 
     async def run(self) -> Finished:
-        scope = self._recording.under_root(self._job["root_span_id"])
+        scope = self._spans.under_root(self._job["root_span_id"])
         token = context.attach(context.set_value(printing.CONTEXT_KEY, self._printed, scope))
         self._executor.trials.add(self._trial)
         try:
@@ -114,7 +122,7 @@ class _Execution:
                 self._trial.agent_running = False
                 hide(run.get("secrets", ()))
                 self._printed.add(run["printed"])
-                self._recording.dropped = run["dropped_spans"]
+                self._spans.dropped = run["dropped_spans"]
                 originals = agent_run.originals_of(run)
             else:
                 run, originals = await self._run_agent()
@@ -123,7 +131,8 @@ class _Execution:
             # A trial of their own, so that scorers are not held to the agent's budget.
             scoring = Trial(self._trial.case, self._executor.policy, self._trial.tracer, agent_running=False)
             scoring.holds = self._holds
-            judges = self._reporting(Meter(self._eval.prices), by_scorers=True)
+            judges = self._reporting(Meter(self._eval.prices))
+            recorder = self._record(scoring, "scorers", is_first_try=True)
             self._executor.trials.add(scoring)
             try:
                 with _within(scoring, judges):
@@ -132,32 +141,42 @@ class _Execution:
             finally:
                 scoring.ended = True
                 self._executor.trials.discard(scoring)
+                self._spans.add_entries(recorder.close())
                 scorer_usage = judges.close()
             finished = self._finish(case, run, scorer_usage)
+            if scorer_usage or "accounted" in run:
+                finished["accounted"] = Paid.total([run.get("accounted", Paid()), judges.accounted()])
             self._add_guards_findings(finished["marks"], run, scoring)
             return finished
         finally:
             self._executor.trials.discard(self._trial)
-            self._recording.close()
+            self._spans.close()
             context.detach(token)
 
-    def _reporting(self, meter: Meter, by_scorers: bool) -> Meter:
-        """Let the worker know what the meter counts, in case this try gives no result."""
-        if worker := self._executor.worker:
-            meter.on_call = partial(worker.note_spending, self._job["trace_id"], by_scorers, meter.usage)
+    def _reporting(self, meter: Meter) -> Meter:
+        meter.on_call = partial(self._executor.reporter.note, self._progress)
+        self._progress.meters.append(meter)
         return meter
+
+    def _record(self, trial: Trial, asker: Asker, *, is_first_try: bool) -> Recorder:
+        """Record the trial. A later try is a fresh draw, since it is there to find out what providers say now."""
+        job, recorder = self._job, Recorder(asker, partial(self._executor.reporter.note, self._progress))
+        may_replay = is_first_try and (job["recorded"] or job["reusable"])
+        recorder.watch(trial, job["trace_id"], replies_for(job, asker) if may_replay else [])
+        self._progress.recorders.append(recorder)
+        return recorder
 
     def _fresh_trial(self) -> Trial:
         case = self._executor.cases.fresh(self._job)
-        trial = Trial(case, self._executor.policy, recording.tool_tracer, holds=self._holds)
+        trial = Trial(case, self._executor.policy, sink.tool_tracer, holds=self._holds)
         if (worker := self._executor.worker) and self._job["alone"]:
             trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial
 
     async def _run_agent(self) -> tuple[AgentRun, agent_run.Originals]:
         ev, worker = self._eval, self._executor.worker
-        meter = self._reporting(Meter(ev.prices, ev.budget), by_scorers=False)
-        with recording.step_tracer.start_as_current_span(attrs.AGENT, attributes=_TASK) as span:
+        meter = self._reporting(Meter(ev.prices, ev.budget))
+        with sink.step_tracer.start_as_current_span(attrs.AGENT, attributes=_TASK) as span:
             try:
                 called, duration_s, retries = await self._try_until_it_counts(meter, span)
             finally:
@@ -167,15 +186,16 @@ class _Execution:
             )
             if usage:
                 run["usage"] = {**usage, "tool_calls": run["usage"]["tool_calls"]}
+                run["accounted"] = meter.accounted()
             if retries:
                 run["retries"] = retries
             if held := self._holds.take_figures():
                 run["provider"] = held
             set_status(span, run["error"])
         if worker:
-            run["printed"], run["dropped_spans"] = self._printed.text(), self._recording.dropped
+            run["printed"], run["dropped_spans"] = self._printed.text(), self._spans.dropped
             portable = run if exact else agent_run.with_originals(run, originals)
-            worker.send_soon(AgentEnded(self._job["trace_id"], portable, self._recording.take()))
+            worker.send_soon(AgentEnded(self._job["trace_id"], portable, self._spans.take()))
             await asyncio.sleep(0)  # Callbacks run in order, so it is sent before a scorer can crash.
         return run, originals
 
@@ -184,9 +204,14 @@ class _Execution:
         trials, retries, reruns = self._executor.trials, 0, 0
         while True:
             started = time.perf_counter()
+            recorder = self._record(self._trial, "agent", is_first_try=not (retries or reruns))
             called = await self._try_agent(meter)
             waited_s = called.waited_s + self._holds.take_uncredited_s()
             duration_s = max(0, time.perf_counter() - started - waited_s)
+            recording = recorder.close()
+            if replayed_s := recorder.replayed_s():  # Neither a crash nor a reuse buys an agent more time.
+                duration_s += replayed_s
+                called = Called(timed_out=True) if duration_s > self._eval.timeout_s else called
             # What the agent did wrong before its provider failed stands.
             spoiled = self._steps.end_try(called, stands=self._trial.imposed is not None)
             if spoiled and spoiled.remedy == "lost":
@@ -200,6 +225,7 @@ class _Execution:
             elif not self._trial.imposed and await self._steps.waited_to_retry(None, span, called, retries):
                 retries += 1
             else:
+                self._spans.add_entries(recording)
                 return called, duration_s, retries + reruns
             self._trial.ended = True
             trials.discard(self._trial)
@@ -250,7 +276,7 @@ class _Execution:
             measurements["provider"] = held
         pinned = self._executor.pinned
         for span in score_spans(scoring.scores, scoring.details, pinned, job["root_span_id"], time.time_ns()):
-            self._recording.add(span)
+            self._spans.add(span)
         root = attrs.root(
             job["root_span_id"], *times_ns, job["trial"], job["attempt"], case.input, measurements
         )
@@ -259,10 +285,10 @@ class _Execution:
         if rescoring:
             root["attributes"][attrs.COMPLETE] = rescoring["complete"]
         elif job["queue_span"]:  # A trial that is only scored again keeps its agent's times, and its wait.
-            self._recording.add(job["queue_span"])
-        self._recording.add(root)
-        spans = self._recording.take()
-        if self._recording.dropped:
+            self._spans.add(job["queue_span"])
+        self._spans.add(root)
+        spans = self._spans.take()
+        if self._spans.dropped:
             measurements["trace_cut"] = True
         evidence: Evidence = {
             "output": run["output"],
@@ -271,7 +297,7 @@ class _Execution:
             "score_details": scoring.details,
             "truncated": run["truncated"],
             "printed": self._printed.text(),
-            "dropped_spans": self._recording.dropped,
+            "dropped_spans": self._spans.dropped,
             "worker_id": job["worker_id"],
         }
         if "converted" in run:

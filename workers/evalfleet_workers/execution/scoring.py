@@ -25,7 +25,7 @@ from evalfleet_workers.execution.copies import own_copy
 from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, recognised, types_of
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
 from evalfleet_workers.job import AgentRun, Job
-from evalfleet_workers.tracing.recording import step_tracer
+from evalfleet_workers.tracing.sink import step_tracer
 
 _MAX_COMMENT_CHARS = 16_000
 _MAX_METADATA_BYTES = 64_000

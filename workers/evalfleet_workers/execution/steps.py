@@ -20,7 +20,7 @@ from evalfleet_workers.execution import retry
 from evalfleet_workers.execution.calls import Called, Caller
 from evalfleet_workers.job import Exhausted, GivenBack, Job, Suspect
 from evalfleet_workers.runners.messages import Credited, Pulse, StepStarted, Waiting, WorkerChannel
-from evalfleet_workers.tracing import recording
+from evalfleet_workers.tracing import sink
 
 _TOLERATED_STALL = 0.1
 """The share of a deadline for which the loop may be blocked before a timeout is blamed on a neighbour."""
@@ -105,9 +105,7 @@ class Steps:
     async def wait_to_call_again(self, scorer: str | None, span: Span, reason: str, wait_s: float) -> None:
         if self._worker:
             self._worker.send(StepStarted(self._job["trace_id"], scorer, wait_s + self.timeout_s(scorer)))
-        with recording.step_tracer.start_span(
-            attrs.RETRY, set_span_in_context(span), attributes=FUNCTION
-        ) as wait:
+        with sink.step_tracer.start_span(attrs.RETRY, set_span_in_context(span), attributes=FUNCTION) as wait:
             set_status(wait, reason)
             await asyncio.sleep(wait_s)
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 from evalfleet_core.base.errors import RegistryError
@@ -15,9 +16,8 @@ from evalfleet_core.base.version import __version__
 from evalfleet_core.client.registry import Registry, Retry
 from evalfleet_core.model.exclusions import Exclusion, Trouble
 from evalfleet_core.model.experiments import Failure, TrialRef
-from evalfleet_core.model.results import Usage
 from evalfleet_core.model.working import BEATS_PER_LEASE, WIRE_VERSION, Claim, Commit, Earlier, Grant, Release
-from evalfleet_workers.job import Job, claim_of
+from evalfleet_workers.job import Job, Report, claim_of
 from evalfleet_workers.leasing.uplink import Uplink
 
 log = logging.getLogger(__name__)
@@ -32,12 +32,11 @@ class Lease:
 
     job: Job
     workspace_id: str
+    report: Report
     earlier: "Earlier | None" = None
     finished: bool = False
     revoked: bool = False
     on_revoke: Callable[[], object] = lambda: None
-    spent: Callable[[], list[Usage]] = list
-    """Tells what the attempt has used, so far, that no result of it accounts for."""
 
     def revoke(self) -> None:
         self.revoked = True
@@ -130,8 +129,6 @@ class Leaseholder:
     def commit(self, lease: Lease, commit: Commit) -> None:
         """Send the result, and keep the lease until the registry has it."""
         lease.finished = True
-        if spent := lease.spent():
-            commit["spent"] = spent
         self._uplink.commit(commit)
 
     def release(self, lease: Lease, trouble: Trouble | None = None, provider_away: str | None = None) -> None:
@@ -142,8 +139,6 @@ class Leaseholder:
                 release["trouble"] = trouble
             if provider_away:
                 release["provider_away"] = provider_away
-            if spent := lease.spent():
-                release["spent"] = spent
             self._uplink.release(release)
 
     def forfeit(self, lease: Lease) -> None:
@@ -193,8 +188,13 @@ class Leaseholder:
             "agent_run": None,
             "scorer_errors": {},
             "rescoring": None,
+            "recorded": grant.get("recorded", []),
+            "reusable": [],
         }
-        lease = self._held[claim["trace_id"]] = Lease(job, grant["workspace_id"], grant.get("earlier"))
+        report = partial(self._uplink.report, claim)
+        lease = self._held[claim["trace_id"]] = Lease(
+            job, grant["workspace_id"], report, grant.get("earlier")
+        )
         if not self.accepting:
             self.release(lease)
             return None

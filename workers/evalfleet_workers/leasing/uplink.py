@@ -1,9 +1,10 @@
-"""Sending a worker's commits, releases and claims to the registry, many to a request.
+"""Sending a worker's progress, commits, releases and claims to the registry, many to a request.
 
 A claim is never sent ahead of an earlier commit. So while the registry is away, or behind, finished results
 are held and nothing new is claimed.
 """
 
+import itertools
 import logging
 import threading
 import time
@@ -14,13 +15,17 @@ from evalfleet_core.base.batches import Item, batched
 from evalfleet_core.base.errors import RegistryError, RegistryUnavailable
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.exclusions import Exclusion
-from evalfleet_core.model.working import Claim, Commit, Grant, Release, Sync
+from evalfleet_core.model.working import Claim, Commit, Grant, Progress, Release, Sync
+from evalfleet_core.traces.paid import Paid
 
 log = logging.getLogger(__name__)
 
 _COMMIT_LINGER_S = 0.02
 _CLAIM_LINGER_S = 0.002
 _MAX_CLAIM_LINGERS = 4
+_REST_PER_REQUEST = 20
+_MAX_REST_S = 0.75
+"""Progress alone is sent once this many times as long as the last request took has passed, to spare a busy registry."""
 _MAX_BATCH_BYTES = 8_000_000
 _MAX_BATCH_ITEMS = 500
 _REJECTIONS = (400, 413, 422)
@@ -47,6 +52,10 @@ class Uplink:
         self._faulting_since: float | None = None
         self._worker_id = worker_id
         self._on_settled = on_settled
+        self._progress: dict[str, Progress] = {}
+        self._progress_due_at = 0.0
+        self._serials = itertools.count(1)
+        self._merging = threading.Lock()
         self._commits: deque[Commit] = deque()
         self._releases: deque[Release] = deque()
         self._claims: deque[Claim] = deque()
@@ -64,7 +73,21 @@ class Uplink:
         self._claims.append(claim)
         self._wake(self._pending, self._urgent)
 
+    def report(self, attempt: Claim, paid: Paid, parts: list[str]) -> None:
+        """Add to what is yet to be said of an attempt's progress."""
+        with self._merging:
+            is_first = not self._progress
+            if unsent := self._progress.get(attempt["trace_id"]):
+                paid, parts = Paid.total([unsent["paid"], paid]), unsent["parts"] + parts
+            news: Progress = {**attempt, "serial": next(self._serials), "paid": paid, "parts": parts}
+            self._progress[attempt["trace_id"]] = news
+        if is_first:
+            self._wake(self._pending)
+
     def commit(self, commit: Commit) -> None:
+        with self._merging:
+            if unsent := self._progress.pop(commit["trace_id"], None):
+                commit["paid"] = unsent["paid"]
         self._commits.append(commit)
         self._wake(self._pending)
 
@@ -94,15 +117,25 @@ class Uplink:
 
     def _run(self) -> None:
         while not self._given_up:
-            if not (self._commits or self._releases or self._claims):
-                if self._closing:
-                    return
-                self._pending.wait()
-                self._urgent.wait(_COMMIT_LINGER_S)
-                self._linger()
             self._pending.clear()
+            if not self._has_work():
+                rest_s = self._progress_due_at - time.monotonic() if self._progress else None
+                if self._closing and rest_s is None:
+                    return
+                if not self._closing and (rest_s is None or rest_s > 0):
+                    self._pending.wait(rest_s)
+                    if not self._has_work():
+                        continue
+                    self._urgent.wait(_COMMIT_LINGER_S)
+                    self._linger()
             self._urgent.clear()
+            began_at = time.monotonic()
             self._send(*self._batch())
+            took_s = time.monotonic() - began_at
+            self._progress_due_at = began_at + min(_MAX_REST_S, _REST_PER_REQUEST * took_s)
+
+    def _has_work(self) -> bool:
+        return bool(self._commits or self._releases or self._claims)
 
     def _linger(self) -> None:
         """Wait out a burst of claims. A request costs as much as dozens of them, but each is an idle slot."""
@@ -112,24 +145,32 @@ class Uplink:
             if len(self._claims) <= waiting + 1:
                 return
 
-    def _batch(self) -> tuple[list[Commit], list[Release], list[Claim]]:
+    def _batch(self) -> tuple[list[Progress], list[Commit], list[Release], list[Claim]]:
         # Counted first, so that every commit that came before one of these claims is seen below.
         claims, waiting = min(len(self._claims), _MAX_BATCH_ITEMS), self._commits.copy()
         # Escaping makes a body larger than its texts, and one that a proxy refuses goes in parts, at some cost.
         room = int(min(_MAX_BATCH_BYTES, self._registry.max_body_bytes * 0.75))
         commits = next(batched(waiting, _size, room, _MAX_BATCH_ITEMS), [])
         claims = claims if len(commits) == len(waiting) else 0
+        with self._merging:
+            room -= sum(map(_size, commits))
+            sized = batched(self._progress.values(), lambda one: sum(map(len, one["parts"])), room)
+            progress = [self._progress.pop(one["trace_id"]) for one in next(sized, [])]
         return (
+            progress,
             _take(self._commits, len(commits)),
             _take(self._releases, len(self._releases)),
             _take(self._claims, claims),
         )
 
-    def _send(self, commits: list[Commit], releases: list[Release], claims: list[Claim]) -> None:
-        if not (commits or releases or claims):
+    def _send(
+        self, progress: list[Progress], commits: list[Commit], releases: list[Release], claims: list[Claim]
+    ) -> None:
+        if not (progress or commits or releases or claims):
             return
         sync: Sync = {
             "worker_id": self._worker_id,
+            "progress": progress,
             "commits": commits,
             "releases": releases,
             "claims": claims,
@@ -138,11 +179,12 @@ class Uplink:
         try:
             synced = self._registry.sync(sync)
         except RegistryError as error:
-            if len(commits) + bool(releases or claims) > 1 and not self._given_up:
+            if bool(progress) + len(commits) + bool(releases or claims) > 1 and not self._given_up:
                 # One bad result must not take the others with it.
+                self._send(progress, [], [], [])
                 for commit in commits:
-                    self._send([commit], [], [])
-                self._send([], releases, claims)
+                    self._send([], [commit], [], [])
+                self._send([], [], releases, claims)
                 return
             log.error("The registry did not take a request: %s", error)
             if commits and not self._given_up:

@@ -26,6 +26,7 @@ from evalfleet_core.quotas.exchange import News, Provider, Standing
 from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.secrets import known
 from evalfleet_core.secrets.references import MissingVariable
+from evalfleet_core.traces.paid import Paid
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.scoring import OutdatedScorers
@@ -34,7 +35,7 @@ from evalfleet_workers.project.pinning import load_pinned
 from evalfleet_workers.runner_process.resources import LeakWatch
 from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_runner
 from evalfleet_workers.runners import messages as m
-from evalfleet_workers.tracing.recording import start_recording
+from evalfleet_workers.tracing.sink import start_tracing
 
 _YOUNG_OBJECTS = 10_000
 """At Python's own threshold, trials' spans and messages bring on many collections that find nothing."""
@@ -64,12 +65,17 @@ class _Trials:
                 case m.Run(job):
                     context = contextvars.copy_context()
                     context.run(_executing.set, job["trace_id"].encode())
-                    task = asyncio.create_task(self._executor.execute(job), context=context)
+                    task = asyncio.create_task(
+                        self._executor.execute(job, partial(self._tell_progress, job)), context=context
+                    )
                     # A task that is cancelled before its first step runs no code, so it cannot report itself.
                     task.add_done_callback(partial(self._report, job))
                     self._tasks[job["trace_id"]] = task
                 case m.Cancel(trace_id) if trace_id in self._tasks:
                     self._tasks[trace_id].cancel()
+
+    def _tell_progress(self, job: Job, paid: Paid, parts: list[str]) -> None:
+        self._worker.send(m.Progressed(job["trace_id"], paid, parts))
 
     def _report(self, job: Job, task: asyncio.Task[Finished]) -> None:
         trace_id = job["trace_id"]
@@ -202,7 +208,7 @@ def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
     run = guard.switch_on()
     run.permits = permits = _Permits(worker, m.Channel(socket.socket(fileno=permits_fd)))
     run.ask_about_provider = permits.ask_about_provider
-    start_recording()
+    start_tracing()
     known.listeners.append(lambda found: worker.send(m.SecretsFound(found)))
     secrets.hide_environment_secrets()
     end_subprocesses_with_runner()

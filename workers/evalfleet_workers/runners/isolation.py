@@ -3,7 +3,10 @@
 import json
 import logging
 import time
+from shutil import rmtree
 
+from evalfleet._boundary.replaying.recorded import folder_of
+from evalfleet_core import recordings
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Span
 from evalfleet_core.model.working import Commit
@@ -17,7 +20,6 @@ from evalfleet_workers.project.packages import with_packages
 from evalfleet_workers.runners.blame import Action, History, decide
 from evalfleet_workers.runners.pool import RunnerPool
 from evalfleet_workers.runners.runner import SentJob
-from evalfleet_workers.runners.spending import Spending
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +28,9 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
     """Return the trial's commit, or None if the lease was revoked or runners kept dying outside the user's code."""
     job, history = lease.job, History()
     agent_spans = prepare_rescoring(job, lease.earlier) if lease.earlier else []
-    spending = Spending(lease)
-    lease.spent = spending.unaccounted
     while not lease.revoked:
         job["alone"] |= job["agent_run"] is None and pool.has_crashed(job["experiment_id"], job["case_id"])
-        spending.add(sent := SentJob(job, runs_agent=job["agent_run"] is None))
+        sent = SentJob(job, lease.report)
         packages = _try_once(pool, lease, sent, history.needs_new_runner)
         if job["agent_run"] is None:
             job["agent_run"], agent_spans = sent.agent_run, sent.agent_spans
@@ -62,11 +62,13 @@ def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> str
             runner.kill("lost its lease")
         elif lease.revoked:
             runner.cancel(sent)
+    if not sent.finished:
+        rmtree(folder_of(lease.job["trace_id"]), ignore_errors=True)
     return runner.packages
 
 
 def _charge(sent: SentJob) -> EncodedSpans:
-    """Put the failure of the scorer or the agent in the job. For the agent, return its partial trace."""
+    """Put the failure of the scorer or the agent in the job. For the agent, return its partial trace and recording."""
     death, who = sent.death, "The agent" if sent.scorer is None else "The scorer"
     assert death and sent.step_started_at, "only a death during a step is charged"
     error = overdue(who, sent.timeout_s) if death.overdue else f"{who}'s process {death.how}."
@@ -79,7 +81,7 @@ def _charge(sent: SentJob) -> EncodedSpans:
     )
     run = failed_run("timeout" if death.overdue else "crashed", error, duration_s, calls)
     sent.job["agent_run"] = {**run, "printed": death.printed, "dropped_spans": sent.dropped_spans}
-    return [
+    return [*map(recordings.entry_of, sent.job["recorded"])] + [
         (span_id, body if span_id.startswith(ENTRY_PREFIX) else _cut_short(body, error))
         for span_id, body in sent.spans.items()
     ]

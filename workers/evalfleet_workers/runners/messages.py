@@ -1,7 +1,7 @@
 """The messages between a worker and its runner, and the socket that carries them.
 
-A message is one line: a JSON array of its type's name and its fields. Spans and evidence are JSON text already,
-so they follow the array as they are, each after a tab.
+A message is one line: a JSON array of its type's name and its fields. Spans, evidence and recordings are JSON text
+already, so they follow the array as they are, each after a tab.
 """
 
 import asyncio
@@ -12,15 +12,16 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple, get_args
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.exclusions import TroubleKind
 from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.model.results import ToolCall, Usage
+from evalfleet_core.model.results import ToolCall
 from evalfleet_core.quotas.permits import RateLimit
+from evalfleet_core.traces.paid import Paid
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
 
 TRACE_ID_BYTES = 32
@@ -145,12 +146,12 @@ class CallSeen(NamedTuple):
     call: ToolCall
 
 
-class Spent(NamedTuple):
-    """What a trial's agent, or its scorers, have used so far."""
+class Progressed(NamedTuple):
+    """What a trial has paid since it last said so, and the new parts of its recording."""
 
     trace_id: str
-    by_scorers: bool
-    usage: Usage | None
+    paid: Paid
+    parts: list[str]
 
 
 class AgentEnded(NamedTuple):
@@ -191,7 +192,7 @@ AboutTrial = (
     | StepStarted
     | SpanSeen
     | CallSeen
-    | Spent
+    | Progressed
     | AgentEnded
     | TrialEnded
     | Suspected
@@ -207,8 +208,10 @@ def encode(message: Message) -> str:
         case AgentEnded(trace_id, run, spans):
             return "\t".join((to_json((name, trace_id, run)), *chain(*spans)))
         case TrialEnded(trace_id, end):
-            array = to_json((name, trace_id, end["marks"], end["score_owners"]))
+            array = to_json((name, trace_id, end["marks"], end["score_owners"], end.get("accounted")))
             return "\t".join((array, end["evidence"], *chain(*end["spans"])))
+        case Progressed(trace_id, paid, parts):
+            return "\t".join((to_json((name, trace_id, paid)), *parts))
     return to_json((name, *message))
 
 
@@ -217,11 +220,15 @@ def decode(line: str) -> Message:
     match json.loads(array):
         case ["AgentEnded", trace_id, run]:
             return AgentEnded(trace_id, run, _paired(texts))
-        case ["TrialEnded", trace_id, measurements, owners]:
+        case ["TrialEnded", trace_id, measurements, owners, accounted]:
             end = Finished(
                 marks=measurements, score_owners=owners, evidence=texts[0], spans=_paired(texts[1:])
             )
+            if accounted:
+                end["accounted"] = Paid._make(accounted)
             return TrialEnded(trace_id, end)
+        case ["Progressed", trace_id, paid]:
+            return Progressed(trace_id, Paid._make(paid), texts)
         case ["PermitsWanted", limit, wanted]:
             return PermitsWanted(RateLimit(*limit), wanted)
         case other:
@@ -284,21 +291,6 @@ class WorkerChannel(Channel):
     _stalled_s = 0.0
     _pulse_due = math.inf
 
-    def __init__(self, connection: socket.socket) -> None:
-        super().__init__(connection)
-        self._spenders: dict[tuple[str, bool], Callable[[], Usage | None]] = {}
-
-    def note_spending(self, trace_id: str, by_scorers: bool, usage: Callable[[], Usage | None]) -> None:
-        """Report the usage with the next pulse. A message for each model call would cost a long agent too much."""
-        self._spenders[trace_id, by_scorers] = usage
-
-    def forget_spending(self, trace_id: str) -> None:
-        for by_scorers in (False, True):
-            self._spenders.pop((trace_id, by_scorers), None)
-
-    def take_spending(self) -> list[Spent]:
-        return [Spent(*key, self._spenders.pop(key)()) for key in list(self._spenders)]
-
     def send_soon(self, message: Message) -> None:
         """Send it in one write with whatever else this turn of the loop sends, so the worker is woken once."""
         self._outbox.append(encode(message))
@@ -308,7 +300,7 @@ class WorkerChannel(Channel):
         """Send pulses from the loop, so that silence means a blocked loop or a held GIL."""
         self._stalled_s = self.stalled_s()
         self._pulse_due = time.monotonic() + _PULSE_S
-        self.send(*self.take_spending(), Pulse())
+        self.send(Pulse())
         asyncio.get_running_loop().call_later(_PULSE_S, self.pulse)
 
     def stalled_s(self) -> float:

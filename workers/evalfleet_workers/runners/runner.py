@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalfleet_core.base.values import hide
-from evalfleet_core.model.results import ToolCall, Usage
+from evalfleet_core.model.results import ToolCall
 from evalfleet_core.quotas.exchange import News, Provider
 from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.printing import Tail
-from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
+from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job, Report
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.runners.blame import Death, FailedTry
@@ -39,7 +39,7 @@ class SentJob:
     """One try of a job on a runner, and all that the worker has heard of it."""
 
     job: Job
-    runs_agent: bool
+    on_progress: Report
     deadline: float = math.inf
     unreported_s: float = 0
     """How long the steps after this one may take, of whose start the worker will not hear."""
@@ -50,8 +50,6 @@ class SentJob:
     finished: Finished | None = None
     agent_run: AgentRun | None = None
     agent_spans: EncodedSpans = field(default_factory=list)
-    agent_usage: Usage | None = None
-    scorer_usage: Usage | None = None
     # Reported only when the job runs alone.
     step_started_at: float | None = None
     scorer: str | None = None
@@ -255,10 +253,9 @@ class Runner:
                 sent.dropped_spans += not span_id.startswith(ENTRY_PREFIX)
             case m.SpanSeen(_, span_id, body):
                 sent.spans[span_id] = body
-            case m.Spent(_, False, usage):
-                sent.agent_usage = usage
-            case m.Spent(_, True, usage):
-                sent.scorer_usage = usage
+            case m.Progressed(_, paid, parts):
+                sent.job["recorded"] += parts
+                sent.on_progress(paid, parts)
             case m.Credited(_, seconds):
                 sent.credit(seconds)
             case m.GaveBack(_, reason):
@@ -267,8 +264,6 @@ class Runner:
                 sent.calls[position] = call
             case m.AgentEnded(_, run, spans):
                 sent.agent_run, sent.agent_spans = {**run, "secrets": self._secrets} if run else None, spans
-                if run and run["usage"]["llm_calls"]:
-                    sent.agent_usage = run["usage"]
                 self._expect_scorers(sent)
             case m.TrialEnded(_, finished):
                 sent.finished = finished

@@ -1,1 +1,1 @@
-"""Recording a trial's spans and metering its model calls."""
+"""Collecting a trial's spans, and metering and recording its model calls."""

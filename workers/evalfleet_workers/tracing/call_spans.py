@@ -1,7 +1,6 @@
 """The span of a model call that passed the boundary, in the GenAI conventions."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from evalfleet_core.base.values import clip
 from evalfleet_core.model.results import Span
 from evalfleet_core.traces import model_calls as names
 from evalfleet_core.traces.attributes import UNFINISHED
-from evalfleet_workers.tracing.instrumentors import CAPTURE_CONTENT
+from evalfleet_workers.tracing.instrumentors import captures_content
 from evalfleet_workers.tracing.message_cache import MessageCache
 from evalfleet_workers.tracing.prices import counts_of, listed_cost_usd, own_cost_usd
 
@@ -69,6 +68,8 @@ def facts_of_reply(sent: Sent, received: Received, prices: Prices) -> dict[str, 
         names.STATUS_CODE: received.status,
         names.HELD_S: sum(until_ns - since_ns for _, since_ns, until_ns in received.holds) / 1e9 or None,
         names.UNSENT: None if received.was_taken else True,
+        names.REPLAYED: received.replayed and received.replayed[0],
+        names.RECORDED_S: received.replayed and received.replayed[1],
         "error.type": received.error,
     }
     return facts | {name: value for name, value in further.items() if value is not None}
@@ -112,7 +113,7 @@ class CallSpans:
         self._sink = cast("Sink | None", context.get_value(SINK_KEY, root))
         self._root_id = trace.get_current_span(root).get_span_context().span_id
         self._messages = MessageCache()
-        self._with_content = os.environ.get(CAPTURE_CONTENT, "").upper() not in ("NO_CONTENT", "FALSE")
+        self._with_content = captures_content()
 
     def start(self, sent: Sent, facts: dict[str, Any], prompt: Prompt, within: trace.SpanContext) -> CallSpan:
         """Begin a span below `within`, or below the root if that is not in the trial's trace."""

@@ -87,3 +87,8 @@ def _warning_on_failure(name: str) -> Iterator[None]:
         log.warning(
             "Calls through %s are not traced: its instrumentor failed. %s", name, describe_error(error)
         )
+
+
+def captures_content() -> bool:
+    """Say whether what models are told and say may be stored."""
+    return os.environ.get(CAPTURE_CONTENT, "").upper() not in ("NO_CONTENT", "FALSE")

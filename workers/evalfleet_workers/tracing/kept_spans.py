@@ -50,6 +50,9 @@ class KeptSpans:
         self._own.append(encoded := (span["span_id"], to_json(span)))
         return encoded
 
+    def add_entries(self, entries: EncodedSpans) -> None:
+        self._own += entries
+
     def add(self, span: Span, listener: Listener | None) -> int:
         """Add a span, and return how many were dropped to make room."""
         stretches = self._stretches

@@ -141,7 +141,7 @@ class Ledger:
         self.cost_usd = sum(call.cost_usd or 0 for call in calls)
 
     def calls(self) -> list[ModelCall]:
-        if not self._told:  # The usual case, which a runner asks about at every pulse.
+        if not self._told:  # The usual case, which is asked about for every report.
             return [
                 seen.call._replace(duration_s=0) if seen.span["end_ns"] == _NOT_ENDED_NS else seen.call
                 for seen in self._seen

@@ -14,7 +14,8 @@ from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.model.results import ToolCall, Usage
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_core.traces.model_calls import is_model_span, usage_of
+from evalfleet_core.traces.model_calls import ModelCall, is_model_span, usage_of
+from evalfleet_core.traces.paid import Paid
 from evalfleet_workers.tracing.call_spans import CallSpan, CallSpans, facts_of_request
 from evalfleet_workers.tracing.framework_tools import FrameworkTools, tool_name
 from evalfleet_workers.tracing.ledger import Ledger, Seen, scope_of
@@ -59,22 +60,23 @@ class Meter:
             self._calls.recount()
             self._forgiven = self._used()
 
-    def usage(self) -> Usage | None:
-        """Return what it has counted so far, or None if no model was called."""
-        with self._lock:
-            self._settle()
-            calls = self._calls.calls() if self._calls.llm_calls else []
-        return usage_of(calls) if calls else None
+    def paid(self) -> Paid:
+        """Return what providers have answered so far."""
+        return Paid.of(call for call in self._counted() if not call.replayed)
+
+    def accounted(self) -> Paid:
+        """Return the part of the usage that this experiment paid for, in this attempt or an earlier one."""
+        return Paid.of(call for call in self._counted() if not call.is_reused)
 
     def close(self) -> Usage | None:
-        """Stop counting, and return the `usage`."""
+        """Stop counting, and return the usage, or None if no model was called."""
         self._end_calls()
         with self._lock:
             self._closed = True
             self._tools.clear()  # Its trials refer back to it, and would be left to the garbage collector.
             self._open.clear()
             self._context = self._call_spans = None
-        return self.usage()
+        return usage_of(calls) if (calls := self._counted()) else None
 
     def call_started(self, trial: Trial, call: Call, prompt: Prompt) -> None:
         trial.stop_if_over_budget()
@@ -90,6 +92,7 @@ class Meter:
                 self._calls.withdraw(seen)
                 trial.stop_if_over_budget()
             self._under_way[call] = trial, seen, self._start_span(seen, facts, prompt, parent)
+            call.span_id = seen.span["span_id"]
 
     def call_ended(self, call: Call) -> None:
         if under_way := self._under_way.pop(call, None):
@@ -166,6 +169,11 @@ class Meter:
             self._check(trial)
         self.on_call()
         return gained
+
+    def _counted(self) -> list[ModelCall]:
+        with self._lock:
+            self._settle()
+            return self._calls.calls() if self._calls.llm_calls else []
 
     def _start_span(
         self, seen: Seen, facts: dict[str, Any], prompt: Prompt, parent: trace.SpanContext

@@ -9,10 +9,11 @@ from evalfleet_core.model.experiments import PinnedScorer, ScorerSpec, Tally
 from evalfleet_core.model.results import Measurements, Usage
 from evalfleet_core.model.scale import USUAL_SCALE, Scale
 from evalfleet_core.model.summary import Summary
-from evalfleet_core.model.working import Commit
 from evalfleet_core.traces.model_calls import known_cost_usd
+from evalfleet_core.traces.paid import Paid
 
 _REMEMBERED_ATTEMPTS = 200
+_ROUNDING_USD = 1e-9
 _MAX_OPEN_CASES = 500
 """Past this many, as in a large retry, the oldest is counted as it stands, and its other trials as another case."""
 
@@ -59,10 +60,10 @@ class Sums(TypedDict):
 
 
 class Spending(NamedTuple):
-    """What was used for no result, under a name by which a repeated report of it is known."""
+    """What was paid for no result, under a name by which a repeat is known. That starts with the attempt's trace id."""
 
     name: str
-    usages: list[Usage]
+    paid: Paid
 
 
 def empty(trials: int = 1, scorers: Iterable[ScorerSpec] = ()) -> Sums:
@@ -129,37 +130,46 @@ def _mean(totals: Sequence[float], failed: int, worst: float | None) -> float | 
     return total / count if count else None
 
 
-def spending_of(discarded: Commit) -> Spending:
-    return Spending(discarded["trace_id"], _usages(discarded["marks"]))
-
-
 def count_provisional(sums: Sums, measurements: Measurements, sign: int) -> None:
     """Count the cost of a failure while it is provisional, or with -1 stop counting it."""
-    if cost_usd := sum(map(known_cost_usd, _usages(measurements))):
-        sums["cost_usd"] = round(sums.get("cost_usd", 0) + sign * cost_usd, 12)
+    add_cost(sums, sign * sum(map(_billed_usd, _usages(measurements))))
+
+
+def add_cost(sums: Sums, cost_usd: float) -> None:
+    if cost_usd:
+        sums["cost_usd"] = max(0, round(sums.get("cost_usd", 0) + cost_usd, 12))
 
 
 def add_superseded(sums: Sums, spendings: Iterable[Spending]) -> bool:
     """Count attempts that gave no result, once though a worker repeats them. Say if any was new."""
     counted = sums.get("superseded_attempts", [])
-    new = [one for one in spendings if one.usages and one.name not in counted]
-    for name, usages in new:
-        _add_spending(sums, usages)
-        total = sums.setdefault("superseded", {"attempts": 0, "cost_usd": 0.0})
-        total["attempts"] += 1
-        for usage in usages:
-            for key in ("input_tokens", "output_tokens", "llm_calls"):
-                total[key] = total.get(key, 0) + usage[key]
-            so_far, more = total["cost_usd"], usage["cost_usd"]
-            total["cost_usd"] = None if so_far is None or more is None else round(so_far + more, 12)
+    new = [one for one in spendings if any(one.paid) and one.name not in counted]
+    for name, paid in new:
+        supersede(sums, paid, not any(known.split()[0] == name.split()[0] for known in counted))
         counted.append(name)
         sums["superseded_attempts"] = counted[-_REMEMBERED_ATTEMPTS:]
     return bool(new)
 
 
-def summary(sums: Sums) -> dict[str, Any]:
-    """Return the part of a summary that the results cannot give."""
-    return {"superseded_usage": sums["superseded"]} if "superseded" in sums else {}
+def supersede(sums: Sums, paid: Paid, attempts: int) -> None:
+    """Add to the bill what no result accounts for."""
+    if paid.llm_calls <= 0 and paid.known_cost_usd < _ROUNDING_USD:
+        return
+    add_cost(sums, cost_usd := max(0, paid.known_cost_usd))
+    total = sums.setdefault("superseded", {"attempts": 0, "cost_usd": 0.0})
+    total["attempts"] += attempts
+    for key in ("input_tokens", "output_tokens", "llm_calls"):
+        total[key] = total.get(key, 0) + max(0, getattr(paid, key))
+    is_known = total["cost_usd"] is not None and paid.unpriced_calls <= 0
+    total["cost_usd"] = round(total["cost_usd"] + cost_usd, 12) if is_known else None
+
+
+def summary(sums: Sums, unfinished: Iterable[Paid] = ()) -> dict[str, Any]:
+    """Return the part of a summary that the results cannot give. `unfinished` is what trials that wait have paid."""
+    shown: Sums = {**sums, "superseded": dict(sums["superseded"])} if "superseded" in sums else {**sums}
+    for paid in unfinished:
+        supersede(shown, paid, 1)
+    return {"superseded_usage": shown["superseded"]} if "superseded" in shown else {}
 
 
 def scores(sums: Sums, scorers: Iterable[PinnedScorer]) -> dict[str, ScoreSpec]:
@@ -201,9 +211,13 @@ def view(sums: Sums, scorers: Iterable[PinnedScorer], final: Summary | None) -> 
 
 def _add_spending(sums: Sums, usages: Iterable[Usage]) -> None:
     for usage in usages:
-        sums["cost_usd"] = round(sums.get("cost_usd", 0) + known_cost_usd(usage), 12)
+        sums["cost_usd"] = round(sums.get("cost_usd", 0) + _billed_usd(usage), 12)
         unpriced = {name for name, own in usage.get("models", {}).items() if own["cost_usd"] is None}
         sums["unpriced"] = sorted({*sums.get("unpriced", ()), *unpriced})[:MAX_MODELS]
+
+
+def _billed_usd(usage: Usage) -> float:
+    return known_cost_usd(usage) - usage.get("reused_cost_usd", 0)
 
 
 def _usages(measurements: Measurements) -> list[Usage]:

@@ -75,4 +75,6 @@ def send_for_check(conn: Connection, experiment: ExperimentRow, number: int) -> 
 
 
 def _change(conn: Connection, experiment: ExperimentRow, number: int, **values: Any) -> None:
-    conn.execute(_CHANGE, {"key": experiment.key, "trial_number": number, "trace_id": None, **values})
+    conn.execute(
+        _CHANGE, {"key": experiment.key, "trial_number": number, "trace_id": None, "reported": None, **values}
+    )

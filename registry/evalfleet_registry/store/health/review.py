@@ -58,7 +58,7 @@ def _settle(conn: Connection, experiment: ExperimentRow, serving: Sequence[str],
         provisional.send_for_check(conn, experiment, number)
     if orders.run_again:
         offers = provisional.take(conn, experiment, orders.run_again)
-        tally.add_superseded(experiment.tally, (tally.spending_of(commit) for _, commit in offers))
+        tally.add_superseded(experiment.tally, (sync.discarded(commit) for _, commit in offers))
         for lease, _ in offers:
             provisional.run_again(conn, experiment, lease)
     experiments.change(conn, experiment, health=health, tally=experiment.tally)

@@ -29,7 +29,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import sickness
 from evalfleet_registry.store.health.review import review
 from evalfleet_registry.store.scheduling import clock as clocks
-from evalfleet_registry.store.scheduling import lifecycle, policy, probing, stalls, sync, workers
+from evalfleet_registry.store.scheduling import lifecycle, policy, probing, progress, stalls, sync, workers
 from evalfleet_registry.store.scheduling.policy import Clock, Lease, Room, Worker
 from evalfleet_registry.store.schema import backlog, leases
 from evalfleet_registry.store.traces import codec
@@ -259,6 +259,7 @@ def _recover(conn: Connection, experiment: ExperimentRow, window: _Window, surve
         expired = list(map(Lease._make, later(conn, _EXPIRED, key | {"moment": clock.now})()))
         conn.execute(_MAKE_DUE.where(_CHOSEN), key | {"numbers": [lease.number for lease in expired]})
         lost = [_lost(conn, experiment, lease, clock.now) for lease in expired if policy.is_lost(lease)]
+        progress.settle(conn, experiment, [(lease, None) for lease in expired if policy.is_lost(lease)])
         sickness.forget(experiment.health, [one.row.number for one in lost])
         sync.store_results(conn, experiment, lost)
         changed = True

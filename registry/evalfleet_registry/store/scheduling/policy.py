@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from evalfleet_core.analysis.causes import cause
 from evalfleet_core.model.experiments import Failure, Pause, SentTrial
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ATTEMPTS
+from evalfleet_core.traces.paid import Paid
 
 MAX_TRIALS_PER_DISPATCH = 2000
 EARLY_ABORT_CASES = 20
@@ -47,6 +48,16 @@ class Worker(NamedTuple):
     broker_error: str | None = None
 
 
+class Reported(TypedDict):
+    """What a trial's attempts have reported as they ran."""
+
+    paid: Paid
+    serials: dict[str, int]
+    """The serial of each attempt's last report, by its trace id."""
+    parts: int
+    """How many rows its recording has."""
+
+
 class Lease(NamedTuple):
     """A trial from its first dispatch until its result. It is `due`, then `sent` to the broker, then `leased`."""
 
@@ -57,6 +68,7 @@ class Lease(NamedTuple):
     attempt: int = 0
     trace_id: str | None = None
     claimed_at: float | None = None
+    reported: Reported | None = None
 
 
 class Room(NamedTuple):

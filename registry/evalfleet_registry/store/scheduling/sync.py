@@ -1,4 +1,4 @@
-"""A sync applies a worker's commits, releases and claims. Each can be repeated without changing anything.
+"""A sync applies a worker's progress, commits, releases and claims. Each can be repeated without changing anything.
 
 Slots are idle while it runs, and every worker waits for the same lock. So it takes two round trips to the store: one
 that locks and reads, and one that writes and commits.
@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Executable, bindparam, delete, func, select, 
 from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.working import Claim, Commit, Fate, Grant, Release, Sync, Synced
+from evalfleet_core.traces.paid import Paid
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database, later, lease_s, now_later, upsert
@@ -22,7 +23,7 @@ from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import exclusions, provisional, sickness
 from evalfleet_registry.store.health.provisional import Offer
-from evalfleet_registry.store.scheduling import copying, lifecycle, policy, probing, unpriced
+from evalfleet_registry.store.scheduling import copying, lifecycle, policy, probing, progress, unpriced
 from evalfleet_registry.store.scheduling.policy import Lease
 from evalfleet_registry.store.schema import leases
 from evalfleet_registry.store.traces import codec
@@ -55,6 +56,9 @@ class _Locked:
     moment: float
     stopped: bool = False
     """Whether this sync has paused or ended the experiment."""
+    has_results: bool = False
+    is_unsaved: bool = False
+    """Whether its tally or its health has changed since it was stored."""
 
     def take_own(self, attempt: Claim) -> Lease | None:
         """Take out the attempt's lease. One that has expired still counts, until another attempt claims the trial."""
@@ -69,7 +73,7 @@ def apply(database: Database, sync: Sync, size_bytes: int = 0) -> Synced:
     fates: dict[str, Fate] = {}
     grants: dict[str, Grant | Exclusion] = {}
     traces = {commit["trace_id"]: trace_of(commit) for commit in sync["commits"]}
-    named: list[Claim] = [*sync["commits"], *sync["releases"], *sync["claims"]]
+    named: list[Claim] = [*sync.get("progress", ()), *sync["commits"], *sync["releases"], *sync["claims"]]
     # Locking in one order keeps two workers from deadlocking.
     in_order = sorted({item["experiment_id"] for item in named})
     with database.schedule(size_bytes) as conn:
@@ -79,10 +83,15 @@ def apply(database: Database, sync: Sync, size_bytes: int = 0) -> Synced:
             except NotFound:
                 continue
             experiment_id = locked.experiment.id
+            if reports := [one for one in sync.get("progress", ()) if one["experiment_id"] == experiment_id]:
+                progress.note(conn, locked.experiment, locked.leases, reports)
+                locked.is_unsaved = True
             if commits := [item for item in sync["commits"] if item["experiment_id"] == experiment_id]:
                 fates |= _commit(conn, locked, sync["worker_id"], commits, traces)
             if releases := [item for item in sync["releases"] if item["experiment_id"] == experiment_id]:
                 _release(conn, locked, sync["worker_id"], releases)
+            if locked.is_unsaved:
+                _keep_figures(conn, locked)
             if claims := [item for item in sync["claims"] if item["experiment_id"] == experiment_id]:
                 grants |= _claim(conn, locked, sync["worker_id"], claims)
     return {
@@ -148,11 +157,14 @@ def _claim(
     terms |= {"experiment_key": experiment.key, "sent_at": moment}
     conn.execute(_take(conn), [lease._asdict() | terms for lease in granted.values()])
     earlier = copying.earlier(conn, experiment, [lease.number for lease in granted.values()])
+    recorded = progress.recorded(conn, experiment, granted.values())
     for trace_id, lease in granted.items():
         case = locked.bodies[lease.case_id]
         grant: Grant = {"workspace_id": experiment.workspace_id, "attempt": lease.attempt, "case": case}
         if lease.number in earlier:
             grant["earlier"] = earlier[lease.number]
+        if lease.number in recorded:
+            grant["recorded"] = recorded[lease.number]
         if lease.case_id in health.get("crashing", ()):
             grant["alone"] = True
         grants[trace_id] = grant
@@ -181,6 +193,7 @@ def _commit(
     experiment, health = locked.experiment, locked.experiment.health
     offers = [Offer(lease, commit) for commit in offered if (lease := locked.take_own(commit))]
     if offers:
+        progress.settle(conn, experiment, offers)
         exclusions.note_loaded(health, worker_id)
     for _, commit in offers:
         if experiment.trials > 1 and commit["marks"]["outcome"] == "crashed":
@@ -193,24 +206,33 @@ def _commit(
         earlier = [row[0] for row in later(conn, stored)()] + [one.trace_id for one in sickness.held(health)]
         for trace_id in earlier:
             fates.setdefault(trace_id, "repeated")
-    discarded = [tally.spending_of(commit) for commit in offered if commit["trace_id"] not in fates]
-    spent_more = tally.add_superseded(experiment.tally, [*discarded, *_spent_in_tries(offered)])
+    settled = {commit["trace_id"] for _, commit in offers}
+    spent_more = tally.add_superseded(
+        experiment.tally,
+        [
+            discarded(commit) if trace_id in settled else tally.Spending(trace_id, commit.get("paid", Paid()))
+            for commit in offered
+            if (trace_id := commit["trace_id"]) not in fates
+        ],
+    )
+    locked.is_unsaved |= bool(offers or spent_more)
     if to_store:
         finished = [new_result(one, traces[one.commit["trace_id"]], locked.moment) for one in to_store]
         locked.stopped |= store_results(conn, experiment, finished)
-    elif offers or spent_more:
-        _keep_figures(conn, locked)
+        locked.is_unsaved, locked.has_results = False, True
     return fates
 
 
-def _spent_in_tries(attempts: Sequence[Commit] | Sequence[Release]) -> list[tally.Spending]:
-    return [tally.Spending(f"{one['trace_id']} tries", one["spent"]) for one in attempts if "spent" in one]
+def discarded(offered: Commit) -> tally.Spending:
+    """Return what a result accounted for that held its lease, and is not to be stored."""
+    return tally.Spending(offered["trace_id"], Paid._make(offered.get("accounted", Paid())))
 
 
 def _keep_figures(conn: Connection, locked: _Locked) -> None:
-    """Store the tally and the health of an experiment that got no result, and hold it to its cost cap."""
+    """Store the tally and the health of an experiment, and hold it to its cost cap."""
     experiment = locked.experiment
-    if (current := experiments.get(conn, experiment.id)).status == "running":
+    current = experiments.get(conn, experiment.id) if locked.stopped or locked.has_results else experiment
+    if current.status == "running":
         experiments.change(conn, experiment, tally=experiment.tally, health=experiment.health)
         locked.stopped |= lifecycle.hold_to_max_cost(conn, current._replace(tally=experiment.tally))
 
@@ -259,7 +281,6 @@ def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequenc
 
 def _release(conn: Connection, locked: _Locked, worker_id: str, releases: Sequence[Release]) -> None:
     experiment, moment = locked.experiment, locked.moment
-    changed = tally.add_superseded(experiment.tally, _spent_in_tries(releases))
     for release in releases:
         if (lease := locked.take_own(release)) is None:
             continue
@@ -268,9 +289,7 @@ def _release(conn: Connection, locked: _Locked, worker_id: str, releases: Sequen
         if trouble := release.get("trouble"):
             tried_s = moment - (lease.claimed_at or moment)
             exclusions.note_trouble(experiment.health, worker_id, trouble, tried_s, moment, lease_s(conn))
-            changed = True
+            locked.is_unsaved = True
         if reason := release.get("provider_away"):
             probing.pause(conn, experiments.get(conn, experiment.id), reason, moment, lease_s(conn))
             locked.stopped = True
-    if changed:
-        _keep_figures(conn, locked)

@@ -13,6 +13,7 @@ from evalfleet._boundary.holding.gate import in_this_process
 from evalfleet._boundary.holding.holds import Holds, Providers
 from evalfleet._boundary.install import install_boundary
 from evalfleet._boundary.policy import EVERYTHING, UNAVAILABLE, Policy, is_url_key
+from evalfleet._boundary.replaying.recorded import Recorded
 from evalfleet._declare.case import Case
 from evalfleet._declare.quotas import Quotas
 from evalfleet._runtime import guard, trial
@@ -40,6 +41,8 @@ class Handover(TypedDict):
     root: str
     providers: tuple[float, Quotas] | None
     """The eval's patience and its quotas."""
+    recorded: str | None
+    """The folder of the replies that the trial may be given again."""
 
 
 class _NoTracer:
@@ -72,6 +75,7 @@ def for_the_caller(*, on_its_own: bool = False) -> Handover:
         "held": {reference: sorted(keys) for reference, keys in holds.references.items()},
         "root": str(origin.project_root or Path.cwd()),
         "providers": (terms.patience_s, terms.quotas) if terms else None,
+        "recorded": str(current.recorded.folder) if current and current.recorded else None,
     }
 
 
@@ -85,6 +89,8 @@ def take_up(handover: Handover, case: Case | None = None) -> None:
     trial.adopted = trial.Trial(case, policy, cast(Any, _NoTracer()), number=handover["trial"], pid=0)
     if handover["providers"]:
         trial.adopted.holds = Holds(Providers(*handover["providers"], in_this_process()))
+    if handover["recorded"]:
+        trial.adopted.recorded = Recorded(Path(handover["recorded"]))
     install_boundary()
     holds.hold_when_defined({reference: set(keys) for reference, keys in handover["held"].items()})
 

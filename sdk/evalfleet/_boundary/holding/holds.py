@@ -100,6 +100,10 @@ class Holds:
         if own.spoiled is None or own.spoiled.remedy == "again":
             own.spoiled = spoiled
 
+    def note_replayed(self, request: Request) -> None:
+        """Count a recorded reply as its provider's, so that a request which alone keeps failing is looked into."""
+        self.current.answered_by.add(self.providers.gate_for(request).provider)
+
     def note_wait(self, own: Try, waited_s: float, refused: int) -> None:
         own.waited_s += waited_s
         self.waited_s += waited_s

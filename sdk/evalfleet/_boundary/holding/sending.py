@@ -45,7 +45,7 @@ class Sending:
         self._call: Call | None = None
         self._stream: Stream | None = None
         self._turn: int | None = None
-        self._sent_at = self._waited_s = 0.0
+        self.sent_at = self._waited_s = 0.0
         self._waiting_since: float | None = None
         self._is_success = self._was_cancelled = self._is_settled = False
 
@@ -56,8 +56,8 @@ class Sending:
         while True:
             if self.record or not self._gate.is_open:
                 await self._wait_for_turn()
-            self._sent_at = time.monotonic()
-            self._gate.note_sent(self._sent_at, self._tokens)
+            self.sent_at = time.monotonic()
+            self._gate.note_sent(self.sent_at, self._tokens)
             if not self._patience_s:
                 return await self._client.open(body)
             if incoming := await self._send(body):
@@ -86,13 +86,13 @@ class Sending:
     def end(self, error: BaseException | None) -> None:
         self._was_cancelled = type(error).__name__ in _GIVING_UP and not self._is_settled
         if self._was_cancelled:
-            self._try.has_paid |= self._waiting_since is None and self._sent_at > 0
+            self._try.has_paid |= self._waiting_since is None and self.sent_at > 0
             return
         self._try.unanswered.discard(self)
         if self._is_success and not isinstance(error, ProviderFailed):
             self._try.answered_by.add(self.provider)
             tokens = self._call.tokens() if self._call and self._gate.wants_tokens else 0
-            self._gate.note_success(self._sent_at, self._body_bytes, self._tokens, tokens)
+            self._gate.note_success(self.sent_at, self._body_bytes, self._tokens, tokens)
 
     async def _send(self, body: bytes | None) -> Incoming | None:
         incoming = None
@@ -152,15 +152,15 @@ class Sending:
 
     def _note_failure(self, fault: Fault, *, answered: bool, is_void: bool = True) -> Record:
         now, gate = time.monotonic(), self._gate
-        record = self.record = self.record or Record(self._sent_at)
-        record.note_failure(fault, self._sent_at, now, gate.standing, self._patience_s)
+        record = self.record = self.record or Record(self.sent_at)
+        record.note_failure(fault, self.sent_at, now, gate.standing, self._patience_s)
         if is_void:
-            gate.note_sent(self._sent_at, -self._tokens, -1)
+            gate.note_sent(self.sent_at, -self._tokens, -1)
             if clock := current_clock():
-                clock.credit(now - self._sent_at)
-        self._note_wait(now - self._sent_at if is_void else 0, refused=1)
+                clock.credit(now - self.sent_at)
+        self._note_wait(now - self.sent_at if is_void else 0, refused=1)
         if fault.kind not in ("too_large", "credit"):
-            gate.note_failure(fault, self._sent_at, self._turn, failures=record.failures, answered=answered)
+            gate.note_failure(fault, self.sent_at, self._turn, failures=record.failures, answered=answered)
         return record
 
     async def _wait_for_turn(self) -> None:

@@ -60,6 +60,8 @@ class Received(NamedTuple):
     """Each wait for the provider: its reason, its start and its end."""
     was_taken: bool
     """Whether the provider may have taken the request. One that was given up while it was held is no call."""
+    replayed: tuple[str, float] | None
+    """For a recorded reply, its source and the time that it took then."""
 
 
 class CallMeter(Protocol):
@@ -111,6 +113,8 @@ class Call:
         """What to send in place of the agent's body. While it is set, the reply loses bytes on its way."""
         self.prompt: Prompt | None = None
         """In a child process, the prompt, which is reported with the reply."""
+        self.span_id: str | None = None
+        self.replayed: tuple[str, float] | None = None
         self._trial = trial
         self._status: int | None = None
         self._cost_usd: float | None = None
@@ -119,7 +123,6 @@ class Call:
         self._was_taken_back = False
         self._holds: list[list[Any]] = []
         self._is_held = False
-        self._unended = threading.Lock()
         self._end: tuple[int, str | None, bool] | None = None
         """When it ended, with what class of error, and whether the provider may have taken it."""
         self._received: Received | None = None
@@ -166,10 +169,15 @@ class Call:
 
     def end(self, error: BaseException | None) -> None:
         """End the call, unless it has ended. One that is cancelled has not failed, and may yet be billed."""
-        if not self._unended.acquire(blocking=False):
-            return
         was_taken = self._status is not None or not (self._is_held or isinstance(error, ProviderFailed))
-        self._end = time.time_ns(), type(error).__name__ if isinstance(error, Exception) else None, was_taken
+        with self._reading:
+            if self._end:
+                return
+            self._end = (
+                time.time_ns(),
+                type(error).__name__ if isinstance(error, Exception) else None,
+                was_taken,
+            )
         if self.prompt is not None:
             journal.write(self._trial, "model_call", [self.sent, self.prompt, self.received()])
         elif self._trial.meter and self._trial.is_here():
@@ -209,4 +217,5 @@ class Call:
             answer.messages(),
             self.holds(),
             was_taken,
+            self.replayed,
         )

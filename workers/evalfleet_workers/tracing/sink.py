@@ -41,17 +41,17 @@ step_tracer = collector.own_provider().get_tracer("evalfleet")
 """The tracer of the agent's and the scorers' own spans, which are kept past any limit."""
 tool_tracer = collector.own_provider().get_tracer("evalfleet.tools")
 
-# A forked child's spans reach nobody, and a recording's lock may have been held at the fork.
+# A forked child's spans reach nobody, and a sink's lock may have been held at the fork.
 os.register_at_fork(after_in_child=collector.sinks_by_trace.clear)
 
 
-def start_recording() -> None:
-    """Have the spans that a trial makes with any tracer reach its recording."""
+def start_tracing() -> None:
+    """Have the spans that a trial makes with any tracer reach its sink."""
     collector.replace_idle_tracers()
     collector.collect_spans()
 
 
-class Recording(SpanProcessor):
+class SpanSink(SpanProcessor):
     """The sink of one try's spans. It meters them all, and keeps those that are in the trial's trace."""
 
     def __init__(self, trace_id: str, stamps: dict[str, Any]) -> None:
@@ -84,6 +84,10 @@ class Recording(SpanProcessor):
         """Add a span that has no code running under it."""
         span["attributes"] |= self._stamps
         self._kept.add_own(span)
+
+    def add_entries(self, entries: EncodedSpans) -> None:
+        """Add pool entries that no span refers to."""
+        self._kept.add_entries(entries)
 
     def take(self) -> EncodedSpans:
         """Return the spans so far. Those still open are marked unfinished, and their ends are ignored."""

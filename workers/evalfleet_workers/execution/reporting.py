@@ -1,0 +1,78 @@
+"""Reporting what trials pay for and record while they run, so that neither dies with them."""
+
+import threading
+import time
+
+from evalfleet._runtime import guard
+from evalfleet_core.traces.paid import Paid
+from evalfleet_workers.job import Report
+from evalfleet_workers.tracing.meter import Meter
+from evalfleet_workers.tracing.recorder import Recorder
+
+_LONGEST_WAIT_S = 0.25
+
+
+class Progress:
+    """What one try of a job has yet to report."""
+
+    def __init__(self, report: Report) -> None:
+        self.meters: list[Meter] = []
+        self.recorders: list[Recorder] = []
+        self._report: Report | None = report
+        self._reported = Paid()
+        self._lock = threading.Lock()
+
+    def send(self) -> None:
+        with self._lock:
+            self._send([part for recorder in self.recorders if (part := recorder.take_new())])
+
+    def close(self, *, has_result: bool) -> None:
+        """Send the last report. A result brings its recording itself."""
+        with self._lock:
+            recorders = () if has_result else self.recorders
+            self._send([part for recorder in recorders if (part := recorder.take_new())])
+            self._report, self.meters, self.recorders = None, [], []
+
+    def _send(self, parts: list[str]) -> None:
+        paid = Paid.total(meter.paid() for meter in self.meters)
+        if self._report and (parts or paid != self._reported):
+            self._report(paid.less(self._reported), parts)
+            self._reported = paid
+
+
+class Reporter:
+    """A thread that sends trials' progress, even while their event loop is blocked.
+
+    An idle process reports a call as it ends. A busy one gathers calls first, since that halves their cost.
+    """
+
+    def __init__(self) -> None:
+        self._due: dict[Progress, None] = {}
+        self._wanted = threading.Event()
+        self._closed = False
+        self._thread = threading.Thread(target=self._run, name="evalfleet-reporter", daemon=True)
+        self._thread.start()
+
+    def note(self, progress: Progress) -> None:
+        self._due[progress] = None
+        if not self._wanted.is_set():
+            self._wanted.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._wanted.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        since, cpu_s, busy = time.monotonic(), time.process_time(), 0.0
+        while not self._closed:
+            if self._wanted.wait(_LONGEST_WAIT_S):
+                time.sleep(_LONGEST_WAIT_S * busy**2)
+            guard.hear_from_children()
+            self._wanted.clear()
+            for progress in list(self._due):
+                del self._due[progress]
+                progress.send()
+            if (elapsed_s := time.monotonic() - since) >= _LONGEST_WAIT_S:
+                busy = min(1, (time.process_time() - cpu_s) / elapsed_s)
+                since, cpu_s = time.monotonic(), time.process_time()
