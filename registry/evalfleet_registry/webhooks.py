@@ -1,4 +1,4 @@
-"""Announcing each experiment's end, from the store's outbox, on a thread that nothing waits for but the exit."""
+"""Announcing each run's end, from the store's outbox, on a thread that nothing waits for but the exit."""
 
 import hmac
 import json
@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import httpx
 
@@ -15,9 +16,13 @@ from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.version import __version__
 from evalfleet_core.model.experiments import Experiment, public
 from evalfleet_core.model.verdict import Verdict
+from evalfleet_core.suites.arms import arm_of, member_label
+from evalfleet_core.suites.model import Suite, names_a_suite
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import webhooks
+from evalfleet_registry.store.suites import rows as suites
+from evalfleet_registry.store.suites.lifecycle import owe_webhook_if_ended
 from evalfleet_registry.store.verdicts import judging
 
 RETRY_DELAYS_S = (1.0, 2.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 3600.0)
@@ -27,10 +32,11 @@ _TIMEOUT_S = 10.0
 _POLL_S = 1.0
 _THREAD = "evalfleet-webhook"
 _FIELDS = (
-    *("experiment_id", "workspace_id", "name", "status", "failure", "verdict"),
+    *("experiment_id", "workspace_id", "suite_id", "name", "status", "failure", "verdict"),
     *("progress", "summary", "started_at", "finished_at"),
 )
 _SCORES_SHOWN = 5
+_FAILING_SHOWN = 5
 # Chat services differ in how they escape mentions, links and code, but none acts on these look-alikes.
 _LOOK_ALIKES = str.maketrans("<>&@`[]", "\u2039\u203a\uff06\uff20'()")
 
@@ -107,12 +113,8 @@ class _Sender(threading.Thread):
         trouble: str | None = "it was owed for too long"
         again = False
         if age_s <= MAX_AGE_S and attempt <= len(RETRY_DELAYS_S) + 1:
-            with self._database.read() as conn:
-                row = experiments.get(conn, experiment_id)
-            row = judging.settled(self._database, row)
-            with self._database.read() as conn:
-                experiment = experiments.view_with_summary(conn, row)
-            trouble, again = self._post(experiment)
+            message = self._message(experiment_id)
+            trouble, again = self._post(message) if message else (None, False)
         delay_s = RETRY_DELAYS_S[attempt - 1] if again and attempt <= len(RETRY_DELAYS_S) else None
         with self._database.write() as conn:
             if delay_s is None:
@@ -123,10 +125,26 @@ class _Sender(threading.Thread):
             plan = "Giving up." if delay_s is None else f"It is due again in {delay_s:g} s."
             log.warning("The webhook for %s was not delivered: %s. %s", experiment_id, trouble, plan)
 
-    def _post(self, experiment: Experiment) -> tuple[str | None, bool]:
+    def _message(self, ended_id: str) -> dict[str, Any] | None:
+        """Return what to post. An experiment of a suite has no message, but the last to end brings on the suite's."""
+        with self._database.read() as conn:
+            if names_a_suite(ended_id):
+                suite = suites.view(conn, suites.get(conn, ended_id))
+                each = list(map(_fields, suite["experiments"]))
+                return {"event": "suite.ended", "text": suite_text(suite), **suite, "experiments": each}
+            row = experiments.get(conn, ended_id)
+        if row.suite_id:
+            with self._database.write() as conn:
+                owe_webhook_if_ended(conn, row.suite_id)
+            return None
+        row = judging.settled(self._database, row)
+        with self._database.read() as conn:
+            experiment = experiments.view_with_summary(conn, row)
+        return {"event": "experiment.ended", "text": text(experiment), **_fields(experiment)}
+
+    def _post(self, message: dict[str, Any]) -> tuple[str | None, bool]:
         """Post once. Return what went wrong, if anything, and whether another attempt could go better."""
-        message, fields = {"event": "experiment.ended", "text": text(experiment)}, dict(public(experiment))
-        body = json.dumps(message | {key: fields[key] for key in _FIELDS}, allow_nan=False).encode()
+        body = json.dumps(message, allow_nan=False).encode()
         headers = {"Content-Type": "application/json", "User-Agent": f"evalfleet/{__version__}"}
         if self._secret:
             digest = hmac.new(self._secret.encode(errors="surrogateescape"), body, "sha256").hexdigest()
@@ -141,6 +159,26 @@ class _Sender(threading.Thread):
         if answer.is_success:
             return None, False
         return f"HTTP {status}", status >= 500 or status in (408, 425, 429)
+
+
+def _fields(experiment: Experiment) -> dict[str, Any]:
+    fields = dict(public(experiment))
+    return {key: fields[key] for key in _FIELDS} | ({"arm": arm_of(experiment)} if fields["suite_id"] else {})
+
+
+def suite_text(suite: Suite) -> str:
+    """Say in one line how a suite ended, and which of its experiments did not pass."""
+    members, verdict = suite["experiments"], suite["verdict"]
+    trials = count(sum(member["progress"]["done"] for member in members), "trial")
+    news = f"A suite of {count(len(members), 'experiment')} ended, with {trials}"
+    if verdict:
+        news += f". Verdict: {verdict['result']}"
+        failing = [member_label(one) for one in members if one["experiment_id"] in verdict["failing"]]
+        if failing:
+            news += f", in {', '.join(_quoted(label, 100) for label in failing[:_FAILING_SHOWN])}"
+        if len(failing) > _FAILING_SHOWN:
+            news += f" and {len(failing) - _FAILING_SHOWN:,} more"
+    return f"{news} (`{suite['suite_id']}`)"
 
 
 def text(experiment: Experiment) -> str:

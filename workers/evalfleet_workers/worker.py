@@ -60,7 +60,8 @@ class Worker:
             raise EvalfleetError(str(error))
         return isinstance(error, RegistryUnavailable)
 
-    def run_trial(self, trial: TrialRef, delivery: Delivery) -> None:
+    def run_trial(self, trial: TrialRef, delivery: Delivery, followed_by: str | None = None) -> None:
+        """Claim, run and commit a trial. `followed_by` is the next experiment of its suite."""
         with self.leases.slot():
             answer: SimpleQueue[Lease | None] = SimpleQueue()
             self.leases.claim(trial, answer.put)
@@ -69,6 +70,8 @@ class Worker:
                     time.sleep(_EXCLUDED_PAUSE_S)
                 return
             lease.job["queue_span"] = queue_span(lease.job, delivery, self.leases.id)
+            if followed_by:
+                self._pool.prepare(lease.workspace_id, followed_by)
             try:
                 if commit := run_isolated(self._pool, lease):
                     self.leases.commit(lease, commit)

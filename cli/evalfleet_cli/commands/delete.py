@@ -10,39 +10,44 @@ from evalfleet_cli.commands.experiments import connect
 from evalfleet_cli.output import answer, confirmed
 from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError
 from evalfleet_core.base.figures import command_line, count, safe
-from evalfleet_core.client import deleting
+from evalfleet_core.client import deleting, suites
 from evalfleet_core.model.deletion import Deletion
 
 
 @click.command()
-@options.experiment
+@options.experiment_or_suite
 @click.option("--yes", is_flag=True, help="Do not ask before deleting.")
 def delete(reference: str, yes: bool) -> None:
-    """Remove an ended experiment for good.
+    """Remove an ended experiment or suite for good.
 
     It says what would go, and which verdicts used the experiment, and then asks. Those verdicts stay.
     """
     with connect() as registry:
         try:
-            experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
+            suite = suites.named(registry, reference, summary=False)
+            doomed = suite["experiments"] if suite else [registry.experiment(reference, summary=False)]
         except RegistryError as error:
             if error.status == 404 and yes:
                 with suppress(RegistryError):
                     deleting.scrub(registry)  # It finishes a deletion that was cut short.
             raise
-        answer(_plan_lines(deleting.plan(registry, experiment_id)))
+        stored_id = suite["suite_id"] if suite else doomed[0]["experiment_id"]
+        plans = [deleting.plan(registry, one["experiment_id"]) for one in doomed]
+        if suite:
+            answer([f"This removes {safe(stored_id)}, with {count(len(doomed), 'experiment')}."])
+        answer(line for plan in plans for line in _plan_lines(plan))
         if not (yes or confirmed("Delete it?")):
             raise InputError("Nothing was deleted. Answer y, or pass --yes.")
-        deleting.remove(registry, experiment_id)
+        deleting.remove(registry, stored_id)
         try:
             deleting.scrub(registry)
         except RegistryError as error:
-            again = command_line("delete", experiment_id, "--yes")
+            again = command_line("delete", stored_id, "--yes")
             raise EvalfleetError(
-                f"{experiment_id} is deleted, but its bytes are still in the store's files. {error} "
+                f"{stored_id} is deleted, but its bytes are still in the store's files. {error} "
                 f"Run `{again}` again to clear them."
             ) from None
-    answer([f"Deleted {safe(experiment_id)}."])
+    answer([f"Deleted {safe(stored_id)}."])
 
 
 def _plan_lines(plan: Deletion) -> Iterator[str]:

@@ -22,19 +22,24 @@ from evalfleet_cli.render.verdict import (
     warning_lines,
 )
 from evalfleet_cli.report import print_report, regressed_in_detail
+from evalfleet_cli.suite_report import print_suite_report
 from evalfleet_core import exports
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count, safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
-from evalfleet_core.client import comparisons
+from evalfleet_core.client import comparisons, suites
 from evalfleet_core.exports.files import write_whole
 from evalfleet_core.model.experiments import Experiment, Gates, public
+from evalfleet_core.suites.arms import member_label
+from evalfleet_core.suites.model import Suite, public_suite
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
 _TRIALS_PER_PAGE = 20
+_PAUSED = "Stopped with `evalfleet pause`."
+_CANCELLED = "Cancelled with `evalfleet cancel`."
 
 
 @click.command("list")
@@ -65,15 +70,22 @@ def list_experiments(as_json: bool, config: tuple[str, ...], **filters: str | No
 
 
 @click.command()
-@options.experiment
+@options.experiment_or_suite
 @options.text("--by", metavar="tag|KEY", help="Slice the scores by tag or a metadata key.")
 @click.option("--breakdown", "slices", is_flag=True, help="Slice them by tag and by every metadata key.")
 @options.as_json
 @options.markdown
 def show(reference: str, by: str | None, slices: bool, as_json: bool, markdown: bool) -> None:
-    """Show an experiment's scores, outcomes and failures, and how it met its gates."""
+    """Show an experiment's scores, outcomes and failures, and how it met its gates, or a suite's report."""
     options.one_format(as_json, markdown)
     with connect() as registry:
+        if suite := suites.named(registry, reference):
+            if slices or by is not None:
+                raise InputError(
+                    f"--by and --breakdown take one experiment, and {suite['suite_id']} is a suite."
+                )
+            print_suite_report(registry, suite, as_json, markdown)
+            return
         experiment = registry.experiment(reference)
         print_report(registry, experiment, as_json, markdown, by=by, slices=slices or by is not None)
 
@@ -187,15 +199,17 @@ def compare(
 
 
 @click.command()
-@options.experiment
+@options.experiment_or_suite
 @options.as_json
 def accept(reference: str, as_json: bool) -> None:
     """Make a completed run the baseline, whatever its verdict.
 
     Later runs with `--baseline previous` are held against it, and drift is measured from it afresh. Its own
-    verdict stays as it is.
+    verdict stays as it is. Of a suite, each completed experiment is accepted.
     """
     with connect() as registry:
+        if suite := suites.named(registry, reference, summary=False):
+            return _accept_suite(registry, suite, as_json)
         experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
         experiment = comparisons.accept(registry, experiment_id)
     if as_json:
@@ -204,35 +218,65 @@ def accept(reference: str, as_json: bool) -> None:
     answer([f"Accepted {safe(experiment_id)}, with {trials}, as the baseline of {safe(experiment['name'])}."])
 
 
+def _accept_suite(registry: "Registry", suite: Suite, as_json: bool) -> None:
+    suite_id = suite["suite_id"]
+    if suite["status"] == "running":
+        raise InputError(f"{suite_id} has not ended. Finish it with `evalfleet resume {suite_id}`.")
+    if not any(member["status"] == "completed" for member in suite["experiments"]):
+        raise InputError(
+            f"No experiment of {suite_id} completed, and only a completed run can be a baseline."
+        )
+    for member in suite["experiments"]:
+        experiment_id, label = member["experiment_id"], safe(member_label(member))
+        if member["status"] != "completed":
+            tell(f"{label} failed, so it keeps the baseline that it had.")
+            continue
+        comparisons.accept(registry, experiment_id)
+        if not as_json:
+            answer([f"Accepted {safe(experiment_id)} as the baseline of {label}."])
+    if as_json:
+        answer_json(public_suite(suites.fetch(registry, suite_id)))
+
+
 @click.command()
-@options.experiment
+@options.experiment_or_suite
 @options.as_json
 def pause(reference: str, as_json: bool) -> None:
-    """Start no more of an experiment's trials.
+    """Start no more of an experiment's or a suite's trials.
 
     Trials that are running finish, and their results are kept. `evalfleet resume` goes on with the rest.
     """
     with connect() as registry:
+        if suite := suites.named(registry, reference, summary=False):
+            if suite["status"] != "running":
+                raise InputError(f"{suite['suite_id']} has ended, so there is nothing to pause.")
+            suites.pause(registry, suite["suite_id"], _PAUSED)
+            print_suite_report(registry, suites.fetch(registry, suite["suite_id"]), as_json, markdown=False)
+            return
         experiment = registry.experiment(reference, summary=False)
         experiment_id = experiment["experiment_id"]
         if experiment["paused"] is None:  # An earlier reason, such as a full disk, says more than ours.
-            experiment = registry.pause(experiment_id, "Stopped with `evalfleet pause`.")
+            experiment = registry.pause(experiment_id, _PAUSED)
         _print(registry.experiment(experiment_id) if as_json else experiment, as_json)
 
 
 @click.command()
-@options.experiment
+@options.experiment_or_suite
 @options.as_json
 def cancel(reference: str, as_json: bool) -> None:
-    """End an experiment for good, as failed.
+    """End an experiment or a suite for good, as failed.
 
     Trials that are running are stopped. The results so far are kept, but it cannot be resumed.
     """
     with connect() as registry:
+        if suite := suites.named(registry, reference, summary=False):
+            suite = suites.cancel(registry, suite["suite_id"], _CANCELLED)
+            if suite["experiments"] and suite["status"] == "completed":
+                raise InputError(f"{suite['suite_id']} has already completed, so there is nothing to cancel.")
+            print_suite_report(registry, suite, as_json, markdown=False)
+            return
         experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
-        experiment = registry.end(
-            experiment_id, {"reason": "Cancelled with `evalfleet cancel`.", "case_ids": []}
-        )
+        experiment = registry.end(experiment_id, {"reason": _CANCELLED, "case_ids": []})
     if experiment["status"] == "completed":
         raise InputError(f"{experiment_id} has already completed, so there is nothing to cancel.")
     _print(experiment, as_json)

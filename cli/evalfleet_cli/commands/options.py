@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -89,17 +90,66 @@ def _threshold(flag: str, key: str, metavar: str, help: str) -> Decorator:
 
 def parse_overrides(pairs: tuple[str, ...]) -> dict[str, Any]:
     """Read each `KEY=VALUE`, the value as strict JSON or else as text."""
-    overrides = {}
+    texts = _by_key(pairs, "--set", "KEY=VALUE, such as model=candidate", "run both with --sweep {key}=A,B")
+    return {key: _json_or_text(text) for key, text in texts.items()}
+
+
+def parse_sweeps(pairs: tuple[str, ...]) -> dict[str, list[Any]]:
+    """Read each `KEY=A,B`. No message quotes a value, which may be a secret."""
+    texts = _by_key(pairs, "--sweep", "KEY=A,B, such as model=small,large", "list its values as {key}=A,B")
+    sweep = {key: [_json_or_text(part) for part in _parts(key, text)] for key, text in texts.items()}
+    for key, values in sweep.items():
+        seen: dict[object, int] = {}
+        for number, value in enumerate(values, 1):
+            same = value if type(value) in (int, float) else json.dumps(value, sort_keys=True)
+            if seen.setdefault(same, number) != number:
+                raise InputError(
+                    f"--sweep {key}: values {seen[same]} and {number} are the same. Give each once."
+                )
+    return sweep
+
+
+def _by_key(pairs: tuple[str, ...], flag: str, form: str, for_several: str) -> dict[str, str]:
+    texts: dict[str, str] = {}
     for pair in pairs:
         key, separator, value = pair.partition("=")
         if not (key and separator):
-            raise InputError(f"--set takes KEY=VALUE, such as model=candidate, not {pair!r}.")
-        try:
-            overrides[key] = json.loads(value)
-            json.dumps(overrides[key], allow_nan=False)
-        except (ValueError, RecursionError):
-            overrides[key] = value
-    return overrides
+            raise InputError(f"{flag} takes {form}, not {pair!r}.")
+        if key in texts:
+            raise InputError(f"{flag} gives {key!r} twice. Keep one, or {for_several.format(key=key)}.")
+        texts[key] = value
+    return texts
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    return value
+
+
+def _parts(key: str, text: str) -> Iterator[str]:
+    """Split at the commas that are not inside a JSON string, list or object."""
+    rest, comma = text, ","
+    while comma:
+        rest, end = rest.lstrip(), 0
+        if rest.startswith(('"', "[", "{")):
+            with suppress(ValueError, RecursionError):
+                end = json.JSONDecoder().raw_decode(rest)[1]
+        tail, comma, after = rest[end:].partition(",")
+        part, rest = (rest[:end] + tail).rstrip(), after
+        is_open = (
+            any(part.count(left) > part.count(right) for left, right in ("[]", "{}")) or part.count('"') % 2
+        )
+        if not part or (is_open and not end):
+            fault = "opens a bracket or a quote, and is not JSON" if part else "is empty"
+            raise InputError(
+                f"--sweep {key}: a value {fault}. Write text that is empty or holds a comma as a JSON string, "
+                f"""as in --sweep '{key}="a, b",""'."""
+            )
+        yield part
 
 
 def one_format(as_json: bool, markdown: bool) -> None:
@@ -114,6 +164,7 @@ trial = functools.partial(click.option, "--trial", type=click.IntRange(0, _MAX_C
 error_limit = functools.partial(click.option, "--max-errors", callback=_valid_max_errors, metavar="N|P%")
 
 experiment = click.argument("reference", metavar="EXP", callback=valid_text)
+experiment_or_suite = click.argument("reference", metavar="EXP|SUITE", callback=valid_text)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
 markdown = click.option(
     "--markdown", is_flag=True, help="Print the verdict as Markdown, for a pull request or a CI summary."

@@ -13,12 +13,14 @@ from evalfleet_cli.progress import ProgressWatcher
 from evalfleet_cli.render.status import missing
 from evalfleet_cli.render.text import command
 from evalfleet_cli.report import print_report
+from evalfleet_cli.suite_report import print_suite_report
 from evalfleet_core.base.errors import InputError, RegistryError
 from evalfleet_core.base.figures import safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.experiments import Experiment, Gates, Selection, public
 from evalfleet_core.model.selection import trouble_in
+from evalfleet_core.suites.model import Suite, is_suite, public_suite
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -70,7 +72,7 @@ _deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
 
 
 @click.command()
-@click.argument("target", metavar="FILE[:NAME]")
+@click.argument("targets", nargs=-1, required=True, metavar="PATH...")
 @_limits
 @_selection
 @options.number("--trials", metavar="K", help="Run each case K times.")
@@ -80,6 +82,13 @@ _deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
     multiple=True,
     metavar="KEY=VALUE",
     help="Override a config key. VALUE is read as JSON, or else as text. Repeatable.",
+)
+@click.option(
+    "--sweep",
+    "swept",
+    multiple=True,
+    metavar="KEY=A,B",
+    help="Run each eval once with each of these values. Repeat it to run every combination.",
 )
 @options.text(
     "--reuse", metavar="EXP", help="Give a model request the reply that it got there, where it is the same."
@@ -96,10 +105,11 @@ _deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
 )
 @_reporting
 def run(
-    target: str,
+    targets: tuple[str, ...],
     trials: int | None,
     selection: Selection,
     pairs: tuple[str, ...],
+    swept: tuple[str, ...],
     reuse: str | None,
     max_errors: str,
     baseline: str | None,
@@ -107,10 +117,10 @@ def run(
     no_early_abort: bool,
     **flags: Any,
 ) -> None:
-    """Run an eval and report its scores.
+    """Run evals and report their scores.
 
-    FILE is a Python file that declares an Eval. If it declares several, NAME picks one, by its name or its
-    variable. Ctrl-C pauses the experiment, and `evalfleet resume` goes on with it.
+    PATH is a Python file that declares evals, FILE:NAME for one of them, or a folder of files named *_eval.py.
+    Several evals, or a --sweep, run as one suite. Ctrl-C pauses the run, and `evalfleet resume` goes on with it.
     """
     with importing():
         from evalfleet_orchestrator import runs
@@ -133,10 +143,11 @@ def run(
             "--tolerance and --per-case need --baseline, which takes an experiment or `previous`."
         )
     request = runs.RunRequest(
-        target,
+        targets,
         trials=trials,
         selection=selection,
         overrides=options.parse_overrides(pairs),
+        sweep=options.parse_sweeps(swept),
         max_errors=max_errors,
         early_abort=not no_early_abort,
         gates=gates,
@@ -146,11 +157,11 @@ def run(
 
 
 @click.command()
-@options.experiment
+@options.experiment_or_suite
 @_limits
 @_reporting
 def resume(reference: str, **flags: Any) -> None:
-    """Go on with a paused or interrupted experiment.
+    """Go on with a paused or interrupted experiment or suite.
 
     Only trials without a result are run, with the code, cases, config and gates that the experiment
     started with. One that has ended is reported again. Where an upgrade has changed a built-in scorer that it
@@ -204,7 +215,7 @@ def _run_and_report(
     as_json: bool,
     markdown: bool,
 ) -> None:
-    """Start and drive an experiment, report it against the gates in its plan, and exit with the verdict."""
+    """Start and drive an experiment or a suite, report it against the gates in its plan, and exit with the verdict."""
     from evalfleet_orchestrator import runs
 
     options.one_format(as_json, markdown)
@@ -213,12 +224,16 @@ def _run_and_report(
     settings = Settings.from_env()
     if not settings.broker_url:  # A standing fleet can go on without this process.
         signal.signal(signal.SIGTERM, _interrupt)
-    with closing(watcher), runs.run(settings, request, driving, watcher) as (registry, experiment):
+    with closing(watcher), runs.run(settings, request, driving, watcher) as (registry, ran):
         watcher.close()
-        if detach and experiment["status"] == "running" and experiment["paused"] is None:
-            _print_submitted(registry, experiment, as_json, stdout)
+        members = ran["experiments"] if is_suite(ran) else [ran]
+        if detach and any(map(_is_going, members)):
+            _print_submitted(registry, ran, as_json, stdout)
             return
-        code = print_report(registry, experiment, as_json, markdown, stdout, explain=True)
+        if is_suite(ran):
+            code = print_suite_report(registry, ran, as_json, markdown, stdout, explain=True)
+        else:
+            code = print_report(registry, ran, as_json, markdown, stdout, explain=True)
     click.get_current_context().exit(code)
 
 
@@ -226,16 +241,21 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt("SIGTERM")
 
 
-def _print_submitted(registry: "Registry", experiment: Experiment, as_json: bool, stdout: TextIO) -> None:
-    """Print a detached experiment's bare id, for a script to keep, and tell a person what comes next."""
-    experiment_id = experiment["experiment_id"]
-    if as_json:
-        answer_json(public(experiment), stdout)
+def _is_going(experiment: Experiment) -> bool:
+    return experiment["status"] == "running" and experiment["paused"] is None
+
+
+def _print_submitted(registry: "Registry", ran: Experiment | Suite, as_json: bool, stdout: TextIO) -> None:
+    """Print a detached run's bare id, for a script to keep, and tell a person what comes next."""
+    if is_suite(ran):
+        run_id, document = ran["suite_id"], public_suite(ran)
     else:
-        answer([safe(experiment_id)], stdout)
-    tell(
-        f"Watch it with {command('status')}, or wait for its verdict with {command('resume', experiment_id)}"
-    )
+        run_id, document = ran["experiment_id"], dict(public(ran))
+    if as_json:
+        answer_json(document, stdout)
+    else:
+        answer([safe(run_id)], stdout)
+    tell(f"Watch it with {command('status')}, or wait for its verdict with {command('resume', run_id)}")
     with suppress(RegistryError):  # It is submitted, and a failure here would have a script submit it again.
         for line in missing(registry.status()):
             tell(line)

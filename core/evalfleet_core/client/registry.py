@@ -127,7 +127,7 @@ class Registry:
         return cast(Experiment, self.call("POST", path, body, _SUMMARY_TIMEOUT_S, _having("experiment_id")))
 
     def fleet_experiments(self) -> list[tuple[str, str]]:
-        """List the workspace and id of every experiment that the standing fleet should be running."""
+        """List the workspace and id of every experiment or suite that the standing fleet should be running."""
         running = self.call("GET", "running", None, _HEARTBEAT_TIMEOUT_S, _is_list)
         return [(workspace_id, experiment_id) for workspace_id, experiment_id in running]
 

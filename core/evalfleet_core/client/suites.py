@@ -61,11 +61,6 @@ def cancel(registry: Registry, suite_id: str, reason: str) -> Suite:
     return _suite(registry, "POST", _under(suite_id, "cancel"), reason=reason)
 
 
-def remove(registry: Registry, suite_id: str) -> None:
-    """Delete an ended suite, with all its experiments."""
-    registry.call("DELETE", _under(suite_id), timeout_s=_SLOW_TIMEOUT_S)
-
-
 def _suite(registry: Registry, method: str, path: str, **params: Any) -> Suite:
     def fits(answer: object) -> bool:
         return isinstance(answer, dict) and "suite_id" in answer

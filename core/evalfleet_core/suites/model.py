@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+from typing_extensions import TypeIs
+
 from evalfleet_core.model.experiments import Experiment, public
 from evalfleet_core.model.scalars import Status
 from evalfleet_core.suites.verdict import SuiteVerdict
@@ -23,6 +25,10 @@ class Suite(TypedDict):
 def names_a_suite(reference: str) -> bool:
     """Say whether this is a suite's id, or the start of one."""
     return reference.startswith(PREFIX)
+
+
+def is_suite(document: Experiment | Suite) -> TypeIs[Suite]:
+    return "experiments" in document
 
 
 def public_suite(suite: Suite) -> dict[str, Any]:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 from evalfleet_core.base.errors import ExperimentFailed, RegistryError, RegistryUnavailable
 from evalfleet_core.base.ids import has_exited
+from evalfleet_core.client import suites
 from evalfleet_core.model.experiments import Dispatch, Experiment, Stall, Takeover
 from evalfleet_core.model.working import FLEET_DRIVER_ID
+from evalfleet_core.suites.model import Suite, names_a_suite
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -42,6 +44,9 @@ class Watcher:
     def started(self, experiment: Experiment) -> None:
         """Note that the experiment is stored, and about to be driven."""
 
+    def suite_started(self, suite: Suite) -> None:
+        """Note that a suite is stored, and about to be driven. Its experiments are not `started` one by one."""
+
     def advanced(self, experiment: Experiment, running: int, stall: Stall | None) -> None:
         """Note the experiment's state after a dispatch, or a try at one, which may be many times a second."""
 
@@ -51,7 +56,7 @@ class Watcher:
 
 def drive(
     registry: Registry,
-    experiment_id: str,
+    driven_id: str,
     driver_id: str,
     publish: Callable[[Dispatch], str | None],
     watcher: Watcher,
@@ -60,12 +65,13 @@ def drive(
 ) -> None:
     """Return when the experiment has ended, or is paused with nothing running, or `stop` is set.
 
+    Given a suite's id, it returns when that is true of all the suite's experiments.
     `publish` returns why the broker cannot be reached, which the registry is told so that `status` can say it.
     One that `probes` stays with an experiment that is paused for its provider, to send the trials that try it.
     """
     stop = stop or threading.Event()
     wait_s, outage, broker_error = 0.0, None, None
-    due: Dispatch | None = None
+    going: list[Dispatch] = []
     asked_at = time.monotonic()
 
     def wait_out(error: RegistryError, failing_s: float) -> bool:
@@ -76,36 +82,50 @@ def drive(
             return True
         if error.code == "disk_full" and driver_id != FLEET_DRIVER_ID:
             # Not even a pause can be stored. Only a standing fleet is worth keeping up meanwhile.
-            stopped = f"{error} Stored results are kept, and {experiment_id} can then be resumed."
-            raise ExperimentFailed(stopped, experiment_id) from None
+            stopped = f"{error} Stored results are kept, and {driven_id} can then be resumed."
+            raise ExperimentFailed(stopped, driven_id) from None
         if error.status != outage:
             watcher.notice(f"{str(error).rstrip('.')}. The run goes on when it is back.")
         outage = error.status
-        if due:
+        for due in going:
             watcher.advanced(due["experiment"], due["running"], Stall(kind="no_registry", message=str(error)))
         return True
+
+    def take_due() -> list[Dispatch]:
+        if not names_a_suite(driven_id):
+            return [patient.dispatch(driven_id, driver_id, wait_s, broker_error)]
+        watched = [due["experiment"]["experiment_id"] for due in going]
+        return suites.dispatch(patient, driven_id, driver_id, wait_s, broker_error, watched)
+
+    def stays(due: Dispatch) -> bool:
+        return due["experiment"]["paused"] is None or (
+            probes and due["experiment"]["pause_kind"] == "provider"
+        )
 
     patient = registry.using(retry=wait_out)
     while not stop.is_set():
         try:
-            due = patient.dispatch(experiment_id, driver_id, wait_s, broker_error)
+            dues = take_due()
         except RegistryUnavailable:  # `stop` was set during an outage.
             return
         except RegistryError as error:
             if error.code == "taken_over":
-                raise ExperimentFailed(str(error), experiment_id) from None
+                raise ExperimentFailed(str(error), driven_id) from None
             raise
         if outage is not None:
             watcher.notice("The registry is back.")
         outage = None
-        broker_error = publish(due)
-        experiment = due["experiment"]
-        watcher.advanced(experiment, due["running"], due["stall"])
-        stays = experiment["paused"] is None or (probes and experiment["pause_kind"] == "provider")
-        if experiment["status"] != "running" or not (stays or due["running"]):
+        for due in dues:
+            broker_error = publish(due)
+            watcher.advanced(due["experiment"], due["running"], due["stall"])
+        going = [
+            due for due in dues if due["experiment"]["status"] == "running" and (stays(due) or due["running"])
+        ]
+        if not going:
             return
-        now, running = time.monotonic(), due["running"] if stays else 0
-        wait_s = next_wait_s(len(due["trials"]), due["spare"], running, now - asked_at)
+        sent, spare = sum(len(due["trials"]) for due in going), max(due["spare"] for due in going)
+        now, running = time.monotonic(), sum(due["running"] for due in going if stays(due))
+        wait_s = next_wait_s(sent, spare, running, now - asked_at)
         asked_at = now
 
 

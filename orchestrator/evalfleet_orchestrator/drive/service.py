@@ -1,4 +1,4 @@
-"""`evalfleet orchestrator`: drives every running experiment of the standing fleet, each on its own thread.
+"""`evalfleet orchestrator`: drives every running experiment and suite of the standing fleet, each on its own thread.
 
 It keeps nothing that the registry does not have, so any number may run, and any may be killed.
 """
@@ -17,6 +17,7 @@ from evalfleet_core.base.version import __version__
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Experiment, Stall
 from evalfleet_core.model.working import BEATS_PER_LEASE, FLEET_DRIVER_ID, ORCHESTRATOR_PREFIX, WIRE_VERSION
+from evalfleet_core.suites.model import names_a_suite
 from evalfleet_core.wording import STALLS, halts
 from evalfleet_orchestrator.drive.drivers import Publisher
 from evalfleet_orchestrator.drive.loop import Stalls, Watcher, drive
@@ -105,20 +106,18 @@ class _Orchestrator:
 
     def _adopt(self, wanted: list[tuple[str, str]]) -> None:
         self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
-        for workspace_id, experiment_id in wanted:
-            if experiment_id not in self._threads:
-                thread = threading.Thread(target=self._drive, args=(workspace_id, experiment_id), daemon=True)
+        for workspace_id, driven_id in wanted:
+            if driven_id not in self._threads:
+                thread = threading.Thread(target=self._drive, args=(workspace_id, driven_id), daemon=True)
                 thread.start()
-                self._threads[experiment_id] = thread
+                self._threads[driven_id] = thread
 
-    def _drive(self, workspace_id: str, experiment_id: str) -> None:
-        watcher = _LogWatcher(experiment_id)
+    def _drive(self, workspace_id: str, driven_id: str) -> None:
+        watcher = _SuiteLogWatcher(driven_id) if names_a_suite(driven_id) else _LogWatcher(driven_id)
         registry = self._registry.using(workspace_id=workspace_id, patience_s=3)
         try:
             publisher = Publisher(self._app)
-            drive(
-                registry, experiment_id, FLEET_DRIVER_ID, publisher.publish, watcher, self._stop, probes=True
-            )
+            drive(registry, driven_id, FLEET_DRIVER_ID, publisher.publish, watcher, self._stop, probes=True)
         except Exception as error:
             unexpected = not isinstance(error, EvalfleetError)
             watcher.log.error("Cannot drive the experiment for now: %s", error, exc_info=unexpected)
@@ -155,3 +154,16 @@ class _LogWatcher(Watcher):
 
     def notice(self, text: str) -> None:
         self.log.warning("%s", text)
+
+
+class _SuiteLogWatcher(_LogWatcher):
+    """A watcher that logs each of a suite's experiments under its own id."""
+
+    def __init__(self, suite_id: str) -> None:
+        super().__init__(suite_id)
+        self._each: dict[str, _LogWatcher] = {}
+
+    def advanced(self, experiment: Experiment, running: int, stall: Stall | None) -> None:
+        if (experiment_id := experiment["experiment_id"]) not in self._each:
+            self._each[experiment_id] = _LogWatcher(experiment_id)
+        self._each[experiment_id].advanced(experiment, running, stall)

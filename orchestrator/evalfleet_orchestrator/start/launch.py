@@ -42,6 +42,7 @@ def launch(registry: Registry, work: Work, driver: Takeover, watcher: Watcher) -
         start(registry, work.replaces, driver, watcher)  # Refused while another process is running it.
     if work.rescore:
         assert isinstance(experiment, Submission)
+        work.rescore.suite_id = experiment.suite_id
         first.append(start(registry, work.rescore, driver, watcher))
         experiment.plan["gates"]["baseline"] = first[0]["experiment_id"]
     if work.replaces:

@@ -8,22 +8,23 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalfleet import Eval
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import redact, to_json
 from evalfleet_core.model.experiments import Code, Plan, Selection
+from evalfleet_core.secrets.config import stored_config
 from evalfleet_orchestrator.cases import read_cases, spool
 from evalfleet_orchestrator.cases.reading import NoCases
 from evalfleet_orchestrator.start.submission import Submission, add_case_secrets, prepare
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.project import variables
-from evalfleet_workers.project.loading import split_target
+from evalfleet_workers.project.loading import SeveralEvals, files_holding, split_target
 from evalfleet_workers.project.pinning import Live, load_pinned
 from evalfleet_workers.runners.child import Child, describe_exit
 
@@ -35,11 +36,24 @@ _ANSWER_FILE = "answer.json"
 _STDERR = 2
 
 
+class Loaded(NamedTuple):
+    """An eval as it loaded. Its submission is the first arm's."""
+
+    submission: Submission
+    configs: Sequence[dict[str, Any]] = ()
+    """Each arm's config, as it is to be stored."""
+    declared_keys: Sequence[str] = ()
+    """The keys of the eval's own config."""
+    held_by: Sequence[str] = ()
+    """Files that hold this very eval, which tell one that is imported twice from two of one name."""
+
+
 class Loader:
     """A child process that loads an eval while the caller starts up.
 
     `scoring` says that the eval is only to score the outputs of a run of that selection. Its cases then give only
-    their `expected`. `pinned` is stored code with its registry, in which `target` is a name.
+    their `expected`. `pinned` is stored code with its registry, in which `target` is a name. `arms` are the overrides
+    of its config, for each experiment that is to run it.
     """
 
     def __init__(
@@ -47,7 +61,7 @@ class Loader:
         target: str,
         selection: Selection,
         *,
-        overrides: Mapping[str, Any] | None = None,
+        arms: Sequence[Mapping[str, Any]] = (),
         scoring: bool = False,
         pinned: tuple["Registry", Code] | None = None,
     ) -> None:
@@ -57,7 +71,7 @@ class Loader:
         self._closing = ExitStack()
         code = pinned and (self._check_out(*pinned), pinned[1])
         request = {"target": target, "selection": selection, "scoring": scoring, "pinned": code}
-        (self._folder / _REQUEST_FILE).write_text(to_json(request | {"overrides": overrides}))
+        (self._folder / _REQUEST_FILE).write_text(to_json(request | {"arms": list(arms)}))
         self._child = Child(__name__, str(self._folder), output=_STDERR)
 
     def _check_out(self, registry: "Registry", code: Code) -> str:
@@ -70,15 +84,20 @@ class Loader:
         return str(checkout.root)
 
     def result(self) -> Submission:
+        return self.loaded().submission
+
+    def loaded(self) -> Loaded:
         code = self._child.wait()
         if not (self._folder / _ANSWER_FILE).exists():
             raise InputError(
                 f"Cannot load {self._target}: the process that was importing it {describe_exit(code)}."
             )
         answer = json.loads((self._folder / _ANSWER_FILE).read_bytes())
+        if "names" in answer:
+            raise SeveralEvals(answer["error"], answer["names"])
         if "error" in answer:
             raise InputError(answer["error"])
-        return Submission(**answer)
+        return Loaded(**answer | {"submission": Submission(**answer["submission"])})
 
     def close(self) -> None:
         with self._temporary, self._closing:
@@ -92,17 +111,18 @@ def _load(
     selection: Selection,
     scoring: bool,
     pinned: tuple[str, Code] | None,
-    overrides: dict[str, Any] | None,
-) -> Submission:
+    arms: list[dict[str, Any]],
+) -> Loaded:
     if pinned:
-        return _load_pinned(folder, Path(pinned[0]), pinned[1])
+        return Loaded(_load_pinned(folder, Path(pinned[0]), pinned[1]))
     live = Live(*split_target(target))
     ev = live.eval
-    submission = prepare(ev, folder, None if scoring else selection, overrides)
+    submission = prepare(ev, folder, None if scoring else selection, arms[0] if arms else None)
+    configs = [stored_config({**ev.config, **overrides}) for overrides in arms]
     if scoring and not ev.dataset:
         submission.unread = _spool_labels(ev, folder, selection, submission.plan)
     submission.plan["code"], submission.notices = live.pin(folder)
-    return submission
+    return Loaded(submission, configs, list(ev.config), files_holding(ev))
 
 
 def _load_pinned(folder: Path, root: Path, code: Code) -> Submission:
@@ -151,7 +171,10 @@ def _main(folder: Path) -> None:
     request = json.loads((folder / _REQUEST_FILE).read_bytes())
     (folder / _REQUEST_FILE).unlink()  # `--set` may have given a secret.
     try:
-        answer = vars(_load(folder, **request))
+        loaded = _load(folder, **request)
+        answer = loaded._asdict() | {"submission": vars(loaded.submission)}
+    except SeveralEvals as several:
+        answer = {"error": redact(str(several)), "names": several.names}
     except InputError as error:
         answer = {"error": redact(str(error))}
     (folder / _ANSWER_FILE).write_text(to_json(answer))

@@ -55,6 +55,7 @@ class Submission:
     """Why an eval that is only to score has no spooled cases. It is empty where that needs no saying."""
     notices: list[str] = field(default_factory=list)
     """What the user should know of its snapshot."""
+    suite_id: str | None = None
 
 
 def prepare(
@@ -128,6 +129,7 @@ def _submit(registry: Registry, submission: Submission, driver: Takeover) -> Exp
         "driver_id": driver["driver_id"],
         "concurrency": driver["concurrency"],
         "max_cost_usd": driver.get("max_cost_usd"),
+        "suite_id": submission.suite_id,
     }
     if submission.dataset:
         if submission.needs:

@@ -69,7 +69,7 @@ def continuation(registry: Registry, source: Experiment, loaded: Submission, wat
     config = config_of(registry, source, calls_agent=calls_agent)
     made = Submission(source["name"], config, plan.copy(), list(source["scorers"]))
     made.subject_kind, made.subject_id = source["subject_kind"], source["subject_id"]
-    made.concurrency = source["concurrency"]
+    made.concurrency, made.suite_id = source["concurrency"], source["suite_id"]
     made.plan["source"] = {
         "experiment_id": source["experiment_id"],
         "command": "resume",

@@ -204,7 +204,7 @@ async def end(
 @router.get("/running")
 def fleet_experiments(store: Store) -> Response:
     with store.read() as conn:
-        return json_response(list(experiments.on_the_fleet(conn)().values()))
+        return json_response(list(dict.fromkeys(experiments.on_the_fleet(conn)().values())))
 
 
 @dataclass
@@ -214,6 +214,8 @@ class _Alarm:
     rung: asyncio.Event = field(default_factory=asyncio.Event)
     results: int = 0
     enough: int = 1
+    suite_id: str | None = None
+    """The suite whose driver waits for these results too."""
 
 
 class Activity:
@@ -231,6 +233,12 @@ class Activity:
         alarm.results += alarm.enough if results is None else results
         if alarm.results >= alarm.enough:
             alarm.rung.set()
+        if alarm.suite_id:
+            self.note(alarm.suite_id, results)
+
+    def pass_on(self, experiment_id: str, suite_id: str) -> None:
+        """Count the experiment's activity as its suite's."""
+        self._alarm(experiment_id).suite_id = suite_id
 
     def expect(self, experiment_id: str, results: int) -> None:
         """Sleep through fewer results than this."""

@@ -26,7 +26,8 @@ def register(app: Celery, worker: Worker) -> None:
 
     def run_trial(task: Task, experiment_id: str, case_id: str, trial: int) -> None:
         delivery = Delivery(task.request.id, TRIAL_QUEUE, task.request.get("published_ns"))
-        worker.run_trial(TrialRef(experiment_id=experiment_id, case_id=case_id, trial=trial), delivery)
+        named = TrialRef(experiment_id=experiment_id, case_id=case_id, trial=trial)
+        worker.run_trial(named, delivery, task.request.get("followed_by"))
 
     def verify_shard(workspace_id: str, experiment_id: str, start: int, stop: int) -> ShardFaults:
         return worker.verify_shard(workspace_id, experiment_id, start, stop)
@@ -42,6 +43,9 @@ def register(app: Celery, worker: Worker) -> None:
 def send(app: Celery, due: Dispatch) -> None:
     """Publish a task for each due trial, and the finalizer's chord if that is due."""
     workspace_id, experiment_id = due["experiment"]["workspace_id"], due["experiment"]["experiment_id"]
+    headers = {"lang": "py", "task": RUN_TRIAL}
+    if "followed_by" in due:
+        headers["followed_by"] = due["followed_by"]
     with app.producer_or_acquire() as producer:
         producer.connection.ensure_connection(max_retries=0)
         with producer.batch():
@@ -51,7 +55,7 @@ def send(app: Celery, due: Dispatch) -> None:
                 producer.publish(
                     to_json([(experiment_id, case_id, trial), {}, {}]),
                     content_type="application/json",
-                    headers={"lang": "py", "task": RUN_TRIAL, "id": task_id, "published_ns": time.time_ns()},
+                    headers={**headers, "id": task_id, "published_ns": time.time_ns()},
                     correlation_id=task_id,
                     routing_key=TRIAL_QUEUE,
                     priority=URGENT if urgent else ORDINARY,

@@ -40,6 +40,14 @@ aliases: set[str] = set()
 """The names under which an eval file or its package was imported in place of its own."""
 
 
+class SeveralEvals(InputError):
+    """A file declares several evals, and none was chosen."""
+
+    def __init__(self, message: str, names: list[str]) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def split_target(target: str) -> tuple[Path, str | None]:
     """Split `FILE[:NAME]`. Either part may hold colons of its own."""
     file, separator, name = target.partition(".py:")
@@ -115,6 +123,18 @@ def _declared(module: ModuleType) -> Iterator[tuple[str | None, Eval]]:
             yield from ((None, member) for member in members if issubclass(type(member), Eval))
 
 
+def files_holding(ev: Eval) -> list[str]:
+    """Return the files in the eval's folder whose modules hold it: its own, and any that imported it."""
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
+    files = ((vars(module).get("__file__"), module) for module in modules)
+    return [
+        str(Path(file).resolve())
+        for file, module in files
+        if isinstance(file, str) and file.startswith(str(ev.folder))
+        if any(found is ev for _, found in _declared(module))
+    ]
+
+
 def _choose(declared: list[tuple[str | None, Eval]], name: str | None, file: str) -> Eval:
     evals = list({id(found): found for _, found in declared}.values())
     if not evals:
@@ -125,7 +145,8 @@ def _choose(declared: list[tuple[str | None, Eval]], name: str | None, file: str
     names = ", ".join(repr(found.name) for found in evals)
     if name is None:
         if len(evals) > 1:
-            raise InputError(f"{file} declares several evals: {names}. Choose one with {file}:NAME.")
+            message = f"{file} declares several evals: {names}. Choose one with {file}:NAME."
+            raise SeveralEvals(message, list(dict.fromkeys(found.name for found in evals)))
         return evals[0]
     matches = [found for found in evals if found.name == name]
     matches += [found for variable, found in declared if variable == name]

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -26,7 +27,10 @@ from evalfleet_workers.runners.runner import Runner
 
 TRIALS_PER_RUNNER = 128
 _LOAD_TRIES = 3
+_REMEMBERED = 64
 _IDLE_S = 20
+_IDLE_OF_A_SUITE = 2
+"""How many of a suite's experiments keep runners that have no trial: the one that is to come, and one other."""
 _CHECK_S = 0.1
 _FEW_SUSPECTS = max(4, min(16, os.cpu_count() or 1))
 _MOST_SUSPECTS = 32
@@ -66,6 +70,8 @@ class _RunnerGroup:
     slots: list[_RunnerSlot] = field(default_factory=list)
     users: int = 0
     used_at: float = field(default_factory=time.monotonic)
+    wanted_at: float = field(default_factory=time.monotonic)
+    """When a trial last left it, or said that its experiment is next."""
     crashes: int = 0
     crashing: set[str] = field(default_factory=set)
     """The ids of the cases that a runner has died on."""
@@ -146,6 +152,8 @@ class RunnerPool:
         self._cwd = cwd
         self._memory_mb = memory_mb
         self._groups: dict[str, _RunnerGroup] = {}
+        self._prepared: deque[str] = deque(maxlen=_REMEMBERED)
+        """Each is prepared for only once, since its eval may be one that does not load."""
         self._lock = threading.Lock()
         self._admission = _Admission()
         self._closed = threading.Event()
@@ -156,11 +164,7 @@ class RunnerPool:
     @contextmanager
     def runner(self, workspace_id: str, experiment_id: str, alone: bool, fresh: bool) -> Iterator[Runner]:
         """Yield a runner that has loaded the experiment's eval. Alone and `fresh`, it is a new runner."""
-        with self._lock:
-            if (group := self._groups.get(experiment_id)) is None:
-                permits = Permits(self._registry.using(workspace_id=workspace_id))
-                group = self._groups[experiment_id] = _RunnerGroup(permits)
-            group.users += 1
+        group = self._enter(workspace_id, experiment_id)
         try:
             with self._admission.admit() if alone else nullcontext() as suspect:
                 if group.code is None:
@@ -178,6 +182,34 @@ class RunnerPool:
         finally:
             with self._lock:
                 group.users -= 1
+                group.wanted_at = time.monotonic()
+
+    def prepare(self, workspace_id: str, experiment_id: str) -> None:
+        """Have a runner load the experiment's eval meanwhile, so that its first trials need not wait for one."""
+
+        def load() -> None:
+            # A trial will meet the same error, and report it.
+            with suppress(LoadError), self.runner(workspace_id, experiment_id, alone=False, fresh=False):
+                pass
+
+        with self._lock:
+            moment = time.monotonic()
+            if group := self._groups.get(experiment_id):
+                group.wanted_at = moment
+                for slot in group.slots:
+                    slot.used_at = slot.used_at if slot.alone else moment
+            if group or experiment_id in self._prepared:
+                return
+            self._prepared.append(experiment_id)
+        threading.Thread(target=load, name="evalfleet-prepare", daemon=True).start()
+
+    def _enter(self, workspace_id: str, experiment_id: str) -> _RunnerGroup:
+        with self._lock:
+            if (group := self._groups.get(experiment_id)) is None:
+                permits = Permits(self._registry.using(workspace_id=workspace_id))
+                group = self._groups[experiment_id] = _RunnerGroup(permits)
+            group.users += 1
+            return group
 
     def has_crashed(self, experiment_id: str, case_id: str) -> bool:
         group = self._groups.get(experiment_id)
@@ -296,6 +328,7 @@ class RunnerPool:
             was_frozen = time.monotonic() - checked_at > 1
             checked_at = time.monotonic()
             with self._lock:
+                self._thin_suites()
                 runners = [
                     runner for id_, group in list(self._groups.items()) for runner in self._prune(id_, group)
                 ]
@@ -306,6 +339,15 @@ class RunnerPool:
                 if was_frozen:
                     runner.excuse()
                 runner.check()
+
+    def _thin_suites(self) -> None:
+        """Stop the runners that a suite has moved on from, or a quick one would leave a runner for each experiment."""
+        idle: Counter[str] = Counter()
+        for group in sorted(self._groups.values(), key=lambda group: -group.wanted_at):
+            if not group.users and group.slots and group.code and (suite_id := group.code[0]["suite_id"]):
+                idle[suite_id] += 1
+                for slot in group.slots if idle[suite_id] > _IDLE_OF_A_SUITE else ():
+                    slot.runner.kill("was no longer needed")
 
     def _prune(self, experiment_id: str, group: _RunnerGroup) -> list[Runner]:
         """Let go of what is no longer needed, and give the runners that remain."""

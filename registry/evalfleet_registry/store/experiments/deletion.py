@@ -12,6 +12,7 @@ from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import snapshots
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.suites import rows as suites
 from evalfleet_registry.store.verdicts import judging, lineage
 from evalfleet_registry.store.verdicts.history import History
 
@@ -54,6 +55,9 @@ def remove(database: Database, workspace_id: str, experiment_id: str) -> None:
     """Remove the experiment's rows, all or none. Its bytes stay in the store's files until `scrub`."""
     plan(database, workspace_id, experiment_id)
     with database.write() as conn:
+        if suite_id := experiments.get(conn, experiment_id, workspace_id).suite_id:
+            suite = suites.get(conn, suite_id, lock=True)
+            suites.change(conn, suite, verdict=suites.view(conn, suite, summary=False)["verdict"])
         experiment = experiments.get(conn, experiment_id, workspace_id, lock=True)
         others = _others(conn, experiment)
         _require_unneeded(conn, experiment, others)
@@ -64,6 +68,8 @@ def remove(database: Database, workspace_id: str, experiment_id: str) -> None:
             conn.execute(statement)
         _remove_scorers(conn, experiment)
         _keep_acceptances_in_the_past(conn)
+        if suite_id:
+            suites.remove_if_empty(conn, suite_id)
 
 
 def scrub(database: Database) -> None:
@@ -99,6 +105,10 @@ def _is_eligible(run: ExperimentRow) -> bool:
 
 
 def _require_unneeded(conn: Connection, experiment: ExperimentRow, others: Sequence[ExperimentRow]) -> None:
+    if experiment.suite_id and suites.everything(conn, experiment.suite_id, "running"):
+        raise Conflict(
+            f"{experiment.suite_id} has not ended. End it first with `evalfleet cancel {experiment.suite_id}`."
+        )
     if experiment.status == "running":
         raise Conflict(
             f"{experiment.id} has not ended. End it first with `evalfleet cancel {experiment.id}`."

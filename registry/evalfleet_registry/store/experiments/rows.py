@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, func, select, update
 
 from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summarize
@@ -14,6 +14,7 @@ from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_core.model.summary import Summary
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.secrets.config import masked
+from evalfleet_core.suites.model import names_a_suite
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.db.database import later
@@ -21,7 +22,7 @@ from evalfleet_registry.store.experiments import packages, results, tally
 from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.health import exclusions
 from evalfleet_registry.store.health.state import Health
-from evalfleet_registry.store.schema import experiments
+from evalfleet_registry.store.schema import experiments, suites
 
 
 class Standing(TypedDict):
@@ -118,7 +119,9 @@ KEY_OF_ID = select(experiments.c.key).where(experiments.c.id == bindparam("id"))
 _LOCKED = _BY_ID.with_for_update()
 _CHANGE = update(experiments).where(experiments.c.key == bindparam("experiment_key"))
 _ON_THE_FLEET = (
-    select(experiments.c.key, experiments.c.workspace_id, experiments.c.id)
+    select(experiments.c.key, experiments.c.workspace_id, func.coalesce(suites.c.id, experiments.c.id))
+    .outerjoin_from(experiments, suites, experiments.c.suite_id == suites.c.id)
+    .where(suites.c.id.is_(None) | suites.c.sealed)
     .where(experiments.c.status == "running", experiments.c.driver == "fleet")
     .where(experiments.c.sealed, experiments.c.paused.is_(None) | (experiments.c.pause_kind == "provider"))
     .order_by(experiments.c.key)
@@ -150,6 +153,11 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
     """Find an experiment by id, by a unique prefix of one (with or without `experiment_`), or `latest`."""
     with suppress(NotFound):  # An id still finds one that is archived, such as a pinned baseline.
         return get(conn, reference, workspace_id)
+    if names_a_suite(reference):
+        raise Invalid(
+            f"{reference} is a suite, and this takes one experiment. "
+            f"`evalfleet show {reference}` lists the suite's."
+        )
     newest_first = artifacts.visible(experiments, workspace_id).order_by(experiments.c.key.desc())
     if reference == "latest":
         rows = conn.execute(newest_first.limit(1)).all()
@@ -165,7 +173,10 @@ def find(conn: Connection, workspace_id: str, reference: str) -> ExperimentRow:
 
 
 def on_the_fleet(conn: Connection) -> Callable[[], dict[int, tuple[str, str]]]:
-    """Read `later`, by key, the workspace and id of each experiment that the standing fleet should be running."""
+    """Read `later`, by key, the workspace and id of each experiment that the standing fleet should be running.
+
+    One that is in a suite has the suite's id, since that is what is driven.
+    """
     rows = later(conn, _ON_THE_FLEET)
     return lambda: {key: (workspace_id, experiment_id) for key, workspace_id, experiment_id in rows()}
 

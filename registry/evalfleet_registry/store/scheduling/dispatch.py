@@ -32,6 +32,7 @@ from evalfleet_registry.store.scheduling import clock as clocks
 from evalfleet_registry.store.scheduling import lifecycle, policy, probing, progress, stalls, sync, workers
 from evalfleet_registry.store.scheduling.policy import Clock, Lease, Room, Worker
 from evalfleet_registry.store.schema import backlog, leases
+from evalfleet_registry.store.suites import rows as suites
 from evalfleet_registry.store.traces import codec
 
 _ANALYZE_FROM_TRIALS = 1000
@@ -86,18 +87,30 @@ class _Survey(NamedTuple):
 
     clock: Clock
     serving: list[Worker]
-    rivals: set[int]
+    rivals: dict[int, str]
+    """By key, the fleet's other experiments: each one's id, or its suite's, since a suite counts as one."""
+    siblings: set[int]
+    """The keys of the other experiments of its suite, with which it shares one window."""
+    most_out: int | None
     last_claimed_sent_at: float
     upcoming: list[Lease]
     """The next trials that were never sent: at least as many as there is likely to be room for."""
 
 
 def take_due(
-    database: Database, workspace_id: str, experiment_id: str, driver_id: str, broker_error: str | None = None
+    database: Database,
+    workspace_id: str,
+    experiment_id: str,
+    driver_id: str,
+    broker_error: str | None = None,
+    most_out: int | None = None,
 ) -> Dispatch:
-    """Dispatch in one transaction, and then do what PostgreSQL's autovacuum would do too late."""
+    """Dispatch in one transaction, and then do what PostgreSQL's autovacuum would do too late.
+
+    `most_out` keeps the experiment to that many trials sent or running.
+    """
     with database.schedule() as conn:
-        experiment, window, survey = _lock(conn, workspace_id, experiment_id, driver_id)
+        experiment, window, survey = _lock(conn, workspace_id, experiment_id, driver_id, most_out)
         due = _dispatch(conn, experiment, window, survey, driver_id, broker_error)
     if database.file is None and (sent := len(due["trials"])):
         with suppress(DBAPIError):  # A failure costs only speed.
@@ -111,7 +124,7 @@ def take_due(
 
 
 def _lock(
-    conn: Connection, workspace_id: str, experiment_id: str, driver_id: str
+    conn: Connection, workspace_id: str, experiment_id: str, driver_id: str, most_out: int | None
 ) -> tuple[ExperimentRow, _Window, _Survey]:
     """Read in two round trips. Only the second takes the lock, so it is held for one, until the commit."""
     unlocked, counts = experiments.get_later(conn, experiment_id, workspace_id), later(conn, _COUNTS)
@@ -122,6 +135,7 @@ def _lock(
     out = sum(count for key, state, count, *_ in counts() if key == before.key and state in _OUT)
     most = policy.room(slots=slots, concurrency=before.concurrency, own=out - slots, rivals=0, rivals_out=0)
 
+    siblings = suites.lock_window(conn, before)
     upcoming = _upcoming(conn, before, most.trials)
     locked, window = experiments.get_later(conn, experiment_id, lock=True), _window(conn, before.key)
     tick = clocks.tick(conn)
@@ -129,7 +143,9 @@ def _lock(
     survey = _Survey(
         clock,
         workers.live(conn, offering, clock.now),
-        fleet().keys() - {experiment.key} if on_fleet else set(),
+        {key: id_ for key, (_, id_) in fleet().items() if on_fleet and id_ != (before.suite_id or before.id)},
+        siblings,
+        most_out,
         (on_fleet and last_claimed()[0][0]) or 0,
         upcoming()
         if experiment.next_number == before.next_number
@@ -208,15 +224,19 @@ def _dispatch(
         running = window.own["leased"]
         if experiment.paused is None and serving:
             slots = sum(worker.slots for worker in serving)
+            out = window.out + sum(window.others[key] for key in survey.siblings)
             room = policy.room(
                 slots=slots,
                 concurrency=experiment.concurrency,
-                own=window.out,
-                rivals=len(survey.rivals),
+                own=out,
+                rivals=len(set(survey.rivals.values())),
                 rivals_out=sum(window.others[key] for key in survey.rivals),
             )
+            if experiment.suite_id and experiment.driver == "fleet":
+                room = _within(room, experiment.concurrency, out)  # A claim counts only its own experiment's.
+            room = _within(room, survey.most_out, window.out)
             trials = _send(conn, experiment, window.due, survey.upcoming, room, clock.now)
-            spare = max(0, window.out + len(trials) - slots)
+            spare = max(0, out + len(trials) - slots)
             shards = policy.finalizer_shards(
                 experiment.total, experiment.done, len(serving), experiment.finalizer_expires_at, clock.now
             )
@@ -241,6 +261,11 @@ def _dispatch(
         "workers": len(serving),
         "stall": stalls.find(experiment, serving, clock.now, clock.lease_s),
     }
+
+
+def _within(room: Room, limit: int | None, out: int) -> Room:
+    """Return the room that is left if at most `limit` trials may be out."""
+    return room if limit is None else room._replace(trials=max(0, min(room.trials, limit - out)))
 
 
 def _recover(conn: Connection, experiment: ExperimentRow, window: _Window, survey: _Survey) -> bool:

@@ -101,7 +101,7 @@ def pause(conn: Connection, experiment: ExperimentRow, message: str, kind: Pause
 
 def hold_to_max_cost(conn: Connection, experiment: ExperimentRow) -> bool:
     """Pause at the cost cap, or lift that pause if the trials in flight were the last. Say whether the cap holds."""
-    cost_usd = experiment.tally.get("cost_usd", 0)
+    cost_usd = 0 if experiment.max_cost_usd is None else suites.cost_usd(conn, experiment)
     capped = policy.cost_pause(cost_usd, experiment.max_cost_usd, experiment.total - experiment.done)
     if capped and experiment.paused is None:
         pause(conn, experiment, *capped)
@@ -131,6 +131,8 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: Takeover) -> N
     _running_plan(experiment)
     if not experiment.sealed:
         raise Conflict(f"{experiment.id} was interrupted before its cases were stored. Run the eval again.")
+    if experiment.suite_id and not suites.get(conn, experiment.suite_id).sealed:
+        raise Conflict(f"{experiment.suite_id} was interrupted before all of it was stored. Run it again.")
     if takeover["driver_id"] != experiment.driver_id:
         known_dead = takeover["dead_driver_id"] == experiment.driver_id
         if not known_dead and workers.serving(conn, experiment, now(conn)):

@@ -9,6 +9,7 @@ from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.scheduling import lifecycle
 from evalfleet_registry.store.scheduling.policy import Lease
+from evalfleet_registry.store.suites import rows as suites
 
 _LONGEST_GAP_S = 300
 _PROVEN_AFTER_S = 90
@@ -63,7 +64,7 @@ def lift_if_back(conn: Connection, experiment: ExperimentRow, running: int, now:
         experiment.done > probe.done_before or (running and now - probe.at > _PROVEN_AFTER_S)
     )
     cap_usd = experiment.max_cost_usd
-    if not (is_back or (cap_usd is not None and experiment.tally.get("cost_usd", 0) >= cap_usd)):
+    if not (is_back or (cap_usd is not None and suites.cost_usd(conn, experiment) >= cap_usd)):
         return False
     experiments.change(conn, experiment, paused=None, pause_kind=None)
     lifecycle.hold_to_max_cost(conn, experiment._replace(paused=None, pause_kind=None))

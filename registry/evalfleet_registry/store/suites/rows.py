@@ -1,9 +1,9 @@
 """Finding, locking and describing suites. Nearly all of a suite's state is its experiments'."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import ColumnElement, Connection, Select, delete, select, update
 
 from evalfleet_core.model.scalars import Status
 from evalfleet_core.suites.model import Suite
@@ -11,6 +11,7 @@ from evalfleet_core.suites.verdict import SuiteVerdict, suite_verdict
 from evalfleet_registry.refusals import Invalid, NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.experiments import webhooks
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import suites
 
@@ -60,6 +61,31 @@ def everything(conn: Connection, suite_id: str, status: Status | None = None) ->
 def members(conn: Connection, suite_id: str) -> list[ExperimentRow]:
     """Return, in order, the experiments that the suite is judged by."""
     return [row for row in everything(conn, suite_id) if _is_member(row)]
+
+
+def remove_if_empty(conn: Connection, suite_id: str) -> None:
+    if not everything(conn, suite_id):
+        conn.execute(delete(suites).where(suites.c.id == suite_id))
+        webhooks.settle(conn, suite_id)
+
+
+def lock_window(conn: Connection, experiment: ExperimentRow) -> set[int]:
+    """Keep other drivers from dispatching the experiment's suite, and return the keys of the rest of it."""
+    if experiment.suite_id is None:
+        return set()
+    get(conn, experiment.suite_id, lock=True)
+    return set(conn.scalars(_of_the_rest(experiment, schema.experiments.c.key)))
+
+
+def cost_usd(conn: Connection, experiment: ExperimentRow) -> float:
+    """Return what counts against the experiment's cap: its own cost, and that of the rest of its suite."""
+    rest = conn.scalars(_of_the_rest(experiment, schema.experiments.c.tally)) if experiment.suite_id else ()
+    return float(sum(sums.get("cost_usd", 0) for sums in (experiment.tally, *rest)))
+
+
+def _of_the_rest(experiment: ExperimentRow, column: ColumnElement[Any]) -> Select[Any]:
+    c = schema.experiments.c
+    return select(column).where(c.suite_id == experiment.suite_id, c.key != experiment.key)
 
 
 def view(conn: Connection, suite: SuiteRow, *, summary: bool = True) -> Suite:
