@@ -11,7 +11,8 @@ from evalfleet_cli.main import exit_for_error
 from evalfleet_cli.output import exit_for_verdict
 from evalfleet_cli.progress import Pace, ProgressWatcher, cost_warnings
 from evalfleet_cli.render import text
-from evalfleet_cli.render.report import listing_lines, report_lines
+from evalfleet_cli.render.listing import listing_lines
+from evalfleet_cli.render.report import report_lines
 from evalfleet_cli.render.trace import trace_lines
 from evalfleet_cli.render.verdict import Table, Untrusted, markdown_lines
 from evalfleet_core.analysis.scores import ScoreSpec

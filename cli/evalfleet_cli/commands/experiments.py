@@ -11,7 +11,8 @@ from evalfleet._declare.manifest import SUBJECT_KINDS
 from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, answer_json, answer_with_file, exit_for_verdict, tell
 from evalfleet_cli.render.comparison import case_lines, comparison_lines, comparison_tables, verdict_in
-from evalfleet_cli.render.report import heading, incomplete_note, listing_lines, verdict_lines
+from evalfleet_cli.render.listing import listing_lines
+from evalfleet_cli.render.report import heading, incomplete_note, verdict_lines
 from evalfleet_cli.render.trace import trace_lines
 from evalfleet_cli.render.verdict import (
     accept_command,
@@ -22,7 +23,7 @@ from evalfleet_cli.render.verdict import (
     warning_lines,
 )
 from evalfleet_cli.report import print_report, regressed_in_detail
-from evalfleet_cli.suite_report import print_suite_report
+from evalfleet_cli.suite_report import print_suite_report, suite_export
 from evalfleet_core import exports
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count, safe
@@ -124,15 +125,23 @@ def trace(reference: str, case_id: str, trial: int, as_json: bool) -> None:
     metavar="FILE",
     help="Write this file, whole or not at all, instead of standard output.",
 )
-def export(reference: str, format: str | None, output: str | None) -> None:
-    """Write an experiment's results as JSON Lines, JSON, CSV or JUnit XML."""
+@click.option(
+    "--leaderboard", is_flag=True, help="Write a suite's leaderboard as CSV, in place of its results."
+)
+def export(reference: str, format: str | None, output: str | None, leaderboard: bool) -> None:
+    """Write an experiment's or a suite's results as JSON Lines, JSON, CSV or JUnit XML."""
     path = None if output is None or output == "-" else Path(output)
-    chosen = exports.choose(format, path)
+    chosen = exports.choose("csv" if leaderboard and not (format or path) else format, path)
     with connect() as registry:
-        experiment = registry.experiment(reference, summary=chosen.needs_summary)
-        if experiment["status"] != "completed":
-            tell(incomplete_note(experiment))
-        chunks = chosen.write(experiment, registry.results(experiment["experiment_id"]))
+        if suite := suites.named(registry, reference, summary=chosen.needs_summary):
+            chunks = suite_export(registry, suite, chosen, leaderboard=leaderboard)
+        elif leaderboard:
+            raise InputError("--leaderboard needs a suite. `evalfleet list` shows each experiment's.")
+        else:
+            experiment = registry.experiment(reference, summary=chosen.needs_summary)
+            if experiment["status"] != "completed":
+                tell(incomplete_note(experiment))
+            chunks = chosen.write(experiment, registry.results(experiment["experiment_id"]))
         if path:
             write_whole(path, chunks)
         else:

@@ -1,4 +1,4 @@
-"""An experiment in the terminal: the report of `run`, `resume` and `show`, and its row in `list`."""
+"""An experiment in the terminal: the report of `run`, `resume` and `show`."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from evalfleet_cli.render.blocks import guard_lines
 from evalfleet_cli.render.exclusions import exclusion_notices
-from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled, when
+from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import cost, count, duration, preview, safe, score, usd
 from evalfleet_core.gates.thresholds import error_gate
@@ -15,7 +15,6 @@ from evalfleet_core.model.experiments import Experiment, Failure
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.scale import Scale
 from evalfleet_core.model.summary import Estimate, Percentiles, ScoreStats, Summary
-from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.wording import (
     basis,
     case_name,
@@ -29,7 +28,6 @@ from evalfleet_core.wording import (
 _CASES_NAMED = 20
 _ROWS_SHOWN = 5
 _EXAMPLES_SHOWN = 3
-_SCORES_LISTED = 3
 
 
 def report_lines(
@@ -60,43 +58,6 @@ def report_lines(
         _look_closer(experiment["experiment_id"], sample, summary["stats"]),
         verdict_lines(experiment),
     )
-
-
-def listing_lines(experiments: Sequence[Experiment]) -> list[str]:
-    titles = "Experiment", "Name", "Started", "Status", "Verdict", "Trials", "Errors", "Scores", "Compared"
-    lines = titled(titles, map(_listing_row, experiments), right={5, 6})
-    return lines or [f"No experiments yet. Start one with {command('run', 'FILE')}"]
-
-
-def _listing_row(experiment: Experiment) -> list[str]:
-    summary, progress = summary_of(experiment), experiment["progress"]
-    scores = [f"{safe(name, 30)} {score(stats['value'])}" for name, stats in summary["stats"].items()]
-    if len(scores) > _SCORES_LISTED:
-        scores[_SCORES_LISTED:] = [f"+{len(scores) - _SCORES_LISTED} more"]
-    return [
-        safe(experiment["experiment_id"]),
-        paint(safe(experiment["name"], 40), "strong"),
-        when(experiment["started_at"]),
-        status_word(experiment),
-        _verdict(experiment),
-        f"{progress['done']:,}/{progress['total']:,}",
-        paint(f"{summary['errors']:,}", "bad") if summary["errors"] else "0",
-        ", ".join(scores),
-        _compared(experiment["verdict"]),
-    ]
-
-
-def _verdict(experiment: Experiment) -> str:
-    if (verdict := experiment["verdict"]) is None:
-        return ""
-    result = paint(verdict["result"], "good" if verdict["result"] == "pass" else "bad")
-    return f"{result}, accepted" if experiment["accepted_at"] else result
-
-
-def _compared(verdict: Verdict | None) -> str:
-    if not (verdict and verdict["baseline"]):
-        return ""
-    return f"{count(verdict['compared_cases'], 'case')} with {safe(verdict['baseline'])}"
 
 
 def verdict_lines(experiment: Experiment) -> list[str]:
