@@ -20,8 +20,9 @@ spec:
             - name: submit
               image: evalfleet-agent
               workingDir: /project
-              # Name your own eval here. The job only submits it, so the run does not depend on this pod.
-              args: [evalfleet, run, orders_eval.py, --detach, --json]
+              # A suite: every *_eval.py of the project, on each model. Name your own folder and sweep here.
+              # The job only submits it, so the run does not depend on this pod.
+              args: [evalfleet, run, ., --sweep, "model=large,small", --baseline, previous, --detach, --json]
               envFrom:
                 - configMapRef: {name: evalfleet}
                 - secretRef: {name: agent, optional: true}

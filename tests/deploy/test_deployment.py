@@ -191,12 +191,13 @@ def test_the_files_commands_finish_the_nightly_run(
         }
         program, *args = pods["nightly"]["containers"][0]["args"]
         submitted = project.run(*args, program=program).json
-        assert slots_wanted() == submitted["progress"]["total"] == 10
+        assert slots_wanted() == sum(one["progress"]["total"] for one in submitted["experiments"]) == 20
 
         worker = start("worker")
         worker.wait_until(lambda: slots_wanted() == 0, "the run ended", interval_s=0.3)
-        shown = project.json("show", submitted["experiment_id"])
-        assert (shown["status"], shown["summary"]["outcomes"]) == ("completed", {"ok": 10})
+        shown = project.json("show", submitted["suite_id"])
+        assert (shown["status"], shown["verdict"]["result"]) == ("completed", "pass")
+        assert [one["summary"]["outcomes"] for one in shown["experiments"]] == [{"ok": 10}] * 2
 
         for process in (worker, orchestrator):
             process.signal(signal.SIGTERM)
