@@ -45,6 +45,15 @@ class Exchange(NamedTuple):
     settings: str | None
     """The request's JSON without its conversation, redacted. In a part, a repeat is only its `settings_mark`."""
 
+    @property
+    def key(self) -> str:
+        """What tells it from its asker's other exchanges."""
+        return f"{self.request}-{self.occurrence:09}"
+
+    @property
+    def started_ms(self) -> int:
+        return self.ended_ms - self.duration_ms
+
     def content(self) -> bytes:
         assert self.body is not None, "the caller has looked at `flaw`"
         return zlib.decompress(b64decode(self.body)) if self.is_packed else self.body.encode()

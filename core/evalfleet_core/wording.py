@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from evalfleet_core.base.figures import cost, count, duration, duration_or_unknown, safe, usd_or_unknown
+from evalfleet_core.base.figures import cost, count, duration, duration_or_unknown, safe, usd, usd_or_unknown
 from evalfleet_core.gates.regression import MIN_PAIRS
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
 from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
@@ -104,12 +104,31 @@ def usage_facts(summary: Summary) -> dict[str, list[str]]:
     return {
         "Usage": _totals(summary["usage"]),
         "Scorers' usage": _totals(summary.get("scorer_usage", {})),
+        **_reused_and_paid(summary),
         "Superseded": _totals(summary.get("superseded_usage", {})),
         "Provider": _held(summary.get("provider")),
         "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
         "Traces": [f"{cut:,} too long to keep whole, whose middle was dropped"] if cut else [],
         "Packages": _mixed(summary.get("packages", [])),
     }
+
+
+def _reused_and_paid(summary: Summary) -> dict[str, list[str]]:
+    """Part the calls of the agent and the scorers, if any were reused."""
+    usages = [
+        usage for usage in (summary["usage"], summary.get("scorer_usage")) if usage and usage["llm_calls"]
+    ]
+    if not (reused := sum(usage.get("reused_calls", 0) for usage in usages)):
+        return {}
+    paid = sum(usage["llm_calls"] for usage in usages) - reused
+    facts = {"Reused": [count(reused, "model call")], "Paid": [count(paid, "model call")]}
+    if all(usage["cost_usd"] is not None for usage in usages):
+        reused_usd = sum(usage.get("reused_cost_usd", 0) for usage in usages)
+        facts["Reused"].append(usd(reused_usd))
+        facts["Paid"].append(
+            usd(max(0, round(sum(usage["cost_usd"] or 0 for usage in usages) - reused_usd, 9)))
+        )
+    return facts
 
 
 def _mixed(used: list[PackagesUsed]) -> list[str]:

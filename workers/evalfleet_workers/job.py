@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
+from evalfleet._boundary.replaying.exact import Exact
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.model.blocks import Block
 from evalfleet_core.model.results import (
@@ -110,6 +111,8 @@ class Job(Claim):
     """The parts of the recording that its earlier tries and attempts have made."""
     reusable: list[str]
     """Those of the same trial in the experiment that is being reused."""
+    exact: Exact | None
+    """The terms of `evalfleet replay`, whose job stays in one process."""
 
 
 class Finished(TypedDict):

@@ -57,11 +57,15 @@ class _CallerUsage:
 
     def __init__(self) -> None:
         self.total = _Figures()
-        self._tool_calls = 0
+        self._tool_calls = self._reused_calls = 0
+        self._reused_cost_usd = 0.0
         self._models: dict[str, _Figures] = defaultdict(_Figures)
 
     def add(self, usage: Usage, duration_s: float | None) -> None:
         self._tool_calls += usage["tool_calls"]
+        if "reused_calls" in usage:
+            self._reused_calls += usage["reused_calls"]
+            self._reused_cost_usd += usage.get("reused_cost_usd", 0)
         self.total.add(usage, duration_s)
         if "models" in usage:
             for name, own in usage["models"].items():
@@ -70,6 +74,10 @@ class _CallerUsage:
 
     def usage(self) -> UsageTotals:
         usage = cast(UsageTotals, {**self.total.sums(), "tool_calls": self._tool_calls})
+        if usage["llm_calls"]:
+            usage["reused_calls"] = self._reused_calls
+        if self._reused_calls:
+            usage["reused_cost_usd"] = round(self._reused_cost_usd, 12)
         if self._models:
             models = self._models.values()
             usage["cached_tokens"] = sum(model.cached_tokens for model in models)

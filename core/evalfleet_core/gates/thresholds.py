@@ -141,10 +141,14 @@ def metered_costs(summary: Summary) -> list[float | None]:
     return [usage["cost_usd"] for usage in parts if usage and is_metered(usage)]
 
 
-def total_cost_usd(summary: Summary) -> float | None:
-    """Return what the experiment cost in all, if it was metered and is all known."""
+def total_cost_usd(summary: Summary, *, with_reused: bool = False) -> float | None:
+    """Return what was paid for the experiment in all, if it was metered and is all known."""
     costs = metered_costs(summary)
-    return round(sum(cost or 0.0 for cost in costs), 12) if costs and None not in costs else None
+    if not costs or None in costs:
+        return None
+    usages = () if with_reused else (summary["usage"], summary.get("scorer_usage"))
+    reused = sum(usage.get("reused_cost_usd", 0) for usage in usages if usage)
+    return max(0.0, round(sum(cost or 0.0 for cost in costs) - reused, 9 if reused else 12))
 
 
 def latency_s(summary: Summary, percentile: Literal["p50", "p90"]) -> float | None:

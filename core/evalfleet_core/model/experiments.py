@@ -142,6 +142,8 @@ class Plan(TypedDict):
     dataset: NotRequired[PinnedDataset]
     gates: NotRequired[Gates]
     source: NotRequired[Source]
+    recorded: NotRequired[bool]
+    """Whether its trials' model exchanges are recorded. The first release's were not."""
     reuse: NotRequired[Name]
     """The experiment whose recordings answer its model requests. A retry or a rescore keeps it only as a mark."""
     case_secrets: NotRequired[list[str]]

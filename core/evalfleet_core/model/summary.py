@@ -74,6 +74,10 @@ class UsageTotals(Totals):
     """All that the agent used, or all that the scorers did. The optional keys come with a named model."""
 
     tool_calls: int
+    reused_calls: NotRequired[int]
+    """How many of the calls were answered from another experiment's recording."""
+    reused_cost_usd: NotRequired[float]
+    """Their part of the cost, which was not paid again."""
     cached_tokens: NotRequired[int]
     known_cost_usd: NotRequired[float]
     models: NotRequired[dict[str, ModelTotals]]

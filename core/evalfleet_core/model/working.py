@@ -57,6 +57,8 @@ class Grant(TypedDict):
     """Whether another trial of the case has crashed, so that this one should share no runner."""
     recorded: NotRequired[list[str]]
     """The parts of the recording that the trial's earlier attempts made."""
+    reusable: NotRequired[list[str]]
+    """Those of the same trial in the experiment that is being reused."""
 
 
 class Progress(Claim):

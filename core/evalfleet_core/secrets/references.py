@@ -20,9 +20,13 @@ def reference(address: str) -> str:
     return f"[secret:{address}]"
 
 
+def addresses_in(text: str) -> set[str]:
+    return set(_REFERENCE.findall(text))
+
+
 def variables_in(text: str) -> set[str]:
     """Name the variables that the text refers to."""
-    return {variable_of(address) for address in _REFERENCE.findall(text)}
+    return set(map(variable_of, addresses_in(text)))
 
 
 def with_references(value: Any, variables: set[str]) -> Any:

@@ -137,7 +137,8 @@ def _rescore(source: Experiment, plan: Plan, loaded: Submission) -> Submission:
     _require_every_result(source, "Give them one with `evalfleet retry`, and rescore that experiment.")
     inherited = {key: value for key, value in plan.items() if key in _OF_THE_SOURCE}
     # Failed trials keep their outcome, which is no reason to stop scoring the rest.
-    return replace(loaded, plan=cast(Plan, {**loaded.plan, **inherited, "early_abort": False}))
+    inherited |= {"early_abort": False, "recorded": plan.get("recorded", False)}
+    return replace(loaded, plan=cast(Plan, {**loaded.plan, **inherited}))
 
 
 def _require_every_result(source: Experiment, advice: str) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count
 from evalfleet_core.client.comparisons import fetch_troubled
+from evalfleet_core.client.recordings import check_recordings
 from evalfleet_core.model.selection import NothingSelected, Trouble, trouble_in
 from evalfleet_orchestrator.cases import spool
 from evalfleet_orchestrator.drive.loop import Watcher
@@ -47,7 +48,10 @@ def _narrowed(registry: Registry, submission: Submission, trouble: Trouble, watc
 
 
 def _reused(registry: Registry, reference: str) -> str:
-    source = registry.experiment(reference, summary=False)
-    if source["plan"] is None:
-        raise InputError(f"{source['experiment_id']} was run by an outside harness, so it has no recordings.")
-    return source["experiment_id"]
+    experiment_id = registry.experiment(reference, summary=False)["experiment_id"]
+    if not check_recordings(registry, experiment_id):
+        raise InputError(
+            f"{experiment_id} has no recordings of its model calls. They were not made over HTTP, or the capture "
+            "of message content was switched off."
+        )
+    return experiment_id

@@ -81,6 +81,7 @@ def prepare(
         "cases_digest": digest,
         "selection": selection or {},
         "code": None,
+        "recorded": True,
         "budgets_cost": bool(ev.budget and ev.budget.max_cost_usd is not None),
         "git": git_state(ev.folder),
     }

@@ -1,4 +1,4 @@
-"""The routes by which a run reads what an experiment pinned: its cases, its config and its package lists."""
+"""The routes by which a run reads what an experiment pinned: its cases, config, recordings and its package lists."""
 
 from fastapi import APIRouter, Response
 
@@ -6,8 +6,10 @@ from evalfleet_core.model.packages import Packages
 from evalfleet_registry.api.reading import Cursor, PageSize
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
+from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.experiments import cases, listing, packages
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.traces import recordings
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -20,6 +22,23 @@ def list_cases(
         experiment = experiments.get(conn, experiment_id, workspace)
         items, last = cases.page(conn, experiment, -1 if cursor is None else cursor, limit)
     return json_response({"items": items, "next_cursor": last})
+
+
+@router.get("/experiments/{experiment_id}/case")
+def get_case(store: Store, workspace: Workspace, experiment_id: str, case_id: str) -> Response:
+    with store.read() as conn:
+        bodies = cases.bodies(conn, experiments.get(conn, experiment_id, workspace).key, [case_id])
+    if case_id not in bodies:
+        raise NotFound(f"{experiment_id} has no case {case_id!r}.")
+    return json_response({"body": bodies[case_id]})
+
+
+@router.get("/experiments/{experiment_id}/recordings")
+def check_recordings(store: Store, workspace: Workspace, experiment_id: str) -> Response:
+    """Answer `no_recordings`, with the reason, if the experiment cannot have any."""
+    with store.read() as conn:
+        recordings.require(conn, experiment := experiments.get(conn, experiment_id, workspace))
+        return json_response({"seems_unrecorded": recordings.seems_unrecorded(conn, experiment)})
 
 
 @router.put("/experiments/{experiment_id}/packages")

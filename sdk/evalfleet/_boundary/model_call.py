@@ -32,7 +32,10 @@ async def call_model(
     tools = requested.listener(policy, request) if endpoint.asks_for_tools else None
     trial = guard.likely_trial()
     question = Question.of(request, endpoint)
-    replayed = trial.recorded.take(question) if trial and trial.recorded else None
+    recorded = trial.recorded if trial else None
+    replayed = recorded.take(question, endpoint.operation in calls.PROMPTED) if recorded else None
+    if recorded and replayed:
+        await recorded.wait_for_turn(replayed.exchange, client.is_async)
     sending = Sending(trial, trial.holds, request, client) if trial and trial.holds and not replayed else None
     call = calls.start(request, endpoint)
     hearing = Hearing(trial, question, call, sending, replayed) if trial else None
@@ -62,11 +65,16 @@ async def call_model(
 
 
 async def _given_again(exchange: Exchange, listeners: list[Listener]) -> Reply:
-    """Pass a recorded reply by the listeners, as if it had come at once."""
-    assert exchange.status, "only an exchange that has a body is given again"
+    """Pass a recorded reply by the listeners, as if it had come at once. Only a replay is given flawed ones."""
+    if exchange.status is None:
+        end_all(listeners, error := ConnectionError("This request got no reply when it was recorded."))
+        raise error
     incoming = Incoming.at_hand(exchange.status, exchange.form.items(), exchange.content())
     await incoming.hand_over(listeners)
-    return Reply(exchange.status, dict(incoming.framed_headers()), incoming.whole or b"")
+    headers, body = dict(incoming.framed_headers()), incoming.whole or b""
+    if exchange.flaw == "cut":  # A caller that reads on to the end then finds the connection dropped.
+        headers["Content-Length"] = str(len(body) + 1)
+    return Reply(exchange.status, headers, body)
 
 
 def _check_remote_tools(policy: Policy, request: Request) -> None:

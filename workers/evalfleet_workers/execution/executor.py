@@ -36,7 +36,11 @@ from evalfleet_workers.execution.cases import Cases
 from evalfleet_workers.execution.reporting import Progress, Reporter
 from evalfleet_workers.execution.rescoring import total_usage
 from evalfleet_workers.execution.scoring import Scoring, check_scorers
-from evalfleet_workers.execution.secrets import hide_environment_secrets, withhold_fleet_variables
+from evalfleet_workers.execution.secrets import (
+    access_variables,
+    hide_environment_secrets,
+    withhold_fleet_variables,
+)
 from evalfleet_workers.execution.steps import Steps, set_status
 from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun, Finished, Job, Report
 from evalfleet_workers.runners.messages import AgentEnded, CallSeen, SpanSeen, WorkerChannel
@@ -47,7 +51,6 @@ from evalfleet_workers.tracing.recorder import Recorder, replies_for
 
 _MAX_CALL_BYTES = MAX_VALUE_BYTES // 8
 _UNWINDING_S = 1.0
-_TASK = {attrs.TYPE: "task"}
 
 
 class Executor:
@@ -62,6 +65,9 @@ class Executor:
         sink.start_tracing()
         instrument_model_libraries()
         run.follow(policy_of(ev.stubs, ev.allow))
+        self.task_facts = {attrs.TYPE: "task"}
+        if names := access_variables():
+            self.task_facts[attrs.ACCESS_VARIABLES] = ",".join(names)
         self.guarded = run
         self.policy = run.policy
         self.eval = ev
@@ -90,7 +96,7 @@ class Executor:
             return finished
         finally:
             progress.close(has_result=finished is not None)
-            if job["recorded"] or job["reusable"]:
+            if job["recorded"] or job["reusable"] or job["exact"]:
                 rmtree(folder_of(job["trace_id"]), ignore_errors=True)
 
 
@@ -162,7 +168,7 @@ class _Execution:
         """Record the trial. A later try is a fresh draw, since it is there to find out what providers say now."""
         job, recorder = self._job, Recorder(asker, partial(self._executor.reporter.note, self._progress))
         may_replay = is_first_try and (job["recorded"] or job["reusable"])
-        recorder.watch(trial, job["trace_id"], replies_for(job, asker) if may_replay else [])
+        recorder.watch(trial, job, replies_for(job, asker) if may_replay else [])
         self._progress.recorders.append(recorder)
         return recorder
 
@@ -176,7 +182,9 @@ class _Execution:
     async def _run_agent(self) -> tuple[AgentRun, agent_run.Originals]:
         ev, worker = self._eval, self._executor.worker
         meter = self._reporting(Meter(ev.prices, ev.budget))
-        with sink.step_tracer.start_as_current_span(attrs.AGENT, attributes=_TASK) as span:
+        with sink.step_tracer.start_as_current_span(
+            attrs.AGENT, attributes=self._executor.task_facts
+        ) as span:
             try:
                 called, duration_s, retries = await self._try_until_it_counts(meter, span)
             finally:
@@ -222,7 +230,7 @@ class _Execution:
                 await self._steps.wait_to_call_again(None, span, redact(spoiled.reason), 0)
                 meter.restart_budget()
                 reruns += 1
-            elif not self._trial.imposed and await self._steps.waited_to_retry(None, span, called, retries):
+            elif self._may_retry() and await self._steps.waited_to_retry(None, span, called, retries):
                 retries += 1
             else:
                 self._spans.add_entries(recording)
@@ -231,6 +239,10 @@ class _Execution:
             trials.discard(self._trial)
             self._trial = self._fresh_trial()
             trials.add(self._trial)
+
+    def _may_retry(self) -> bool:
+        """Say whether the agent may be called again. A replay is of its last try."""
+        return not (self._trial.imposed or self._job["exact"])
 
     async def _try_agent(self, meter: Meter) -> Called:
         ev, case = self._eval, self._trial.case

@@ -10,6 +10,10 @@ from evalfleet._runtime.patches import PatchSet, patches
 from evalfleet._runtime.trial import current_trial
 from evalfleet_core.base.settings import FLEET_VARIABLES, Settings
 from evalfleet_core.secrets.known import hide_variable, hide_variables
+from evalfleet_core.secrets.recognising import Kind, kind_of
+
+PROVIDER_ADDRESSES = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT")
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
 
 _withholding = PatchSet()
 """It is apart from `patches`, since the caller needs its variables back whatever threads are left behind."""
@@ -22,6 +26,22 @@ def hide_environment_secrets() -> None:
     """
     _watch_environment()
     hide_variables(os.environ)
+
+
+def access_variables() -> list[str]:
+    """Name the variables that hold a key or a provider's address, so that a replay can do without them."""
+
+    def gives_access(name: str, value: str) -> bool:
+        is_secret = kind_of(name) in (Kind.PASSWORD, Kind.CREDENTIAL, Kind.KEY) or name == "AWS_ACCESS_KEY_ID"
+        is_more = name.endswith("_CREDENTIALS") or "://" in value  # A file or an address has no placeholder.
+        return name in PROVIDER_ADDRESSES or (is_secret and not is_more and value.lower() not in _SWITCHES)
+
+    own = (
+        name
+        for name, value in os.environ.items()
+        if not name.startswith("EVALFLEET_") and gives_access(name, value)
+    )
+    return sorted(own)
 
 
 def withhold_fleet_variables() -> Callable[[], None]:

@@ -189,7 +189,8 @@ class Leaseholder:
             "scorer_errors": {},
             "rescoring": None,
             "recorded": grant.get("recorded", []),
-            "reusable": [],
+            "reusable": grant.get("reusable", []),
+            "exact": None,
         }
         report = partial(self._uplink.report, claim)
         lease = self._held[claim["trace_id"]] = Lease(

@@ -15,21 +15,27 @@ from evalfleet_core.base.settings import FLEET_VARIABLES
 _REAPER = 'read _; kill -s KILL -- "-$0"'
 
 
+def guarded_python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """Return the command and the environment that run a module for users' code."""
+    environment = {name: value for name, value in os.environ.items() if name not in FLEET_VARIABLES}
+    return [sys.executable, "-P", "-u", "-m", module, *arguments], environment | {guard.VARIABLE: "1"}
+
+
 class Child:
     """A Python module that runs in a session of its own, guarded, and without the fleet's variables."""
 
     def __init__(
         self, module: str, *arguments: str, output: int, pass_fds: Sequence[int] = (), cwd: Path | None = None
     ):
-        environment = {name: value for name, value in os.environ.items() if name not in FLEET_VARIABLES}
+        command, environment = guarded_python(module, *arguments)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", module, *arguments],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             pass_fds=pass_fds,
             cwd=cwd,
-            env=environment | {guard.VARIABLE: "1"},
+            env=environment,
             start_new_session=True,
         )
         self.pid = self._process.pid

@@ -36,7 +36,7 @@ def replies_for(job: Job, asker: Asker) -> list[Replayed]:
         one[:3]: Replayed(one, source)
         for source, parts in sources.items()
         for one in recordings.exchanges_in(parts)
-        if one.asker == asker and one.flaw is None
+        if one.asker == asker and (one.flaw is None or job["exact"])
     }
     return list(usable.values())
 
@@ -65,11 +65,11 @@ class Recorder:
         self._replayed_ms: list[tuple[int, int]] = []
         self._lock = threading.RLock()
 
-    def watch(self, trial: Trial, trace_id: str, replies: Sequence[Replayed]) -> None:
+    def watch(self, trial: Trial, job: Job, replies: Sequence[Replayed]) -> None:
         """Record the trial's exchanges, and have its requests answered from these replies first."""
         trial.recorder = self
-        if replies:
-            trial.recorded = Recorded.lay_out(folder_of(trace_id), replies)
+        if replies or job["exact"]:
+            trial.recorded = Recorded.lay_out(folder_of(job["trace_id"]), replies, self._asker, job["exact"])
         for one, _ in replies:
             self._occurrences[one.request] = max(self._occurrences[one.request], one.occurrence + 1)
 
@@ -136,7 +136,7 @@ class Recorder:
     ) -> None:
         if replayed:
             one = replayed.exchange
-            self._replayed_ms.append((one.ended_ms - one.duration_ms, one.ended_ms))
+            self._replayed_ms.append((one.started_ms, one.ended_ms))
         if not self._keeps_content or len(self._texts) >= _MAX_EXCHANGES:
             return
         settings = self._settings(asked.digested.settings, replayed is None)

@@ -26,7 +26,7 @@ from evalfleet_registry.store.health.provisional import Offer
 from evalfleet_registry.store.scheduling import copying, lifecycle, policy, probing, progress, unpriced
 from evalfleet_registry.store.scheduling.policy import Lease
 from evalfleet_registry.store.schema import leases
-from evalfleet_registry.store.traces import codec
+from evalfleet_registry.store.traces import codec, recordings
 
 LEASE_COLUMNS = leases.c[Lease._fields]
 
@@ -158,6 +158,7 @@ def _claim(
     conn.execute(_take(conn), [lease._asdict() | terms for lease in granted.values()])
     earlier = copying.earlier(conn, experiment, [lease.number for lease in granted.values()])
     recorded = progress.recorded(conn, experiment, granted.values())
+    reusable = recordings.reusable(conn, experiment, granted.values())
     for trace_id, lease in granted.items():
         case = locked.bodies[lease.case_id]
         grant: Grant = {"workspace_id": experiment.workspace_id, "attempt": lease.attempt, "case": case}
@@ -165,6 +166,8 @@ def _claim(
             grant["earlier"] = earlier[lease.number]
         if lease.number in recorded:
             grant["recorded"] = recorded[lease.number]
+        if lease.number in reusable:
+            grant["reusable"] = reusable[lease.number]
         if lease.case_id in health.get("crashing", ()):
             grant["alone"] = True
         grants[trace_id] = grant

@@ -105,7 +105,7 @@ def _unfinished(sides: Sides) -> Judgement | None:
 
 def _side(experiment: ExperimentRow) -> Side:
     summary = summary_of(experiments.view(experiment))
-    cost_usd = thresholds.total_cost_usd(summary)
+    cost_usd = thresholds.total_cost_usd(summary, with_reused=True)  # It compares agents, and not bills.
     return {
         "experiment_id": experiment.id,
         "name": experiment.title,

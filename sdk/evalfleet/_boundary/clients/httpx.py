@@ -69,8 +69,26 @@ class _Client:
         return await self.handle(self.request) if self.is_async else self.handle(self.request)
 
     async def answer(self, reply: Reply) -> Any:
-        stream = self.library.ByteStream(reply.body)
+        is_cut = int(reply.headers.get("Content-Length", 0)) > len(reply.body)
+        stream = self.stream(self._cut_short(reply)) if is_cut else self.library.ByteStream(reply.body)
         return self.library.Response(reply.status, headers=reply.headers, stream=stream)
+
+    def _cut_short(self, reply: Reply) -> Incoming:
+        """Give the body, and then fail as the library does on the wire."""
+
+        chunks = [reply.body] if reply.body else []
+
+        async def read() -> bytes:
+            if not chunks:
+                raise self.library.RemoteProtocolError(
+                    "peer closed connection without sending complete message body"
+                )
+            return chunks.pop()
+
+        async def close() -> None:
+            chunks.clear()
+
+        return Incoming(None, reply.status, (), read, close)
 
     async def open(self, body: bytes | None) -> Incoming:
         if body is not None:

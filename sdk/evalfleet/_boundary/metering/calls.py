@@ -28,7 +28,7 @@ _APIS = {
     "gcp.gemini": r":\w+$|/interactions$",
     "cohere": r"/v[12]/(chat|embed)$",
 }
-_PROMPTED = ("chat", "text_completion")
+PROMPTED = ("chat", "text_completion")
 _MAX_HOLDS = 100
 
 
@@ -87,7 +87,7 @@ def start(request: Request, endpoint: Endpoint) -> "Call | None":
         return None
     url = request.location.origin + request.path
     sent = Sent(endpoint.operation, _api_at(request.path), url, model_of(request), time.time_ns())
-    is_prompted = endpoint.operation in _PROMPTED
+    is_prompted = endpoint.operation in PROMPTED
     prompt = prompt_of(request.json() or {}, len(request.body)) if is_prompted else Prompt([], [])
     call = Call(trial, sent, stream_usage.asking_for_usage(request, url))
     if not trial.is_here():

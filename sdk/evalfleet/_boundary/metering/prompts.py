@@ -7,7 +7,7 @@ from evalfleet._boundary.rules.replies import at, parsed
 
 Object = dict[str, Any]
 
-_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction", "preamble")
+SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction", "preamble")
 _INPUT = ("messages", "contents", "input", "prompt", "message", "inputText", "inputs")
 _ROLES = {"model": "assistant", "developer": "system", "function": "tool"}
 _MEDIA = (
@@ -25,7 +25,7 @@ class Prompt(NamedTuple):
 
 
 def prompt_of(body: Mapping[str, Any], body_bytes: int = 0) -> Prompt:
-    system, items = (next(filter(None, map(body.get, keys)), None) for keys in (_SYSTEM, _INPUT))
+    system, items = (next(filter(None, map(body.get, keys)), None) for keys in (SYSTEM_FIELDS, _INPUT))
     if isinstance(items, list) and items and isinstance(items[0], int):  # It is in tokens.
         items = []
     return Prompt(_listed(at(system, "parts") or system), _listed(items), body_bytes)

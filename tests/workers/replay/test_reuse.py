@@ -1,0 +1,56 @@
+"""`run --reuse` pays only for the requests that have changed."""
+
+from tests.workers.replay.test_replay import edited
+
+CASES = ("turns", "repeats", "child", "races")
+CALLS = 2 * (3 + 2 + 3 + 4)
+
+
+def run(project, *flags, cases=CASES, code=0):
+    made = project.json("run", "talk.py", *(f"--case={case_id}" for case_id in cases), *flags, code=code)
+    return made, [row["output"] for row in project.export(made["experiment_id"])]
+
+
+def test_an_unchanged_eval_makes_no_request_and_is_never_a_baseline(project, model):
+    first, outputs = run(project)
+    paid, first_id = len(model.requests), first["experiment_id"]
+    assert (paid, first["summary"]["usage"]["reused_calls"]) == (CALLS + 8, 0)
+    assert len(set(map(str, outputs))) == 8
+
+    again, same = run(project, "--reuse", "latest", "--max-total-cost", 0, "--max-cost", 0.1)
+    assert (same, len(model.requests)) == (outputs, paid)
+    usage, judges = again["summary"]["usage"], again["summary"]["scorer_usage"]
+    assert (usage["llm_calls"], usage["reused_calls"], judges["reused_calls"]) == (CALLS, CALLS, 8)
+    assert usage["cost_usd"] == usage["reused_cost_usd"] == CALLS * 0.25
+
+    again_id = again["experiment_id"]
+    assert "not a fresh draw" in project.read("accept", again_id, code=2).stderr
+    assert "not a fresh draw" in project.run("run", "talk.py", "--baseline", again_id, code=2).stderr
+    fresh, others = run(project, "--baseline", "previous", cases=["turns"])
+    assert fresh["verdict"]["baseline"] == first_id
+    assert others != outputs[:2]
+
+    project.read("prune", "--older-than", 0, "--yes")
+    pruned = f"{first_id} has no recordings, because its traces were pruned"
+    assert pruned in project.run("run", "talk.py", "--reuse", first_id, code=2).stderr
+    assert pruned in project.read("replay", first_id, "turns", code=2).stderr
+
+
+def test_an_edit_to_the_last_turn_costs_one_request_a_trial(project, model):
+    with edited(project, 'scorers.judge("kind", "Is it kind?", model="m")', ""):
+        first, outputs = run(project, cases=["turns"])
+        with edited(project, "Sum it up.", "Sum it up kindly."):
+            _, changed = run(project, "--reuse", first["experiment_id"], "--trials", 3, cases=["turns"])
+    assert len(model.requests) == 6 + 2 + 3  # The third trial is new.
+    assert [one[:2] for one in changed[:2]] == [one[:2] for one in outputs]
+    assert len({one[2] for one in (*outputs, *changed)}) == 5
+    report = " ".join(project.read("show", "latest").stdout.split())
+    assert "Reused 4 model calls, $1.0000 Paid 5 model calls, $1.2500" in report
+
+
+def test_a_retry_is_a_fresh_draw(project, model):
+    first, _ = run(project, cases=["raises"], code=1)
+    run(project, "--reuse", first["experiment_id"], cases=["raises"], code=1)
+    assert len(model.requests) == 2
+    project.run("retry", "latest", code=1)
+    assert len(model.requests) == 4

@@ -1,0 +1,1 @@
+"""Running one stored trial again in the foreground, against its recording."""
