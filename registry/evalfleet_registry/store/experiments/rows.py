@@ -15,6 +15,7 @@ from evalfleet_core.model.summary import Summary
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.secrets.config import masked
 from evalfleet_core.suites.model import names_a_suite
+from evalfleet_core.traces.paid import Paid
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import artifacts
 from evalfleet_registry.store.db.database import later
@@ -22,7 +23,7 @@ from evalfleet_registry.store.experiments import packages, results, tally
 from evalfleet_registry.store.experiments.tally import Sums
 from evalfleet_registry.store.health import exclusions
 from evalfleet_registry.store.health.state import Health
-from evalfleet_registry.store.schema import experiments, suites
+from evalfleet_registry.store.schema import experiments, leases, suites
 
 
 class Standing(TypedDict):
@@ -194,7 +195,15 @@ def require_running(experiment: ExperimentRow) -> None:
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> Summary:
     summary = summarize(results.measurements(conn, experiment.key), experiment.scores)
     packages.add_differences(conn, experiment.key, summary)
-    return cast(Summary, summary | tally.summary(experiment.tally))
+    return cast(Summary, summary | superseded(conn, experiment))
+
+
+def superseded(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
+    """Return the summary's `superseded_usage`, with what was paid for trials that wait for another attempt."""
+    c = leases.c
+    waiting = select(c.reported).where(c.experiment_key == experiment.key, c.state != "leased")
+    reports = conn.scalars(waiting.where(c.reported.is_not(None))) if experiment.status == "running" else ()
+    return tally.summary(experiment.tally, [Paid._make(reported["paid"]) for reported in reports])
 
 
 def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experiment:

@@ -16,7 +16,7 @@ from evalfleet_core.base.batches import batched
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.summary import Summary
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
-from evalfleet_registry.store.experiments import cases, packages, results, tally
+from evalfleet_registry.store.experiments import cases, packages, results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import stretches
@@ -119,7 +119,7 @@ def _completed(conn: Connection, experiment: ExperimentRow, figures: Figures) ->
     packages.add_differences(conn, experiment.key, summary)
     examples = [example for group in breakdown["errors"]["groups"] for example in group["examples"]]
     cases.add_aliases(conn, experiment, [*examples, *breakdown["flaky"]["cases"]])
-    return Figures(cast(Summary, summary | tally.summary(experiment.tally)), breakdown)
+    return Figures(cast(Summary, summary | experiments.superseded(conn, experiment)), breakdown)
 
 
 def _stored(conn: Connection, experiment: ExperimentRow) -> Breakdown | None:

@@ -23,7 +23,7 @@ from evalfleet_registry.store.experiments import scorers, snapshots, tally, webh
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import exclusions, sickness
 from evalfleet_registry.store.reports import breakdown
-from evalfleet_registry.store.scheduling import policy, workers
+from evalfleet_registry.store.scheduling import policy, progress, workers
 from evalfleet_registry.store.schema import backlog, cases, leases
 from evalfleet_registry.store.suites import rows as suites
 from evalfleet_registry.store.verdicts import judging
@@ -207,6 +207,8 @@ def awaited_baseline(conn: Connection, experiment: ExperimentRow) -> ExperimentR
 def _freeze(conn: Connection, experiment: ExperimentRow, failure: Failure | None) -> None:
     moment = now(conn)
     ending = {"status": "failed" if failure else "completed", "failure": failure, "finished_at": moment}
+    if progress.settle_all(conn, experiment):
+        experiments.change(conn, experiment, tally=experiment.tally)
     experiments.change(conn, experiment, paused=None, pause_kind=None, updated_at=moment, **ending)
     webhooks.owe(conn, experiment.id)
     for table in (leases, backlog):

@@ -95,11 +95,12 @@ def settle(conn: Connection, experiment: ExperimentRow, ended: Sequence[tuple[Le
         conn.execute(_DROP, {"key": experiment.key, "numbers": numbers})
 
 
-def settle_all(conn: Connection, experiment: ExperimentRow) -> None:
-    """Supersede all that the trials without a result have paid, as the experiment ends. The caller stores the tally."""
+def settle_all(conn: Connection, experiment: ExperimentRow) -> bool:
+    """Supersede all that trials without a result have paid, as the experiment ends. Say if there were any."""
     query = select(*leases.c[Lease._fields]).where(leases.c.experiment_key == experiment.key)
-    open_ = map(Lease._make, later(conn, query.where(leases.c.reported.is_not(None)))())
-    settle(conn, experiment, [(lease, None) for lease in open_])
+    unfinished = later(conn, query.where(leases.c.reported.is_not(None)))()
+    settle(conn, experiment, [(Lease._make(row), None) for row in unfinished])
+    return bool(unfinished)
 
 
 def _with_parts(trials: Iterable[Lease]) -> list[int]:

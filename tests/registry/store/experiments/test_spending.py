@@ -90,6 +90,7 @@ def test_reports_count_once_as_they_come_and_what_no_result_accounts_for_is_supe
     assert driver.show()["tally"]["cost_usd"] == 3
 
     driver.release(first)
+    assert driver.show()["summary"]["superseded_usage"]["cost_usd"] == 3
     driver.dispatch()
     second = first | {"trace_id": "second"}
     [grant] = driver._sync(claims=[second])["grants"]
