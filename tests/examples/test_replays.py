@@ -38,10 +38,29 @@ def check_gsm8k(project, report, recorded):
     assert sum("calculator" in span["name"] for span in trace["spans"]) == len(busiest["tool_calls"])
 
 
+def check_leaderboard(rows, recorded):
+    scores = {row["arm"]["column"]: row["scores"]["exact_match"] for row in rows}
+    assert [(column, own["rank"], round(own["value"] * 1319)) for column, own in scores.items()] == [
+        ("175b_verification", 1, 742),
+        ("6b_verification", 2, 515),
+        ("175b_finetuning", 3, 458),
+        ("6b_finetuning", 4, 286),
+    ]
+    for column, own in scores.items():
+        assert own["value"] == pytest.approx(sum(row[column]["is_correct"] for row in recorded) / 1319)
+    assert [own["tied_with_best"] for own in scores.values()] == [True, False, False, False]
+    # This pair's McNemar p-value is the second smallest in a family of six.
+    assert scores["175b_finetuning"]["adjusted_p_value"] == pytest.approx(5 * 2.891e-45, rel=1e-3, abs=0)
+
+
 @pytest.mark.drill
-def test_gsm8k_embedded_and_against_another_model(project, gsm8k):
-    weaker = project.json("run", "gsm8k_replay.py", "--set", "column=175b_finetuning")["experiment_id"]
-    report = project.json("run", "gsm8k_replay.py", "--baseline", "latest")
+def test_gsm8k_swept_over_its_four_models_and_one_against_another(project, gsm8k):
+    sweep = "column=175b_finetuning,175b_verification,6b_finetuning,6b_verification"
+    suite = project.json("run", "gsm8k_replay.py", "--sweep", sweep, timeout_s=300)
+    check_leaderboard(suite["leaderboard"], gsm8k)
+
+    weaker = suite["experiments"][0]["experiment_id"]
+    report = project.json("run", "gsm8k_replay.py", "--baseline", weaker)
     check_gsm8k(project, report, gsm8k)
 
     assert (report["comparison"]["baseline"]["experiment_id"], report["passed"]) == (weaker, True)

@@ -142,3 +142,22 @@ def test_a_baseline_that_cannot_be_rescored_is_an_error(registry):
 def test_an_unfinished_baseline_is_refused(registry):
     with pytest.raises(InputError, match="is not finished"):
         run(baseline=Driver(registry).id)
+
+
+def test_an_arm_that_takes_over_from_plain_runs_leaves_other_models_out_of_its_anchor(registry):
+    small, large = (night(config={"model": model}).experiment_id for model in ("small", "large"))
+    stored = registry.experiment(large)
+
+    def found(**plan):
+        request = {
+            "reference": "previous",
+            "dataset": None,
+            "case_ids": ["c0"],
+            "plan": stored["plan"] | plan,
+        }
+        return comparisons.find_baseline(
+            registry, request | {key: stored[key] for key in ("name", "config", "scorers")}
+        )
+
+    assert found()["anchor"] == [small, large]
+    assert found(sweep_keys=["model"]) == {"experiment_id": large, "anchor": [large], "outdated": []}
