@@ -163,6 +163,12 @@ def _new(
 
 def _derived(registry: Registry, request: DeriveRequest, load: _Load, watcher: Watcher) -> Work:
     """Return the retry or the rescore, or a source that leaves nothing to retry."""
+    if suite := suites.named(registry, request.reference, summary=False):
+        # Or `retry latest` would pass on the suite's last experiment, whatever became of the others.
+        raise InputError(
+            f"{suite['suite_id']} is a suite, and a retry or a rescore takes one experiment. "
+            f"`evalfleet show {suite['suite_id']}` lists them, with their errors."
+        )
     source = registry.experiment(request.reference, summary=False)
     request, plan = replace(request, reference=source["experiment_id"]), plan_of(source)
     if request.target is not None:

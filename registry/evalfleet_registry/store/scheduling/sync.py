@@ -129,6 +129,12 @@ def _claim(
     experiment, found, moment = locked.experiment, locked.leases, locked.moment
     if locked.stopped or (experiment.driver != "fleet" and experiment.driver_id != worker_id):
         return {}
+    if (
+        experiment.suite_id and experiment.max_cost_usd is not None
+    ):  # The rest of it may have reached the cap.
+        current = experiments.get(conn, experiment.id)
+        if current.status == "running" and lifecycle.hold_to_max_cost(conn, current):
+            return {}
     free_slots = experiment.concurrency - locked.running if experiment.concurrency else len(claims)
     if exclusions.retry_if_due(health := experiment.health, worker_id, moment):
         experiments.change(conn, experiment, health=health)
