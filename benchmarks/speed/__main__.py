@@ -4,7 +4,18 @@ import argparse
 import signal
 import sys
 
-from benchmarks.speed import capacity, conversation, cost, crashes, distance, guard, providers, scale, slots
+from benchmarks.speed import (
+    capacity,
+    conversation,
+    cost,
+    crashes,
+    distance,
+    guard,
+    providers,
+    scale,
+    slots,
+    suites,
+)
 from benchmarks.speed.figures import Figure, number, table
 from benchmarks.speed.meters import machine_s
 
@@ -19,6 +30,8 @@ BENCHMARKS = {
         slots.makespan,
         slots.tail,
         slots.workers,
+        suites.suite,
+        suites.suite_memory,
         distance.distance,
         crashes.crashes,
         providers.quota,

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from benchmarks.speed import capacity, conversation, cost, crashes, distance, providers, scale, slots
+from benchmarks.speed import capacity, conversation, cost, crashes, distance, providers, scale, slots, suites
 from benchmarks.speed.figures import Figure, table
 from benchmarks.speed.rigs import EMBEDDED
 
@@ -20,6 +20,14 @@ TINY = {
     ),
     "tail": (lambda: slots.tail(12, 2, 0.01, [EMBEDDED]), "Slots busy on long-tailed cases, embedded"),
     "workers": (lambda: slots.workers((1, 2), 2, 0.01, 2), "Share of linear, 2 workers of 2 slots"),
+    "suite": (
+        lambda: suites.suite(2, 6, 2, 0.01, [EMBEDDED]),
+        "Slots busy in a suite of 2 experiments, embedded",
+    ),
+    "suite_memory": (
+        lambda: suites.suite_memory((1, 2), 2, 2, 0.01, [EMBEDDED]),
+        "Memory of 2 experiments against 1, embedded",
+    ),
     "distance": (lambda: distance.distance(4, 1, 2, 0.05, {1: None}), "Slots busy with 1 ms to PostgreSQL"),
     "crashes": (
         lambda: crashes.crashes(4, 1, 2, 0.01, [EMBEDDED]),
