@@ -55,7 +55,7 @@ def report_lines(
         guard_lines(summary.get("guard")),
         _excluded(experiment),
         _flaky(breakdown["flaky"]) if breakdown else [],
-        _look_closer(experiment["experiment_id"], sample, summary["stats"]),
+        _look_closer(experiment, sample, summary["stats"]),
         verdict_lines(experiment),
     )
 
@@ -106,6 +106,8 @@ def heading(experiment: Experiment) -> list[str]:
         extent += f", a {derivation(source)} of {safe(source['experiment_id'])}"
         if changed := source.get("changed_expected"):
             extent += f" with {count(changed, 'changed expected value')}"
+    if experiment["plan"] and (reused := experiment["plan"].get("reuse")):
+        extent += f", with replies reused from {safe(reused)}"
     return [
         f"{paint(safe(experiment['name']), 'strong')}: {status_word(experiment)}, {extent}",
         paint(safe(experiment["experiment_id"]), "quiet"),
@@ -254,16 +256,21 @@ def _causes(result: Result) -> Iterator[tuple[str, str]]:
         yield "scorer error", safe(f"{scorer}: {error}", 400)
 
 
-def _look_closer(experiment_id: str, sample: Sequence[Result], stats: Mapping[str, ScoreStats]) -> list[str]:
+def _look_closer(
+    experiment: Experiment, sample: Sequence[Result], stats: Mapping[str, ScoreStats]
+) -> list[str]:
     if not sample:
         return []
     worst = max(sample, key=lambda result: _shortfall(result, stats))
     trial = ["--trial", str(worst["trial"])] if worst["trial"] else []
     case_id = case_name(worst)
     which = [*trial, "--", case_id] if case_id.startswith("-") else [case_id, *trial]
+    experiment_id, plan = experiment["experiment_id"], experiment["plan"]
+    can_replay = plan and plan.get("recorded") and plan["code"]
     return [
         paint("Look closer", "quiet"),
         f"  {command('trace', experiment_id, *which)}",
+        *([f"  {command('replay', experiment_id, *which)}"] if can_replay else []),
         f"  {command('export', experiment_id)}",
     ]
 

@@ -123,7 +123,9 @@ def test_cost_is_known_only_if_all_spending_is():
     priced, unpriced = measured(llm_calls=1, cost_usd=0.25), measured(llm_calls=1, input_tokens=5)
     assert summary(priced, priced, measured())["usage"]["cost_usd"] == 0.5
     assert summary(measured())["usage"]["cost_usd"] is None
-    assert summary(priced, unpriced)["usage"] == measured(llm_calls=2, input_tokens=5)["usage"]
+    assert summary(priced, unpriced)["usage"] == measured(llm_calls=2, input_tokens=5)["usage"] | {
+        "reused_calls": 0
+    }
 
 
 def on_scale(scale, *values):

@@ -54,3 +54,31 @@ def test_a_retry_is_a_fresh_draw(project, model):
     assert len(model.requests) == 2
     project.run("retry", "latest", code=1)
     assert len(model.requests) == 4
+
+
+def test_each_arm_of_a_suite_reuses_its_own_run_and_gets_the_cases_that_failed_in_any(project, model):
+    project.write(
+        "arms.py",
+        """
+        from talk import ask
+        from evalfleet import Eval
+
+        def answer(input, case):
+            return input if ask(input) and input != case.config["weak_at"] else "?"
+
+        data = [{"id": one, "input": one, "expected": one} for one in "abc"]
+        arms = Eval("arms", data=data, task=answer, config={"weak_at": ""})
+        sound = Eval("sound", data=data, task=str)
+        """,
+    )
+    first = project.json("run", "arms.py", "--sweep", "weak_at=a,b")
+    model.requests.clear()
+    flags = "--sweep", "weak_at=b,c", "--reuse", "latest", "--failing", first["suite_id"]
+    again = project.run("run", "arms.py", *flags, "--json")
+    kept, new = again.json["experiments"]
+    assert kept["plan"]["reuse"] == first["experiments"][1]["experiment_id"]
+    assert "reuse" not in new["plan"]
+    assert [list(project.results(one["experiment_id"])) for one in (kept, new)] == [["a", "b"]] * 2
+    assert len(model.requests) == 2
+    assert "Nothing is reused" in again.stderr
+    assert "Left out" in again.stderr
