@@ -7,7 +7,7 @@ from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.client import suites
 from evalfleet_core.model.working import WIRE_VERSION
-from evalfleet_core.traces.model_calls import no_usage
+from evalfleet_core.traces.paid import Paid
 from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_registry.store.db import backup
 from evalfleet_registry.store.scheduling import stalls
@@ -112,9 +112,11 @@ def test_the_cap_counts_every_experiment_and_stops_trials_that_are_already_sent(
     night = Night(registry, [1, 200, 5], slots=4, max_cost_usd=1)
     night.dispatch()
     first = night.members[0]
-    spent = {"llm_calls": 1, "input_tokens": 1, "output_tokens": 1, "cost_usd": 1}
+    report = first.claim("c0") | {"serial": 1, "paid": Paid(llm_calls=1, known_cost_usd=1), "parts": []}
 
-    first.release(first.claim("c0"), spent=no_usage() | spent)
+    registry.sync(
+        {"worker_id": first.worker_id, "progress": [report], "commits": [], "releases": [], "claims": []}
+    )
 
     assert night.members[1].claim("c0") is None
     assert night.dispatch() == {}
