@@ -11,10 +11,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from shutil import rmtree
 from typing import TYPE_CHECKING, NamedTuple
 
+from evalfleet._boundary.replaying.recorded import folder_of
 from evalfleet_core import recordings
 from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError
+from evalfleet_core.base.ids import new_trace_id
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.values import to_json
 from evalfleet_core.client.recordings import check_recordings, fetch_case
@@ -66,6 +69,9 @@ def replay(settings: Settings, asked: ReplayRequest, notice: Callable[[str], Non
                 request["checkout"] = str(checkout.root)
             else:
                 request["target"] = asked.target or _in_working_tree(request["experiment"])
+        stack.callback(
+            rmtree, folder_of(request["trace_id"]), ignore_errors=True
+        )  # In case the trial crashes.
         (folder / REQUEST_FILE).write_text(to_json(request))
         return Replay(request["stored"], _run(folder))
 
@@ -97,6 +103,7 @@ def _fetch(registry: Registry, asked: ReplayRequest, notice: Callable[[str], Non
         "stored": stored,
         "case": fetch_case(registry, experiment_id, stored["case_id"]),
         "trace": trace,
+        "trace_id": new_trace_id(),
         "target": None,
         "checkout": None,
         "is_live": asked.live,

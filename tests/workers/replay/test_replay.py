@@ -10,7 +10,9 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from evalfleet.testing import ScriptedServer
+from tests.registry.store.db.test_released import unpacked
 from tests.support.processes import EVALFLEET, clean_env
+from tests.support.strained_provider import StrainedProvider
 from tests.workers.replay.conftest import KEYS, drawing
 
 SAME = ("case_id", "trial", "input", "outcome", "error", "output", "scores", "score_details", "counted")
@@ -106,9 +108,48 @@ def test_a_wrong_case_or_file_is_named(last_night):
     )
     assert "There is no talk.py" in last_night.read("replay", "latest", "turns", code=2).stderr
     assert (
-        "There is no file x.py"
+        "x.py. Give the Python file"
         in last_night.run("replay", "latest", "turns", "--file", "x.py", code=2).stderr
     )
+
+
+def test_a_released_experiment_says_that_it_has_no_recordings(project):
+    project.database.parent.mkdir()
+    project.database.write_bytes(unpacked("registry.db.gz"))
+    project.write(
+        "eval.py", "from evalfleet import Eval; ev = Eval('e', data=[{'input': 1}], task=str, scores=[])"
+    )
+    said = "has no recordings, because an earlier release of evalfleet ran it"
+    assert said in project.read("replay", "latest", "a", code=2).stderr
+    assert said in project.run("run", "eval.py", "--reuse", "latest", code=2).stderr
+
+
+def test_a_stream_that_broke_breaks_again_and_a_crash_is_reported(project):
+    project.write(
+        "eval.py",
+        """
+        import os, httpx
+        from evalfleet import Eval
+
+        def answer(input):
+            asked, heard = {"model": "m", "messages": [{"role": "user", "content": input}], "stream": True}, ""
+            try:
+                with httpx.stream("POST", os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=asked) as reply:
+                    for text in reply.iter_text():
+                        heard += text
+            except httpx.RemoteProtocolError:
+                return os._exit(7) if "CRASH" in os.environ else ["broke", heard]
+
+        ev = Eval("e", data=[{"id": "a", "input": "Hi."}], task=answer, scores=[], provider_patience_s=0)
+        """,
+    )
+    with StrainedProvider() as provider:
+        provider.trouble = lambda prompt, earlier: "broken stream"
+        project.run("run", "eval.py", env=provider.env)
+    stored = project.results()["a"]["output"]
+    assert stored[0] == "broke"
+    assert project.json("replay", "latest", "a")["output"] == stored
+    assert "exited with code 7" in project.run("replay", "latest", "a", env={"CRASH": 1}, code=3).stderr
 
 
 @pytest.mark.drill

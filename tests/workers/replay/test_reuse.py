@@ -30,6 +30,7 @@ def test_an_unchanged_eval_makes_no_request_and_is_never_a_baseline(project, mod
     assert fresh["verdict"]["baseline"] == first_id
     assert others != outputs[:2]
 
+    assert f"evalfleet replay {first_id} " in project.read("show", first_id).stdout
     project.read("prune", "--older-than", 0, "--yes")
     pruned = f"{first_id} has no recordings, because its traces were pruned"
     assert pruned in project.run("run", "talk.py", "--reuse", first_id, code=2).stderr

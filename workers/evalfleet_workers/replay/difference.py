@@ -11,6 +11,7 @@ from evalfleet_core.base.figures import as_text
 from evalfleet_core.base.values import REDACTED, storable
 from evalfleet_core.model.results import Span, Trace
 from evalfleet_core.recordings import Exchange, Flaw
+from evalfleet_core.secrets.headers import without_credentials_in
 from evalfleet_core.traces import messages
 from evalfleet_core.traces.model_calls import BOUNDARY_SCOPE, SCOPE
 from evalfleet_core.traces.pool import Pool
@@ -80,7 +81,10 @@ def _as_kept(miss: Miss) -> _Asked:
     asked = [one for item in prompt.items for one in messages_of(item)]
     if system := [part for block in prompt.system for part in parts_of(block)]:
         asked.insert(0, {"role": "system", "content": system})
-    settings, *kept = (storable(one, MAX_MESSAGE_BYTES).value for one in (json.loads(miss.settings), *asked))
+    settings, *kept = (
+        storable(one, MAX_MESSAGE_BYTES).value
+        for one in (json.loads(without_credentials_in(miss.settings)), *asked)
+    )
     return _Asked(settings, kept)
 
 
@@ -109,8 +113,11 @@ def _text_lines(asked: _Asked) -> list[_Line]:
 
 
 def _json_lines(asked: _Asked) -> list[_Line]:
-    numbered = (_lines(f"message {number}", one) for number, one in enumerate(asked.messages, 1))
-    return [*_lines("settings", asked.settings), *(line for lines in numbered for line in lines)]
+    """Lay out what `_text_lines` leaves out, but for those ids, which may differ in requests that are the same."""
+    numbered = (
+        line for number, one in enumerate(asked.messages, 1) for line in _lines(f"message {number}", one)
+    )
+    return [*_lines("settings", asked.settings), *(line for line in numbered if '"id": ' not in line.text)]
 
 
 def _lines(place: str, value: Any) -> list[_Line]:

@@ -18,6 +18,8 @@ class Request(TypedDict):
     case: str
     trace: Trace
     """It is pooled, and its pool holds the recording."""
+    trace_id: str
+    """The replay's own, which names the folder of its replies."""
     target: str | None
     """The eval as `FILE[:NAME]`, or None for the pinned one."""
     checkout: str | None

@@ -20,7 +20,7 @@ from evalfleet._runtime.trial import WaitListener
 from evalfleet_core import recordings
 from evalfleet_core.analysis.scores import counted
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.ids import new_span_id, new_trace_id
+from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import jsonable, redact, to_json
 from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment, PinnedScorer
@@ -73,20 +73,24 @@ class _Debugging(Caller):
 
 def _load(request: Request) -> Eval:
     """Import the eval. Without `--live`, it needs none of the keys that its trial had."""
-    plan, target = request["experiment"]["plan"], request["target"]
-    if target is None:
-        assert plan and plan["code"] and request["checkout"]
-        root = Path(request["checkout"])
-        env_files = [root / name for name in plan["code"].get("env_files", ()) if (root / name).is_file()]
-    else:
+    experiment = request["experiment"]
+    if target := request["target"]:
         file, name = split_target(target)
-        env_files = variables.env_files(file.resolve(), project_root(file))
+        file, root = file.absolute(), project_root(file)
+        env_files = variables.env_files(file.resolve(), root)
+    else:
+        code = experiment["plan"] and experiment["plan"]["code"]
+        assert code and request["checkout"]
+        root = Path(request["checkout"])
+        env_files = [root / own for own in code.get("env_files", ()) if (root / own).is_file()]
+    if experiment["driver"] == "fleet":  # That is where a standing worker ran it.
+        os.chdir(root)
     if not request["is_live"]:
         absent.stand_in_for_variables(request["trace"], env_files)
-    if target is not None:
+    if target:
         return Live(file, name).eval
-    assert plan and plan["code"]
-    return load_pinned(root, plan["code"])
+    assert code
+    return load_pinned(root, code)
 
 
 def _as_it_runs_here(request: Request, ev: Eval) -> tuple[Experiment, str]:
@@ -121,7 +125,7 @@ def _job(request: Request, case: str, exact: Exact) -> Job:
         "experiment_id": request["experiment"]["experiment_id"],
         "case_id": request["stored"]["case_id"],
         "trial": request["stored"]["trial"],
-        "trace_id": new_trace_id(),
+        "trace_id": request["trace_id"],
         "worker_id": "replay",
         "attempt": 1,
         "case": case,
