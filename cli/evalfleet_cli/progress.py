@@ -166,7 +166,8 @@ class _SuiteProgress:
         counts, scores = _figures(experiment, running, activity if is_going else "")
         row = [f"{paint(label, 'strong')}: {counts[0]}", *counts[1:], *scores]
         if is_going:
-            self._under_way[experiment_id] = row
+            if running or activity or experiment["progress"]["done"]:  # Or its trials only wait in the queue.
+                self._under_way[experiment_id] = row
             self._stopped.discard(experiment_id)
             return None
         self._under_way.pop(experiment_id, None)
@@ -188,7 +189,7 @@ class _SuiteProgress:
 
 def _how_it_stopped(experiment: Experiment) -> str:
     if failure := experiment["failure"]:
-        return paint(f"failed: {safe(failure['reason'], 200)}", "bad")
+        return paint("failed: " + safe(failure["reason"].partition("\n")[0], 200), "bad")
     if experiment["paused"] is not None:
         return paint(f"paused: {safe(experiment['paused'], 200)}", "warning")
     result = experiment["verdict"]["result"] if experiment["verdict"] else "completed"

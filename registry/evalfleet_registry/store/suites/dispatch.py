@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, update
 
-from evalfleet_core.model.experiments import Dispatch
+from evalfleet_core.model.experiments import Dispatch, PauseKind
 from evalfleet_core.model.working import BEATS_PER_LEASE
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database, now
+from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.scheduling import dispatch, lifecycle, policy, stalls, workers
@@ -29,10 +30,29 @@ _HELD_UP_SHARE = 4
 _HOLDING_UP = "provider", "no_able_worker"
 
 
+class _Brief(NamedTuple):
+    """The few columns that are read of every running experiment, at each dispatch."""
+
+    key: int
+    id: str
+    driver_id: str
+    total: int
+    done: int
+    next_number: int
+    paused: str | None
+    pause_kind: PauseKind | None
+    max_cost_usd: float | None
+    driven_at: float
+
+    @classmethod
+    def of(cls, row: ExperimentRow) -> "_Brief":
+        return cls._make(getattr(row, name) for name in cls._fields)
+
+
 class _Place(NamedTuple):
     """A running experiment's place in the queue."""
 
-    row: ExperimentRow
+    row: _Brief
     out: int
     """Its trials that are sent or running."""
     unsent: int
@@ -61,7 +81,8 @@ def take_due(
         if unsent:
             waiting.remove(row.id)
         if unsent and not out:
-            if is_full or may_open <= 0:
+            # Those that were open may all have stopped since they were counted.
+            if is_full or (may_open <= 0 and any(map(_goes_on, dues.values()))):
                 continue
             may_open -= 1
         elif not (out or row.paused is None or row.pause_kind == "provider"):
@@ -75,8 +96,8 @@ def take_due(
         is_full = is_full or (most_out is None and len(due["trials"]) < unsent and _goes_on(due))
     if unseen := [one for one in watched if one not in dues]:
         with database.read() as conn:
-            rows = [row for row in suites.everything(conn, suite_id) if row.id in unseen]
-        dues |= {row.id: _at_rest(row) for row in rows}
+            rows = listing.remaining(conn, unseen)
+        dues |= {row.id: _at_rest(row) for row in rows if row.suite_id == suite_id}
     return list(dues.values())
 
 
@@ -95,7 +116,9 @@ def _queue(database: Database, workspace_id: str, suite_id: str, driver_id: str)
     with database.read() as conn:
         if not suites.get(conn, suite_id, workspace_id).sealed:
             return [], 0
-        running = [row for row in suites.everything(conn, suite_id, "running") if row.sealed]
+        c = schema.experiments.c
+        query = select(*c[_Brief._fields]).where(c.suite_id == suite_id, c.status == "running", c.sealed)
+        running = list(map(_Brief._make, conn.execute(query.order_by(c.key))))
         rows = [row for row in running if row.driver_id == driver_id]
         if running and not rows:
             raise Conflict(f"Another process has taken over {suite_id}.", "taken_over")
@@ -105,7 +128,10 @@ def _queue(database: Database, workspace_id: str, suite_id: str, driver_id: str)
         moment = now(conn)
         serving = workers.live(conn, workers.offering(conn, driver_id)(), moment)
         capped = [row for row in rows if row.paused is None and row.max_cost_usd is not None]
-        cost_usd = suites.cost_usd(conn, capped[0]) if capped else 0
+        cost_usd = suites.cost_usd(conn, experiments.get(conn, capped[0].id)) if capped else 0
+        begun = listing.remaining(conn, [row.id for row in rows if row.next_number and row.paused is None])
+    found = {row.key: stalls.find(row, serving, moment, database.lease_s) for row in begun}
+    held_up = {key for key, stall in found.items() if stall and stall["kind"] in _HOLDING_UP}
     if over := [row for row in capped if policy.cost_pause(cost_usd, row.max_cost_usd, row.total - row.done)]:
         paused = _hold_to_max_cost(database, over)
         rows = [paused.get(row.id, row) for row in rows]
@@ -114,23 +140,22 @@ def _queue(database: Database, workspace_id: str, suite_id: str, driver_id: str)
     for row in rows:
         out = states[row.key, "sent"] + states[row.key, "leased"]
         unsent = row.total - row.done - out - states[row.key, "provisional"] if row.paused is None else 0
-        stall = stalls.find(row, serving, moment, database.lease_s)
-        places.append(_Place(row, out, max(0, unsent), stall is not None and stall["kind"] in _HOLDING_UP))
+        places.append(_Place(row, out, max(0, unsent), row.key in held_up))
     return places, sum(worker.slots for worker in serving)
 
 
-def _hold_to_max_cost(database: Database, rows: Sequence[ExperimentRow]) -> dict[str, ExperimentRow]:
+def _hold_to_max_cost(database: Database, rows: Sequence[_Brief]) -> dict[str, _Brief]:
     """Pause those that have stored no result since the suite reached its cap, and return them as they now are."""
     changed = {}
     for row in rows:
         with database.write() as conn:
             if (locked := experiments.get(conn, row.id, lock=True)).status == "running":
                 lifecycle.hold_to_max_cost(conn, locked)
-            changed[row.id] = experiments.get(conn, row.id)
+            changed[row.id] = _Brief.of(experiments.get(conn, row.id))
     return changed
 
 
-def _note_driven(database: Database, rows: Sequence[ExperimentRow], moment: float) -> None:
+def _note_driven(database: Database, rows: Sequence[_Brief], moment: float) -> None:
     """Keep those that await their turn from looking as if nobody drove them."""
     stale_at = moment - 2 * database.lease_s / BEATS_PER_LEASE
     if stale := [row.key for row in rows if row.paused is None and row.driven_at < stale_at]:

@@ -37,9 +37,10 @@ def get(conn: Connection, suite_id: str, workspace_id: str | None = None, *, loc
 
 
 def find(conn: Connection, workspace_id: str, reference: str) -> SuiteRow:
-    """Find a suite by its id, or a unique prefix of it."""
+    """Find a suite by its id, or a unique prefix of it. One whose start was killed at once is empty, and not found."""
+    is_used = select(schema.experiments.c.key).where(schema.experiments.c.suite_id == suites.c.id).exists()
     matching = suites.c.workspace_id == workspace_id, suites.c.id.startswith(reference, autoescape=True)
-    rows = conn.execute(select(suites).where(*matching).limit(3)).all()
+    rows = conn.execute(select(suites).where(*matching, is_used).limit(3)).all()
     if not rows:
         raise NotFound(f"No suite matches {reference!r} in {workspace_id}. `evalfleet list` shows them.")
     if len(rows) > 1:
@@ -79,7 +80,9 @@ def lock_window(conn: Connection, experiment: ExperimentRow) -> set[int]:
 
 def cost_usd(conn: Connection, experiment: ExperimentRow) -> float:
     """Return what counts against the experiment's cap: its own cost, and that of the rest of its suite."""
-    rest = conn.scalars(_of_the_rest(experiment, schema.experiments.c.tally)) if experiment.suite_id else ()
+    c = schema.experiments.c
+    begun = (c.next_number > 0) | (c.done > 0)
+    rest = conn.scalars(_of_the_rest(experiment, c.tally).where(begun)) if experiment.suite_id else ()
     return float(sum(sums.get("cost_usd", 0) for sums in (experiment.tally, *rest)))
 
 

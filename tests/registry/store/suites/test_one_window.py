@@ -11,8 +11,11 @@ from evalfleet_core.traces.paid import Paid
 from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_registry.store.db import backup
 from evalfleet_registry.store.scheduling import stalls
+from evalfleet_registry.store.suites import dispatch
 from evalfleet_registry.store.suites.dispatch import FEW_OPEN
 from tests.support.driver import Driver
+
+TAKEOVER = {"driver": "fleet", "driver_id": "fleet", "concurrency": None, "dead_driver_id": None}
 
 
 class Night:
@@ -43,9 +46,8 @@ class Night:
 def test_nothing_runs_until_all_is_stored(registry):
     night = Night(registry, [2, 2], slots=4, seal=False)
     assert (night.dispatch(), registry.fleet_experiments()) == ({}, [])
-    takeover = {"driver": "fleet", "driver_id": "fleet", "concurrency": None, "dead_driver_id": None}
     with pytest.raises(RegistryError, match="before all of it was stored"):
-        registry.resume(night.ids[0], takeover)
+        registry.resume(night.ids[0], TAKEOVER)
 
     suites.seal(registry, night.id)
 
@@ -72,6 +74,18 @@ def test_only_a_few_have_trials_out_at_once(registry):
     assert night.dispatch() == {FEW_OPEN: 1}
 
 
+def test_the_next_begins_though_all_that_were_open_fail_during_the_dispatch(registry, monkeypatch):
+    night = Night(registry, [1] * (FEW_OPEN + 1), slots=16)
+    night.dispatch()
+
+    def fail_them(*_):
+        for experiment_id in night.ids[:FEW_OPEN]:
+            registry.end(experiment_id, {"reason": "It does not load.", "case_ids": []})
+
+    monkeypatch.setattr(dispatch, "_note_driven", fail_them)
+    assert night.dispatch() == {FEW_OPEN: 1}
+
+
 @pytest.mark.parametrize("slots", [2, 50])
 def test_concurrency_covers_the_whole_suite(registry, slots):
     night = Night(registry, [2, 5, 5], slots, concurrency=3)
@@ -94,6 +108,9 @@ def test_one_that_is_paused_or_cancelled_makes_way_and_the_driver_sees_it(regist
 
 def test_one_that_waits_for_its_provider_leaves_most_slots_to_the_next(registry, monkeypatch):
     night = Night(registry, [200, 200], slots=16)
+    registry.dispatch(night.ids[0], "fleet")
+    registry.pause(night.ids[0], "It takes back the trials that were sent.")
+    registry.resume(night.ids[0], TAKEOVER)
     waiting = {"kind": "provider", "message": ""}
     monkeypatch.setattr(stalls, "find", lambda row, *_: waiting if row.id == night.ids[0] else None)
 
