@@ -174,7 +174,9 @@ class _Execution:
 
     def _fresh_trial(self) -> Trial:
         case = self._executor.cases.fresh(self._job)
-        trial = Trial(case, self._executor.policy, sink.tool_tracer, holds=self._holds)
+        trial = Trial(
+            case, self._executor.policy, self._spans.own_tracer(sink.tool_tracer), holds=self._holds
+        )
         if (worker := self._executor.worker) and self._job["alone"]:
             trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial
@@ -200,7 +202,8 @@ class _Execution:
             if held := self._holds.take_figures():
                 run["provider"] = held
             set_status(span, run["error"])
-        if worker:
+        # Our own quick scorers do not crash, and carrying the run costs more than they do.
+        if worker and (self._job["alone"] or not all(scorer.inline for scorer in ev.scorers)):
             run["printed"], run["dropped_spans"] = self._printed.text(), self._spans.dropped
             portable = run if exact else agent_run.with_originals(run, originals)
             worker.send_soon(AgentEnded(self._job["trace_id"], portable, self._spans.take()))

@@ -9,7 +9,10 @@ from evalfleet_workers.job import Report
 from evalfleet_workers.tracing.meter import Meter
 from evalfleet_workers.tracing.recorder import Recorder
 
-_LONGEST_WAIT_S = 0.25
+_LOOK_EVERY_S = 0.25
+_LONGEST_WAIT_S = 0.6
+_IDLE, _BUSY = 0.4, 0.7
+"""The shares of a core between which the wait grows from nothing to its longest."""
 
 
 class Progress:
@@ -49,7 +52,7 @@ class Reporter:
     def __init__(self) -> None:
         self._due: dict[Progress, None] = {}
         self._wanted = threading.Event()
-        self._closed = False
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="evalfleet-reporter", daemon=True)
         self._thread.start()
 
@@ -59,20 +62,20 @@ class Reporter:
             self._wanted.set()
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         self._wanted.set()
         self._thread.join()
 
     def _run(self) -> None:
         since, cpu_s, busy = time.monotonic(), time.process_time(), 0.0
-        while not self._closed:
-            if self._wanted.wait(_LONGEST_WAIT_S):
-                time.sleep(_LONGEST_WAIT_S * busy**2)
+        while not self._closed.is_set():
+            if self._wanted.wait(_LOOK_EVERY_S):
+                self._closed.wait(_LONGEST_WAIT_S * min(1, (busy - _IDLE) / (_BUSY - _IDLE)))
             guard.hear_from_children()
             self._wanted.clear()
             for progress in list(self._due):
                 del self._due[progress]
                 progress.send()
-            if (elapsed_s := time.monotonic() - since) >= _LONGEST_WAIT_S:
-                busy = min(1, (time.process_time() - cpu_s) / elapsed_s)
+            if (elapsed_s := time.monotonic() - since) >= _LOOK_EVERY_S:
+                busy = (time.process_time() - cpu_s) / elapsed_s
                 since, cpu_s = time.monotonic(), time.process_time()

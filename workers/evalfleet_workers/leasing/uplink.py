@@ -24,7 +24,7 @@ _COMMIT_LINGER_S = 0.02
 _CLAIM_LINGER_S = 0.002
 _MAX_CLAIM_LINGERS = 4
 _REST_PER_REQUEST = 20
-_MAX_REST_S = 0.75
+_MAX_REST_S = 0.4
 """Progress alone is sent once this many times as long as the last request took has passed, to spare a busy registry."""
 _MAX_BATCH_BYTES = 8_000_000
 _MAX_BATCH_ITEMS = 500
@@ -126,8 +126,8 @@ class Uplink:
                     self._pending.wait(rest_s)
                     if not self._has_work():
                         continue
-                    self._urgent.wait(_COMMIT_LINGER_S)
-                    self._linger()
+                self._urgent.wait(_COMMIT_LINGER_S)
+                self._linger()
             self._urgent.clear()
             began_at = time.monotonic()
             self._send(*self._batch())

@@ -30,7 +30,8 @@ class MessageCache:
         if list(items[: len(known)]) != known:
             known, texts = [], []
         new = items[len(known) :]
-        texts = texts + [text for item in new if (text := self._text(item, convert))]
+        write = _text if known else self._remembered_text
+        texts = texts + [text for item in new if (text := write(item, convert))]
         self._latest[convert] = [*known, *new], texts
         if sum(map(len, texts)) > MAX_MESSAGES_BYTES:
             first, last = _within_half(texts), _within_half(reversed(texts))
@@ -38,16 +39,21 @@ class MessageCache:
             texts = [*texts[:first], gap, *texts[len(texts) - last :]]
         return f"[{','.join(texts)}]"
 
-    def _text(self, item: Any, convert: Convert) -> str:
+    def _remembered_text(self, item: Any, convert: Convert) -> str:
+        """Return an item's text, for a call that does not go on from the last, as when conversations take turns."""
         # Ten times as fast as JSON. Later versions of the format also depend on objects' identity.
         key = convert, marshal.dumps(item, 2)
         if (text := self._texts.get(key)) is None:
-            text = ",".join(stored_json(one, MAX_MESSAGE_BYTES) for one in convert(item))
+            text = _text(item, convert)
             if self._bytes > _MAX_CACHED_BYTES:
                 self._texts, self._bytes = {}, 0
             self._texts[key] = text
             self._bytes += len(key[1]) + len(text)
         return text
+
+
+def _text(item: Any, convert: Convert) -> str:
+    return ",".join([stored_json(one, MAX_MESSAGE_BYTES) for one in convert(item)])
 
 
 def _within_half(texts: Iterable[str]) -> int:

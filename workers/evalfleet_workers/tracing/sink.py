@@ -12,7 +12,7 @@ from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan
 
 from evalfleet._runtime import collector
 from evalfleet._runtime.trial import current_trial
@@ -51,7 +51,7 @@ def start_tracing() -> None:
     collector.collect_spans()
 
 
-class SpanSink(SpanProcessor):
+class SpanSink(collector.Sink):
     """The sink of one try's spans. It meters them all, and keeps those that are in the trial's trace."""
 
     def __init__(self, trace_id: str, stamps: dict[str, Any]) -> None:

@@ -51,7 +51,7 @@ install_httpx2 = functools.partial(_install, "httpx2")
 
 
 def _plain(request: Any) -> Request:
-    return Request(request.method, str(request.url), request.headers.items)
+    return Request(request.method, str(request.url), lambda: request.headers.raw)
 
 
 @dataclass
