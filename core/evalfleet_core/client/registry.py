@@ -14,6 +14,7 @@ import tenacity
 from evalfleet_core.base.errors import RegistryError, RegistryUnavailable
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
 from evalfleet_core.base.values import REDACTED, to_json
+from evalfleet_core.client import sync_body
 from evalfleet_core.client.link import Link, Request, Wait
 from evalfleet_core.model.cases import PinnedCase
 from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Failure, NewExperiment, Takeover
@@ -144,7 +145,7 @@ class Registry:
         self.call("PUT", _under(experiment_id, "packages"), packages)
 
     def sync(self, sync: Sync) -> Synced:
-        return cast(Synced, self.call("POST", "sync", sync, fits=_having("grants")))
+        return cast(Synced, self.call("POST", "sync", sync_body.encode(sync), fits=_having("grants")))
 
     def heartbeat(self, beat: Heartbeat) -> Renewal:
         return cast(Renewal, self.call("POST", "heartbeat", beat, _HEARTBEAT_TIMEOUT_S, _having("revoked")))
@@ -228,7 +229,7 @@ class Registry:
         fits: Callable[[Any], bool] = lambda answer: True,
         **params: Any,
     ) -> Any:
-        """Send JSON, and return the JSON that answers it. `fits` tells the registry's answer from a proxy's."""
+        """Send JSON or a sync, and return the JSON answer. `fits` tells the registry's answer from a proxy's."""
 
         def read(response: httpx.Response) -> Any:
             with suppress(ValueError):
@@ -236,8 +237,9 @@ class Registry:
                     return answer
             raise self._link.foreign(response.status_code)
 
-        content = None if body is None else to_json(body).encode()
-        return self._send(self._request(method, f"/fleet/v1/{path}", content, params), timeout_s, read)
+        kind = sync_body.MEDIA_TYPE if isinstance(body, bytes) else "application/json"
+        content = body if isinstance(body, bytes | None) else to_json(body).encode()
+        return self._send(self._request(method, f"/fleet/v1/{path}", content, params, kind), timeout_s, read)
 
     def _request(
         self,

@@ -9,10 +9,13 @@ from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from evalfleet_core.base.checks import MAX_NAME_CHARS
 from evalfleet_core.base.values import to_json
+from evalfleet_core.client import sync_body
 from evalfleet_core.model.experiments import CaseBatch, NewExperiment, Takeover
 from evalfleet_core.model.scalars import Count, Name, Positive
 from evalfleet_core.model.working import BEATS_PER_LEASE, MAX_ERROR_CHARS, Ending, Heartbeat, Sync, Synced
@@ -27,6 +30,8 @@ from evalfleet_registry.store.experiments import results
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import copying, dispatch, lifecycle, providers, sync, workers
 from evalfleet_registry.store.traces import rows as traces
+
+_SYNC = TypeAdapter(Sync)
 
 router = APIRouter(prefix="/fleet/v1", tags=["fleet"])
 
@@ -84,7 +89,15 @@ async def take_due(
 
 
 @router.post("/sync")
-async def apply_sync(store: Store, request: Request, body: Sync) -> Response:
+async def apply_sync(store: Store, request: Request) -> Response:
+    try:
+        body = _SYNC.validate_python(sync_body.decode(await request.body()))
+    except ValidationError as error:
+        raise RequestValidationError(
+            [{**one, "loc": ("body", *one["loc"])} for one in error.errors()]
+        ) from None
+    except ValueError as error:
+        raise Invalid(f"The body is not a sync: {error}.") from None
     committing = Counter(commit["experiment_id"] for commit in body["commits"])
 
     def apply() -> Synced:

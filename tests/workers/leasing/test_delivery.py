@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from evalfleet_core.client import sync_body
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.working import WIRE_VERSION
 
@@ -85,7 +86,7 @@ def relay(fleet):
             answer = fleet.registry.request(
                 self.command, self.path, content=body, headers=self.headers.items()
             )
-            if self.path == "/fleet/v1/sync" and json.loads(body)["commits"]:
+            if self.path == "/fleet/v1/sync" and sync_body.decode(body)["commits"]:
                 uploads.extend(answer.json()["commits"])
                 if "stored" in answer.json()["commits"]:
                     return
