@@ -12,6 +12,7 @@ import pytest
 from evalfleet.testing import ScriptedServer
 from tests.registry.store.db.test_released import unpacked
 from tests.support.processes import EVALFLEET, clean_env
+from tests.support.services import Serve
 from tests.support.strained_provider import StrainedProvider
 from tests.workers.replay.conftest import KEYS, drawing
 
@@ -44,7 +45,7 @@ def at_a_terminal(project, *args, typing):
                     os.write(ours, f"{typing[typed]}\n".encode())
                     typed += 1
         os.close(ours)
-        return process.wait(60), screen.decode()
+        return process.wait(60), screen.decode().replace("\r\n", "\n")
 
 
 @pytest.mark.parametrize("case_id", ["repeats", "child", "refunds", "raises", "shrugs", "races"])
@@ -60,10 +61,13 @@ def test_a_trial_ends_as_it_was_stored(last_night, case_id):
 def test_an_edit_stops_it_with_the_difference_unless_it_is_pinned_and_nothing_is_stored(last_night):
     before = last_night.read_json("list"), last_night.export()
     with edited(last_night, "Sum it up.", "Sum it up kindly."):
-        stopped = last_night.run("replay", "latest", "turns", code=3).stdout
+        code, stopped = at_a_terminal(
+            last_night, "replay", "latest", "turns", "--pdb", typing=["p said", "c"]
+        )
         in_child = last_night.json("replay", "latest", "child", code=3)["difference"]
         pinned = last_night.run("replay", "latest", "turns", "--pinned").stdout
     lines = ["@ message 5 (user)", "- Sum it up.", "+ Sum it up kindly."]
+    assert (code, "'Go on.', 'draw" in stopped) == (3, True)
     assert "Stopped: request 3 of the agent differs from the recorded one." in stopped
     assert "".join(f"  {line}\n" for line in lines) in stopped
     assert (in_child["request"], in_child["lines"]) == (3, lines)
@@ -100,6 +104,17 @@ def test_a_breakpoint_outlasts_the_deadline_and_pdb_opens_at_the_exception(last_
     assert "at breakpoint" in screen
     assert repr(reply.upper()) in screen
     assert "are as stored" in screen
+
+
+def test_a_restored_backup_replays_for_a_read_key(last_night, tmp_path):
+    last_night.read("backup", tmp_path / "backup.gz")
+    home = {"EVALFLEET_HOME": tmp_path / "home"}
+    last_night.run("restore", tmp_path / "backup.gz", env=home)
+    keys = {"EVALFLEET_API_KEY": "w" * 32, "EVALFLEET_READ_KEY": "r" * 32}
+    with Serve(tmp_path / "serve", env=home | keys) as registry:
+        laptop = {"EVALFLEET_REGISTRY_URL": registry.url, "EVALFLEET_API_KEY": "r" * 32}
+        result = last_night.json("replay", "latest", "turns", env=laptop)
+    assert result["output"] == last_night.rows["turns", 0]["output"]
 
 
 def test_a_wrong_case_or_file_is_named(last_night):

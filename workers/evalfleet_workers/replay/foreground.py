@@ -10,9 +10,11 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import TracebackType
 from typing import Any, cast
 
 from evalfleet import Eval
+from evalfleet._boundary import origin
 from evalfleet._boundary.replaying.exact import Exact, ReplayStopped
 from evalfleet._eval import MAX_TIMEOUT_S
 from evalfleet._runtime import guard
@@ -65,10 +67,23 @@ class _Debugging(Caller):
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             print(redact("".join(traceback.format_exception_only(error))), end="", file=sys.stderr)
+            if isinstance(error, ReplayStopped):
+                _end_in_the_project(error.__traceback__)
             pdb.post_mortem(error.__traceback__)
         if self._exact.has_stopped():
             raise Interrupted from ReplayStopped()
         return [called]
+
+
+def _end_in_the_project(trail: TracebackType | None) -> None:
+    """Cut off the frames of the client library, so that the debugger opens where the agent made its request."""
+    last = None
+    while trail:
+        if origin.is_users_frame(trail.tb_frame):
+            last = trail
+        trail = trail.tb_next
+    if last:
+        last.tb_next = None
 
 
 def _load(request: Request) -> Eval:
