@@ -17,5 +17,5 @@ def test_a_sync_comes_back_as_it_was_sent():
     "body", [b"", b"[]", b"\xff", json.dumps({"commits": [{}], "progress": []}).encode()]
 )
 def test_what_is_no_sync_is_refused(body):
-    with pytest.raises(ValueError, match="line 1|TypeError|decode|shorter"):
+    with pytest.raises(ValueError, match=r"line 1|TypeError|decode|shorter"):
         sync_body.decode(body)
