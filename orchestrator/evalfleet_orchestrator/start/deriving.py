@@ -18,7 +18,16 @@ if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
 
 _SLOW_COPY_TRIALS = 20_000
-_OF_THE_SOURCE = ("trials", "cases_digest", "selection", "dataset", "max_errors", "case_secrets", "reuse")
+_OF_THE_SOURCE = (
+    "trials",
+    "cases_digest",
+    "selection",
+    "dataset",
+    "max_errors",
+    "case_secrets",
+    "reuse",
+    "sweep_keys",
+)
 """What a rescore's plan takes from its source's, and not from the eval that it is given."""
 
 

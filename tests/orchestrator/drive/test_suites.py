@@ -1,7 +1,9 @@
 """A suite runs, stops and goes on as one, in real processes."""
 
 from collections import Counter
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.receiver import Receiver
@@ -71,7 +73,11 @@ def test_five_evals_by_three_models_are_killed_halfway_and_resumed(project):
         suite_id = reach_the_gate(project, run)
 
         def runners():
-            return sum("runner_process" in " ".join(one.cmdline()) for one in run.family())
+            commands = []
+            for process in run.family():
+                with suppress(psutil.NoSuchProcess):
+                    commands.append(" ".join(process.cmdline()))
+            return sum("runner_process" in command for command in commands)
 
         # Nine have had one. Two have trials, and two more may be idle.
         run.wait_until(lambda: runners() <= 4, "the finished experiments' runners stopped", timeout_s=10)
@@ -193,4 +199,5 @@ def test_each_arms_baseline_is_rescored_within_the_suite(project):
     baselines = [project.read_json("show", one["verdict"]["baseline"]) for one in second["experiments"]]
     sources = [one["plan"]["source"]["experiment_id"] for one in baselines]
     assert sources == [one["experiment_id"] for one in first["experiments"]]
+    assert [one["plan"]["sweep_keys"] for one in baselines] == [["off"]] * 2
     assert [one["plan"]["gates"]["alarm_share"] for one in second["experiments"]] == [0.5, 0.5]

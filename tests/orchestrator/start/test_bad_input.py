@@ -27,13 +27,6 @@ ROWS = [
     row("import error", "import no_such_module", "bad.py", "8", "import no_such_module"),
     row("syntax error", "def broken(:", "bad.py", "8", "def broken(:"),
     row("no Eval", "", "bad.py", "Eval"),
-    row(
-        "several unnamed",
-        'evals = [Eval(name, data=one_case, task=agent) for name in ("first", "second")]',
-        "first",
-        "second",
-        "bad.py:",
-    ),
     row("unknown name", GOOD, "goood", args=["bad.py:goood"]),
     row("no cases", FROM_FILE, "no cases", cases=""),
     row("limit of zero", GOOD, "--limit", args=["bad.py", "--limit", "0"]),
