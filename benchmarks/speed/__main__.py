@@ -34,6 +34,7 @@ BENCHMARKS = {
         suites.suite_memory,
         distance.distance,
         crashes.crashes,
+        crashes.paid_again,
         providers.quota,
         providers.outage,
         scale.growth,

@@ -33,6 +33,10 @@ TINY = {
         lambda: crashes.crashes(4, 1, 2, 0.01, [EMBEDDED]),
         "Agent runs for 1 crashing cases of 4, embedded",
     ),
+    "paid_again": (
+        lambda: crashes.paid_again(2, 4, 0.01, [EMBEDDED]),
+        "Calls paid for again, for each killed trial, embedded",
+    ),
     "outage": (
         lambda: providers.outage(12, 1, ["evalfleet, 2 workers"]),
         "Outage of 1 s, evalfleet, 2 workers: score",

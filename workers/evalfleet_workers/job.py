@@ -32,6 +32,8 @@ Report = Callable[[Paid, list[str]], object]
 MAX_VALUE_BYTES = 8_000_000
 """The limit for an output, and for a trial's tool calls together."""
 MAX_PRINTED_CHARS = 64_000
+LAST_REPORT_S = 1.0
+"""How long a job that is being stopped is given to report its progress."""
 
 
 class AgentRun(TypedDict):

@@ -5,6 +5,7 @@ from typing import get_args
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.quotas.permits import RateLimit
+from evalfleet_core.traces.paid import Paid
 from evalfleet_workers.runners import messages as m
 
 ODD = "tab\t line\n nul\0 \ud835"
@@ -24,7 +25,7 @@ SAMPLES = [
     m.StepStarted("id", None, 3),
     m.SpanSeen("id", *SPANS[0]),
     m.CallSeen("id", 0, {"name": ODD}),
-    m.Spent("id", True, {"llm_calls": 1}),
+    m.Progressed("t", Paid(1, 2, 3, 0.5, 0), ["[1]", "[2]"]),
     m.AgentEnded("id", None, []),
     m.AgentEnded("id", {"output": ODD}, SPANS),
     m.TrialEnded(

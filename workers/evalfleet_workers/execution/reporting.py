@@ -5,7 +5,7 @@ import time
 
 from evalfleet._runtime import guard
 from evalfleet_core.traces.paid import Paid
-from evalfleet_workers.job import Report
+from evalfleet_workers.job import LAST_REPORT_S, Report
 from evalfleet_workers.tracing.meter import Meter
 from evalfleet_workers.tracing.recorder import Recorder
 
@@ -62,15 +62,18 @@ class Reporter:
             self._wanted.set()
 
     def close(self) -> None:
+        """Send what is due, and stop. The wait is bounded, since the caller may hold a lock that the thread needs."""
         self._closed.set()
         self._wanted.set()
-        self._thread.join()
+        self._thread.join(LAST_REPORT_S)
 
     def _run(self) -> None:
         since, cpu_s, busy = time.monotonic(), time.process_time(), 0.0
-        while not self._closed.is_set():
+        is_last = False
+        while not is_last:
             if self._wanted.wait(_LOOK_EVERY_S):
                 self._closed.wait(_LONGEST_WAIT_S * min(1, (busy - _IDLE) / (_BUSY - _IDLE)))
+            is_last = self._closed.is_set()
             guard.hear_from_children()
             self._wanted.clear()
             for progress in list(self._due):

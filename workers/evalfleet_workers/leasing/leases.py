@@ -17,7 +17,7 @@ from evalfleet_core.client.registry import Registry, Retry
 from evalfleet_core.model.exclusions import Exclusion, Trouble
 from evalfleet_core.model.experiments import Failure, TrialRef
 from evalfleet_core.model.working import BEATS_PER_LEASE, WIRE_VERSION, Claim, Commit, Earlier, Grant, Release
-from evalfleet_workers.job import Job, Report, claim_of
+from evalfleet_workers.job import LAST_REPORT_S, Job, Report, claim_of
 from evalfleet_workers.leasing.uplink import Uplink
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,7 @@ class Leaseholder:
     def __init__(self, registry: Registry, slots: int, standing: bool) -> None:
         self.id = new_worker_id()
         self.accepting = True
+        self._closing = False
         self.refusal: RegistryError | None = None
         """Set when the registry will not work with this worker at all."""
         self.on_stored: Callable[[Commit], None] = lambda commit: None
@@ -142,7 +143,9 @@ class Leaseholder:
             self._uplink.release(release)
 
     def forfeit(self, lease: Lease) -> None:
-        """Let the lease run out, which costs the attempt."""
+        """Let the lease run out, which costs the attempt. One that was stopped by `close` is handed back."""
+        if lease.revoked and self._closing:
+            self.release(lease)
         self._held.pop(lease.job["trace_id"], None)
 
     @contextmanager
@@ -156,11 +159,17 @@ class Leaseholder:
 
     def close(self) -> None:
         """Hand back what is unfinished, upload what is finished, and sign off."""
-        self.accepting = False
-        for lease in list(self._held.values()):
+        self.accepting, self._closing = False, True
+        unfinished = [lease for lease in list(self._held.values()) if not lease.finished]
+        for lease in unfinished:
+            lease.revoke()
+        # A trial's last report goes first, so that whoever takes it over has all its replies.
+        deadline = time.monotonic() + LAST_REPORT_S
+        while self._busy and time.monotonic() < deadline:
+            time.sleep(0.01)
+        for lease in unfinished:
             if not lease.finished:
                 self.release(lease)
-                lease.revoke()
         self._uplink.close(_FLUSH_S)
         self._closed.set()
         if self._heartbeats.is_alive():

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 _COMMIT_LINGER_S = 0.02
 _CLAIM_LINGER_S = 0.002
 _MAX_CLAIM_LINGERS = 4
-_REST_PER_REQUEST = 20
-_MAX_REST_S = 0.4
+_REST_PER_REQUEST = 6
+_MAX_REST_S = 0.5
 """Progress alone is sent once this many times as long as the last request took has passed, to spare a busy registry."""
 _MAX_BATCH_BYTES = 8_000_000
 _MAX_BATCH_ITEMS = 500

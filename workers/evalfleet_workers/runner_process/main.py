@@ -122,7 +122,7 @@ class _Announcing(Coroutine[Any, Any, Any]):
         return getattr(self._coroutine, name)
 
 
-def _announce_executing(loop: asyncio.AbstractEventLoop, fd: int) -> None:
+def _announce_executing(loop: asyncio.AbstractEventLoop, fd: int, on_exit: Callable[[], None]) -> None:
     """Keep the executing trial's trace id in a file, where the worker can read it after a crash or a stall.
 
     That is exact for tasks and for `os._exit`. Any other crash may name the wrong trial, which costs a rerun.
@@ -141,6 +141,7 @@ def _announce_executing(loop: asyncio.AbstractEventLoop, fd: int) -> None:
     def announce_and_exit(exit_now: Callable[[int], None], status: int) -> None:
         if os.getpid() == pid:
             announce()
+            on_exit()
         exit_now(status)
 
     loop.set_task_factory(create_task)
@@ -217,7 +218,7 @@ def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
         executor = _load(worker, run, load)
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
-        _announce_executing(loop, executing_fd)
+        _announce_executing(loop, executing_fd, executor.reporter.close)
         loop.add_reader(channel_fd, _Trials(worker, executor, LeakWatch(load.memory_mb)).on_readable)
         loop.call_soon(worker.pulse)
         ev = executor.eval

@@ -19,7 +19,7 @@ from evalfleet_core.quotas.exchange import News, Provider
 from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.printing import Tail
-from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job, Report
+from evalfleet_workers.job import LAST_REPORT_S, AgentRun, EncodedSpans, Finished, Job, Report
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.runners.blame import Death, FailedTry
@@ -67,9 +67,9 @@ class SentJob:
     def end(self) -> None:
         self._ended.put(None)
 
-    def wait(self) -> None:
+    def wait(self, timeout_s: float | None = None) -> None:
         """Wait until it has finished, is suspected or revoked, or its runner has died."""
-        self._ended.get()
+        self._ended.get(timeout=timeout_s)
 
     def failure(self) -> FailedTry:
         return FailedTry(
@@ -163,8 +163,11 @@ class Runner:
         self._send(m.Run(sent.job))
 
     def cancel(self, sent: SentJob) -> None:
-        if self._jobs.pop(sent.job["trace_id"], None):
-            self._send(m.Cancel(sent.job["trace_id"]))
+        if (trace_id := sent.job["trace_id"]) in self._jobs:
+            self._send(m.Cancel(trace_id))
+            with suppress(queue.Empty):
+                sent.wait(LAST_REPORT_S)
+            self._jobs.pop(trace_id, None)
 
     def excuse(self) -> None:
         """Give it time to be heard, since the worker has not been listening."""

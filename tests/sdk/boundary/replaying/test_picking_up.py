@@ -198,6 +198,36 @@ def test_a_crash_keeps_the_replies_of_neighbours_children_threads_and_judges_but
     assert not any(KEY[-12:] in text for text in stored.decoded_texts(url))
 
 
+def test_a_run_that_is_stopped_or_whose_agent_exits_loses_no_reply_though_it_is_busy(project, model):
+    extra = """
+    import threading
+
+    def burn():
+        while True:
+            pass
+
+    def exit_once():
+        if not os.path.exists(probe.FOLDER + "/exited"):
+            open(probe.FOLDER + "/exited", "w").close()
+            os._exit(3)
+
+    def task(topic):
+        threading.Thread(target=burn, daemon=True).start()
+        return talk(topic) + talk(topic + " again", stop_at=1, turns=2, stop=exit_once)
+"""
+    write(project, ["a"], task="task", extra=extra)
+    running = project.start("run", "talk_eval.py")
+    running.wait_until(project.calls, "the trial was near its end")
+    running.signal(signal.SIGTERM)
+    running.wait().expect(3)
+    project.open_gate()
+
+    summary = project.json("resume", "latest")["summary"]
+
+    assert len(model.requests) == TURNS + 2
+    assert paid(summary) == [TURNS + 2, (TURNS + 2) * CALL_USD]
+
+
 def test_spending_pauses_a_run_at_its_cap_before_any_trial_has_ended_and_outlives_a_cancel(project, model):
     write(project, ["a", "b", "c"])
     running = project.start("run", "talk_eval.py", "--concurrency", 2, "--max-cost", 5)
