@@ -87,6 +87,9 @@ def _fetch(registry: Registry, asked: ReplayRequest, notice: Callable[[str], Non
         if not asked.live:
             raise InputError(f"{error} With --live, the trial runs on the provider's replies.") from None
         notice(str(error))
+    source = experiment["plan"] and experiment["plan"].get("source")
+    if asked.pinned and source and not source["calls_agent"]:
+        notice(f"{experiment_id} is a rescore, so its snapshot may not have the agent that ran the trial.")
     results = registry.results(experiment_id, case_id=asked.case_id, page_size=_TRIALS_PER_PAGE)
     if (stored := next((result for result in results if result["trial"] == asked.trial), None)) is None:
         raise InputError(f"Case {asked.case_id!r} has no result for trial {asked.trial} in {experiment_id}.")

@@ -63,6 +63,7 @@ def judge(
     failures: list[_Failure] = [] if errors.passed else [("errors", f"The run has {errors.describe()}.")]
     failures += [("unknown_score", message) for message in unknown_scores(gates, summary["stats"])]
     warnings = [NO_PREVIOUS] if gates.get("baseline", "") is None and not against else []
+    warnings += _reuse_warning("This run", candidate)
     if gates.get("baseline") and not against:
         failures.append(("scores", f"The baseline {gates['baseline']} was deleted as this run started."))
     step: dict[str, ScoreDecision] = {}
@@ -183,8 +184,7 @@ def _warnings(candidate: Experiment, against: Against, compared: set[str]) -> It
         if source and source["experiment_id"] == other["experiment_id"]:
             made = "rescore" if source["command"] == "rescore" else "retry"
             yield f"The {role} is a {made} of the other experiment, so they share trials and are not two draws."
-        elif one["plan"] and (reused := one["plan"].get("reuse")):
-            yield f"The {role} reused the model's replies in {reused}, so it is not a fresh draw."
+    yield from _reuse_warning("The baseline", baseline)
     if _gone(candidate, against):
         yield _left_out(cases["missing"], "only in the baseline")
     if cases["added"]["count"]:
@@ -194,6 +194,15 @@ def _warnings(candidate: Experiment, against: Against, compared: set[str]) -> It
     for name, pairs in against.step.items():
         if pairs.baseline_only and name in compared:
             yield f"{name} leaves out {count(pairs.baseline_only, 'case')} with a value only in the baseline."
+
+
+def _reuse_warning(subject: str, experiment: Experiment) -> Iterator[str]:
+    if experiment["plan"] and (source := experiment["plan"].get("reuse")):
+        summary = summary_of(experiment)
+        usages = [usage for usage in (summary["usage"], summary.get("scorer_usage")) if usage]
+        calls = count(sum(usage["llm_calls"] for usage in usages), "model call")
+        reused = sum(usage.get("reused_calls", 0) for usage in usages)
+        yield f"{subject} reused {reused:,} of its {calls} from {source}, so it is not a fresh draw."
 
 
 def _left_out(listed: CaseList, kind: str) -> str:

@@ -46,6 +46,7 @@ def test_an_edit_to_the_last_turn_costs_one_request_a_trial(project, model):
     assert [one[:2] for one in changed[:2]] == [one[:2] for one in outputs]
     assert len({one[2] for one in (*outputs, *changed)}) == 5
     report = " ".join(project.read("show", "latest").stdout.split())
+    assert "This run reused 4 of its 9 model calls" in project.read("show", "latest", "--markdown").stdout
     assert "Reused 4 model calls, $1.0000 Paid 5 model calls, $1.2500" in report
 
 
