@@ -11,10 +11,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import rmtree
 from typing import TYPE_CHECKING, NamedTuple
 
-from evalfleet._boundary.replaying.recorded import folder_of
+from evalfleet._world.folders import HostFolder
 from evalfleet_core import recordings
 from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError
 from evalfleet_core.base.ids import new_trace_id
@@ -69,11 +68,9 @@ def replay(settings: Settings, asked: ReplayRequest, notice: Callable[[str], Non
                 request["checkout"] = str(checkout.root)
             else:
                 request["target"] = asked.target or _in_working_tree(request["experiment"])
-        stack.callback(
-            rmtree, folder_of(request["trace_id"]), ignore_errors=True
-        )  # In case the trial crashes.
+        stack.callback((trials := HostFolder()).clear)
         (folder / REQUEST_FILE).write_text(to_json(request))
-        return Replay(request["stored"], _run(folder))
+        return Replay(request["stored"], _run(folder, trials))
 
 
 def _fetch(registry: Registry, asked: ReplayRequest, notice: Callable[[str], None]) -> Request:
@@ -140,8 +137,8 @@ def _in_working_tree(experiment: Experiment) -> str:
     return f"{found[0]}:{code['eval_name']}"
 
 
-def _run(folder: Path) -> Answer:
-    command, environment = guarded_python("evalfleet_workers.replay.foreground", str(folder))
+def _run(folder: Path, trials: HostFolder) -> Answer:
+    command, environment = guarded_python(trials, "evalfleet_workers.replay.foreground", str(folder))
     with subprocess.Popen(command, env=environment, stdout=sys.stdout) as child:
         # The terminal sends Ctrl-C to the child as well, where a debugger may take it.
         before = (

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
 
+from evalfleet._world.folders import clear_leftovers
 from evalfleet_core.base.errors import EvalfleetError, RegistryError, RegistryUnavailable
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import TrialRef
@@ -30,6 +31,7 @@ class Worker:
         self, registry: Registry, home: Path, slots: int, standing: bool, memory_mb: int | None = None
     ) -> None:
         hide_environment_secrets()
+        clear_leftovers()
         self.leases = Leaseholder(registry, slots, standing)
         self._registry = registry.using(retry=self._wait_out)
         self._stopped = False

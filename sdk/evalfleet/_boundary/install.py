@@ -23,6 +23,7 @@ _ADAPTERS = [
     ("atexit", "_boundary.exits", "install"),
     ("os", "_boundary.children.launching", "install_os"),
     ("subprocess", "_boundary.children.launching", "install_subprocess"),
+    ("multiprocessing.process", "_boundary.children.marking", "install_process"),
     ("multiprocessing.spawn", "_boundary.children.pools", "install_spawn"),
     ("multiprocessing.pool", "_boundary.children.pools", "install_pool"),
     ("concurrent.futures.process", "_boundary.children.pools", "install_executor"),

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalfleet._boundary import origin
@@ -17,6 +18,7 @@ from evalfleet._boundary.children import journal
 from evalfleet._boundary.policy import UNAVAILABLE, Policy
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import MAX_BLOCKS, Trial, current_trial
+from evalfleet._world import folders
 
 if TYPE_CHECKING:
     from evalfleet._boundary.holding.gate import Ask
@@ -37,12 +39,16 @@ inherited = VARIABLE in os.environ
 _lock = threading.Lock()
 _hearing = threading.RLock()
 _runs: list[GuardedRun] = []
+_held: list[folders.HostFolder] = []
+"""The host folder of this process's runs, unless its parent holds one for it."""
 
 
 @dataclass(eq=False)
 class GuardedRun:
     """An eval that keeps the guard on, with what a call that has lost its trial's context falls back on."""
 
+    folder: Path
+    """The host folder, which all of a process's runs share."""
     policy: Policy = field(default_factory=Policy)
     reread: Callable[[], Policy] | None = None
     """While the eval is being imported, what tells its policy as far as that is known by now."""
@@ -84,6 +90,8 @@ class GuardedRun:
             _runs.remove(self)
             if not (_runs or inherited):
                 withdraw_variables()
+            if not _runs and _held:
+                _held.pop().clear()
         self._release_patches()
 
 
@@ -91,13 +99,23 @@ def switch_on() -> GuardedRun:
     """Switch the guard on, and keep the patches in place, until every such run is released."""
     from evalfleet._boundary.install import install_boundary
 
-    run = GuardedRun()
-    journal.open_here()
-    install_boundary()
     with _lock:
+        run = GuardedRun(_host_folder())
+        journal.open_here(run.folder)
         _runs.append(run)
+    install_boundary()
     run.follow(run.policy)
     return run
+
+
+def _host_folder() -> Path:
+    if _runs and _runs[-1].pid == os.getpid():
+        return _runs[-1].folder
+    if inherited and (given := os.environ.pop(folders.VARIABLE, None)):
+        return Path(given)
+    folders.clear_leftovers()
+    _held.append(folders.HostFolder())
+    return _held[-1].path
 
 
 @contextmanager

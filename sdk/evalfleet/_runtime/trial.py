@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from evalfleet._boundary.policy import Policy
     from evalfleet._boundary.replaying.hearing import ExchangeRecorder
     from evalfleet._boundary.replaying.recorded import Recorded
+    from evalfleet._world.folders import TrialFolder
     from evalfleet_core.model.blocks import Block
     from evalfleet_core.model.results import ToolCall
     from evalfleet_core.model.scalars import Outcome
@@ -58,6 +59,9 @@ class Trial:
     """The listener for each recorded call and its place in `tool_calls`, as it starts and as it ends."""
     admit: Callable[[Trial, ToolCall], int | None] = lambda trial, call: None
     """The budget's check, which raises to refuse a call. It returns the place of one that is recorded already."""
+    folder: TrialFolder | None = None
+    part: str = "agent"
+    """Whose it is, and so whose the processes are that it starts: the `agent`, the `scorers` or the `environment`."""
     meter: CallMeter | None = None
     holds: Holds | None = None
     recorder: ExchangeRecorder | None = None

@@ -67,7 +67,6 @@ SCRIPT = """
         threading.Thread(target=lambda: ended.wait() and threading.Timer(0.05, later).start()).start()
         Subclass().start()
         pool.submit(later).add_done_callback(later)
-        later()
 
     def until_restored():
         deadline = time.monotonic() + 60
@@ -75,10 +74,18 @@ SCRIPT = """
             time.sleep(0.01)
         return changed()
 
-    [result] = declare(leaves, timeout_s=0.5).run().results
+    def hangs(_):
+        ended.wait()
+        try:
+            subprocess.run("env")
+        except Exception as error:
+            late.append([billing.refund("A1"), str(error)])
+
+    declare(leaves).run()
+    [result] = declare(hangs, timeout_s=0.5).run().results
     seen["while threads are left"] = [result["outcome"], "code" in changed(), sees_the_key()]
     ended.set()
-    seen["after the threads"] = [until_restored(), late]
+    seen["after the threads"] = [until_restored(), sorted(late, key=lambda each: bool(each[1]))]
 
     async def concurrent_runs():
         first_began, go, tasks = asyncio.Event(), asyncio.Event(), []
@@ -141,7 +148,8 @@ def test_each_run_patches_the_process_and_restores_it(seen):
 
 def test_threads_that_are_left_behind_stay_guarded_and_the_caller_has_its_variables(seen):
     assert seen["while threads are left"] == ["timeout", True, True]
-    assert seen["after the threads"] == [[], [["stub", False]] * 5]
+    refused = ["stub", "This trial has ended, so it can start no more processes."]
+    assert seen["after the threads"] == [[], [*[["stub", False]] * 4, refused]]
 
 
 def test_concurrent_runs_keep_their_settings_and_a_task_that_is_left_behind_stays_guarded(seen):

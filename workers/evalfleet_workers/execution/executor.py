@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from shutil import rmtree
 
 from opentelemetry import context
 from opentelemetry.trace import Span
@@ -13,11 +12,13 @@ from opentelemetry.trace import Span
 from evalfleet import Case, Eval
 from evalfleet._boundary.holding.gate import in_this_process
 from evalfleet._boundary.holding.holds import Holds, Providers
-from evalfleet._boundary.replaying.recorded import folder_of
+from evalfleet._declare.case import placed, world_of
 from evalfleet._runtime.guard import GuardedRun
 from evalfleet._runtime.trial import TRIAL_KEY, Trial
 from evalfleet._tools.calls import record_calls_in_children
 from evalfleet._tools.check import check_stubs, policy_of
+from evalfleet._world.folders import TrialFolder
+from evalfleet._world.world import WORKDIR, World
 from evalfleet_core.base.values import hide, redact, storable, to_json
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
@@ -96,8 +97,6 @@ class Executor:
             return finished
         finally:
             progress.close(has_result=finished is not None)
-            if job["recorded"] or job["reusable"] or job["exact"]:
-                rmtree(folder_of(job["trace_id"]), ignore_errors=True)
 
 
 class _Execution:
@@ -133,10 +132,12 @@ class _Execution:
             else:
                 run, originals = await self._run_agent()
             # The agent may have changed the case that it was given.
-            case = self._executor.cases.fresh(self._job)
+            own = self._trial.case
+            assert own
+            case = placed(self._executor.cases.fresh(self._job), world_of(own), own.state)
             # A trial of their own, so that scorers are not held to the agent's budget.
             scoring = Trial(self._trial.case, self._executor.policy, self._trial.tracer, agent_running=False)
-            scoring.holds = self._holds
+            scoring.holds, scoring.folder, scoring.part = self._holds, self._folder, "scorers"
             judges = self._reporting(Meter(self._eval.prices))
             recorder = self._record(scoring, "scorers", is_first_try=True)
             self._executor.trials.add(scoring)
@@ -156,8 +157,18 @@ class _Execution:
             return finished
         finally:
             self._executor.trials.discard(self._trial)
+            await self._clear()
             self._spans.close()
             context.detach(token)
+
+    async def _clear(self) -> None:
+        folder, parts = self._folder, ("agent", "scorers")
+        folder.close()
+        if folder.has():
+            if folder.has(WORKDIR) or self._trial.agent_running:
+                folder.forbid(*parts)
+                await asyncio.to_thread(folder.end_processes, *parts)
+            await asyncio.to_thread(folder.remove)
 
     def _reporting(self, meter: Meter) -> Meter:
         meter.on_call = partial(self._executor.reporter.note, self._progress)
@@ -173,10 +184,10 @@ class _Execution:
         return recorder
 
     def _fresh_trial(self) -> Trial:
-        case = self._executor.cases.fresh(self._job)
-        trial = Trial(
-            case, self._executor.policy, self._spans.own_tracer(sink.tool_tracer), holds=self._holds
-        )
+        self._folder = TrialFolder(self._executor.guarded.folder)
+        case = placed(self._executor.cases.fresh(self._job), World(self._folder))
+        tracer = self._spans.own_tracer(sink.tool_tracer)
+        trial = Trial(case, self._executor.policy, tracer, folder=self._folder, holds=self._holds)
         if (worker := self._executor.worker) and self._job["alone"]:
             trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial
@@ -239,6 +250,7 @@ class _Execution:
                 self._spans.add_entries(recording)
                 return called, duration_s, retries + reruns
             self._trial.ended = True
+            await self._clear()
             trials.discard(self._trial)
             self._trial = self._fresh_trial()
             trials.add(self._trial)
@@ -255,6 +267,9 @@ class _Execution:
         with _within(self._trial, meter):
             calling = self._steps.call(None, [task], ev.task_is_async)
             (called,) = await (_until_over_budget(calling, meter) if ev.budget else calling)
+            if called.timed_out or self._trial.over_budget:
+                self._folder.forbid("agent")
+                await asyncio.to_thread(self._folder.end_processes, "agent")
             record_calls_in_children(self._trial)
         return called
 

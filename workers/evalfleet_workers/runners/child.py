@@ -9,16 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalfleet._runtime import guard
+from evalfleet._world import folders
 from evalfleet_core.base.settings import FLEET_VARIABLES
 
 # Its input ends when the parent does. A thread in the child could not act while the child's code held the GIL.
 _REAPER = 'read _; kill -s KILL -- "-$0"'
 
 
-def guarded_python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
-    """Return the command and the environment that run a module for users' code."""
+def guarded_python(
+    folder: folders.HostFolder, module: str, *arguments: str
+) -> tuple[list[str], dict[str, str]]:
+    """Return the command and the environment that run a module for users' code, with this folder for its trials."""
     environment = {name: value for name, value in os.environ.items() if name not in FLEET_VARIABLES}
-    return [sys.executable, "-P", "-u", "-m", module, *arguments], environment | {guard.VARIABLE: "1"}
+    environment |= {guard.VARIABLE: "1", folders.VARIABLE: str(folder.path)}
+    return [sys.executable, "-P", "-u", "-m", module, *arguments], environment
 
 
 class Child:
@@ -27,7 +31,8 @@ class Child:
     def __init__(
         self, module: str, *arguments: str, output: int, pass_fds: Sequence[int] = (), cwd: Path | None = None
     ):
-        command, environment = guarded_python(module, *arguments)
+        self._folder = folders.HostFolder()
+        command, environment = guarded_python(self._folder, module, *arguments)
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -53,11 +58,12 @@ class Child:
             self._kill_group()
 
     def wait(self) -> int:
-        """Wait for the process, end whatever it started, and give its return code."""
+        """Wait for the process, end whatever it started, remove its trials' folders, and give its return code."""
         code = self._process.wait()
         self._kill_group()
         self._reaper.kill()
         self._reaper.communicate()
+        self._folder.clear()
         return code
 
     def peak_memory_mb(self) -> float:

@@ -3,9 +3,7 @@
 import json
 import logging
 import time
-from shutil import rmtree
 
-from evalfleet._boundary.replaying.recorded import folder_of
 from evalfleet_core import recordings
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Span
@@ -62,8 +60,6 @@ def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> str
             runner.kill("lost its lease")
         elif lease.revoked:
             runner.cancel(sent)
-    if not sent.finished:
-        rmtree(folder_of(lease.job["trace_id"]), ignore_errors=True)
     return runner.packages
 
 

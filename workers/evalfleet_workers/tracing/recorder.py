@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from evalfleet._boundary.replaying.digests import Digested, Digests
 from evalfleet._boundary.replaying.hearing import Heard, Hearing
-from evalfleet._boundary.replaying.recorded import Recorded, Replayed, Source, folder_of
+from evalfleet._boundary.replaying.recorded import Recorded, Replayed, Source
 from evalfleet._boundary.rules import faults
 from evalfleet._boundary.rules.replies import Documents
 from evalfleet._runtime.trial import Trial
@@ -69,7 +69,10 @@ class Recorder:
         """Record the trial's exchanges, and have its requests answered from these replies first."""
         trial.recorder = self
         if replies or job["exact"]:
-            trial.recorded = Recorded.lay_out(folder_of(job["trace_id"]), replies, self._asker, job["exact"])
+            assert trial.folder, "only a child process lacks it"
+            trial.recorded = Recorded.lay_out(
+                trial.folder.make("replies"), replies, self._asker, job["exact"]
+            )
         for one, _ in replies:
             self._occurrences[one.request] = max(self._occurrences[one.request], one.occurrence + 1)
 

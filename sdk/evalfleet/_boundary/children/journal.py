@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from evalfleet._runtime.trial import Trial
 
 path: str | None = None
@@ -19,13 +21,10 @@ _is_shared = False
 """Whether another process may know the path."""
 
 
-def open_here() -> None:
-    """Make this process the one that its descendants report to."""
-    import tempfile
-
+def open_here(folder: "Path") -> None:
+    """Make this process the one that its descendants report to, in its host folder."""
     global path, _reader
-    if _reader != os.getpid():
-        path, _reader = f"{tempfile.gettempdir()}/evalfleet-{os.urandom(12).hex()}.jsonl", os.getpid()
+    path, _reader = f"{folder}/journal", os.getpid()
 
 
 def share() -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from evalfleet._boundary import origin
 from evalfleet._boundary.children.handover import for_the_caller
+from evalfleet._boundary.children.marking import mark, note_started
 from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import current_trial
@@ -60,7 +61,7 @@ def guarded_environment(env: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
         # The caller has the fleet's variables back while a thread that a trial left behind still runs.
         withheld = FLEET_VARIABLES if current_trial() else ()
         env = {name: value for name, value in os.environ.items() if name not in withheld}
-    return {**env, **variables(env)}
+    return {**env, **variables(env), **mark()}
 
 
 def guarded_command(argv: Sequence[Any]) -> Sequence[Any]:
@@ -102,19 +103,18 @@ def _start(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         kwargs["env"] = guarded_environment(kwargs.get("env"))
     argv = given[1] if len(given) > 1 else kwargs.get("args")
     if not isinstance(argv, str if kwargs.get("shell") else list | tuple):
-        return start(*given, **kwargs)
-    kwargs.pop("args", None)
-    start(
-        given[0],
-        _guarded_line(argv) if isinstance(argv, str) else guarded_command(argv),
-        *given[2:],
-        **kwargs,
-    )
-    given[0].args = argv
+        start(*given, **kwargs)
+    else:
+        kwargs.pop("args", None)
+        guarded = _guarded_line(argv) if isinstance(argv, str) else guarded_command(argv)
+        start(given[0], guarded, *given[2:], **kwargs)
+        given[0].args = argv
+    note_started(given[0])
 
 
 def _system(system: Callable[..., int], command: Any) -> int:
     if not guard.is_on():
         return system(command)
-    exported = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables(os.environ).items())
+    passed = variables(os.environ) | mark()
+    exported = " ".join(f"{name}={shlex.quote(value)}" for name, value in passed.items())
     return system(f"export {exported}; {_guarded_line(os.fsdecode(command))}")

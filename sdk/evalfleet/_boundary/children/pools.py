@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalfleet._boundary.children.handover import for_the_caller, take_up, working_for
+from evalfleet._declare.case import placed, world_of
 from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import current_trial
@@ -45,7 +46,8 @@ class _Job:
         trial = current_trial()
         self._fn = fn
         self._handover = for_the_caller()
-        self._case = dataclasses.replace(trial.case) if trial and trial.case else None
+        case = trial.case if trial else None
+        self._case = case and placed(dataclasses.replace(case), world_of(case))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with working_for(self._handover, self._case):

@@ -32,11 +32,6 @@ class Replayed(NamedTuple):
     source: Source
 
 
-def folder_of(trace_id: str) -> Path:
-    """Return the folder of an attempt, which its worker removes whatever becomes of the runner."""
-    return Path(tempfile.gettempdir(), f"evalfleet-{trace_id}")
-
-
 class Recorded:
     """The replies in one folder."""
 
@@ -52,7 +47,6 @@ class Recorded:
     def lay_out(
         cls, parent: Path, replies: Iterable[Replayed], asker: Asker, exact: Exact | None
     ) -> "Recorded":
-        parent.mkdir(0o700, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=parent))
         in_order = sorted(replies, key=lambda reply: reply.exchange.ended_ms)
         for reply in in_order:
