@@ -167,6 +167,9 @@ def _totals(usage: Mapping[str, Any]) -> list[str]:
 # A comparison
 
 
+HISTORIES = {"newly_broken": "newly broken", "flaky": "known to be flaky"}
+
+
 def compared(verdict: Verdict) -> str:
     """Name the verdict's baseline, and say how many cases were compared with it."""
     if verdict["baseline"] is None:

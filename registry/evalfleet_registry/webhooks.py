@@ -190,7 +190,12 @@ def text(experiment: Experiment) -> str:
         parts += [f"{_quoted(score, 60)} {_value(of['value'])}" for score, of in stats[:_SCORES_SHOWN]]
         if len(stats) > _SCORES_SHOWN:
             parts.append(f"and {len(stats) - _SCORES_SHOWN:,} more")
-        news = f"completed: {', '.join(parts)}"
+        early = (
+            f" early, on a sample of its {progress['total']:,} trials"
+            if "of_sample" in (experiment["verdict"] or {})
+            else ""
+        )
+        news = f"completed{early}: {', '.join(parts)}"
         if verdict := experiment["verdict"]:
             news += f". {_verdict(verdict)}"
     else:

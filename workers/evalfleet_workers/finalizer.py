@@ -1,7 +1,7 @@
 """Reading every trace back before an experiment is believed."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from typing import TypedDict
@@ -10,6 +10,7 @@ from evalfleet_core.base.batches import batched
 from evalfleet_core.base.errors import EvalfleetError, RegistryError
 from evalfleet_core.base.values import describe_error
 from evalfleet_core.client.registry import Registry
+from evalfleet_core.gates.stopping.order import Order
 from evalfleet_core.model.experiments import Failure
 from evalfleet_core.model.results import Span
 from evalfleet_core.model.working import MAX_ERROR_CHARS, Receipt
@@ -57,12 +58,17 @@ def _verify(registry: Registry, experiment_id: str, start: int, stop: int) -> Sh
                 _note(found, receipt["case_id"], fault.reason)
         return awaited
 
+    done, total = experiment["progress"]["done"], experiment["progress"]["total"]
+    expected: Container[int] = range(start, stop)
+    if done < total and "stop_early" in experiment["plan"].get("gates", {}):
+        expected = Order.of(experiment["plan"], total).among_first(done, range(start, stop))
     awaited: list[Receipt] = []
     for first in range(start, stop, _RECEIPTS_PER_PAGE):
         numbers = range(first, min(first + _RECEIPTS_PER_PAGE, stop))
         receipts = registry.receipts(experiment_id, numbers.start, numbers.stop)
         for number in sorted(set(numbers) - {receipt["number"] for receipt in receipts}):
-            _note(found, f"trial number {number}", "its result is missing")
+            if number in expected:
+                _note(found, f"trial number {number}", "its result is missing")
         awaited += check(receipts, final=bool(found["count"]))
         if len(awaited) >= _MAX_AWAITED or numbers.stop == stop:
             deadline = time.monotonic() + experiment["plan"]["verify_timeout_s"]

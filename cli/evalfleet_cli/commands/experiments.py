@@ -240,6 +240,11 @@ def _accept_suite(registry: "Registry", suite: Suite, as_json: bool) -> None:
         if member["status"] != "completed":
             tell(f"{label} failed, so it keeps the baseline that it had.")
             continue
+        if "of_sample" in (member["verdict"] or {}):
+            tell(
+                f"{label} stopped early, so it keeps its baseline. `evalfleet retry {experiment_id}` runs the rest."
+            )
+            continue
         comparisons.accept(registry, experiment_id)
         if not as_json:
             answer([f"Accepted {safe(experiment_id)} as the baseline of {label}."])

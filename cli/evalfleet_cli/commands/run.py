@@ -19,6 +19,7 @@ from evalfleet_core.base.figures import safe
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.model.experiments import Experiment, Gates, Selection, public
+from evalfleet_core.model.scale import MAX_SCORE
 from evalfleet_core.model.selection import trouble_in
 from evalfleet_core.suites.model import Suite, is_suite, public_suite
 
@@ -42,7 +43,10 @@ _selection = options.gathered(
     ),
     sample=options.number("--sample", help="Run N cases drawn at random."),
     seed=click.option(
-        "--seed", type=click.IntRange(0, 2**53), metavar="S", help="Which sample to draw. The default is 0."
+        "--seed",
+        type=click.IntRange(0, 2**53),
+        metavar="S",
+        help="Which sample to draw, for --sample or --stop-early.",
     ),
     limit=options.number("--limit", help="Run the first N cases."),
 )
@@ -101,6 +105,13 @@ _deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
 )
 @options.gates
 @click.option(
+    "--stop-early",
+    type=float,
+    callback=options.must_be("a drop above 0, such as 0.02", lambda drop: 0 < drop <= MAX_SCORE),
+    metavar="DROP",
+    help="End the run once a regression is certain, or a drop of this size is ruled out in every score.",
+)
+@click.option(
     "--no-early-abort", is_flag=True, help="Go on even if the first 20 trials all fail with the same error."
 )
 @_reporting
@@ -114,6 +125,7 @@ def run(
     max_errors: str,
     baseline: str | None,
     gates: Gates,
+    stop_early: float | None,
     no_early_abort: bool,
     **flags: Any,
 ) -> None:
@@ -132,10 +144,15 @@ def run(
         raise InputError("Give --failing or --regressed, not both.")
     if trouble := trouble_in(selection):
         selection[trouble] = [str(selection[trouble])]
+    if stop_early is not None:
+        _check_stop_early(stop_early, baseline, gates)
+        gates["stop_early"] = stop_early
+        if "seed" in selection:
+            gates["order_seed"] = selection["seed"] if "sample" in selection else selection.pop("seed")
     if "sample" in selection:
         selection.setdefault("seed", 0)
     elif "seed" in selection:
-        raise InputError("--seed chooses a sample, so it needs --sample N.")
+        raise InputError("--seed chooses a sample, so it needs --sample N or --stop-early DROP.")
     if baseline is not None:
         gates["baseline"] = baseline
     elif gates.keys() & {"tolerance", "per_case"}:
@@ -196,6 +213,15 @@ def rescore(**arguments: Any) -> None:
     input. Its agent is not called. EXP stays as it is.
     """
     _derive(**arguments)
+
+
+def _check_stop_early(drop: float, baseline: str | None, gates: Gates) -> None:
+    if baseline is None:
+        raise InputError("--stop-early needs --baseline, which takes an experiment or `previous`.")
+    if drop <= (tolerance := gates.get("tolerance", 0)):
+        raise InputError(
+            f"--stop-early {drop:g} must be above --tolerance {tolerance:g}, which already accepts such a drop."
+        )
 
 
 def _derive(

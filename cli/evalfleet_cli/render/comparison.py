@@ -14,6 +14,7 @@ from evalfleet_core.model.comparison import (
     Comparison,
     Difference,
     GatedComparison,
+    ListedCase,
     Means,
     Role,
     ScoreDecision,
@@ -150,15 +151,27 @@ def _rules(comparison: Comparison) -> Table:
 
 def _moved(title: str, listed: CaseList) -> Table:
     shown = listed["items"][:_CASES_SHOWN]
+    is_marked = any("history" in case for case in listed["items"])
     rows = [
-        ["" if index else _name(case), *_means(*item)]
+        [
+            "" if index else _name(case),
+            *_means(*item),
+            *(["" if index else _history(case)] if is_marked else []),
+        ]
         for case in shown
         for index, item in enumerate(case["scores"].items())
     ]
     title += f": {count(listed['count'], 'case')}"
     if listed["count"] > len(shown):
-        title += f", of which these {len(shown)} moved most"
-    return Table(title, ("Case", "Score", "Baseline", "Candidate"), rows)
+        newly_broken = shown[0].get("history") == "newly_broken" if shown else False
+        title += f", of which these {len(shown)} moved most" + (
+            ", the newly broken first" if newly_broken else ""
+        )
+    return Table(title, ("Case", "Score", "Baseline", "Candidate", *(["History"] if is_marked else [])), rows)
+
+
+def _history(case: ListedCase) -> str:
+    return wording.HISTORIES[case["history"]] if "history" in case else ""
 
 
 def _means(name: str, means: Means) -> list[str]:

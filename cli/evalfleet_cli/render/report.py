@@ -102,6 +102,8 @@ def heading(experiment: Experiment) -> list[str]:
     extent = _extent(experiment)
     if finished_at := experiment["finished_at"]:
         extent += f" in {duration(finished_at - experiment['started_at'])}"
+    if "stopped_early" in summary_of(experiment):
+        extent += ", stopped early"
     if experiment["plan"] and (source := experiment["plan"].get("source")):
         extent += f", a {derivation(source)} of {safe(source['experiment_id'])}"
         if changed := source.get("changed_expected"):

@@ -7,6 +7,7 @@ from evalfleet_cli.render.text import command, interval, paint
 from evalfleet_cli.render.verdict import (
     Table,
     Untrusted,
+    accept_command,
     closing_lines,
     markdown_lines,
     table_lines,
@@ -82,7 +83,7 @@ def _remedy(suite: Suite) -> list[str]:
     behind = [
         one["experiment_id"]
         for one in suite["experiments"]
-        if one["verdict"] and one["verdict"]["baseline"] and one["verdict"]["result"] != "pass"
+        if accept_command(one["verdict"], one["experiment_id"])
     ]
     if not (behind and suite["verdict"]):
         return []

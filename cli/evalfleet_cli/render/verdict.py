@@ -72,7 +72,9 @@ def experiment_table(experiment: Experiment) -> Table:
 
 
 def accept_command(verdict: Verdict | None, experiment_id: str) -> list[str]:
-    """Return the arguments that make a run the baseline, if it failed against one."""
+    """Return the arguments that make a run the baseline, if it failed against one. A sample cannot be."""
+    if verdict and "of_sample" in verdict:
+        return []
     return (
         ["accept", experiment_id] if verdict and verdict["baseline"] and verdict["result"] != "pass" else []
     )

@@ -26,6 +26,7 @@ _ONLY_OURS = (
     "provider",
     "guard",
     "cut_traces",
+    "stopped_early",
 )
 
 

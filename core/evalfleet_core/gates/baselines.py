@@ -87,7 +87,7 @@ def is_eligible(own: Verdict, against_previous: Verdict | None) -> bool:
     The first whole run after a few cases is eligible whatever it scored, since nothing like it came before.
     """
     held = against_previous is None or set(against_previous["failed"]) <= {"coverage"}
-    return own["result"] == "pass" and "first_try" not in own and held
+    return own["result"] == "pass" and not own.keys() & {"first_try", "of_sample"} and held
 
 
 class AnchorRun(NamedTuple):

@@ -4,7 +4,7 @@ import json
 import math
 from array import array
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypedDict, get_args
+from typing import NamedTuple, NotRequired, TypedDict, get_args
 
 from evalfleet_core.analysis.causes import ErrorGroups
 from evalfleet_core.analysis.scores import Scores, case_mean
@@ -25,7 +25,7 @@ _SliceSums = dict[str, tuple[int, float, float]]
 
 
 class CaseSide(NamedTuple):
-    """One experiment's trials of a case, which are none if it lacks the case."""
+    """One experiment's trials of a case, which are none if it lacks the case or stopped before it."""
 
     trials: list[Measurements]
     body: str | None
@@ -36,6 +36,7 @@ class CaseFindings(TypedDict):
     """What the cases of two experiments show, apart from the scores' `Pairs`."""
 
     paired: int
+    unsampled: NotRequired[int]
     added_means: dict[str, float]
     ranked: dict[CaseKind, list[str]]
     """The id of every case that differs, those that moved most first."""
@@ -76,7 +77,7 @@ class FindingsBuilder:
         self._kept = candidate.keys()
         self._added = {name: [0.0, 0] for name in baseline if name in candidate}
         self._cases = {name: _Ranking() for name in KINDS}
-        self._paired = 0
+        self._paired = self._unsampled = 0
         self._slices: Slices[_SliceSums] = Slices(dict)
         self._errors = {role: ErrorGroups() for role in ROLES}
 
@@ -84,7 +85,7 @@ class FindingsBuilder:
         for role, side in zip(ROLES, (baseline, candidate), strict=True):
             for measurements in side.trials:
                 self._errors[role].add(case_id, measurements)
-        if not candidate.trials:
+        if not (candidate.trials or candidate.body):
             self._cases["missing"].add(case_id)
         elif not baseline.trials:
             self._cases["added"].add(case_id)
@@ -93,6 +94,8 @@ class FindingsBuilder:
                     sums[:] = sums[0] + mean, sums[1] + 1
         elif is_changed(baseline.body, candidate.body):
             self._cases["changed"].add(case_id)
+        elif not candidate.trials:
+            self._unsampled += 1
         else:
             self._pair(case_id, baseline, candidate)
 
@@ -122,6 +125,7 @@ class FindingsBuilder:
     def document(self) -> CaseFindings:
         return {
             "paired": self._paired,
+            "unsampled": self._unsampled,
             "added_means": {
                 name: total / cases
                 for name, (total, cases) in self._added.items()

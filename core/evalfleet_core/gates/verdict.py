@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summary_of
-from evalfleet_core.base.figures import command_line, count, score
+from evalfleet_core.base.figures import command_line, count, score, usd
 from evalfleet_core.gates import regression
 from evalfleet_core.gates.regression import Pairs, exceeds
 from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, unknown_scores
@@ -63,7 +63,7 @@ def judge(
     failures: list[_Failure] = [] if errors.passed else [("errors", f"The run has {errors.describe()}.")]
     failures += [("unknown_score", message) for message in unknown_scores(gates, summary["stats"])]
     warnings = [NO_PREVIOUS] if gates.get("baseline", "") is None and not against else []
-    warnings += _reuse_warning("This run", candidate)
+    warnings += [*_reuse_warning("This run", candidate), *_sample_warning("This run", candidate)]
     if gates.get("baseline") and not against:
         failures.append(("scores", f"The baseline {gates['baseline']} was deleted as this run started."))
     step: dict[str, ScoreDecision] = {}
@@ -97,6 +97,8 @@ def judge(
         "warnings": warnings,
         "gates": thresholds,
     }
+    if "stopped_early" in summary:
+        verdict["of_sample"] = True
     if first_try:
         verdict["first_try"] = {name: own["value"] for name, own in summary_of(first_try)["stats"].items()}
         warnings.append(
@@ -119,9 +121,9 @@ def _unlike_cases(candidate: Experiment, against: Against, tolerance: float) -> 
     cases = against.cases
     paired, added = cases["paired"], cases["added"]["count"]
     left_out = _gone(candidate, against) + cases["changed"]["count"]
-    if 10 * left_out > paired + left_out:
+    if 10 * left_out > (in_all := paired + cases.get("unsampled", 0) + left_out):
         are = "is" if left_out == 1 else "are"
-        share = f"{left_out:,} of the baseline's {count(paired + left_out, 'case')} {are} gone or changed"
+        share = f"{left_out:,} of the baseline's {count(in_all, 'case')} {are} gone or changed"
         yield "cases", f"{share}, which is over a tenth."
     elif not paired:
         yield "cases", "The baseline has none of this run's cases."
@@ -185,6 +187,7 @@ def _warnings(candidate: Experiment, against: Against, compared: set[str]) -> It
             made = "rescore" if source["command"] == "rescore" else "retry"
             yield f"The {role} is a {made} of the other experiment, so they share trials and are not two draws."
     yield from _reuse_warning("The baseline", baseline)
+    yield from _sample_warning("The baseline", baseline)
     if _gone(candidate, against):
         yield _left_out(cases["missing"], "only in the baseline")
     if cases["added"]["count"]:
@@ -203,6 +206,18 @@ def _reuse_warning(subject: str, experiment: Experiment) -> Iterator[str]:
         calls = count(sum(usage["llm_calls"] for usage in usages), "model call")
         reused = sum(usage.get("reused_calls", 0) for usage in usages)
         yield f"{subject} reused {reused:,} of its {calls} from {source}, so it is not a fresh draw."
+
+
+def _sample_warning(subject: str, experiment: Experiment) -> Iterator[str]:
+    if stopped := summary_of(experiment).get("stopped_early"):
+        why = f"a drop of {stopped['drop']:g} was ruled out"
+        saved = count(stopped["saved_trials"], "trial")
+        if (saved_usd := stopped["saved_cost_usd"]) is not None:
+            saved += f" and about {usd(saved_usd)}"
+        yield (
+            f"{subject} stopped early, once {why if stopped['reason'] == 'ruled_out' else 'a regression was certain'}, "
+            f"which saved {saved}. Its scores are of a sample of {count(stopped['trials'], 'trial')}."
+        )
 
 
 def _left_out(listed: CaseList, kind: str) -> str:

@@ -15,6 +15,8 @@ ROLES: tuple[Role, Role] = ("baseline", "candidate")
 
 CaseKind = Literal["regressed", "improved", "missing", "added", "changed"]
 """A way in which a case can differ between two experiments."""
+CaseHistory = Literal["newly_broken", "flaky"]
+"""What earlier passing runs say of a regressed case."""
 DivergenceKind = Literal["tool", "arguments", "missing", "extra", "result"]
 """`missing` and `extra` are said of the candidate. `result` means that all calls were the same."""
 
@@ -72,6 +74,7 @@ class ListedCase(CaseName):
     """A case that differs, with the scores that moved if it regressed or improved."""
 
     scores: NotRequired[dict[str, Means]]
+    history: NotRequired[CaseHistory]
 
 
 class CaseList(TypedDict):
@@ -85,6 +88,8 @@ class ComparedCases(TypedDict):
     """How many cases both sides have with the same content, and the cases of each `CaseKind`."""
 
     paired: int
+    unsampled: NotRequired[int]
+    """The baseline's cases that the candidate has too, and did not reach before it stopped early."""
     regressed: CaseList
     improved: CaseList
     missing: CaseList

@@ -96,6 +96,10 @@ class Gates(TypedDict, total=False):
     """The runs that drift is measured from. Only `previous` brings them."""
     alarm_share: Annotated[float, Gt(0), Le(1)]
     """Its part of a night's budget of false alarms, from which every test of it spends. By default, all of it."""
+    stop_early: Annotated[float, Gt(0)]
+    """The drop that a sample must rule out for the run to end on it."""
+    order_seed: int
+    """What shuffles the cases of a run that may stop early."""
     tolerance: Amount
     per_case: bool
     min_scores: dict[str, float]

@@ -1,6 +1,6 @@
 """An experiment's summary: its outcomes, scores and usage, as `analysis` derives them from its results."""
 
-from typing import NotRequired
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -101,6 +101,17 @@ class UsageSummary(TypedDict):
     provider: NotRequired[ProviderFigures]
 
 
+class StoppedEarly(TypedDict):
+    """Why `--stop-early` ended a run, and what that saved."""
+
+    reason: Literal["regression", "ruled_out"]
+    drop: float
+    trials: int
+    saved_trials: int
+    saved_cost_usd: float | None
+    """At the cost per trial of those that ran, if that is known."""
+
+
 class Summary(UsageSummary):
     """An experiment's figures. That of an outside harness also keeps any other keys that it reported."""
 
@@ -112,5 +123,6 @@ class Summary(UsageSummary):
     guard: NotRequired[GuardSummary]
     packages: NotRequired[list[PackagesUsed]]
     """The most used first."""
+    stopped_early: NotRequired[StoppedEarly]
     cut_traces: NotRequired[int]
     """Trials whose trace lost spans from its middle."""

@@ -33,5 +33,7 @@ class Verdict(TypedDict):
     failed: list[Gate]
     warnings: list[str]
     gates: list[Threshold]
+    of_sample: NotRequired[bool]
+    """Present where the run stopped early."""
     first_try: NotRequired[dict[str, float | None]]
     """Where a retry gave the agent's own failures a second chance: each score's value before that."""

@@ -89,7 +89,7 @@ def config_of(registry: Registry, source: Experiment, *, calls_agent: bool) -> d
 
 
 def _remaining(registry: Registry, source: Experiment, gates: Gates) -> Gates:
-    """Return the source's gates, without the runs of its anchor that have been deleted."""
+    """Return the source's gates, without stopping early or the runs of its anchor that have been deleted."""
 
     def remains(experiment_id: str) -> bool:
         try:
@@ -104,6 +104,9 @@ def _remaining(registry: Registry, source: Experiment, gates: Gates) -> Gates:
             f"The baseline of {source['experiment_id']} has been deleted, so a retry could not be judged. "
             "Run the eval again."
         )
+    gates = cast(
+        Gates, {key: value for key, value in gates.items() if key not in ("stop_early", "order_seed")}
+    )
     return {**gates, "anchor": list(filter(remains, gates["anchor"]))} if "anchor" in gates else gates
 
 
@@ -128,7 +131,8 @@ def plan_of(source: Experiment) -> Plan:
 def _retry(source: Experiment, plan: Plan, calls_agent: bool, watcher: Watcher) -> Submission | None:
     name, tally = source["experiment_id"], source["tally"]
     agent_failed = any(outcome != "ok" for outcome in tally["outcomes"])
-    if source["status"] == "completed" and not (tally["scorer_errors"] or (calls_agent and agent_failed)):
+    is_whole = source["status"] == "completed" and source["progress"]["done"] == source["progress"]["total"]
+    if is_whole and not (tally["scorer_errors"] or (calls_agent and agent_failed)):
         why = "is a rescore, which calls no agent, and no scorer failed" if agent_failed else "has no errors"
         watcher.notice(f"Nothing to retry: {name} {why}.")
         return None

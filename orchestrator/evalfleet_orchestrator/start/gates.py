@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from zlib import crc32
 
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.errors import InputError
@@ -40,6 +41,8 @@ def with_baseline(registry: Registry, submission: Submission, asked: Gates, watc
     """Find the gates' baseline, and have it rescored if the submission has other versions of its scorers."""
     if (reference := asked.get("baseline")) is None:
         return Resolved(asked)
+    if "stop_early" in asked:
+        asked = {"order_seed": _order_seed(submission), **asked}
     case_ids = _case_ids(submission) if reference == PREVIOUS else ()
     found = find_baseline(
         registry,
@@ -70,6 +73,12 @@ def with_baseline(registry: Registry, submission: Submission, asked: Gates, watc
     assert isinstance(rescore, Submission)
     watcher.notice(f"{changed}, so its stored outputs are rescored first.")
     return Resolved(gates, rescore)
+
+
+def _order_seed(submission: Submission) -> int:
+    """Return a seed that follows the code: a run that is repeated gets the same sample, and new code a new one."""
+    code = submission.plan["code"]
+    return crc32(code["digest"].encode()) if code else 0
 
 
 def _case_ids(submission: Submission) -> Iterator[str]:

@@ -99,7 +99,9 @@ experiments = Table(
     Column("total", Integer, nullable=False, default=0),
     Column("done", Integer, nullable=False, default=0),
     Column("tally", Json, nullable=False),
-    Column("next_number", Integer, nullable=False, default=0),  # every trial below it has a lease or a result
+    Column(
+        "next_number", Integer, nullable=False, default=0
+    ),  # every trial before it has a lease or a result
     Column("finalizer_expires_at", Double, nullable=False, default=0),
     Column("pause_kind", Text),  # set whenever `paused`, the message, is
     Column("verdict", Json),
@@ -113,6 +115,7 @@ experiments = Table(
     Column("provider_wait_at", Double, nullable=False, server_default="0"),
     Column("probe", Json),  # see `scheduling.probing`
     Column("suite_id", Text, index=True),  # `concurrency` and `max_cost_usd` then count the whole suite
+    Column("looks", Json),  # only of a run that may stop early
 )
 
 suites = Table(

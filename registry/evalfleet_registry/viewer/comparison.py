@@ -26,7 +26,7 @@ from evalfleet_registry.store.reports import differing
 from evalfleet_registry.store.reports.case import CaseRun, compare_case, inputs
 from evalfleet_registry.store.reports.findings import Findings, findings, quick_findings
 from evalfleet_registry.store.reports.pairing import Sides
-from evalfleet_registry.store.verdicts import choosing, comparison, judging
+from evalfleet_registry.store.verdicts import choosing, comparison, judging, noise
 from evalfleet_registry.store.verdicts.judging import Terms
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render
 from evalfleet_registry.viewer.trial import calls
@@ -71,11 +71,12 @@ def comparison_page(
         return render(
             request, "comparison/waiting.html", live=True, before=before, after=after, read=read, total=total
         )
+    found = noise.marked(store, sides, found)
     kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
     with store.read() as conn:
         compared = comparison.describe(conn, sides, found, terms, stored=stored)
-        listed = ids._replace(rows=differing.listed(conn, sides, kind, ids.rows))
+        listed = ids._replace(rows=differing.listed(conn, sides, kind, ids.rows, found.get("history", {})))
         shown_inputs = inputs(conn, before if kind == "missing" else after, ids.rows)
     statuses = {before.status, after.status}
     return render(
@@ -182,7 +183,8 @@ class Reading:
     def run(self, database: Database, sides: Sides, anchor: Sequence[str]) -> None:
         with _one_at_a_time:
             try:
-                self.future.set_result(findings(database, sides, anchor, self._on_case))
+                found = findings(database, sides, anchor, self._on_case)
+                self.future.set_result(noise.marked(database, sides, found))
             except Exception as error:
                 self.future.set_exception(error)
 

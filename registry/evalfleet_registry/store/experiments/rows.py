@@ -9,6 +9,8 @@ from sqlalchemy import Connection, bindparam, func, select, update
 from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summarize
 from evalfleet_core.gates.baselines import AnchorRun
+from evalfleet_core.gates.stopping.looks import Looks
+from evalfleet_core.gates.stopping.order import Order
 from evalfleet_core.model.experiments import Experiment, Failure, PauseKind, PinnedScorer, Plan, ProviderWait
 from evalfleet_core.model.scalars import Driver, Status
 from evalfleet_core.model.summary import Summary
@@ -85,6 +87,7 @@ class ExperimentRow(NamedTuple):
     provider_wait_at: float
     probe: dict[str, Any] | None
     suite_id: str | None
+    looks: Looks | None
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "ExperimentRow":
@@ -96,6 +99,25 @@ class ExperimentRow(NamedTuple):
     def trials(self) -> int:
         """How many times it runs each case."""
         return self.plan["trials"] if self.plan else 1
+
+    @property
+    def trials_left(self) -> int:
+        """How many trials lack a result, up to its next look if it has one. One that stopped early has none left."""
+        return (self.looks["until"] if self.looks else self.total) - self.done
+
+    @property
+    def awaits_look(self) -> bool:
+        return bool(self.looks and "stopped" not in self.looks and self.is_sample and not self.trials_left)
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether it may stop early or has, so that its results are scattered over its cases."""
+        return self.looks is not None and self.done < self.total
+
+    @property
+    def order(self) -> Order | None:
+        """The order of its trials, unless that is the order of their numbers."""
+        return Order.of(self.required_plan, self.total) if self.looks else None
 
     @property
     def scores(self) -> Scores:
@@ -195,10 +217,16 @@ def require_running(experiment: ExperimentRow) -> None:
 def derive_summary(conn: Connection, experiment: ExperimentRow) -> Summary:
     summary = summarize(results.measurements(conn, experiment.key), experiment.scores)
     packages.add_differences(conn, experiment.key, summary)
-    return cast(Summary, summary | superseded(conn, experiment))
+    return cast(Summary, summary | beside_results(conn, experiment))
 
 
-def superseded(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
+def beside_results(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
+    """Return the parts of the summary that the results cannot give."""
+    stopped = experiment.looks.get("stopped") if experiment.looks else None
+    return _superseded(conn, experiment) | ({"stopped_early": stopped} if stopped else {})
+
+
+def _superseded(conn: Connection, experiment: ExperimentRow) -> dict[str, Any]:
     """Return the summary's `superseded_usage`, with what was paid for trials that wait for another attempt."""
     c = leases.c
     waiting = select(c.reported).where(c.experiment_key == experiment.key, c.state != "leased")

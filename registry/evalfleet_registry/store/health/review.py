@@ -46,7 +46,7 @@ def _settle(conn: Connection, experiment: ExperimentRow, serving: Sequence[str],
         situation = sickness.Situation(
             serving=sorted(present - exclusions.unable_to_load(health)),
             running={row[0]: row[1] for row in running},
-            trials_left=experiment.total - experiment.done,
+            trials_left=experiment.trials_left,
             paused=experiment.paused is not None,
             now=clock.now,
             lease_s=clock.lease_s,
@@ -73,11 +73,7 @@ def _stop_if_none_can_run(
     conn: Connection, experiment: ExperimentRow, serving: Sequence[str], clock: Clock
 ) -> bool:
     health, on_fleet = experiment.health, experiment.driver == "fleet"
-    if (
-        experiment.paused is not None
-        or experiment.done == experiment.total
-        or (on_fleet and not clock.settled)
-    ):
+    if experiment.paused is not None or not experiment.trials_left or (on_fleet and not clock.settled):
         return False
     if not exclusions.covers(health, serving):
         return False

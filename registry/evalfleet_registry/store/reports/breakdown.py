@@ -119,7 +119,7 @@ def _completed(conn: Connection, experiment: ExperimentRow, figures: Figures) ->
     packages.add_differences(conn, experiment.key, summary)
     examples = [example for group in breakdown["errors"]["groups"] for example in group["examples"]]
     cases.add_aliases(conn, experiment, [*examples, *breakdown["flaky"]["cases"]])
-    return Figures(cast(Summary, summary | experiments.superseded(conn, experiment)), breakdown)
+    return Figures(cast(Summary, summary | experiments.beside_results(conn, experiment)), breakdown)
 
 
 def _stored(conn: Connection, experiment: ExperimentRow) -> Breakdown | None:

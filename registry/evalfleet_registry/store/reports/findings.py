@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, NotRequired, TypeVar, cast
 from zlib import crc32
 
 from sqlalchemy import Connection, select
@@ -13,7 +13,7 @@ from evalfleet_core.gates import differences
 from evalfleet_core.gates.anchor import DriftBuilder
 from evalfleet_core.gates.findings import KINDS, CaseFindings, FindingsBuilder
 from evalfleet_core.gates.regression import Pairs
-from evalfleet_core.model.comparison import Difference
+from evalfleet_core.model.comparison import CaseHistory, Difference
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.db.database import Database, DiskFull, upsert
 from evalfleet_registry.store.experiments import listing, packages, snapshots
@@ -29,6 +29,8 @@ _FORM = f"{__version__} {','.join([*KINDS, *vars(Pairs())])}"
 _FILES_LISTED = 200
 _FIRST = 8
 
+T = TypeVar("T")
+
 
 class Findings(CaseFindings):
     """What two experiments' results and settings show, whatever the gate."""
@@ -40,6 +42,8 @@ class Findings(CaseFindings):
     unnamed: int
     """Cases that were paired by their place, for want of an id."""
     differences: list[Difference]
+    history: NotRequired[dict[str, CaseHistory]]
+    """By regressed case, once `verdicts.noise` has marked them."""
 
 
 def findings(
@@ -56,13 +60,35 @@ def findings(
     else:
         with database.read() as conn:
             found = _derive(conn, sides, on_case)
+    _keep(database, sides, anchor, found)
+    return found
+
+
+def so_far(conn: Connection, sides: Sides, anchor: Sequence[str]) -> Findings:
+    """Return what the results of a running candidate show. Nothing is kept, since it may get more."""
+    found = _paired(conn, sides, lambda: None)
+    found["drift"] = _drift(conn, sides, anchor, lambda: None)
+    return found
+
+
+def kept(database: Database, sides: Sides, name: str, derive: Callable[[Connection], T]) -> T:
+    """Return something else that is derived from two completed experiments, and is kept as their findings are."""
+    with database.read() as conn:
+        known = conn.scalar(select(comparisons.c.findings).filter_by(**_key(sides, [name])))
+        if known is not None:
+            return cast(T, known)
+        derived = derive(conn)
+    _keep(database, sides, [name], derived)
+    return derived
+
+
+def _keep(database: Database, sides: Sides, anchor: Sequence[str], found: object) -> None:
     if sum(side.done for side in sides) >= KEPT_FROM_TRIALS:
         with suppress(DiskFull, DBAPIError), database.write() as conn:  # The answer does not depend on it.
             row = _key(sides, anchor) | {"findings": found}
             # The key of a side that was deleted meanwhile may be given to another experiment.
             if len(listing.remaining(conn, [side.id for side in sides])) == len(sides):
                 conn.execute(upsert(conn, comparisons).on_conflict_do_nothing(), row)
-    return found
 
 
 def quick_findings(database: Database, sides: Sides, anchor: Sequence[str]) -> Findings | None:
@@ -82,6 +108,7 @@ def _known(conn: Connection, sides: Sides, anchor: Sequence[str]) -> Findings | 
             "drift": {},
             "unnamed": 0,
             "differences": [],
+            "history": {},
         }
     return cast(Findings | None, conn.scalar(select(comparisons.c.findings).filter_by(**_key(sides, anchor))))
 
@@ -92,6 +119,16 @@ def _key(sides: Sides, anchor: Sequence[str]) -> dict[str, object]:
 
 
 def _derive(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Findings:
+    found = _paired(conn, sides, on_case)
+    found["differences"] = [
+        *differences.of_settings(*map(experiments.view, sides)),
+        *differences.between("dataset", *(_dataset(conn, side) for side in sides)),
+        *_code_and_packages(conn, sides),
+    ]
+    return found
+
+
+def _paired(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Findings:
     builder = FindingsBuilder(*(side.scores for side in sides))
     unnamed = 0
     for key, old, new in pairing.paired(conn, sides):
@@ -103,11 +140,8 @@ def _derive(conn: Connection, sides: Sides, on_case: Callable[[], None]) -> Find
         "pairs": {name: pairs.state() for name, pairs in builder.scores.items()},
         "drift": {},
         "unnamed": unnamed,
-        "differences": [
-            *differences.of_settings(*map(experiments.view, sides)),
-            *differences.between("dataset", *(_dataset(conn, side) for side in sides)),
-            *_code_and_packages(conn, sides),
-        ],
+        "differences": [],
+        "history": {},
     }
 
 

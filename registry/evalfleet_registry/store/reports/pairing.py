@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, select
 
-from evalfleet_core.gates.findings import CaseSide
+from evalfleet_core.gates.findings import CaseSide, is_changed
 from evalfleet_core.model.results import Measurements
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT, decode_measurements
@@ -43,13 +43,16 @@ class Sides(NamedTuple):
 
 
 def paired(conn: Connection, sides: Sides) -> Iterator[tuple[Key, CaseSide, CaseSide]]:
-    """Yield the baseline's cases in order, and then those that only the candidate has."""
+    """Yield the baseline's cases in order, and then those that only the candidate has.
+
+    A case that the candidate stopped before has its body and no trials. One that the baseline did is left out.
+    """
     baseline, candidate = sides
     same_cases = _same_cases(*sides)
     matched = 0
     for page in _pages(conn, baseline):
         found = _lookup(conn, candidate, list(page))
-        after = _bodies(conn, candidate, found)
+        after = _bodies(conn, candidate, page if candidate.is_sample else found)
         before = after if same_cases else _bodies(conn, baseline, page)
         for key, rows in page.items():
             others = found.get(key, [])
@@ -58,8 +61,9 @@ def paired(conn: Connection, sides: Sides) -> Iterator[tuple[Key, CaseSide, Case
     if matched < candidate.done:
         for page in _pages(conn, candidate):
             found = _lookup(conn, baseline, list(page))
+            unsampled = _bodies(conn, baseline, page) if baseline.is_sample else {}
             for key, rows in page.items():
-                if key not in found:
+                if key not in found and key not in unsampled:
                     yield key, CaseSide([], None), CaseSide(_decoded(rows), None)
 
 
@@ -89,6 +93,20 @@ def measurements_of(
     return [_decoded(found.get(case_id) or found.get(numbers.get(case_id, -1), [])) for case_id in case_ids]
 
 
+def measurements_of_same(
+    conn: Connection, experiment: ExperimentRow, other: ExperimentRow, case_ids: Sequence[str]
+) -> list[list[Measurements]]:
+    """Return each case's trials, which are none where the case has other content in `other`."""
+    trials = measurements_of(conn, experiment, case_ids)
+    if _same_cases(experiment, other) or not (experiment.plan and other.plan):
+        return trials
+    before, after = (cases.bodies(conn, side.key, case_ids) for side in (experiment, other))
+    return [
+        [] if is_changed(before.get(case_id), after.get(case_id)) else own
+        for case_id, own in zip(case_ids, trials, strict=True)
+    ]
+
+
 def _same_cases(one: ExperimentRow, other: ExperimentRow) -> bool:
     digests = [side.plan and side.plan["cases_digest"] for side in (one, other)]
     return bool(digests[0]) and digests[0] == digests[1]
@@ -99,10 +117,12 @@ def _decoded(rows: Sequence[_TrialRow]) -> list[Measurements]:
 
 
 def _pages(conn: Connection, experiment: ExperimentRow) -> Iterator[_Trials]:
-    """Yield pages of whole cases. A completed experiment has every trial of every case."""
+    """Yield pages of whole cases. Only a sample lacks some trials of some cases."""
     trials = experiment.trials
     page = {"key": experiment.key, "after": -1, "limit": max(1, _TRIALS_PER_QUERY // trials) * trials}
     while rows := conn.execute(_PAGE, page).all():
+        if experiment.is_sample and len(rows) == page["limit"] and rows[0].case_id != rows[-1].case_id:
+            rows = [row for row in rows if row.case_id != rows[-1].case_id]  # The page may have cut it short.
         yield _by_case(rows)
         page["after"] = rows[-1].number
 

@@ -29,7 +29,16 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.health import sickness
 from evalfleet_registry.store.health.review import review
 from evalfleet_registry.store.scheduling import clock as clocks
-from evalfleet_registry.store.scheduling import lifecycle, policy, probing, progress, stalls, sync, workers
+from evalfleet_registry.store.scheduling import (
+    lifecycle,
+    policy,
+    probing,
+    progress,
+    stalls,
+    stopping,
+    sync,
+    workers,
+)
 from evalfleet_registry.store.scheduling.policy import Clock, Lease, Room, Worker
 from evalfleet_registry.store.schema import backlog, leases
 from evalfleet_registry.store.suites import rows as suites
@@ -62,6 +71,10 @@ _COUNTS = select(
 _CASE_IDS = select(schema.cases.c.position, schema.cases.c.case_id).where(
     schema.cases.c.experiment_key == bindparam("key"),
     schema.cases.c.position.between(bindparam("first"), bindparam("last")),
+)
+_SCATTERED_IDS = select(schema.cases.c.position, schema.cases.c.case_id).where(
+    schema.cases.c.experiment_key == bindparam("key"),
+    schema.cases.c.position.in_(bindparam("positions", expanding=True)),
 )
 _INSERT = insert(leases)
 
@@ -112,6 +125,9 @@ def take_due(
     with database.schedule() as conn:
         experiment, window, survey = _lock(conn, workspace_id, experiment_id, driver_id, most_out)
         due = _dispatch(conn, experiment, window, survey, driver_id, broker_error)
+    is_going = experiment.status == "running" and due["experiment"]["paused"] is None
+    if is_going and experiment.awaits_look and stopping.look(database, experiment):
+        return take_due(database, workspace_id, experiment_id, driver_id, broker_error, most_out)
     if database.file is None and (sent := len(due["trials"])):
         with suppress(DBAPIError):  # A failure costs only speed.
             if experiment.next_number == 0 and experiment.total >= _ANALYZE_FROM_TRIALS:
@@ -176,8 +192,8 @@ def _window(conn: Connection, experiment_key: int) -> Callable[[], _Window]:
 def _upcoming(conn: Connection, experiment: ExperimentRow, count: int) -> Callable[[], list[Lease]]:
     """Read `later` the next trials that were never sent. A retry or a rescore has them in its backlog."""
     plan, start = experiment.plan, experiment.next_number
-    numbers = range(start, min(start + count, experiment.total))
-    if not (numbers and plan and experiment.sealed and experiment.status == "running"):
+    places = range(start, min(start + count, experiment.done + experiment.trials_left))
+    if not (places and plan and experiment.sealed and experiment.status == "running"):
         return list
     per_case = plan["trials"]
     if "source" in plan:
@@ -186,8 +202,14 @@ def _upcoming(conn: Connection, experiment: ExperimentRow, count: int) -> Callab
         query = select(backlog.c.number, backlog.c.case_id).where(*waiting).order_by(backlog.c.number)
         rows = later(conn, query.limit(count))
         return lambda: [Lease(number, case_id, number % per_case) for number, case_id in rows()]
-    bounds = {"key": experiment.key, "first": start // per_case, "last": numbers[-1] // per_case}
-    found = later(conn, _CASE_IDS, bounds)
+    numbers: Sequence[int] = places
+    if order := experiment.order:
+        numbers = order.numbers(places)
+        positions = [number // per_case for number in numbers]
+        found = later(conn, _SCATTERED_IDS, {"key": experiment.key, "positions": positions})
+    else:
+        bounds = {"key": experiment.key, "first": start // per_case, "last": numbers[-1] // per_case}
+        found = later(conn, _CASE_IDS, bounds)
 
     def upcoming() -> list[Lease]:
         ids = {row[0]: row[1] for row in found()}
@@ -237,15 +259,19 @@ def _dispatch(
             room = _within(room, survey.most_out, window.out)
             trials = _send(conn, experiment, window.due, survey.upcoming, room, clock.now)
             spare = max(0, out + len(trials) - slots)
+            finished = (
+                experiment.done if experiment.trials_left or experiment.awaits_look else experiment.total
+            )
             shards = policy.finalizer_shards(
-                experiment.total, experiment.done, len(serving), experiment.finalizer_expires_at, clock.now
+                experiment.total, finished, len(serving), experiment.finalizer_expires_at, clock.now
             )
         elif serving and (probe := probing.next_probe(conn, experiment, window.out, window.due, clock.now)):
             trials = _send(conn, experiment, [probe], [], Room(1, 1), clock.now)
     if shards and (pause := policy.finalizer_pause(experiment.finalizer_tries, experiment.finalizer_error)):
         shards = []
         lifecycle.pause(conn, experiment, *pause)
-    if shards and (baseline := lifecycle.awaited_baseline(conn, experiment)):
+    looks_now = experiment.awaits_look and experiment.status == "running" and experiment.paused is None
+    if (shards or looks_now) and (baseline := lifecycle.awaited_baseline(conn, experiment)):
         shards = []
         if baseline.paused is not None:
             reason = f"Its baseline is being rescored as {baseline.id}, which is paused: {baseline.paused}"
@@ -275,7 +301,7 @@ def _recover(conn: Connection, experiment: ExperimentRow, window: _Window, surve
     """
     key, clock, changed = {"key": experiment.key}, survey.clock, False
     # Only SQLite's disk can be seen from here.
-    if conn.dialect.name == "sqlite" and experiment.paused is None and experiment.done < experiment.total:
+    if conn.dialect.name == "sqlite" and experiment.paused is None and experiment.trials_left:
         folder = str(Path(conn.engine.url.database or "").absolute().parent)
         if pause := policy.disk_pause(folder, shutil.disk_usage(folder).free):
             lifecycle.pause(conn, experiment, *pause)
@@ -312,7 +338,8 @@ def _send(
         conn.execute(update(leases).where(_OWN, _CHOSEN).values(sent), chosen)
     if new := upcoming[: max(0, room.trials - len(again))]:
         conn.execute(_INSERT, [lease._asdict() | sent | {"experiment_key": experiment.key} for lease in new])
-        experiments.change(conn, experiment, next_number=new[-1].number + 1)
+        following = experiment.next_number + len(new) if experiment.looks else new[-1].number + 1
+        experiments.change(conn, experiment, next_number=following)
         if "source" in experiment.required_plan:
             taken = backlog.c.number.between(new[0].number, new[-1].number)
             conn.execute(delete(backlog).where(backlog.c.experiment_key == experiment.key, taken))

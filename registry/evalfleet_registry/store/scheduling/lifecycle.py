@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, delete, func, select, update
 
+from evalfleet_core.gates.stopping import looks
 from evalfleet_core.model.experiments import (
     CaseBatch,
     Experiment,
@@ -88,6 +89,10 @@ def seal(conn: Connection, experiment: ExperimentRow, case_count: int) -> None:
     total = case_count * plan["trials"]
     if total > MAX_TRIALS:
         raise Invalid(f"An experiment has at most {MAX_TRIALS:,} trials, and this one would have {total:,}.")
+    planned = None if "source" in plan else looks.first(plan.get("gates", {}), case_count, plan["trials"])
+    if planned and not experiment.sealed:
+        # A case's trials are a round apart, so the tally cannot keep each case open until it has them all.
+        experiments.change(conn, experiment, looks=planned, tally=tally.empty())
     experiments.change(conn, experiment, sealed=True, total=total, driven_at=now(conn))
 
 
@@ -102,7 +107,7 @@ def pause(conn: Connection, experiment: ExperimentRow, message: str, kind: Pause
 def hold_to_max_cost(conn: Connection, experiment: ExperimentRow) -> bool:
     """Pause at the cost cap, or lift that pause if the trials in flight were the last. Say whether the cap holds."""
     cost_usd = 0 if experiment.max_cost_usd is None else suites.cost_usd(conn, experiment)
-    capped = policy.cost_pause(cost_usd, experiment.max_cost_usd, experiment.total - experiment.done)
+    capped = policy.cost_pause(cost_usd, experiment.max_cost_usd, experiment.trials_left)
     if capped and experiment.paused is None:
         pause(conn, experiment, *capped)
     elif not capped and experiment.pause_kind == "cost_cap":
@@ -175,7 +180,7 @@ def end(database: Database, workspace_id: str, experiment_id: str, failure: Fail
     with database.read() as conn:
         experiment = experiments.get(conn, experiment_id, workspace_id)
         if experiment.status == "running" and failure is None:
-            if not experiment.sealed or experiment.done < experiment.total:
+            if not experiment.sealed or experiment.trials_left or experiment.awaits_look:
                 raise Conflict(f"{experiment.id} has trials without a result, so it cannot be completed.")
             if awaited := awaited_baseline(conn, experiment):
                 raise Conflict(

@@ -24,9 +24,7 @@ def find(experiment: ExperimentRow, serving: Sequence[Worker], moment: float, le
         return None if serving or experiment.driver == "outside" else Stall(kind="no_driver", message=gone)
     if not serving:
         return Stall(kind="no_workers", message="No workers are running. Start one with `evalfleet worker`.")
-    if experiment.done < experiment.total and exclusions.covers(
-        experiment.health, [one.id for one in serving]
-    ):
+    if experiment.trials_left and exclusions.covers(experiment.health, [one.id for one in serving]):
         return Stall(kind="no_able_worker", message="No worker can run it. Mend one, or start another.")
     if all(worker.broker_error for worker in serving):
         return Stall(kind="no_broker", message=f"No worker can reach Redis: {serving[0].broker_error}")

@@ -19,6 +19,8 @@ from evalfleet_registry.store.schema import experiments, leases, results, worker
 _SLOWEST_SHOWN = 5
 _PACE_WINDOW_S = 300
 _PACE_RESULTS = 1000
+_MAX_SCATTERED = 10_000
+"""A shuffled run's recent results are asked for by number, and a query takes only so many."""
 
 
 def read(conn: Connection, workspace_id: str | None = None) -> FleetStatus:
@@ -113,6 +115,10 @@ def _trials_per_s(conn: Connection, row: ExperimentRow, running: int, moment: fl
     """
     size = _PACE_RESULTS + 20 * running
     last = select(results.c.created_at).where(results.c.experiment_key == row.key)
+    if order := row.order:
+        size = min(size, _MAX_SCATTERED)
+        sent = range(max(0, row.next_number - 2 * size), row.next_number)
+        last = last.where(results.c.number.in_(order.numbers(sent))).order_by(results.c.created_at.desc())
     times: list[float] = list(conn.scalars(last.order_by(results.c.number.desc()).limit(size)))
     since: float = max(moment - _PACE_WINDOW_S, min(times) if len(times) == size else row.created_at)
     return sum(since <= time <= moment for time in times) / max(moment - since, 1)

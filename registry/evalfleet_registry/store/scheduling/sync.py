@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, Executable, bindparam, delete, func, select, update
 
 from evalfleet_core.model.exclusions import Exclusion
+from evalfleet_core.model.experiments import Failure
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.working import Claim, Commit, Fate, Grant, Release, Sync, Synced
 from evalfleet_core.traces.paid import Paid
@@ -275,16 +276,31 @@ def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequenc
     experiments.change(conn, experiment, done=done, tally=experiment.tally, health=experiment.health)
     capped = lifecycle.hold_to_max_cost(conn, experiment._replace(done=done))
     blind = unpriced.pause_if_blind(conn, experiment, (new.row.marks for new in finished))
-    may_abort = experiment.required_plan.get("early_abort", True)
-    needed, outcomes = policy.early_abort_trials(experiment.trials), experiment.tally["outcomes"]
-    # The last of them to end is a failure too, so a commit without one need not look.
-    could_be_last = any(new.row.number < needed and new.row.marks["outcome"] != "ok" for new in finished)
-    if may_abort and could_be_last and done - outcomes.get("ok", 0) >= needed and needed < experiment.total:
-        first = list(results.measurements(conn, experiment.key, range(needed)))
-        if failure := policy.early_abort(first, experiment.trials):
-            lifecycle.fail(conn, experiment, failure)
-            return True
+    if experiment.required_plan.get("early_abort", True) and (
+        failure := _early_abort(conn, experiment, finished)
+    ):
+        lifecycle.fail(conn, experiment, failure)
+        return True
     return capped or blind
+
+
+def _early_abort(
+    conn: Connection, experiment: ExperimentRow, finished: Sequence[NewResult]
+) -> Failure | None:
+    """Return the failure of an experiment whose first cases have all failed alike, now that these have too."""
+    # The last of them to end is a failure too, so a commit without one need not look.
+    if not (failed := {new.row.number for new in finished if new.row.marks["outcome"] != "ok"}):
+        return None
+    order = experiment.order
+    per_case = 1 if order else experiment.trials
+    needed, outcomes = policy.early_abort_trials(per_case), experiment.tally["outcomes"]
+    if experiment.done + len(finished) - outcomes.get("ok", 0) < needed or needed >= experiment.total:
+        return None
+    stretches = [range(n, n + 1) for n in order.numbers(range(needed))] if order else [range(needed)]
+    if not any(number in stretch for number in failed for stretch in stretches):
+        return None
+    first = [trial for stretch in stretches for trial in results.measurements(conn, experiment.key, stretch)]
+    return policy.early_abort(first, per_case)
 
 
 def _release(conn: Connection, locked: _Locked, worker_id: str, releases: Sequence[Release]) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, update
 
+from evalfleet_core.gates.stopping.looks import Looks
 from evalfleet_core.model.experiments import Dispatch, PauseKind
 from evalfleet_core.model.working import BEATS_PER_LEASE
 from evalfleet_registry.refusals import Conflict
@@ -43,6 +44,11 @@ class _Brief(NamedTuple):
     pause_kind: PauseKind | None
     max_cost_usd: float | None
     driven_at: float
+    looks: Looks | None
+
+    @property
+    def trials_left(self) -> int:
+        return (self.looks["until"] if self.looks else self.total) - self.done
 
     @classmethod
     def of(cls, row: ExperimentRow) -> "_Brief":
@@ -132,14 +138,14 @@ def _queue(database: Database, workspace_id: str, suite_id: str, driver_id: str)
         begun = listing.remaining(conn, [row.id for row in rows if row.next_number and row.paused is None])
     found = {row.key: stalls.find(row, serving, moment, database.lease_s) for row in begun}
     held_up = {key for key, stall in found.items() if stall and stall["kind"] in _HOLDING_UP}
-    if over := [row for row in capped if policy.cost_pause(cost_usd, row.max_cost_usd, row.total - row.done)]:
+    if over := [row for row in capped if policy.cost_pause(cost_usd, row.max_cost_usd, row.trials_left)]:
         paused = _hold_to_max_cost(database, over)
         rows = [paused.get(row.id, row) for row in rows]
     _note_driven(database, rows, moment)
     places = []
     for row in rows:
         out = states[row.key, "sent"] + states[row.key, "leased"]
-        unsent = row.total - row.done - out - states[row.key, "provisional"] if row.paused is None else 0
+        unsent = row.trials_left - out - states[row.key, "provisional"] if row.paused is None else 0
         places.append(_Place(row, out, max(0, unsent), row.key in held_up))
     return places, sum(worker.slots for worker in serving)
 

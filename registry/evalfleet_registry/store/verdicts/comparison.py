@@ -15,7 +15,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import differing
 from evalfleet_registry.store.reports.findings import Findings, findings
 from evalfleet_registry.store.reports.pairing import Sides
-from evalfleet_registry.store.verdicts import choosing, judging
+from evalfleet_registry.store.verdicts import choosing, judging, noise
 from evalfleet_registry.store.verdicts.judging import Terms
 
 _CASES_LISTED = 100
@@ -30,7 +30,7 @@ def compare(
     summary = sides.candidate.summary
     if summary and (unknown := thresholds.unknown_scores(terms.gates, summary["stats"])):
         raise Invalid(unknown[0])
-    found = findings(database, sides, anchor)
+    found = noise.marked(database, sides, findings(database, sides, anchor))
     with database.read() as conn:
         return describe(
             conn, sides, found, terms._replace(gates=terms.gates | {"anchor": anchor}), _CASES_LISTED
@@ -46,7 +46,7 @@ def behind_verdict(database: Database, experiment: ExperimentRow) -> GatedCompar
                 raise NotFound(f"The baseline {pinned} has been deleted.", "baseline_deleted")
             raise NotFound(f"{experiment.id} has no baseline.")
     sides = Sides(baseline, experiment)
-    found = findings(database, sides, terms.gates.get("anchor", ()))
+    found = noise.marked(database, sides, findings(database, sides, terms.gates.get("anchor", ())))
     with database.read() as conn:
         return describe(conn, sides, found, terms, _CASES_LISTED, stored=experiment.verdict)
 

@@ -174,7 +174,12 @@ def accept(database: Database, workspace_id: str, experiment_id: str) -> Experim
 
 
 def require_fresh(run: ExperimentRow) -> None:
-    """Refuse as a baseline a run that repeats another's replies."""
+    """Refuse as a baseline a run that repeats another's replies, or that is only a sample."""
+    if run.is_sample:
+        raise Conflict(
+            f"{run.id} stopped early, so it is only a sample and cannot be a baseline. "
+            f"`evalfleet retry {run.id}` runs the rest of its trials, as an experiment that can."
+        )
     if reused := _reused(run):
         raise Conflict(
             f"{run.id} reused the model's replies in {reused}, so it is not a fresh draw and cannot be a "

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from evalfleet_core.gates.regression import Pairs
+from evalfleet_core.gates.stopping.looks import final_gates
 from evalfleet_core.gates.verdict import Against, Judgement, judge, pinned_gates
 from evalfleet_core.model.experiments import Gates
 from evalfleet_core.model.verdict import Verdict
@@ -29,7 +30,7 @@ class Terms(NamedTuple):
 
 
 def pinned_terms(experiment: ExperimentRow) -> Terms:
-    return Terms(pinned_gates(experiments.view(experiment)))
+    return Terms(final_gates(pinned_gates(experiments.view(experiment)), experiment.looks))
 
 
 def pinned_baseline(conn: Connection, experiment: ExperimentRow) -> ExperimentRow | None:
@@ -44,7 +45,11 @@ def pinned_baseline(conn: Connection, experiment: ExperimentRow) -> ExperimentRo
 
 def judged(conn: Connection, sides: Sides, found: Findings, terms: Terms) -> Judgement:
     """Judge a completed candidate against a completed baseline, given their findings."""
-    against = Against(
+    return _judge(conn, sides.candidate, terms, against(conn, sides, found))
+
+
+def against(conn: Connection, sides: Sides, found: Findings) -> Against:
+    return Against(
         experiments.view(sides.baseline),
         sides.baseline.scores,
         sides.candidate.scores,
@@ -53,7 +58,6 @@ def judged(conn: Connection, sides: Sides, found: Findings, terms: Terms) -> Jud
         {name: Pairs.restored(state) for name, state in found["drift"].items()},
         found["added_means"],
     )
-    return _judge(conn, sides.candidate, terms, against)
 
 
 def verdict_against(database: Database, sides: Sides, terms: Terms) -> Verdict:
