@@ -13,7 +13,7 @@ import copy
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
@@ -46,15 +46,6 @@ _MAX_ATTRIBUTES = 10_000
 _MAX_EVENTS = _MAX_LINKS = 128
 
 
-class Sink(SpanProcessor):
-    """A sink that may have tracers of its own, whose spans need not be routed."""
-
-    def own_tracer(self, like: trace.Tracer) -> trace.Tracer:
-        tracer: Any = copy.copy(like)
-        tracer.span_processor = self
-        return cast(trace.Tracer, tracer)
-
-
 @patches.once
 def collect_spans() -> None:
     """Start passing spans to their sinks, and carrying the context into threads."""
@@ -65,8 +56,6 @@ def collect_spans() -> None:
 
 
 def _start_span(start_span: Callable[..., trace.Span], tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(tracer.span_processor, Sink):
-        return start_span(tracer, *args, **kwargs)
     given = args[1] if len(args) > 1 else kwargs.get("context")
     parent = trace.get_current_span(given).get_span_context()
     sink = (

@@ -183,7 +183,7 @@ def note_stub_called(trial: Trial | None, key: str) -> None:
 
 def hear_from_children() -> None:
     """Hand what child processes have reported to their trials, and wait for a thread that is doing so."""
-    if not journal.is_a_child():
+    if journal.may_have_lines():
         with _hearing:
             _hand_on(journal.take())
 

@@ -42,6 +42,22 @@ adopted: Trial | None = None
 """The trial that all of this process is part of, if it is the child of one."""
 
 
+_pid = os.getpid()
+
+
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+class ToolSpan(Protocol):
+    def end(self, is_blocked: bool, error: BaseException | None, end_ns: int) -> None: ...
+
+
 @dataclass(eq=False)
 class Trial:
     """One try of an agent at a case, or its scoring, as the tools that it calls see it."""
@@ -62,6 +78,7 @@ class Trial:
     folder: TrialFolder | None = None
     part: str = "agent"
     """Whose it is, and so whose the processes are that it starts: the `agent`, the `scorers` or the `environment`."""
+    start_tool_span: Callable[[ToolCall, int], ToolSpan | None] = lambda call, start_ns: None
     meter: CallMeter | None = None
     holds: Holds | None = None
     recorder: ExchangeRecorder | None = None
@@ -111,7 +128,7 @@ class Trial:
 
     def is_here(self) -> bool:
         """Say whether this is the trial's process. A child must report to it, and a fork's locks may be held."""
-        return os.getpid() == self.pid
+        return _pid == self.pid
 
     def stop_if_over_budget(self) -> None:
         if self.over_budget:

@@ -18,8 +18,8 @@ from evalfleet._boundary.blocks import block
 from evalfleet._boundary.children import journal
 from evalfleet._boundary.policy import Policy
 from evalfleet._runtime import guard
-from evalfleet._runtime.scope import inside, scope
-from evalfleet._runtime.trial import Trial
+from evalfleet._runtime.scope import scope
+from evalfleet._runtime.trial import ToolSpan, Trial
 from evalfleet._tools import stubs
 from evalfleet_core.base.checks import is_async
 from evalfleet_core.base.values import jsonable, real_error
@@ -43,6 +43,7 @@ class _Record:
     settled: bool = False
     """Whether a layer has given the result or the error. The innermost comes first, and knows best."""
     blocked: bool = False
+    span: ToolSpan | None = None
 
 
 class Call:
@@ -108,18 +109,34 @@ class Call:
             or (layer == "mcp" and self.name.endswith(f"_{names[0]}"))
         )
 
+    @property
+    def span(self) -> ToolSpan | None:
+        return self._record.span
+
     @contextmanager
     def enter(self) -> Iterator[Call]:
-        is_recorded = self.trial and self._is_outermost
-        with (
-            inside(call=self, allowed=scope.get().allowed or (self.is_allowed and not self.stubbed)),
-            _recording(self.trial if is_recorded else None, self._record),
-        ):
-            try:
-                yield self
-            except BaseException as error:
-                self.fail(real_error(error))
-                raise
+        trial, record, outer = self.trial if self._is_outermost else None, self._record, scope.get()
+        started_ns, index, error = time.time_ns(), None, None
+        if trial and trial.is_here():
+            record_calls_in_children(trial)
+            index = trial.record(record.call)
+            record.span = trial.start_tool_span(record.call, started_ns)
+        allowed = outer.allowed or (self.is_allowed and not self.stubbed)
+        token = scope.set(outer._replace(call=self, allowed=allowed))
+        try:
+            yield self
+        except BaseException as raised:
+            self.fail(real_error(error := raised))
+            raise
+        finally:
+            scope.reset(token)
+            if trial and not trial.is_here():
+                journal.write(trial, "call", [record.call, record.blocked, started_ns, time.time_ns()])
+            elif trial:
+                if record.span:
+                    record.span.end(record.blocked, error, time.time_ns())
+                if index is not None:
+                    trial.on_call(index, record.call)
 
     def keep(self, result: Any, shown: Callable[[Any], Any] = lambda result: result) -> Any:
         """Record the result, or what is to be shown of it, and return it."""
@@ -169,28 +186,6 @@ class Call:
         return self.keep(await answer if inspect.isawaitable(answer) else answer)
 
 
-@contextmanager
-def _recording(trial: Trial | None, record: _Record) -> Iterator[None]:
-    call, started_ns = record.call, time.time_ns()
-    if trial is None:
-        yield
-    elif not trial.is_here():
-        try:
-            yield
-        finally:
-            journal.write(trial, "call", [call, record.blocked, started_ns, time.time_ns()])
-    else:
-        record_calls_in_children(trial)
-        index = trial.record(call)
-        with trial.tracer.start_as_current_span(call["name"], attributes=_at_start(call)) as span:
-            try:
-                yield
-            finally:
-                span.set_attributes(_at_end(call, record.blocked))
-                if index is not None:
-                    trial.on_call(index, call)
-
-
 def record_calls_in_children(trial: Trial) -> None:
     """Hear from child processes, and record the calls that this trial's have made. Call it within the trial."""
     guard.hear_from_children()
@@ -201,28 +196,5 @@ def record_calls_in_children(trial: Trial) -> None:
             return
         if trial.agent_running:
             trial.enter(call)
-        attributes = _at_start(call) | _at_end(call, blocked)
-        trial.tracer.start_span(call["name"], attributes=attributes, start_time=started_ns).end(ended_ns)
-
-
-def _at_start(call: ToolCall) -> dict[str, Any]:
-    from evalfleet_core.traces import attributes as attrs
-
-    arguments = attrs.stored_payload(call["args"])
-    return {
-        attrs.TYPE: "tool",
-        attrs.TOOL_NAME: call["name"],
-        attrs.INPUT: arguments,
-        attrs.STUBBED: call["stubbed"],
-    }
-
-
-def _at_end(call: ToolCall, blocked: bool) -> dict[str, Any]:
-    from evalfleet_core.traces import attributes as attrs
-
-    attributes: dict[str, Any] = {attrs.STUBBED: call["stubbed"]}
-    if call["error"] is None:
-        attributes[attrs.OUTPUT] = attrs.stored_payload(call["result"])
-    if blocked:
-        attributes[attrs.BLOCKED] = True
-    return attributes
+        if span := trial.start_tool_span(call, started_ns):
+            span.end(blocked, None, ended_ns)

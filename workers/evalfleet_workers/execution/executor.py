@@ -45,7 +45,7 @@ from evalfleet_workers.execution.secrets import (
 from evalfleet_workers.execution.steps import Steps, set_status
 from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun, Finished, Job, Report
 from evalfleet_workers.runners.messages import AgentEnded, CallSeen, SpanSeen, WorkerChannel
-from evalfleet_workers.tracing import sink
+from evalfleet_workers.tracing import sink, tool_spans
 from evalfleet_workers.tracing.instrumentors import instrument_model_libraries
 from evalfleet_workers.tracing.meter import METER_KEY, Meter
 from evalfleet_workers.tracing.recorder import Recorder, replies_for
@@ -76,7 +76,7 @@ class Executor:
         self.trials = run.trials
         self.worker = worker
         self.caller = Caller()
-        self.reporter = Reporter()
+        self.reporter = Reporter(worker.send if worker else lambda: None)
         self.caller.on_close.callback(self.reporter.close)
         self.providers = Providers(
             ev.provider_patience_s, ev.quotas, run.ask_about_provider or in_this_process()
@@ -138,6 +138,7 @@ class _Execution:
             # A trial of their own, so that scorers are not held to the agent's budget.
             scoring = Trial(self._trial.case, self._executor.policy, self._trial.tracer, agent_running=False)
             scoring.holds, scoring.folder, scoring.part = self._holds, self._folder, "scorers"
+            scoring.start_tool_span = self._trial.start_tool_span
             judges = self._reporting(Meter(self._eval.prices))
             recorder = self._record(scoring, "scorers", is_first_try=True)
             self._executor.trials.add(scoring)
@@ -186,8 +187,8 @@ class _Execution:
     def _fresh_trial(self) -> Trial:
         self._folder = TrialFolder(self._executor.guarded.folder)
         case = placed(self._executor.cases.fresh(self._job), World(self._folder))
-        tracer = self._spans.own_tracer(sink.tool_tracer)
-        trial = Trial(case, self._executor.policy, tracer, folder=self._folder, holds=self._holds)
+        trial = Trial(case, self._executor.policy, sink.tool_tracer, folder=self._folder, holds=self._holds)
+        trial.start_tool_span = partial(tool_spans.start, self._spans, int(self._job["root_span_id"], 16))
         if (worker := self._executor.worker) and self._job["alone"]:
             trial.on_call = partial(_report_call, worker, self._job["trace_id"])
         return trial

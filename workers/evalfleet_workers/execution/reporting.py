@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from evalfleet._runtime import guard
 from evalfleet_core.traces.paid import Paid
@@ -47,9 +48,11 @@ class Reporter:
     """A thread that sends trials' progress, even while their event loop is blocked.
 
     An idle process reports a call as it ends. A busy one gathers calls first, since that halves their cost.
+    `flush` is called after each round of reports.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, flush: Callable[[], object]) -> None:
+        self._flush = flush
         self._due: dict[Progress, None] = {}
         self._wanted = threading.Event()
         self._closed = threading.Event()
@@ -79,6 +82,7 @@ class Reporter:
             for progress in list(self._due):
                 del self._due[progress]
                 progress.send()
+            self._flush()
             if (elapsed_s := time.monotonic() - since) >= _LOOK_EVERY_S:
                 busy = (time.process_time() - cpu_s) / elapsed_s
                 since, cpu_s = time.monotonic(), time.process_time()

@@ -291,9 +291,13 @@ class WorkerChannel(Channel):
     _stalled_s = 0.0
     _pulse_due = math.inf
 
+    def queue(self, message: Message) -> None:
+        """Leave it for the next write."""
+        self._outbox.append(encode(message))
+
     def send_soon(self, message: Message) -> None:
         """Send it in one write with whatever else this turn of the loop sends, so the worker is woken once."""
-        self._outbox.append(encode(message))
+        self.queue(message)
         asyncio.get_running_loop().call_soon(self.send)
 
     def pulse(self) -> None:

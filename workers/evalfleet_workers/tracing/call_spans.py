@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Protocol, cast
+from functools import cached_property, lru_cache, partial
+from typing import Any, cast
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
@@ -21,8 +21,10 @@ from evalfleet_core.model.results import Span
 from evalfleet_core.traces import model_calls as names
 from evalfleet_core.traces.attributes import UNFINISHED
 from evalfleet_workers.tracing.instrumentors import captures_content
+from evalfleet_workers.tracing.kept_spans import Sink
 from evalfleet_workers.tracing.message_cache import MessageCache
 from evalfleet_workers.tracing.prices import counts_of, listed_cost_usd, own_cost_usd
+from evalfleet_workers.tracing.tool_spans import stored_parent
 
 HOLD = "eval.hold"
 
@@ -37,18 +39,20 @@ _MAX_NAME_CHARS = 200
 _MAX_REASON_CHARS = 2000
 
 
-def model_name(sent: Sent) -> str:
-    """Return the model that was asked for. A server that takes no name goes by its address, for `prices`."""
-    return clip(sent.model or str(locate(sent.url).address), _MAX_NAME_CHARS)
-
-
 def facts_of_request(sent: Sent) -> dict[str, Any]:
-    address = locate(sent.url).address
+    """Return the attributes that are known before the reply. Calls share them, so nobody may change them."""
+    return _facts_of(*sent[:4])
+
+
+@lru_cache(maxsize=256)
+def _facts_of(operation: str, api: str, url: str, model: str | None) -> dict[str, Any]:
+    address = locate(url).address
     return {
         names.SCOPE: names.BOUNDARY_SCOPE,
-        names.OPERATION: sent.operation,
-        names.PROVIDER[0]: sent.api,
-        names.MODEL[-1]: model_name(sent),
+        names.OPERATION: operation,
+        names.PROVIDER[0]: api,
+        # A server that takes no name goes by its address, for `prices`.
+        names.MODEL[-1]: clip(model or str(address), _MAX_NAME_CHARS),
         "server.address": clip(address.host, _MAX_NAME_CHARS),
         "server.port": address.port or 0,
     }
@@ -57,7 +61,7 @@ def facts_of_request(sent: Sent) -> dict[str, Any]:
 def facts_of_reply(sent: Sent, received: Received, prices: Prices) -> dict[str, Any]:
     counts = counts_of(received.usage, sent.url)
     facts: dict[str, Any] = {name: int(counts[kind]) for kind, name in _COUNTS.items() if kind in counts}
-    cost_usd = own_cost_usd(counts, prices, received.model, model_name(sent))
+    cost_usd = own_cost_usd(counts, prices, received.model, facts_of_request(sent)[names.MODEL[-1]])
     if cost_usd is None:
         cost_usd = received.cost_usd if math.isfinite(received.cost_usd or 0) else None
     if cost_usd is None:
@@ -73,16 +77,6 @@ def facts_of_reply(sent: Sent, received: Received, prices: Prices) -> dict[str, 
         "error.type": received.error,
     }
     return facts | {name: value for name, value in further.items() if value is not None}
-
-
-class Sink(Protocol):
-    """What keeps a trial's spans. It asks for each one's body only when it encodes it, with others."""
-
-    trace_id: int
-
-    def begin(self, span_id: int, describe: Callable[[], Span]) -> None: ...
-
-    def finish(self, span_id: int, chars: int = 0) -> None: ...
 
 
 @dataclass(eq=False)
@@ -118,9 +112,8 @@ class CallSpans:
     def start(self, sent: Sent, facts: dict[str, Any], prompt: Prompt, within: trace.SpanContext) -> CallSpan:
         """Begin a span below `within`, or below the root if that is not in the trial's trace."""
         is_ours = self._sink and within.trace_id == self._sink.trace_id
-        span = CallSpan(
-            random_bits(64), within.span_id if is_ours else self._root_id, sent, prompt, facts, self._prices
-        )
+        parent_id = stored_parent(within.span_id) if is_ours else self._root_id
+        span = CallSpan(random_bits(64), parent_id, sent, prompt, facts, self._prices)
         if self._sink:
             self._sink.begin(span.span_id, partial(self._describe, span))
         return span

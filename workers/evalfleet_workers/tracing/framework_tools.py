@@ -36,9 +36,6 @@ class FrameworkTools:
         self._unpaired: list[tuple[str, int]] = []
         """The names and places of `@tool` calls that no framework's span has been found for."""
 
-    def note_decorated(self, span_id: int, name: str) -> None:
-        self._open[span_id] = name, None
-
     def repeats(self, parent_id: int, name: str) -> bool:
         """Say whether a span that is starting is only a second account of its parent's call."""
         return self._open.get(parent_id, (None,))[0] == name

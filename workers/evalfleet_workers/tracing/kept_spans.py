@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.results import Span
@@ -18,6 +19,16 @@ _LEAST_ROOM = 1 / 4
 
 Listener = Callable[[str, str], None]
 """A function that hears the id and text of each span and pool entry. An empty text says that it is dropped."""
+
+
+class Sink(Protocol):
+    """What keeps a trial's spans. It asks for each one's body only when it encodes it, with others."""
+
+    trace_id: int
+
+    def begin(self, span_id: int, describe: Callable[[], Span]) -> None: ...
+
+    def finish(self, span_id: int, chars: int = 0) -> None: ...
 
 
 @dataclass

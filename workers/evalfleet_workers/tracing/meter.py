@@ -13,7 +13,6 @@ from evalfleet._declare.budget import Budget, Prices
 from evalfleet._runtime.scope import scope
 from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.model.results import ToolCall, Usage
-from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.model_calls import ModelCall, is_model_span, usage_of
 from evalfleet_core.traces.paid import Paid
 from evalfleet_workers.tracing.call_spans import CallSpan, CallSpans, facts_of_request
@@ -149,8 +148,6 @@ class Meter:
                     self._count_tool_call(trial)
                     trial.stop_if_over_budget()
                 tools.started(span, tool, repeat)
-            elif attrs.STUBBED in attributes:
-                self._tools_of(trial).note_decorated(span_id, span.name)
             self._open[span_id] = trial, calls_before
 
     def ended(self, span: ReadableSpan) -> dict[str, Any]:
@@ -161,8 +158,6 @@ class Meter:
         with self._lock:
             if trial.agent_running and self._tools_of(trial).ended(span, calls_before):
                 self._count_tool_call(trial)
-            if attrs.STUBBED in (span.attributes or {}):
-                return {}
             self._settle()
             if (gained := self._calls.tell(span)) is None:
                 return {}

@@ -12,7 +12,7 @@ from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from evalfleet._runtime import collector
 from evalfleet._runtime.trial import current_trial
@@ -24,6 +24,7 @@ from evalfleet_core.traces.model_calls import SCOPE
 from evalfleet_workers.job import EncodedSpans
 from evalfleet_workers.tracing.kept_spans import MAX_SPANS, KeptSpans, Listener
 from evalfleet_workers.tracing.meter import METER_KEY, Meter
+from evalfleet_workers.tracing.tool_spans import stored_parent
 
 MAX_ATTRIBUTES_BYTES = 8_000_000
 MAX_EVENTS_BYTES = 1_000_000
@@ -51,7 +52,7 @@ def start_tracing() -> None:
     collector.collect_spans()
 
 
-class SpanSink(collector.Sink):
+class SpanSink(SpanProcessor):
     """The sink of one try's spans. It meters them all, and keeps those that are in the trial's trace."""
 
     def __init__(self, trace_id: str, stamps: dict[str, Any]) -> None:
@@ -104,7 +105,8 @@ class SpanSink(collector.Sink):
                 meter.started(span, trial)
                 self._meters[span.context.span_id] = meter
         if span.context.trace_id == self.trace_id:
-            self.begin(span.context.span_id, partial(describe, span), is_step=is_step)
+            parent_id = stored_parent(span.parent.span_id) if span.parent else None
+            self.begin(span.context.span_id, partial(describe, span, parent_id), is_step=is_step)
 
     def on_end(self, span: ReadableSpan) -> None:
         meter = self._meters.pop(span.context.span_id, None)
@@ -157,7 +159,7 @@ class SpanSink(collector.Sink):
         return body
 
 
-def describe(span: ReadableSpan) -> Span:
+def describe(span: ReadableSpan, parent_id: int | None) -> Span:
     """Return a span as it is stored: redacted, and within the limit."""
     attributes = dict(span.attributes or {})
     if attributes not in _OUR_ATTRIBUTES:
@@ -171,7 +173,7 @@ def describe(span: ReadableSpan) -> Span:
     status = span.status
     body: Span = {
         "span_id": f"{span.context.span_id:016x}",
-        "parent_span_id": f"{span.parent.span_id:016x}" if span.parent else None,
+        "parent_span_id": f"{parent_id:016x}" if parent_id else None,
         "name": clip(str(span.name), 500),
         "start_ns": span.start_time or 0,
         "end_ns": span.end_time or time.time_ns(),

@@ -46,6 +46,7 @@ _NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"}
 """SQLite's error names, and PostgreSQL's SQLSTATE."""
 STORE_ERRORS = (exc.StatementError, exc.TimeoutError, OverflowError, UnicodeEncodeError)
 """What a statement may raise. `outage_cause` and `is_unstorable` say which of them are no bug of ours."""
+_UPDATES: "dict[tuple[str, ...], Insert]" = {}
 
 
 class DiskFull(Refusal):
@@ -190,6 +191,15 @@ def lease_s(conn: Connection) -> float:
 def upsert(conn: Connection, table: Table) -> "Insert":
     """Begin an INSERT with `on_conflict_do_nothing` and `on_conflict_do_update`, which both dialects spell alike."""
     return cast("Insert", import_module(f"sqlalchemy.dialects.{conn.dialect.name}").insert(table))
+
+
+def update_many(conn: Connection, table: Table, *columns: str) -> "Insert":
+    """Return what sets these columns of rows that exist. Only an INSERT takes many rows in one statement."""
+    if (known := _UPDATES.get(key := (conn.dialect.name, table.name, *columns))) is None:
+        insert = upsert(conn, table)
+        values = {name: insert.excluded[name] for name in columns}
+        known = _UPDATES[key] = insert.on_conflict_do_update(index_elements=table.primary_key, set_=values)
+    return known
 
 
 def first_page(conn: Connection, sizes: "Select[Any, Any]", limit: int) -> tuple[list[Any], Any]:

@@ -7,11 +7,11 @@ whatever its result does not account for is superseded. So a call that a later a
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from evalfleet_core.model.working import Commit, Progress
 from evalfleet_core.traces.paid import Paid
-from evalfleet_registry.store.db.database import later
+from evalfleet_registry.store.db.database import later, update_many
 from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.scheduling.policy import Lease, Reported
@@ -28,9 +28,6 @@ _OF_TRIALS = (
 _READ = select(_PARTS.number, _PARTS.packed).where(*_OF_TRIALS).order_by(_PARTS.number, _PARTS.position)
 _DROP = delete(recording_parts).where(*_OF_TRIALS)
 _INSERT = insert(recording_parts)
-_CHANGE = update(leases).where(
-    leases.c.experiment_key == bindparam("key"), leases.c.number == bindparam("trial_number")
-)
 
 
 def note(
@@ -40,7 +37,7 @@ def note(
     reports: Sequence[Progress],
 ) -> None:
     """Keep each report once, though it be repeated. This updates `held`, and the tally for the caller to store."""
-    changes: list[dict[str, Any]] = []
+    changed: dict[int, dict[str, Any]] = {}
     parts: list[dict[str, Any]] = []
     for report in reports:
         trial, trace_id, paid = (report["case_id"], report["trial"]), report["trace_id"], report["paid"]
@@ -57,12 +54,12 @@ def note(
             parts=before["parts"] + bool(report["parts"]),
         )
         held[trial] = lease._replace(reported=reported)
-        changes.append({"key": experiment.key, "trial_number": lease.number, "reported": reported})
+        changed[lease.number] = held[trial]._asdict() | {"experiment_key": experiment.key, "sent_at": 0}
         if report["parts"]:
             place = {"experiment_key": experiment.key, "number": lease.number, "position": before["parts"]}
             parts.append(place | {"packed": compress("\n".join(report["parts"]))})
-    if changes:
-        conn.execute(_CHANGE, changes)
+    if changed:
+        conn.execute(update_many(conn, leases, "reported"), list(changed.values()))
     if parts:
         conn.execute(_INSERT, parts)
 

@@ -38,6 +38,10 @@ def is_a_child() -> bool:
     return _reader != os.getpid()
 
 
+def may_have_lines() -> bool:
+    return _is_shared and not is_a_child()
+
+
 def write(trial: "Trial | None", kind: str, content: object) -> None:
     line = json.dumps([trial and trial.number, kind, content]).encode() + b"\n"
     with suppress(OSError):
@@ -51,7 +55,7 @@ def write(trial: "Trial | None", kind: str, content: object) -> None:
 
 def take() -> Iterator[tuple[int | None, str, Any]]:
     """Yield and remove what has been written: a trial's number, a kind and its content."""
-    if not _is_shared or is_a_child() or not (path and os.access(path, os.F_OK)):
+    if not (may_have_lines() and path and os.access(path, os.F_OK)):
         return
     lines = []
     with suppress(FileNotFoundError), open(path, "rb") as file:  # noqa: PTH123
