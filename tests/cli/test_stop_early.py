@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.pages import every_page
 from tests.support.processes import strict_json, wait_until
 
 EVAL = """
@@ -57,6 +58,8 @@ def test_a_pass_and_a_regression_stop_early_and_neither_is_a_baseline(project):
     for flags in ((), ("--markdown",)):
         shown = project.read("show", passed_id, *flags).stdout
         assert "saved 360 trials and about $3.6000" in shown and "of a sample of 120 trials" in shown
+    junit = project.read("export", passed_id, "--format", "junit").stdout
+    assert 'name="stopped_early"' in junit and "<error" not in junit and "<failure" not in junit
     assert "only a sample" in project.read("accept", passed_id, code=2).stderr
     assert "only a sample" in project.run("run", "shop.py", "--baseline", passed_id, code=2).stderr
     assert "`evalfleet retry`" in project.run("rescore", passed_id, "shop.py", code=2).stderr
@@ -130,3 +133,13 @@ def test_a_detached_run_stops_with_nobody_watching(fleet, project):
         shown = project.read_json("show", detached)
         assert shown["status"] == "completed" and shown["summary"]["stopped_early"]["reason"] == reason
         assert shown["verdict"]["result"] == ("pass" if broken == "false" else "regression")
+    pages = every_page(
+        fleet.registry.url, fleet.api_key, of=lambda path: "case" not in path and "trial" not in path
+    )
+    for said in ("This run stopped early", "newly broken"):
+        assert any(said in text for path, text in pages.items() if path.startswith("/compare"))
+    assert any(
+        "This run stopped early" in text
+        for path, text in pages.items()
+        if detached in path and "compare" not in path
+    )

@@ -213,6 +213,8 @@ def _failed_gates(verdict: Verdict) -> _Problem | None:
 def _properties(verdict: Verdict) -> str:
     values = {"verdict": verdict["result"], "baseline": verdict["baseline"] or ""}
     values["compared_cases"] = str(verdict["compared_cases"])
+    if "of_sample" in verdict:
+        values["stopped_early"] = "true"
     return "".join(
         f'      <property name="{name}" value="{_attribute(text)}"/>\n' for name, text in values.items()
     )

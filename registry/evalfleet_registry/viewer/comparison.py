@@ -71,7 +71,6 @@ def comparison_page(
         return render(
             request, "comparison/waiting.html", live=True, before=before, after=after, read=read, total=total
         )
-    found = noise.marked(store, sides, found)
     kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
     with store.read() as conn:
@@ -202,8 +201,10 @@ _readings: WeakKeyDictionary[Database, dict[tuple[str, ...], Reading]] = WeakKey
 
 def _findings_or_reading(database: Database, sides: Sides, anchor: Sequence[str]) -> Findings | Reading:
     """Return the pair's findings, or the reading that will give them. All who ask share one."""
-    if (found := quick_findings(database, sides, anchor)) is not None:
-        return found
+    if (found := quick_findings(database, sides, anchor)) is not None and noise.is_quick(
+        database, sides, found
+    ):
+        return noise.marked(database, sides, found)
     pair = sides.baseline.id, sides.candidate.id, *anchor
     with _lock:
         readings = _readings.setdefault(database, {})

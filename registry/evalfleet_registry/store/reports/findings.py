@@ -82,6 +82,14 @@ def kept(database: Database, sides: Sides, name: str, derive: Callable[[Connecti
     return derived
 
 
+def is_quick(database: Database, sides: Sides, name: str) -> bool:
+    """Say whether `kept` would take no pass over a large pair."""
+    if sum(side.done for side in sides) < KEPT_FROM_TRIALS:
+        return True
+    with database.read() as conn:
+        return conn.scalar(select(comparisons.c.form).filter_by(**_key(sides, [name]))) is not None
+
+
 def _keep(database: Database, sides: Sides, anchor: Sequence[str], found: object) -> None:
     if sum(side.done for side in sides) >= KEPT_FROM_TRIALS:
         with suppress(DiskFull, DBAPIError), database.write() as conn:  # The answer does not depend on it.

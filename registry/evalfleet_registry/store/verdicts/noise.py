@@ -20,16 +20,24 @@ from evalfleet_registry.store.reports.pairing import Sides
 
 _CASES_PER_QUERY = 200
 _RUNS_SEARCHED = 500
+_KEPT_AS = "history"
 _LISTED_FIRST = "newly_broken", None, "flaky"
 
 
 def marked(database: Database, sides: Sides, found: Findings) -> Findings:
     """Return the findings with the regressed cases' `history`, and the newly broken first."""
-    if found.get("history") or not (regressed := found["ranked"]["regressed"]):
+    if not (regressed := found["ranked"]["regressed"]):
         return found
-    history = findings.kept(database, sides, "history", lambda conn: _history(conn, sides, regressed))
+    history = findings.kept(database, sides, _KEPT_AS, lambda conn: _history(conn, sides, regressed))
     ranked = sorted(regressed, key=lambda case_id: _LISTED_FIRST.index(history.get(case_id)))
     return cast(Findings, {**found, "ranked": {**found["ranked"], "regressed": ranked}, "history": history})
+
+
+def is_quick(database: Database, sides: Sides, found: Findings) -> bool:
+    """Say whether marking would read few results, or none."""
+    return len(found["ranked"]["regressed"]) <= _CASES_PER_QUERY or findings.is_quick(
+        database, sides, _KEPT_AS
+    )
 
 
 def _history(conn: Connection, sides: Sides, regressed: Sequence[str]) -> dict[str, CaseHistory]:
