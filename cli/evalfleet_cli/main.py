@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from evalfleet_cli.commands import datasets, delete, experiments, fleet, init, replay, run, store
+from evalfleet_cli.commands import datasets, delete, experiments, explain, fleet, init, replay, run, store
 from evalfleet_cli.output import Exit, tell
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.errors import EvalfleetError, InputError, RegistryError
@@ -52,7 +52,7 @@ class _Commands(click.Group):
     commands=[
         *(init.init, run.run, run.resume, run.retry, run.rescore, replay.replay),
         *(experiments.list_experiments, experiments.show, experiments.trace, experiments.export),
-        *(experiments.compare, experiments.accept, fleet.view, datasets.dataset),
+        *(experiments.compare, explain.explain, experiments.accept, fleet.view, datasets.dataset),
         *(fleet.status, experiments.pause, experiments.cancel, delete.delete),
         *(fleet.serve, fleet.worker, fleet.orchestrator, store.backup, store.restore, store.prune),
     ],

@@ -18,8 +18,14 @@ from evalfleet_orchestrator.drive.loop import Stalls, Watcher
 if TYPE_CHECKING:
     from evalfleet_cli.render.bar import Bar
 
+_VERIFYING = "verifying traces"
 _REPEAT_NOTICE_S = 60.0
 _PACE_WINDOW_S = 300.0
+_SIDES = {
+    "baseline": "the baseline's code",
+    "candidate": "this run's code",
+    "mixture": "a mixture of the two",
+}
 
 
 class Pace:
@@ -96,6 +102,13 @@ class ProgressWatcher(Watcher):
                 experiment, stall, self._stalls.lasting(stall, running, now), self._pace
             )
             self._show(experiment["progress"], _figures(experiment, running, activity), " | ", now)
+
+    def drawing(self, batch: Experiment) -> None:
+        if batch["experiment_id"] not in self._warned and (plan := batch["plan"]):
+            self._warned.add(batch["experiment_id"])
+            total, on = batch["progress"]["total"], _SIDES[plan["fresh"]["side"]]
+            size = f"{count(total // plan['trials'], 'case')} again, in {count(total, 'fresh trial')}"
+            self._print(paint(f"{safe(batch['name'])}: running {size} on {on}", "quiet"))
 
     def _advance_suite(
         self, suite: "_SuiteProgress", experiment: Experiment, running: int, stall: Stall | None, now: float
@@ -234,7 +247,7 @@ def _activity(experiment: Experiment, pace: Pace | None) -> str:
     if experiment["paused"]:
         return "pausing"
     if done >= total:
-        return "verifying traces"
+        return _VERIFYING
     left_s = pace.time_left_s(done, total) if pace else None
     return "" if left_s is None else f"about {duration(max(left_s, 1))} left"
 
@@ -242,6 +255,8 @@ def _activity(experiment: Experiment, pace: Pace | None) -> str:
 def _figures(experiment: Experiment, running: int, activity: str) -> list[list[str]]:
     """Return two rows: the counts of trials, and the running scores."""
     done, total, tally = experiment["progress"]["done"], experiment["progress"]["total"], experiment["tally"]
+    if running and done == total:
+        activity = activity.replace(_VERIFYING, "confirming")
     failed = sum(number for outcome, number in tally["outcomes"].items() if outcome != "ok")
     counts = [
         f"{done:,}/{total:,} trials ({done * 100 // max(total, 1)}%)",

@@ -7,12 +7,14 @@ import click
 
 from evalfleet_cli.output import Exit, answer, answer_json, exit_for_verdict, tell
 from evalfleet_cli.render.comparison import comparison_lines, comparison_tables
+from evalfleet_cli.render.fresh import confirmation_table, explanation_lines, explanation_markdown
 from evalfleet_cli.render.report import report_lines, verdict_lines
 from evalfleet_cli.render.verdict import (
     accept_command,
     closing_lines,
     experiment_table,
     markdown_lines,
+    table_lines,
     threshold_table,
     verdict_ending,
     warning_lines,
@@ -21,6 +23,7 @@ from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.client.comparisons import fetch_breakdown, fetch_case, fetch_own_comparison
+from evalfleet_core.client.explaining import fetch_diff
 from evalfleet_core.gates.verdict import pinned_gates
 from evalfleet_core.model.breakdown import Breakdown
 from evalfleet_core.model.comparison import ROLES, CaseComparison, Comparison
@@ -68,21 +71,24 @@ def print_report(
         answer_json(fields, stdout)
     elif markdown:
         why_none = [" ".join(click.unstyle(" ".join(closing)).split())]
-        tables = [experiment_table(experiment), threshold_table(verdict)]
+        tables = [experiment_table(experiment), threshold_table(verdict), confirmation_table(verdict)]
         tables += comparison_tables(comparison, closer) if comparison else ()
         answer(markdown_lines(experiment["name"], verdict, tables, remedy, why_none), stdout)
+        answer(explanation_markdown(experiment, fetch_diff(registry, experiment)), stdout)
     else:
         failed = bool(summary_of(experiment)["errors"])
         count = _FAILURES_SHOWN if failed else _RESULTS_SAMPLED
         sample = list(islice(registry.results(experiment_id, failed=failed, page_size=count), count))
         answer(report_lines(experiment, sample, _breakdown(registry, experiment, by), slices=slices), stdout)
+        cause = list(explanation_lines(experiment, fetch_diff(registry, experiment)))
         if gates:
-            compared = comparison_lines(comparison, closer) if comparison else ()
+            compared = [*(comparison_lines(comparison, closer) if comparison else ())]
+            compared += [*table_lines([confirmation_table(verdict)]), *cause]
             answer(
                 [*([""] if warnings else []), *warnings, *compared, *verdict_ending(verdict, remedy)], stdout
             )
         else:
-            answer(warnings, stdout)
+            answer([*warnings, *cause], stdout)
     if explain and (as_json or markdown) and (warnings or exit_for_verdict(verdict) != Exit.PASSED):
         tell("\n".join([*warnings, *closing]))
     return exit_for_verdict(verdict)

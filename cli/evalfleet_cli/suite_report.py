@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
 from evalfleet_cli.output import Exit, answer, answer_json, exit_for_verdict, tell
+from evalfleet_cli.render.fresh import explanation_lines, explanation_markdown
 from evalfleet_cli.render.suite import suite_closing_lines, suite_lines, suite_markdown_lines
 from evalfleet_cli.render.verdict import warning_lines
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.client.comparisons import fetch_leaderboard
+from evalfleet_core.client.explaining import fetch_diff
 from evalfleet_core.exports import FORMATS, Format, csv_text
 from evalfleet_core.exports.members import Member
 from evalfleet_core.suites.model import Suite, public_suite
@@ -34,6 +36,11 @@ def print_suite_report(
     else:
         rows = fetch_leaderboard(registry, suite["suite_id"])
         answer((suite_markdown_lines if markdown else suite_lines)(suite, rows), stdout)
+        for one in suite["experiments"]:
+            answer(
+                (explanation_markdown if markdown else explanation_lines)(one, fetch_diff(registry, one)),
+                stdout,
+            )
     code, warnings = exit_for_suite(suite), warning_lines(suite["verdict"])
     if explain and (as_json or markdown) and (warnings or code != Exit.PASSED):
         tell("\n".join([*warnings, *suite_closing_lines(suite)]))

@@ -185,6 +185,8 @@ def signed(change: float | None) -> str:
 
 def rule(row: ScoreDecision) -> str:
     """Name the rule that judged a score which could be compared."""
+    if row["rule"] == "fresh_trials":
+        return "fresh trials"
     if row["rule"] == "small_sample" or row["test"] is None:
         return f"mean alone (fewer than {MIN_PAIRS} pairs)"
     return f"{_TESTS[row['test']]} test"

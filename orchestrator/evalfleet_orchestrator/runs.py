@@ -79,7 +79,7 @@ def run(
 
     One that has ended, and so leaves nothing to resume or retry, is yielded as it is.
     """
-    _check_fleet(settings, driving.detach)
+    check_fleet(settings, driving.detach)
     with ExitStack() as connected:
         with ExitStack() as driven, ExitStack() as loading:
 
@@ -287,7 +287,7 @@ def _pausing(registry: Registry, driven_ids: Sequence[str]) -> Iterator[None]:
                     raise
 
 
-def _check_fleet(settings: Settings, detach: bool) -> None:
+def check_fleet(settings: Settings, detach: bool) -> None:
     if detach and not settings.registry_url:
         raise InputError(
             "--detach needs a standing fleet, or nothing would run the trials. Set EVALFLEET_REGISTRY_URL to "

@@ -83,6 +83,11 @@ def gathered(name: str, **flags: Decorator) -> Decorator:
     return decorate
 
 
+def max_cost(help: str) -> Decorator:
+    dollars = must_be("US dollars above 0 and up to a billion", lambda usd: 0 < usd <= 1e9)
+    return click.option("--max-cost", type=float, callback=dollars, metavar="USD", help=help)
+
+
 def _threshold(flag: str, key: str, metavar: str, help: str) -> Decorator:
     amount = must_be("a number from 0 to 1e15", lambda value: 0 <= value <= 1e15)
     return click.option(flag, key, type=float, callback=amount, metavar=metavar, help=help)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from evalfleet_cli.commands import options
+from evalfleet_cli.commands.explain import as_pinned
 from evalfleet_cli.output import answer, answer_json, is_terminal, reserve_stdout, tell
 from evalfleet_cli.progress import ProgressWatcher
 from evalfleet_cli.render.status import missing
@@ -52,13 +53,7 @@ _selection = options.gathered(
 )
 _limits = options.stacked(
     options.number("--concurrency", help="Run at most N trials at once."),
-    click.option(
-        "--max-cost",
-        type=float,
-        callback=options.must_be("US dollars above 0 and up to a billion", lambda usd: 0 < usd <= 1e9),
-        metavar="USD",
-        help="Pause once the agent and the scorers have spent this many US dollars in all.",
-    ),
+    options.max_cost(help="Pause once the agent and the scorers have spent this many US dollars in all."),
 )
 _detach = click.option(
     "--detach",
@@ -104,6 +99,10 @@ _deriving = options.stacked(_limits, _max_errors, _as_stored, _reporting)
     help="Exit 1 on a regression from this experiment. `previous` is this eval's nearest run that passed.",
 )
 @options.gates
+@click.option("--no-confirm", is_flag=True, help="Do not run cases that fell again before deciding on them.")
+@click.option(
+    "--explain", is_flag=True, help="After a regression, find its cause as `evalfleet explain` does."
+)
 @click.option(
     "--stop-early",
     type=float,
@@ -126,6 +125,8 @@ def run(
     baseline: str | None,
     gates: Gates,
     stop_early: float | None,
+    no_confirm: bool,
+    explain: bool,
     no_early_abort: bool,
     **flags: Any,
 ) -> None:
@@ -159,6 +160,12 @@ def run(
         raise InputError(
             "--tolerance and --per-case need --baseline, which takes an experiment or `previous`."
         )
+    if (no_confirm or explain) and baseline is None:
+        raise InputError(f"{'--explain' if explain else '--no-confirm'} needs --baseline.")
+    if no_confirm:
+        gates["confirm"] = False
+    if explain:
+        gates["explain"] = True
     request = runs.RunRequest(
         targets,
         trials=trials,
@@ -256,6 +263,7 @@ def _run_and_report(
         if detach and any(map(_is_going, members)):
             _print_submitted(registry, ran, as_json, stdout)
             return
+        ran = as_pinned(settings, registry, ran, watcher)
         if is_suite(ran):
             code = print_suite_report(registry, ran, as_json, markdown, stdout, explain=True)
         else:

@@ -67,7 +67,7 @@ def experiment_table(experiment: Experiment) -> Table:
         for name, stats in summary["stats"].items()
     ]
     trials, errors = count(experiment["progress"]["done"], "trial"), count(summary["errors"], "error")
-    title = f"{trials} and {errors} in {_code(experiment['experiment_id'])}"
+    title = f"{trials} and {errors} in {code_span(experiment['experiment_id'])}"
     return Table(title, ("Score", "Value", "95% interval", *(["First try"] if first_try else [])), rows)
 
 
@@ -112,23 +112,25 @@ def markdown_lines(
     why_none: Sequence[str] = (),
 ) -> Iterator[str]:
     """Yield Markdown. All untrusted text is in code spans, where nothing is markup, a link or a mention."""
-    yield f"## {_title(verdict)}: {_code(name)}"
-    points = [f"Warning: {_code(text, _SENTENCE_CHARS)}" for text in (verdict["warnings"] if verdict else ())]
-    points += [_code(reason, _SENTENCE_CHARS) for reason in (verdict["reasons"] if verdict else why_none)]
+    yield f"## {_title(verdict)}: {code_span(name)}"
+    points = [
+        f"Warning: {code_span(text, _SENTENCE_CHARS)}" for text in (verdict["warnings"] if verdict else ())
+    ]
+    points += [code_span(reason, _SENTENCE_CHARS) for reason in (verdict["reasons"] if verdict else why_none)]
     if verdict and verdict["baseline"]:
-        points.append(compared(verdict).replace(verdict["baseline"], _code(verdict["baseline"])))
+        points.append(compared(verdict).replace(verdict["baseline"], code_span(verdict["baseline"])))
     if remedy:
-        points.append(f"{_IF_MEANT} {_code(command_line(*remedy))}")
+        points.append(f"{_IF_MEANT} {code_span(command_line(*remedy))}")
     if points:
         yield from ("", *(f"- {point}" for point in points))
     for title, header, rows in tables:
         if rows:
             yield from ("", f"### {title}", "")
             for row in (header or [""] * len(rows[0]), ["---"] * len(rows[0]), *rows):
-                yield f"| {' | '.join(_code(cell) if isinstance(cell, Untrusted) else cell for cell in row)} |"
+                yield f"| {' | '.join(code_span(cell) if isinstance(cell, Untrusted) else cell for cell in row)} |"
 
 
-def _code(text: str, limit: int = _CELL_CHARS) -> str:
+def code_span(text: str, limit: int = _CELL_CHARS) -> str:
     # A bar ends a table's cell even inside a code span, and renderers disagree on how to escape it there.
     shown = safe(text, limit).replace("|", "¦")
     if not shown.strip():

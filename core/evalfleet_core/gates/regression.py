@@ -12,7 +12,7 @@ ALPHA = 0.05
 DRIFT_ALPHA = 0.02
 """Both tests are two-sided and only a drop fails, so together they raise at most 3.5% false alarms."""
 MIN_PAIRS = 30
-"""With fewer paired cases a test can show little, and the mean alone decides."""
+"""With fewer paired cases a test can show little, so without fresh trials the mean alone decides."""
 
 _POWER_Z = 0.8416212335729144
 """The normal quantile of 80% power."""
@@ -116,14 +116,19 @@ def step(
     tolerance: float = 0,
     per_case: bool = False,
     share: float = 1,
+    by_mean: bool = True,
 ) -> Decided:
-    """Hold each score against the baseline, at that `share` of `ALPHA`. The `unlike` ones stay `error`."""
+    """Hold each score against the baseline, at that `share` of `ALPHA`. The `unlike` ones stay `error`.
+
+    Without `by_mean`, the test decides however few the cases.
+    """
     rows, reasons = _tested(scores, unlike, tolerance, ALPHA, share), {}
     for name, pairs in scores.items():
         if (adjusted_p := rows[name]["adjusted_p_value"]) is None:
             continue
         moved = f"{name} {_verb(pairs)} {_extent(pairs, tolerance)}, in one step from the baseline."
-        if exceeds(pairs.drop, tolerance) and pairs.count < MIN_PAIRS:
+        is_small = by_mean and pairs.count < MIN_PAIRS
+        if exceeds(pairs.drop, tolerance) and is_small:
             reasons[name] = (
                 f"{moved} With fewer than {MIN_PAIRS} paired cases, any such change is a regression."
             )
@@ -134,7 +139,7 @@ def step(
                 f"{name} {_verb(pairs)} by {pairs.worst_drop:.3g} in its worst case{_beyond(tolerance)}, "
                 "and the gate is per case."
             )
-        if pairs.count < MIN_PAIRS:
+        if is_small:
             rows[name]["rule"], rows[name]["detectable_drop"] = "small_sample", tolerance
         rows[name]["verdict"] = "regression" if name in reasons else "pass"
     return rows, reasons

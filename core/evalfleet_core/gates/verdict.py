@@ -6,6 +6,7 @@ from typing import NamedTuple
 from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.base.figures import command_line, count, score, usd
+from evalfleet_core.fresh.model import Confirmation
 from evalfleet_core.gates import regression
 from evalfleet_core.gates.regression import Pairs, exceeds
 from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, unknown_scores
@@ -54,10 +55,12 @@ def judge(
     *,
     max_errors: str | None = None,
     first_try: Experiment | None = None,
+    confirmation: Confirmation | None = None,
 ) -> Judgement:
     """Judge a completed experiment. `error` outranks `regression`, since a fault may be what moved a score.
 
     `max_errors` defaults to the one that it pinned. `first_try` is the experiment whose failures it ran again.
+    A `confirmation` takes the place of the rule for few cases, unless it is `unconfirmed`.
     """
     summary, errors = summary_of(candidate), error_gate(candidate, max_errors)
     failures: list[_Failure] = [] if errors.passed else [("errors", f"The run has {errors.describe()}.")]
@@ -71,7 +74,13 @@ def judge(
     if against:
         tolerance, share = gates.get("tolerance", 0), gates.get("alarm_share", 1)
         unlike = dict(_unlike_scores(candidate, against))
-        step, fell = regression.step(against.step, unlike, tolerance, gates.get("per_case", False), share)
+        by_mean = confirmation is None or confirmation["result"] == "unconfirmed"
+        step, fell = regression.step(
+            against.step, unlike, tolerance, gates.get("per_case", False), share, by_mean
+        )
+        if confirmation:
+            warnings += confirmation["warnings"]
+            fell = _confirmed(step, confirmation) | fell
         steady = {name for name, row in step.items() if row["verdict"] == "pass"}
         drift, drifted = regression.drift(against.drift, tolerance, share)
         failures += _unlike_cases(candidate, against, tolerance)
@@ -99,6 +108,8 @@ def judge(
     }
     if "stopped_early" in summary:
         verdict["of_sample"] = True
+    if against and confirmation:
+        verdict["confirmation"] = confirmation
     if first_try:
         verdict["first_try"] = {name: own["value"] for name, own in summary_of(first_try)["stats"].items()}
         warnings.append(
@@ -106,6 +117,16 @@ def judge(
             "so this run will not be `previous`."
         )
     return Judgement(verdict, step, drift)
+
+
+def _confirmed(rows: dict[str, ScoreDecision], confirmation: Confirmation) -> dict[str, str]:
+    """Mark the rows that fresh trials have decided, and return the reason for each that regressed."""
+    decided = confirmation["scores"] if confirmation["result"] in ("pass", "regression") else ()
+    for name in decided:
+        if rows[name]["verdict"] == "pass":
+            rows[name]["rule"] = "fresh_trials"
+            rows[name]["verdict"] = "regression" if name in confirmation["reasons"] else "pass"
+    return confirmation["reasons"]
 
 
 def _gone(candidate: Experiment, against: Against) -> int:

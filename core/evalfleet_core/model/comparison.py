@@ -37,7 +37,7 @@ class ScoreDecision(ScaleKeys):
     baseline_only: int  # cases in which only that side has a value
     candidate_only: int
     test: Literal["mcnemar", "paired_t", "sign"] | None
-    rule: Literal["significance", "small_sample"] | None
+    rule: Literal["significance", "small_sample", "fresh_trials"] | None
     detectable_drop: float | None
     verdict: VerdictResult
 

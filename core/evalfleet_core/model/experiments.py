@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired, cast
 from annotated_types import Ge, Gt, Le, MaxLen
 from typing_extensions import TypedDict
 
+from evalfleet_core.fresh.model import Explanation, Fresh
 from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.scalars import Amount, Count, Driver, Name, Positive, Status, SubjectKind
 from evalfleet_core.model.scale import ScaleKeys
@@ -102,6 +103,10 @@ class Gates(TypedDict, total=False):
     """What shuffles the cases of a run that may stop early."""
     tolerance: Amount
     per_case: bool
+    confirm: bool
+    """Whether fresh trials decide on cases that fell, if the test cannot. By default they do."""
+    explain: bool
+    """Whether the command that sees it end red goes on to find the cause."""
     min_scores: dict[str, float]
     max_scores: dict[str, float]
     max_total_cost_usd: Amount
@@ -146,6 +151,7 @@ class Plan(TypedDict):
     dataset: NotRequired[PinnedDataset]
     gates: NotRequired[Gates]
     source: NotRequired[Source]
+    fresh: NotRequired[Fresh]
     recorded: NotRequired[bool]
     """Whether its trials' model exchanges are recorded. The first release's were not."""
     reuse: NotRequired[Name]
@@ -267,6 +273,7 @@ class PublicExperiment(TypedDict):
     failure: Failure | None
     verdict: Verdict | None
     """None unless it is completed, and has results."""
+    explanation: Explanation | None
     accepted_at: float | None
     progress: Progress
     summary: Summary | None
@@ -340,5 +347,9 @@ class Dispatch(TypedDict):
     """How many more of its trials are out than the workers have slots."""
     workers: int
     stall: Stall | None
+    waiting_for: NotRequired[list[str]]
+    """The fresh trials that must end before it can be judged."""
+    fresh: NotRequired[list["Dispatch"]]
+    """What is due of those, unless they are dispatched with a suite."""
     followed_by: NotRequired[str]
     """The next experiment of its suite, which the workers get ready for."""

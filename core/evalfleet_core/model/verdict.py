@@ -2,6 +2,8 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from evalfleet_core.fresh.model import Confirmation
+
 VerdictResult = Literal["pass", "regression", "error"]
 
 Gate = Literal["errors", "unknown_score", "cases", "coverage", "scores", "step", "drift", "limit"]
@@ -35,5 +37,7 @@ class Verdict(TypedDict):
     gates: list[Threshold]
     of_sample: NotRequired[bool]
     """Present where the run stopped early."""
+    confirmation: NotRequired[Confirmation]
+    """Where cases fell, and were too few for the test to decide."""
     first_try: NotRequired[dict[str, float | None]]
     """Where a retry gave the agent's own failures a second chance: each score's value before that."""

@@ -50,6 +50,9 @@ class Watcher:
     def advanced(self, experiment: Experiment, running: int, stall: Stall | None) -> None:
         """Note the experiment's state after a dispatch, or a try at one, which may be many times a second."""
 
+    def drawing(self, batch: Experiment) -> None:
+        """Note that fresh trials are being dispatched, which are not `advanced` as experiments of their own."""
+
     def notice(self, text: str) -> None:
         """Tell the user something that they should know, such as an outage."""
 
@@ -93,7 +96,8 @@ def drive(
 
     def take_due() -> list[Dispatch]:
         if not names_a_suite(driven_id):
-            return [patient.dispatch(driven_id, driver_id, wait_s, broker_error)]
+            due = patient.dispatch(driven_id, driver_id, wait_s, broker_error)
+            return [due, *due.get("fresh", ())]
         watched = [due["experiment"]["experiment_id"] for due in going]
         return suites.dispatch(patient, driven_id, driver_id, wait_s, broker_error, watched)
 
@@ -117,7 +121,10 @@ def drive(
         outage = None
         for due in dues:
             broker_error = publish(due)
-            watcher.advanced(due["experiment"], due["running"], due["stall"])
+            if "fresh" in (due["experiment"]["plan"] or {}):
+                watcher.drawing(due["experiment"])
+            else:
+                watcher.advanced(due["experiment"], *_with_fresh_trials(due, dues))
         going = [
             due for due in dues if due["experiment"]["status"] == "running" and (stays(due) or due["running"])
         ]
@@ -127,6 +134,12 @@ def drive(
         now, running = time.monotonic(), sum(due["running"] for due in going if stays(due))
         wait_s = next_wait_s(sent, spare, running, now - asked_at)
         asked_at = now
+
+
+def _with_fresh_trials(due: Dispatch, dues: list[Dispatch]) -> tuple[int, Stall | None]:
+    """Return how many trials an experiment has running, and what stalls it, with those that it waits for."""
+    own = [due, *(one for one in dues if one["experiment"]["experiment_id"] in due.get("waiting_for", ()))]
+    return sum(one["running"] for one in own), next((one["stall"] for one in own if one["stall"]), None)
 
 
 def next_wait_s(sent: int, spare: int, running: int, since_s: float) -> float:

@@ -118,6 +118,8 @@ def plan_of(source: Experiment) -> Plan:
             f"{name} was run by an outside harness, so its code, cases and tool calls are not stored as a retry "
             "or a rescore needs them. Run it again with that harness."
         )
+    if fresh := source["plan"].get("fresh"):
+        raise InputError(f"{name} holds fresh trials of {fresh['of']}, which are only evidence.")
     if source["status"] == "running":
         raise InputError(
             f"{name} has not ended. Finish it with `evalfleet resume {name}`, "

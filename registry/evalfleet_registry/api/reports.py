@@ -7,13 +7,14 @@ from fastapi import APIRouter, Query, Response
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.gates.thresholds import parse_bounds
 from evalfleet_core.model.baselines import BaselineRequest
-from evalfleet_core.model.experiments import Gates
-from evalfleet_core.model.scalars import Count
+from evalfleet_core.model.experiments import Gates, Takeover
+from evalfleet_core.model.scalars import Count, Positive
 from evalfleet_core.model.selection import Trouble
 from evalfleet_registry.http.dependencies import Store, Workspace
 from evalfleet_registry.http.responses import json_response
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.fresh import explaining
 from evalfleet_registry.store.reports import breakdown, case, leaderboard
 from evalfleet_registry.store.verdicts import choosing, comparison, history, troubled
 from evalfleet_registry.store.verdicts.judging import Terms
@@ -83,6 +84,19 @@ def compare_case(
 def troubled_cases(store: Store, workspace: Workspace, experiment_id: str, trouble: Trouble) -> Response:
     """Name the cases that `run --failing` or `run --regressed` selects."""
     return json_response(troubled.case_names(store, workspace, experiment_id, trouble))
+
+
+@router.post("/experiments/{experiment_id}/explanation")
+def explain(
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    number: Positive,
+    driver: Takeover,
+    within_run: bool = False,
+) -> Response:
+    """Take the next step of an explanation. Drive the experiments that it is waiting for, and call it again."""
+    return json_response(explaining.step(store, workspace, experiment_id, number, driver, within_run))
 
 
 @router.get("/suites/{suite_id}/leaderboard")

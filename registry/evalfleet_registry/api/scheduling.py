@@ -84,8 +84,14 @@ async def take_due(
 ) -> Response:
     await request.app.state.activity.wait(experiment_id, min(wait_s, store.lease_s / BEATS_PER_LEASE))
     due = await run_in_threadpool(dispatch.take_due, store, workspace, experiment_id, driver_id, broker_error)
-    request.app.state.activity.expect(experiment_id, due["spare"] // 2)
-    return json_response(due)
+    dues = [due]
+    for batch_id in due.get("waiting_for", ()):
+        request.app.state.activity.pass_on(batch_id, experiment_id)
+        dues.append(
+            await run_in_threadpool(dispatch.take_due, store, workspace, batch_id, driver_id, broker_error)
+        )
+    request.app.state.activity.expect(experiment_id, max(one["spare"] for one in dues) // 2)
+    return json_response({**due, "fresh": dues[1:]} if dues[1:] else due)
 
 
 @router.post("/sync")
@@ -227,8 +233,8 @@ class _Alarm:
     rung: asyncio.Event = field(default_factory=asyncio.Event)
     results: int = 0
     enough: int = 1
-    suite_id: str | None = None
-    """The suite whose driver waits for these results too."""
+    driven_id: str | None = None
+    """The suite, or for fresh trials the experiment, whose driver waits for these results too."""
 
 
 class Activity:
@@ -246,12 +252,12 @@ class Activity:
         alarm.results += alarm.enough if results is None else results
         if alarm.results >= alarm.enough:
             alarm.rung.set()
-        if alarm.suite_id:
-            self.note(alarm.suite_id, results)
+        if alarm.driven_id:
+            self.note(alarm.driven_id, results)
 
-    def pass_on(self, experiment_id: str, suite_id: str) -> None:
-        """Count the experiment's activity as its suite's."""
-        self._alarm(experiment_id).suite_id = suite_id
+    def pass_on(self, experiment_id: str, driven_id: str) -> None:
+        """Count the experiment's activity as that of what it is driven with."""
+        self._alarm(experiment_id).driven_id = driven_id
 
     def expect(self, experiment_id: str, results: int) -> None:
         """Sleep through fewer results than this."""

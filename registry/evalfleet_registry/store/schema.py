@@ -116,6 +116,8 @@ experiments = Table(
     Column("probe", Json),  # see `scheduling.probing`
     Column("suite_id", Text, index=True),  # `concurrency` and `max_cost_usd` then count the whole suite
     Column("looks", Json),  # only of a run that may stop early
+    Column("parent_id", Text, index=True),  # for fresh trials, the experiment that they are about
+    Column("explanation", Json),
 )
 
 suites = Table(

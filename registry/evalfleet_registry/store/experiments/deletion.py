@@ -64,8 +64,9 @@ def remove(database: Database, workspace_id: str, experiment_id: str) -> None:
         scrubbing.owe(conn)
         _hand_on_place(conn, experiment, others)
         _remove_sessions(conn, experiment)
-        for statement in _deletes(experiment):
-            conn.execute(statement)
+        for row in (*_fresh_trials(experiment, others), experiment):
+            for statement in _deletes(row):
+                conn.execute(statement)
         _remove_scorers(conn, experiment)
         _keep_acceptances_in_the_past(conn)
         if suite_id:
@@ -84,6 +85,12 @@ def _others(conn: Connection, experiment: ExperimentRow) -> list[ExperimentRow]:
         c.workspace_id == experiment.workspace_id, c.key != experiment.key
     )
     return [ExperimentRow.of(row) for row in conn.execute(query.order_by(c.key))]
+
+
+def _fresh_trials(experiment: ExperimentRow, others: Sequence[ExperimentRow]) -> list[ExperimentRow]:
+    """Return the fresh trials that were run for it, and those that hold its code and config."""
+    marks = [(run, run.required_plan["fresh"]) for run in others if run.parent_id]
+    return [run for run, fresh in marks if experiment.id in (fresh["of"], *fresh["sources"])]
 
 
 def _baselines(run: ExperimentRow) -> tuple[str | None, str | None]:
@@ -105,6 +112,15 @@ def _is_eligible(run: ExperimentRow) -> bool:
 
 
 def _require_unneeded(conn: Connection, experiment: ExperimentRow, others: Sequence[ExperimentRow]) -> None:
+    if experiment.parent_id:
+        raise Conflict(
+            f"{experiment.id} holds fresh trials of {experiment.parent_id}, and is deleted with it."
+        )
+    waiting = {run.id for run in others if run.status == "running"}
+    if needing := waiting.intersection(run.parent_id for run in _fresh_trials(experiment, others)):
+        raise Conflict(
+            f"{min(needing)} has not ended, and needs {experiment.id}. Let it finish, or cancel it."
+        )
     if experiment.suite_id and suites.everything(conn, experiment.suite_id, "running"):
         raise Conflict(
             f"{experiment.suite_id} has not ended. End it first with `evalfleet cancel {experiment.suite_id}`."

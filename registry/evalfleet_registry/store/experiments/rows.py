@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, func, select, update
 
 from evalfleet_core.analysis.scores import Scores
 from evalfleet_core.analysis.summary import summarize
+from evalfleet_core.fresh.model import Explanation
 from evalfleet_core.gates.baselines import AnchorRun
 from evalfleet_core.gates.stopping.looks import Looks
 from evalfleet_core.gates.stopping.order import Order
@@ -88,6 +89,8 @@ class ExperimentRow(NamedTuple):
     probe: dict[str, Any] | None
     suite_id: str | None
     looks: Looks | None
+    parent_id: str | None
+    explanation: Explanation | None
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "ExperimentRow":
@@ -245,6 +248,7 @@ def view(experiment: ExperimentRow, summary: Summary | None = None) -> Experimen
         "pause_kind": experiment.pause_kind,
         "failure": experiment.failure,
         "verdict": experiment.verdict,
+        "explanation": experiment.explanation,
         "accepted_at": experiment.standing.get("accepted_at") if experiment.standing else None,
         "progress": {"done": experiment.done, "total": experiment.total},
         "tally": tally.view(experiment.tally, experiment.scorers, experiment.summary),

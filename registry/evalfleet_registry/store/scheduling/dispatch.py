@@ -26,6 +26,8 @@ from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.fresh import rows as fresh
+from evalfleet_registry.store.fresh import waiting
 from evalfleet_registry.store.health import sickness
 from evalfleet_registry.store.health.review import review
 from evalfleet_registry.store.scheduling import clock as clocks
@@ -254,7 +256,7 @@ def _dispatch(
                 rivals=len(set(survey.rivals.values())),
                 rivals_out=sum(window.others[key] for key in survey.rivals),
             )
-            if experiment.suite_id and experiment.driver == "fleet":
+            if survey.siblings and experiment.driver == "fleet":
                 room = _within(room, experiment.concurrency, out)  # A claim counts only its own experiment's.
             room = _within(room, survey.most_out, window.out)
             trials = _send(conn, experiment, window.due, survey.upcoming, room, clock.now)
@@ -267,6 +269,12 @@ def _dispatch(
             )
         elif serving and (probe := probing.next_probe(conn, experiment, window.out, window.due, clock.now)):
             trials = _send(conn, experiment, [probe], [], Room(1, 1), clock.now)
+    awaited: list[str] = []
+    if experiment.status == "running" and (batches := fresh.of(conn, experiment)):
+        awaited = waiting.goes_on(conn, experiment, batches)
+        experiment = experiments.get(conn, experiment.id)
+        # Its traces were read back before they began, so the finalizer has only to end it.
+        shards = [(0, 0)] if shards and not awaited else []
     if shards and (pause := policy.finalizer_pause(experiment.finalizer_tries, experiment.finalizer_error)):
         shards = []
         lifecycle.pause(conn, experiment, *pause)
@@ -278,7 +286,7 @@ def _dispatch(
             lifecycle.pause(conn, experiment, reason, "baseline")
     if shards:
         experiments.change(conn, experiment, finalizer_expires_at=clock.now + clock.lease_s)
-    return {
+    due: Dispatch = {
         "trials": trials,
         "shards": shards,
         "experiment": experiments.view(experiment),
@@ -287,6 +295,9 @@ def _dispatch(
         "workers": len(serving),
         "stall": stalls.find(experiment, serving, clock.now, clock.lease_s),
     }
+    if awaited:
+        due["waiting_for"] = awaited
+    return due
 
 
 def _within(room: Room, limit: int | None, out: int) -> Room:

@@ -22,6 +22,9 @@ from evalfleet_registry.store.db.database import Database, DiskFull, now, upsert
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import scorers, snapshots, tally, webhooks
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.fresh import confirming
+from evalfleet_registry.store.fresh import rows as fresh
+from evalfleet_registry.store.fresh.drawing import Pending
 from evalfleet_registry.store.health import exclusions, sickness
 from evalfleet_registry.store.reports import breakdown
 from evalfleet_registry.store.scheduling import policy, progress, workers
@@ -102,6 +105,9 @@ def pause(conn: Connection, experiment: ExperimentRow, message: str, kind: Pause
     experiments.change(conn, experiment, paused=message, pause_kind=kind)
     waiting = (leases.c.experiment_key == experiment.key, leases.c.state == "sent")
     conn.execute(update(leases).where(*waiting).values(state="due"))
+    for batch in fresh.running(conn, experiment):
+        if batch.pause_kind in (None, "provider"):
+            pause(conn, batch, message, kind)
 
 
 def hold_to_max_cost(conn: Connection, experiment: ExperimentRow) -> bool:
@@ -163,6 +169,8 @@ def resume(conn: Connection, experiment: ExperimentRow, takeover: Takeover) -> N
         concurrency=takeover["concurrency"] or experiment.concurrency,
     )
     hold_to_max_cost(conn, experiments.get(conn, experiment.id))
+    for batch in fresh.running(conn, experiment):
+        resume(conn, batch, takeover)
 
 
 def fail(conn: Connection, experiment: ExperimentRow, failure: Failure) -> None:
@@ -175,6 +183,7 @@ def end(database: Database, workspace_id: str, experiment_id: str, failure: Fail
 
     The summary and the verdict are derived outside any lock, since they read every result: before completing,
     when no result can be added, and after failing. So a completed experiment is never seen without them.
+    One whose verdict needs fresh trials goes on running, and is ended again once they have.
     """
     figures = verdict = None
     with database.read() as conn:
@@ -188,9 +197,11 @@ def end(database: Database, workspace_id: str, experiment_id: str, failure: Fail
                 )
             figures = breakdown.derive(conn, experiment)
     if figures:
-        verdict = judging.verdict_of(
-            database, experiment._replace(status="completed", summary=figures.summary)
-        )
+        try:
+            completed = experiment._replace(status="completed", summary=figures.summary)
+            verdict = confirming.verdict_of(database, completed)
+        except Pending:
+            return experiments.view(experiment, figures.summary)
     with database.write() as conn:
         experiment = experiments.get(conn, experiment_id, lock=True)
         if experiment.status == "running":
@@ -215,7 +226,10 @@ def _freeze(conn: Connection, experiment: ExperimentRow, failure: Failure | None
     if progress.settle_all(conn, experiment):
         experiments.change(conn, experiment, tally=experiment.tally)
     experiments.change(conn, experiment, paused=None, pause_kind=None, updated_at=moment, **ending)
-    webhooks.owe(conn, experiment.id)
+    if not experiment.parent_id:
+        webhooks.owe(conn, experiment.id)
+    for batch in fresh.running(conn, experiment):
+        fail(conn, batch, {"reason": f"{experiment.id} has ended.", "case_ids": []})
     for table in (leases, backlog):
         conn.execute(delete(table).where(table.c.experiment_key == experiment.key))
 

@@ -130,8 +130,8 @@ def _claim(
     experiment, found, moment = locked.experiment, locked.leases, locked.moment
     if locked.stopped or (experiment.driver != "fleet" and experiment.driver_id != worker_id):
         return {}
-    if experiment.suite_id and experiment.max_cost_usd is not None:
-        # Another experiment of the suite may have reached the cap.
+    if (experiment.suite_id or experiment.parent_id) and experiment.max_cost_usd is not None:
+        # Another experiment that shares it may have reached the cap.
         current = experiments.get(conn, experiment.id)
         if current.status == "running" and lifecycle.hold_to_max_cost(conn, current):
             return {}

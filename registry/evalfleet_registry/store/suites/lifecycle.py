@@ -51,6 +51,7 @@ def remove(database: Database, workspace_id: str, suite_id: str) -> None:
     """Delete an ended suite with its experiments, unless any of them is still needed."""
     with database.read() as conn:
         rows = suites.everything(conn, suites.get(conn, suite_id, workspace_id).id)
+    rows = [row for row in rows if not row.parent_id]  # Fresh trials go with their experiment.
     for row in rows:
         deletion.plan(database, workspace_id, row.id)
     for row in reversed(rows):

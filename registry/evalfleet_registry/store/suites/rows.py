@@ -53,7 +53,7 @@ def change(conn: Connection, suite: SuiteRow, **values: object) -> None:
 
 
 def everything(conn: Connection, suite_id: str, status: Status | None = None) -> list[ExperimentRow]:
-    """Return, in order, all that runs in the suite: its members, and the rescores of their baselines."""
+    """Return, in order, all that runs in the suite: its members, their baselines' rescores and fresh trials."""
     c = schema.experiments.c
     query = select(schema.experiments).where(c.suite_id == suite_id).order_by(c.key)
     return list(map(ExperimentRow.of, conn.execute(query.where(c.status == status) if status else query)))
@@ -71,19 +71,41 @@ def remove_if_empty(conn: Connection, suite_id: str) -> None:
 
 
 def lock_window(conn: Connection, experiment: ExperimentRow) -> set[int]:
-    """Keep other drivers from dispatching the experiment's suite, and return the keys of the rest of it."""
+    """Keep other drivers from dispatching the experiment's suite, and return the keys of the rest of it.
+
+    Outside a suite, the fresh trials of one experiment share a window in the same way.
+    """
     if experiment.suite_id is None:
-        return set()
+        if experiment.parent_id is None:
+            return set()
+        experiments.get(conn, experiment.parent_id, lock=True)
+        c = schema.experiments.c
+        return set(
+            conn.scalars(select(c.key).where(c.parent_id == experiment.parent_id, c.key != experiment.key))
+        )
     get(conn, experiment.suite_id, lock=True)
     return set(conn.scalars(_of_the_rest(experiment, schema.experiments.c.key)))
 
 
 def cost_usd(conn: Connection, experiment: ExperimentRow) -> float:
-    """Return what counts against the experiment's cap: its own cost, and that of the rest of its suite."""
+    """Return what counts against the experiment's cap: its own cost, and that of the rest of its suite.
+
+    Fresh trials count with the experiment that they are for, and with its other fresh trials.
+    """
     c = schema.experiments.c
+    if not experiment.suite_id and (experiment.parent_id or experiment.done == experiment.total):
+        rest_usd = family_cost_usd(conn, experiment.parent_id or experiment.id, c.key != experiment.key)
+        return rest_usd + experiment.tally.get("cost_usd", 0)
     begun = (c.next_number > 0) | (c.done > 0)
     rest = conn.scalars(_of_the_rest(experiment, c.tally).where(begun)) if experiment.suite_id else ()
     return float(sum(sums.get("cost_usd", 0) for sums in (experiment.tally, *rest)))
+
+
+def family_cost_usd(conn: Connection, parent_id: str, *where: ColumnElement[bool]) -> float:
+    """Return the cost of an experiment and its fresh trials."""
+    c = schema.experiments.c
+    tallies = conn.scalars(select(c.tally).where((c.id == parent_id) | (c.parent_id == parent_id), *where))
+    return float(sum(sums.get("cost_usd", 0) for sums in tallies))
 
 
 def _of_the_rest(experiment: ExperimentRow, column: ColumnElement[Any]) -> Select[Any]:
@@ -101,7 +123,7 @@ def view(conn: Connection, suite: SuiteRow, *, summary: bool = True) -> Suite:
 def _is_member(row: ExperimentRow) -> bool:
     source = row.required_plan.get("source")
     replaced = row.failure and "continued_as" in row.failure
-    return not replaced and (source is None or source["calls_agent"])
+    return not (replaced or row.parent_id) and (source is None or source["calls_agent"])
 
 
 def _status(rows: Iterable[ExperimentRow]) -> Status:

@@ -180,6 +180,8 @@ def require_fresh(run: ExperimentRow) -> None:
             f"{run.id} stopped early, so it is only a sample and cannot be a baseline. "
             f"`evalfleet retry {run.id}` runs the rest of its trials, as an experiment that can."
         )
+    if run.parent_id:
+        raise Conflict(f"{run.id} holds fresh trials of {run.parent_id}, and cannot be a baseline.")
     if reused := _reused(run):
         raise Conflict(
             f"{run.id} reused the model's replies in {reused}, so it is not a fresh draw and cannot be a "

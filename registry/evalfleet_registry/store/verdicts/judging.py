@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from evalfleet_core.fresh.model import Confirmation
 from evalfleet_core.gates.regression import Pairs
 from evalfleet_core.gates.stopping.looks import final_gates
 from evalfleet_core.gates.verdict import Against, Judgement, judge, pinned_gates
@@ -23,10 +24,14 @@ _CASES_NAMED = 5
 
 
 class Terms(NamedTuple):
-    """What a candidate is judged under. Without `max_errors`, it is the one that the candidate pinned."""
+    """What a candidate is judged under. Without `max_errors`, it is the one that the candidate pinned.
+
+    Without a `confirmation`, it is the one in the candidate's verdict, if that is of the same baseline and tolerance.
+    """
 
     gates: Gates
     max_errors: str | None = None
+    confirmation: Confirmation | None = None
 
 
 def pinned_terms(experiment: ExperimentRow) -> Terms:
@@ -95,4 +100,16 @@ def _judge(conn: Connection, candidate: ExperimentRow, terms: Terms, against: Ag
     first = lineage.first_try(conn, candidate)
     first_try = experiments.view_with_summary(conn, first) if first else None
     view = experiments.view(candidate)
-    return judge(view, terms.gates, against, max_errors=terms.max_errors, first_try=first_try)
+    stored = candidate.verdict.get("confirmation") if candidate.verdict else None
+    asked = against and against.baseline["experiment_id"], terms.gates.get("tolerance", 0)
+    if stored and (stored["baseline"], stored["tolerance"]) != asked:
+        stored = None
+    confirmation = terms.confirmation or stored
+    return judge(
+        view,
+        terms.gates,
+        against,
+        max_errors=terms.max_errors,
+        first_try=first_try,
+        confirmation=confirmation,
+    )
