@@ -11,9 +11,9 @@ RUN python -m venv /opt/evalfleet \
     && /opt/evalfleet/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres]'
 
 FROM python:3.11-slim
-# tini reaps the processes that an agent leaves behind.
+# tini reaps the processes that an agent leaves behind. bubblewrap is the sandbox for agents that are programs.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends tini \
+    && apt-get install --yes --no-install-recommends bubblewrap tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home evalfleet
 COPY --from=build /opt/evalfleet /opt/evalfleet

@@ -10,6 +10,7 @@ from evalfleet._declare.case import Case
 from evalfleet._declare.manifest import ContextItem, ContextManifest
 from evalfleet._declare.scorer import Score
 from evalfleet._eval import Eval
+from evalfleet._programs.commands import command_agent, run_command
 from evalfleet._runtime.rate_limit import rate_limit
 from evalfleet._runtime.record_usage import record_usage
 from evalfleet._tools.tool import tool
@@ -40,12 +41,14 @@ __all__ = [
     "Score",
     "SideEffectBlocked",
     "__version__",
+    "command_agent",
     "compare",
     "conversation",
     "http_agent",
     "per_trial",
     "rate_limit",
     "record_usage",
+    "run_command",
     "scorers",
     "start_experiment",
     "tool",

@@ -14,6 +14,7 @@ from typing import Any
 from evalfleet import Eval, Report
 from evalfleet._client.report import Results
 from evalfleet._declare.run_options import RunOptions
+from evalfleet._programs.commands import check_program
 from evalfleet._runtime import guard
 from evalfleet._tools.check import policy_of
 from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError
@@ -110,6 +111,7 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
         guarded.follow(policy_of(ev.stubs, ev.allow, reading=True))
         hide_environment_secrets()
         variables.hide_those_of(ev.folder)
+        check_program(ev.task)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
         if options.resume is None:
             loaded = prepare(ev, folder, options.selection, options.overrides)

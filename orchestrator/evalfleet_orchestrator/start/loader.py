@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalfleet import Eval
+from evalfleet._programs.commands import check_program
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.values import redact, to_json
 from evalfleet_core.model.experiments import Code, Plan, Selection
 from evalfleet_core.secrets.config import stored_config
@@ -71,7 +73,8 @@ class Loader:
         self._closing = ExitStack()
         code = pinned and (self._check_out(*pinned), pinned[1])
         request = {"target": target, "selection": selection, "scoring": scoring, "pinned": code}
-        (self._folder / _REQUEST_FILE).write_text(to_json(request | {"arms": list(arms)}))
+        more = {"arms": list(arms), "is_embedded": not Settings.from_env().broker_url}
+        (self._folder / _REQUEST_FILE).write_text(to_json(request | more))
         self._child = Child(__name__, str(self._folder), output=_STDERR)
 
     def _check_out(self, registry: "Registry", code: Code) -> str:
@@ -112,11 +115,14 @@ def _load(
     scoring: bool,
     pinned: tuple[str, Code] | None,
     arms: list[dict[str, Any]],
+    is_embedded: bool,
 ) -> Loaded:
     if pinned:
         return Loaded(_load_pinned(folder, Path(pinned[0]), pinned[1]))
     live = Live(*split_target(target))
     ev = live.eval
+    if is_embedded and not scoring:  # On a fleet, each worker answers for its own machine.
+        check_program(ev.task)
     submission = prepare(ev, folder, None if scoring else selection, arms[0] if arms else None)
     configs = [stored_config({**ev.config, **overrides}) for overrides in arms]
     if scoring and not ev.dataset:

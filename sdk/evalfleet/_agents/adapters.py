@@ -122,7 +122,7 @@ class _PerTrial:
 
     async def _run_async(self, building: Any, input: Any, case: Case | None) -> Any:
         call, call_is_async = self._bind(await building, input, case)
-        return await _settled(call() if call_is_async else await _on_a_thread(call))
+        return await _settled(call() if call_is_async else await on_a_thread(call))
 
 
 class _AsyncPerTrial(_PerTrial):
@@ -161,7 +161,7 @@ async def _settled(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-async def _on_a_thread(call: Callable[[], Any]) -> Any:
+async def on_a_thread(call: Callable[[], Any]) -> Any:
     """Call it on a new daemon thread. `asyncio.to_thread` has only a few, and the process waits for a hung one."""
     import asyncio
     from concurrent.futures import Future

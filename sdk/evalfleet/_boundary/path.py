@@ -44,7 +44,7 @@ async def pass_through(request: Request, client: Client[Response]) -> Response:
     if endpoint := models.model_endpoint(request):
         return await call_model(policy, endpoint, request, client)
     if not (allowed or harmless.is_harmless(request) or _is_cleared_mcp_call(policy, request)):
-        _refuse(request)
+        refuse(request)
     return await _send(client)
 
 
@@ -79,7 +79,7 @@ def _is_cleared_mcp_call(policy: Policy, request: Request) -> bool:
     return tool in policy.allow.names or (tool in mcp_calls_under_way and origin.called_through("mcp."))
 
 
-def _refuse(request: Request) -> NoReturn:
+def refuse(request: Request) -> NoReturn:
     url = general_url(request.location)
     if harmless.is_websocket(request):
         block(f"WebSocket {url}", allow=url)

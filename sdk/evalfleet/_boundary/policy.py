@@ -95,6 +95,9 @@ class Allow:
     def covers_request(self, request: Request) -> bool:
         return self.covers_address(request.location.address) or any(url.covers(request) for url in self._urls)
 
+    def url_addresses(self) -> list[Address]:
+        return [url.location.address for url in self._urls]
+
 
 def _covers(allowed: Address, actual: Address) -> bool:
     return allowed.port in (None, actual.port) and fnmatchcase(
@@ -118,6 +121,12 @@ class Policy:
     def stub_for(self, request: Request) -> str | None:
         """Return the key of the longest stub that covers the request."""
         return next((key for key, prefix in self._urls if prefix.covers(request)), None)
+
+    def stubbed_addresses(self) -> list[Address]:
+        return [prefix.location.address for _, prefix in self._urls]
+
+    def has_stub_at(self, address: Address) -> bool:
+        return any(_covers(stubbed, address) for stubbed in self.stubbed_addresses())
 
 
 def _stubbed_url(key: str) -> UrlPrefix:

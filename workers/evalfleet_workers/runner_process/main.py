@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from evalfleet._programs.commands import check_program
 from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 from evalfleet_core.base.errors import EvalfleetError, InputError
@@ -192,6 +193,9 @@ def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Execu
     assert code, "the worker has unpacked it"
     try:
         ev = load_pinned(Path(root), code)
+        source = experiment["plan"] and experiment["plan"].get("source")
+        if not source or source["calls_agent"]:
+            check_program(ev.task)
         return Executor(ev, experiment, run, worker)
     except InputError as error:
         worker.send(m.LoadFailed(redact(str(error)), _TROUBLES.get(type(error), "load")))

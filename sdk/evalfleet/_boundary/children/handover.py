@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from evalfleet._boundary import origin
-from evalfleet._boundary.children import journal
+from evalfleet._boundary.children import detour, journal
 from evalfleet._boundary.holding.gate import in_this_process
 from evalfleet._boundary.holding.holds import Holds, Providers
 from evalfleet._boundary.install import install_boundary
@@ -98,6 +98,7 @@ def take_up(handover: Handover, case: Case | None = None) -> None:
 def take_up_from_environment() -> None:
     """Guard a Python that is starting, for as long as it runs."""
     patches.retain()
+    detour.take_up()
     if (text := os.environ.get(guard.VARIABLE, "")).startswith("{"):
         take_up(json.loads(text))
 

@@ -1,4 +1,4 @@
-"""Guarding the Python programs that an eval starts, through their environment and their command line."""
+"""Guarding the programs that an eval starts. A Python is given the guard itself."""
 
 import json
 import os
@@ -7,9 +7,10 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from evalfleet._boundary import origin
+from evalfleet._boundary.children import landlock, programs
 from evalfleet._boundary.children.handover import for_the_caller
 from evalfleet._boundary.children.marking import mark, note_started
 from evalfleet._runtime import guard
@@ -49,26 +50,37 @@ def variables(env: Mapping[Any, Any]) -> dict[str, str]:
     }
 
 
+def without_the_hook(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment without what `variables` added."""
+    rest = {name: value for name, value in env.items() if name not in (guard.VARIABLE, "PYTHONPATH")}
+    search = [entry for entry in env.get("PYTHONPATH", SITE).split(os.pathsep) if entry != SITE]
+    return rest | ({"PYTHONPATH": os.pathsep.join(search)} if search else {})
+
+
 def withdraw_variables() -> None:
-    os.environ.pop(guard.VARIABLE, None)
-    search = [entry for entry in os.environ.pop("PYTHONPATH", SITE).split(os.pathsep) if entry != SITE]
-    if search:
-        os.environ["PYTHONPATH"] = os.pathsep.join(search)
+    own = {name: os.environ.pop(name) for name in (guard.VARIABLE, "PYTHONPATH") if name in os.environ}
+    os.environ.update(without_the_hook(own))
 
 
-def guarded_environment(env: Mapping[Any, Any] | None) -> Mapping[Any, Any]:
+def guarded_environment(env: Mapping[Any, Any] | None) -> tuple[dict[str, str], programs.Hold]:
+    """Return a child's environment, and the hold that is part of it."""
     if env is None:
         # The caller has the fleet's variables back while a thread that a trial left behind still runs.
         withheld = FLEET_VARIABLES if current_trial() else ()
         env = {name: value for name, value in os.environ.items() if name not in withheld}
-    return {**env, **variables(env), **mark()}
+    given = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+    if origin.called_through("evalfleet._programs."):  # It has a gateway of its own, for Pythons too.
+        return given | mark(), programs.Hold({}, None, [])
+    passed = variables(given) | mark()
+    hold = programs.hold(given)
+    return given | passed | hold.variables, hold
 
 
 def guarded_command(argv: Sequence[Any]) -> Sequence[Any]:
     """Have a launcher start a Python that would ignore the hook, or whose script defines a stubbed function."""
-    words = [os.fsdecode(word) for word in argv]
-    if not (words and _PYTHON.fullmatch(Path(words[0]).name)):
+    if not _is_a_python(argv):
         return argv
+    words = [os.fsdecode(word) for word in argv]
     options, flags, rest, mode = words[:1], "", words[1:], "file"
     while mode == "file" and rest and rest[0] != "-" and (found := _FLAGS.fullmatch(rest[0])):
         letters, last, value = found.groups()
@@ -93,28 +105,38 @@ def _guarded_line(line: str) -> str:
     return f"{found[0]}-c {shlex.quote(_LAUNCH)} {'file ' if found['file'] else ''}{line[found.end() :]}"
 
 
+def _is_a_python(argv: object) -> bool:
+    is_listed = isinstance(argv, list | tuple) and argv
+    return bool(is_listed and _PYTHON.fullmatch(Path(os.fsdecode(cast(Any, argv)[0])).name))
+
+
 def _start(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     if not guard.is_on():
         return start(*args, **kwargs)
     given = list(args)
     if len(given) > _POPEN_ENV_POSITION:
-        given[_POPEN_ENV_POSITION] = guarded_environment(given[_POPEN_ENV_POSITION])
+        given[_POPEN_ENV_POSITION], hold = guarded_environment(given[_POPEN_ENV_POSITION])
     else:
-        kwargs["env"] = guarded_environment(kwargs.get("env"))
-    argv = given[1] if len(given) > 1 else kwargs.get("args")
-    if not isinstance(argv, str if kwargs.get("shell") else list | tuple):
-        start(*given, **kwargs)
-    else:
+        kwargs["env"], hold = guarded_environment(kwargs.get("env"))
+    child, argv = given[0], given[1] if len(given) > 1 else kwargs.get("args")
+    if not origin.called_through("evalfleet._programs.") and isinstance(
+        argv, str if kwargs.get("shell") else list | tuple
+    ):
         kwargs.pop("args", None)
-        guarded = _guarded_line(argv) if isinstance(argv, str) else guarded_command(argv)
-        start(given[0], guarded, *given[2:], **kwargs)
-        given[0].args = argv
-    note_started(given[0])
+        given[1:2] = [_guarded_line(argv) if isinstance(argv, str) else guarded_command(argv)]
+    # A Python guards itself, and its native clients, such as gRPC's, could not go by way of the gateway.
+    ports = None if _is_a_python(argv) and not kwargs.get("shell") else hold.ports
+    landlock.held_to(ports, lambda: start(*given, **kwargs), lambda _: child.pid)
+    child.args = argv
+    hold.pids.append(child.pid)
+    note_started(child)
 
 
 def _system(system: Callable[..., int], command: Any) -> int:
     if not guard.is_on():
         return system(command)
     passed = variables(os.environ) | mark()
-    exported = " ".join(f"{name}={shlex.quote(value)}" for name, value in passed.items())
-    return system(f"export {exported}; {_guarded_line(os.fsdecode(command))}")
+    hold = programs.hold(os.environ)
+    exported = " ".join(f"{name}={shlex.quote(value)}" for name, value in (passed | hold.variables).items())
+    line = f"export {exported}; {_guarded_line(os.fsdecode(command))}"
+    return landlock.held_to(hold.ports, lambda: system(line), lambda _: None)

@@ -68,5 +68,5 @@ async def _execute(
 
 async def _run_shell(start: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     if guard.is_on():
-        options["env"] = guarded_environment(options.get("env"))
+        options["env"], _ = guarded_environment(options.get("env"))
     return await start(*args, **options)

@@ -13,6 +13,7 @@ _CLOUD_TOKEN_PATH = re.compile(
 )
 _AWS_TOKEN_ACTION = re.compile(r"AssumeRole\w*|Get(Session|Federation)Token|GetCallerIdentity")
 _AWS_TOKEN_TARGET = re.compile(r"AWSCognitoIdentityService\.Get(Id|CredentialsForIdentity|OpenIdToken)")
+_NPM_AUDIT = ("/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick")
 _OTLP_PATH = re.compile(r"/v1/(traces|metrics|logs)$")
 _OTLP_KEYS = {"resourceSpans", "resourceMetrics", "resourceLogs"}
 _MCP_READ = re.compile(
@@ -39,7 +40,19 @@ def may_be_harmless(request: Request) -> bool:
 
 
 def is_harmless(request: Request) -> bool:
-    return _asks_for_a_token(request) or _is_otlp_export(request) or _is_mcp_upkeep(request)
+    return (
+        _asks_for_a_token(request)
+        or _is_otlp_export(request)
+        or _is_mcp_upkeep(request)
+        or _is_a_download(request)
+    )
+
+
+def _is_a_download(request: Request) -> bool:
+    """Say whether it is the POST in `git clone`, `git fetch` or `npm install`."""
+    is_git = request.headers.get("content-type") == "application/x-git-upload-pack-request"
+    ending = ("/git-upload-pack",) if is_git else _NPM_AUDIT
+    return request.method == "POST" and request.path.endswith(ending)
 
 
 def _asks_for_a_token(request: Request) -> bool:
