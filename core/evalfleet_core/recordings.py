@@ -15,9 +15,10 @@ from evalfleet_core.base.ids import random_bits
 ENTRY_PREFIX = "~!"
 """How the id of a pool entry starts that is a part, and that no span refers to."""
 MAX_RECORDING_CHARS = 8_000_000
-"""For the agent, and again for the scorers."""
+"""For each asker."""
 
-Asker = Literal["agent", "scorers"]
+Asker = str
+"""Who made a request: the `agent`, the `scorers`, the `environment`, or a role, as in `role user`."""
 Flaw = Literal["failed", "cut", "unanswered", "secret", "unkept"]
 """The reply was an error, or was not read to its end. With the others there is no body: none came, it held a secret,
 or it was past the limit or in an unknown encoding."""

@@ -11,6 +11,7 @@ from evalfleet._client.report import Report
 from evalfleet._declare.allow import check_allow
 from evalfleet._declare.budget import Budget, Prices, check_budget, check_prices, check_retries
 from evalfleet._declare.case import Case
+from evalfleet._declare.environment import check_environment
 from evalfleet._declare.fields import Fields, check_fields
 from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
 from evalfleet._declare.quotas import DEFAULT_PATIENCE_S, Quotas, check_quotas
@@ -47,6 +48,8 @@ class Eval:
             `exact_match`.
         fields: The data's own names for `id`, `input`, `expected`, `metadata` or `tags`. None means none.
         encoding: The data file's encoding, such as `cp1252`, if it is not UTF-8.
+        environment: `environment(case)`, sync or async: a generator like a pytest fixture, or a context manager.
+            It is set up before the agent and torn down after the scorers. What it yields is `case.env`.
         stubs: By tool name or import path, a function or a fixed value that stands in for the tool.
         allow: What may act for real: a tool's name, a host, `host:port`, a URL prefix, or `"*"`.
         trials: How many times each case runs.
@@ -55,6 +58,7 @@ class Eval:
         optional_env: Names or globs of the variables in the project's `.env` that a worker may lack.
         timeout_s: The agent's deadline in each trial.
         scorer_timeout_s: Each scorer's deadline.
+        environment_timeout_s: The deadline of the environment's set-up, and again of its tear-down.
         verify_timeout_s: How long the finalizer waits for a missing trace.
         budget: What the agent may use in each trial.
         prices: By model, US dollars for a million tokens: `input`, `output`, and optionally `cached` and
@@ -78,6 +82,7 @@ class Eval:
         scores: Iterable[Callable[..., Any] | Mapping[str, Any]] | None = None,
         fields: Fields | None = None,
         encoding: str | None = None,
+        environment: Callable[[Case], Any] | None = None,
         stubs: Mapping[str, Any] | None = None,
         allow: Iterable[str] | None = None,
         trials: int = 1,
@@ -86,6 +91,7 @@ class Eval:
         optional_env: Iterable[str] | None = None,
         timeout_s: float = 600,
         scorer_timeout_s: float = 300,
+        environment_timeout_s: float = 600,
         verify_timeout_s: float = 30,
         budget: Budget | None = None,
         prices: Prices | None = None,
@@ -103,7 +109,8 @@ class Eval:
         self.task_takes_case = _takes_case(task)
         self.task_is_async = is_async(task)
         self.scores = [exact_match] if scores is None else _listed("scores", scores)
-        self.scorers = _scorers(self.scores)
+        self.environment = check_environment(environment)
+        self.scorers = _scorers(self.scores, has_env=environment is not None)
         self.names_scorers = scores is not None
         self.fields = check_fields(fields)
         self.encoding = _encoding(encoding, data)
@@ -118,6 +125,7 @@ class Eval:
         self.optional_env = _optional_env(optional_env)
         self.timeout_s = _seconds("timeout_s", timeout_s)
         self.scorer_timeout_s = _seconds("scorer_timeout_s", scorer_timeout_s)
+        self.environment_timeout_s = _seconds("environment_timeout_s", environment_timeout_s)
         self.verify_timeout_s = _seconds("verify_timeout_s", verify_timeout_s, zero=True)
         self.budget = check_budget(budget)
         self.prices = check_prices(prices)
@@ -223,10 +231,10 @@ def _takes_case(task: Any) -> bool:
     return takes_case
 
 
-def _scorers(scores: list[Any]) -> list[Scorer]:
+def _scorers(scores: list[Any], *, has_env: bool) -> list[Scorer]:
     scorers: dict[str, Scorer] = {}
     for entry in scores:
-        scorer = _scorer(entry)
+        scorer = _scorer(entry, has_env)
         if scorers.setdefault(scorer.name, scorer) is not scorer:
             raise InputError(
                 f'Two scorers are named {scorer.name!r}. Rename one with {{"name": ..., "scorer": ...}}.'
@@ -234,15 +242,15 @@ def _scorers(scores: list[Any]) -> list[Scorer]:
     return list(scorers.values())
 
 
-def _scorer(entry: Any) -> Scorer:
+def _scorer(entry: Any, has_env: bool) -> Scorer:
     if not isinstance(entry, Mapping):
-        return Scorer(entry)
+        return Scorer(entry, has_env=has_env)
     if not {"scorer"} <= entry.keys() <= {"scorer", "name", "better", "range"}:
         raise InputError(
             f'A named scorer is {{"name": ..., "scorer": ...}}, and may have "better" and "range", '
             f"not {quote(entry)}."
         )
-    return Scorer(entry["scorer"], entry.get("name"), check_scale(entry))
+    return Scorer(entry["scorer"], entry.get("name"), check_scale(entry), has_env=has_env)
 
 
 def _listed(argument: str, value: object) -> list[Any]:

@@ -32,6 +32,9 @@ Report = Callable[[Paid, list[str]], object]
 MAX_VALUE_BYTES = 8_000_000
 """The limit for an output, and for a trial's tool calls together."""
 MAX_PRINTED_CHARS = 64_000
+
+SET_UP, TEAR_DOWN = "\0set-up", "\0tear-down"
+"""The names of the environment's steps. Other steps go by their scorer's name, which holds no control character."""
 LAST_REPORT_S = 1.0
 """How long a job that is being stopped is given to report its progress."""
 
@@ -53,6 +56,9 @@ class AgentRun(TypedDict):
     """The output and tool calls, pickled, where their stored forms differ from them."""
     accounted: NotRequired[Paid]
     """As in a `Commit`. A run that is only scored again was paid for by another experiment."""
+    role_usage: NotRequired[dict[str, Usage]]
+    needs_no_world: NotRequired[bool]
+    """Whether its runner saw that no scorer would miss the trial's world."""
     retries: NotRequired[int]
     provider: NotRequired[ProviderFigures]
     converted: NotRequired[list[str]]
@@ -67,10 +73,11 @@ class Rescoring(TypedDict):
     """What a result of another experiment brings to its job, beside the agent's run."""
 
     settled: list[str]
-    """The scorers that do not run again. The next three fields are theirs."""
+    """The scorers that do not run again. The next four fields are theirs."""
     scores: dict[str, float | None]
     score_details: dict[str, ScoreDetail]
     scorer_usage: Usage | None
+    role_usage: dict[str, Usage]
     unusable: dict[str, str]
     """The reason why a stored value cannot be scored, by the scorers' argument that would take it."""
     types: NotRequired[dict[str, Any]]
@@ -165,8 +172,16 @@ def commit_of(job: Job, finished: Finished, earlier_spans: EncodedSpans) -> Comm
     cut_short = measurements["outcome"] in ("crashed", "timeout") and not job["rescoring"]
     if cut_short and not measurements["usage"]["llm_calls"]:
         # The runner may have died with its count, leaving only the spans that it had passed up.
-        calls = model_calls(map(json.loads, pool.split(earlier_spans)[0]))
-        measurements["usage"] = usage_of(calls, measurements["usage"]["tool_calls"])
+        spans = [json.loads(span) for span in pool.split(earlier_spans)[0]]
+        roles = {span["span_id"]: span["attributes"].get(attrs.ROLE) for span in spans}
+        counted = measurements.get("role_usage", {})
+        calls = [call for call in model_calls(spans) if roles[call.span_id] not in counted]
+        for role in dict.fromkeys(roles[call.span_id] for call in calls):
+            own = [call for call in calls if roles[call.span_id] == role]
+            if role:
+                measurements.setdefault("role_usage", {})[role] = usage_of(own)
+            else:
+                measurements["usage"] = usage_of(own, measurements["usage"]["tool_calls"])
         paid = Paid.of(call for call in calls if not call.is_reused)
         finished["accounted"] = Paid.total([finished.get("accounted", Paid()), paid])
     return cast(Commit, {**claim_of(job), **finished, "spans": earlier_spans + finished["spans"]})

@@ -8,6 +8,7 @@ from evalfleet_cli.render.blocks import guard_lines
 from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled
 from evalfleet_core.analysis.summary import summary_of
+from evalfleet_core.analysis.usage import usage_by_caller
 from evalfleet_core.base.figures import cost, count, duration, preview, safe, score, usd
 from evalfleet_core.gates.thresholds import error_gate
 from evalfleet_core.model.breakdown import Breakdown, Errors, Flaky, Slice
@@ -168,10 +169,10 @@ def _facts(summary: Summary, config: Mapping[str, Any], cases: str) -> list[str]
 
 def _models(summary: Summary) -> list[str]:
     rows = []
-    for caller, usage in (("agent", summary["usage"]), ("scorers", summary.get("scorer_usage"))):
-        for name, own in usage.get("models", {}).items() if usage else ():
+    for caller, usage in usage_by_caller(summary).items():
+        for name, own in usage.get("models", {}).items():
             counts = own["llm_calls"], own["input_tokens"], own["cached_tokens"], own["output_tokens"]
-            rows.append([safe(name, 60), caller, *map("{:,}".format, counts), cost(own)])
+            rows.append([safe(name, 60), safe(caller, 40), *map("{:,}".format, counts), cost(own)])
     return titled(
         ("Model", "Called by", "Calls", "Input", "Cached", "Output", "Cost"), rows, right=range(2, 7)
     )

@@ -19,6 +19,8 @@ _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
 _ONLY_OURS = (
     "scorer_usage",
+    "role_usage",
+    "failed_teardowns",
     "superseded_usage",
     "packages",
     "retries",
@@ -61,7 +63,7 @@ class Summarizer:
         self._guard = GuardSummarizer()
         self._outcomes: dict[str, int] = defaultdict(int)
         self._packages: Counter[str] = Counter()
-        self._errors = self._cut_traces = 0
+        self._errors = self._cut_traces = self._failed_teardowns = 0
 
     def add(self, measurements: Measurements) -> bool:
         """Count a trial, and return whether it is an error, by its outcome or by a scorer's."""
@@ -73,6 +75,7 @@ class Summarizer:
         if digest := measurements.get("packages"):
             self._packages[digest] += 1
         self._cut_traces += measurements.get("trace_cut", False)
+        self._failed_teardowns += "teardown_error" in measurements
         if measurements["outcome"] == "ok" and not measurements["scorer_errors"]:
             return False
         self._errors += 1
@@ -89,6 +92,8 @@ class Summarizer:
             "scores": {score.name: score.mean() for score in self.scores if score.scored},
             "stats": {score.name: score.stats() for score in self.scores},
         }
+        if self._failed_teardowns:
+            own["failed_teardowns"] = self._failed_teardowns
         if self._cut_traces:
             own["cut_traces"] = self._cut_traces
         if used := sorted(self._packages.items(), key=lambda item: (-item[1], item[0])):

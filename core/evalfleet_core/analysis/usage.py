@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, cast
 
-from evalfleet_core.model.results import Measurements, Usage
+from evalfleet_core.model.results import MAX_ROLES, Measurements, Usage
 from evalfleet_core.model.summary import ModelTotals, Percentiles, Spreads, Totals, UsageSummary, UsageTotals
 
 MAX_MODELS = 50
@@ -15,11 +15,28 @@ OTHER_MODELS = "(others)"
 _MAX_EXACT_VALUES = 2000
 
 
+def usages_in(measurements: Measurements) -> list[Usage]:
+    """Return all that a trial used: the agent's usage, the scorers' and each role's."""
+    usages = (
+        measurements["usage"],
+        measurements.get("scorer_usage"),
+        *measurements.get("role_usage", {}).values(),
+    )
+    return [usage for usage in usages if usage]
+
+
+def usage_by_caller(summary: UsageSummary) -> dict[str, UsageTotals]:
+    """Return all that an experiment's results used, under `agent`, `scorers` and the name of each role."""
+    scorers = {"scorers": summary["scorer_usage"]} if "scorer_usage" in summary else {}
+    return {"agent": summary["usage"], **scorers, **summary.get("role_usage", {})}
+
+
 class UsageSummarizer:
     """A `UsageSummary` in the making."""
 
     def __init__(self) -> None:
         self._agent, self._scorers = _CallerUsage(), _CallerUsage()
+        self._roles: dict[str, _CallerUsage] = defaultdict(_CallerUsage)
         self._retries = self._scorer_retries = self._refused = 0
         self._waited_s = 0.0
 
@@ -27,6 +44,9 @@ class UsageSummarizer:
         if held := measurements.get("provider"):
             self._refused += held["refused"]
             self._waited_s += held["waited_s"]
+        for name, usage in measurements.get("role_usage", {}).items():
+            is_listed = name in self._roles or len(self._roles) < MAX_ROLES
+            self._roles[name if is_listed else OTHER_MODELS].add(usage, None)
         is_lost = measurements["outcome"] == "lost"
         if is_lost and not measurements["usage"]["llm_calls"]:
             return
@@ -40,6 +60,8 @@ class UsageSummarizer:
         summary: UsageSummary = {"usage": self._agent.usage(), "percentiles": self._agent.total.percentiles()}
         if self._scorers.total.trials:
             summary["scorer_usage"] = self._scorers.usage()
+        if self._roles:
+            summary["role_usage"] = {name: self._roles[name].usage() for name in sorted(self._roles)}
         summary["provider"] = {"refused": self._refused, "waited_s": round(self._waited_s, 3)}
         if self._retries:
             summary["retries"] = self._retries
@@ -53,7 +75,7 @@ class UsageSummarizer:
 
 
 class _CallerUsage:
-    """What the agent or the scorers used, in all and by model."""
+    """What the agent, the scorers or a role used, in all and by model."""
 
     def __init__(self) -> None:
         self.total = _Figures()

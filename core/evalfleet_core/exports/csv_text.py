@@ -68,12 +68,14 @@ def _results(members: Sequence[Member], whose: Sequence[str], keys: Sequence[str
     running = any(one["status"] == "running" for one in experiments)
     header = [*whose, *(f"arm:{key}" for key in keys), *_KEYS, *(f"score:{name}" for name in names)]
     header += [*_VALUES, *_USAGE, "comments", *_LISTS, *_IDS, *(f"counted:{name}" for name in names)]
+    has_roles = any("role_usage" in summary_of(one) for one in experiments)
+    header += ["role_usage"] * has_roles
     yield _header([*header, "other_scores"] if running else header)
     for experiment, results in members:
         about: Mapping[str, Any] = experiment
         leading = [*map(about.get, whose), *map(arm_of(experiment).get, keys)]
         for result in results:
-            row = leading + _result_cells(result, names)
+            row = leading + _result_cells(result, names) + [result.get("role_usage")] * has_roles
             if running:
                 row.append(
                     {name: value for name, value in result["scores"].items() if name not in names} or None

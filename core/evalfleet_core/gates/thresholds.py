@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from evalfleet_core.analysis.summary import summary_of
+from evalfleet_core.analysis.usage import usage_by_caller
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count, duration_or_unknown, score, usd_or_unknown
 from evalfleet_core.gates.regression import exceeds
@@ -136,8 +137,8 @@ def is_metered(usage: Totals) -> bool:
 
 
 def metered_costs(summary: Summary) -> list[float | None]:
-    """Return the cost of the agent, of the scorers and of superseded attempts, for each that was metered."""
-    parts = summary["usage"], summary.get("scorer_usage"), summary.get("superseded_usage")
+    """Return the cost of the agent, the scorers, each role and superseded attempts, where it was metered."""
+    parts = *usage_by_caller(summary).values(), summary.get("superseded_usage")
     return [usage["cost_usd"] for usage in parts if usage and is_metered(usage)]
 
 
@@ -146,8 +147,8 @@ def total_cost_usd(summary: Summary, *, with_reused: bool = False) -> float | No
     costs = metered_costs(summary)
     if not costs or None in costs:
         return None
-    usages = () if with_reused else (summary["usage"], summary.get("scorer_usage"))
-    reused = sum(usage.get("reused_cost_usd", 0) for usage in usages if usage)
+    usages = () if with_reused else usage_by_caller(summary).values()
+    reused = sum(usage.get("reused_cost_usd", 0) for usage in usages)
     return max(0.0, round(sum(cost or 0.0 for cost in costs) - reused, 9 if reused else 12))
 
 

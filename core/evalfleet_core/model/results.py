@@ -9,6 +9,8 @@ from evalfleet_core.model.blocks import Block
 from evalfleet_core.model.scalars import Amount, Count, Outcome
 from evalfleet_core.model.scale import MAX_SCORE
 
+MAX_ROLES = 20
+
 
 class CaseBody(TypedDict):
     """A case without its id."""
@@ -54,7 +56,7 @@ class ModelUsage(TypedDict):
 
 
 class Usage(TypedDict):
-    """What the agent, or the scorers, used in one trial."""
+    """What the agent, the scorers or a role used in one trial."""
 
     input_tokens: Count
     output_tokens: Count
@@ -91,6 +93,12 @@ class Measurements(TypedDict):
     packages: NotRequired[Annotated[str, MaxLen(64)]]
     """The digest of the Python and package versions that ran the agent."""
     scorer_usage: NotRequired[Usage]
+    role_usage: NotRequired[dict[str, Usage]]
+    """By role, for those that called a model."""
+    teardown_error: NotRequired[str]
+    """How the environment's tear-down failed. The trial's outcome and scores stand."""
+    needs_world: NotRequired[bool]
+    """Whether a scorer failed that could read the trial's world, so that a retry must run the agent again."""
     retries: NotRequired[Count]
     """How often the agent was called again, after a transient error or a try that its provider spoiled."""
     scorer_retries: NotRequired[Count]
@@ -132,6 +140,8 @@ class Evidence(TypedDict):
     """The classes that the `converted` values were made of, and where their secrets came from, for a rescore."""
     tool_requests: NotRequired[list[ToolRequest]]
     """All that the agent's model asked for, if it asked for a tool of which no call was recorded."""
+    role_usage_parts: NotRequired[list[dict[str, Usage]]]
+    """Where scorers had roles, the `role_usage` without them and their own, for a rescore."""
     printed: str
     dropped_spans: int
     worker_id: NotRequired[str | None]

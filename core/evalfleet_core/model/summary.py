@@ -71,7 +71,7 @@ class ModelTotals(Totals):
 
 
 class UsageTotals(Totals):
-    """All that the agent used, or all that the scorers did. The optional keys come with a named model."""
+    """All that the agent, the scorers or one role used. The optional keys come with a named model."""
 
     tool_calls: int
     reused_calls: NotRequired[int]
@@ -95,6 +95,7 @@ class UsageSummary(TypedDict):
     usage: UsageTotals
     percentiles: Spreads
     scorer_usage: NotRequired[UsageTotals]
+    role_usage: NotRequired[dict[str, UsageTotals]]
     superseded_usage: NotRequired[SupersededTotals]
     retries: NotRequired[int]
     scorer_retries: NotRequired[int]
@@ -126,3 +127,4 @@ class Summary(UsageSummary):
     stopped_early: NotRequired[StoppedEarly]
     cut_traces: NotRequired[int]
     """Trials whose trace lost spans from its middle."""
+    failed_teardowns: NotRequired[int]

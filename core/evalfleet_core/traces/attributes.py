@@ -2,9 +2,11 @@
 
     eval.case              the root: input, output and outcome
     ├── eval.queue         the Celery task, from its publishing until a worker had claimed the trial
+    ├── eval.set_up        the environment's set-up, if the eval has one
     ├── eval.task          the agent, with its tool and model spans beneath it
     │   └── eval.retry     the wait after a provider's transient error; a scorer may have some too
     ├── scorer.NAME        one for each scorer that ran
+    ├── eval.tear_down     the environment's tear-down
     └── score.NAME         one for each score with a value, citing its scorer's version
 
 Attributes are those of the Atlan protocol, so that the fleet's traces and an outside harness's read alike.
@@ -21,6 +23,8 @@ ROOT = "eval.case"
 QUEUE = "eval.queue"
 AGENT = "eval.task"
 RETRY = "eval.retry"
+SET_UP = "eval.set_up"
+TEAR_DOWN = "eval.tear_down"
 
 TYPE = "atlan.span.type"
 INPUT = "atlan.input"
@@ -39,6 +43,7 @@ TRIAL = "evalfleet.trial"
 ATTEMPT = "evalfleet.attempt"
 WORKER_ID = "evalfleet.worker.id"
 ACCESS_VARIABLES = "evalfleet.access_variables"
+ROLE = "evalfleet.role"
 OUTCOME = "evalfleet.outcome"
 STUBBED = "evalfleet.tool.stubbed"
 BLOCKED = "evalfleet.tool.blocked"

@@ -62,7 +62,14 @@ def reads(key: str | None) -> Callable[[_Function], _Function]:
 class Scorer:
     """A named scoring function, to be called with the keyword arguments listed in `parameters`."""
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None, scale: Scale = USUAL_SCALE) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        name: str | None = None,
+        scale: Scale = USUAL_SCALE,
+        *,
+        has_env: bool = False,
+    ) -> None:
         if not callable(fn) or isinstance(fn, type):
             raise InputError(f"A scorer must be a function, such as scorers.exact_match, not {quote(fn)}.")
         inner = without_partials(fn)
@@ -80,7 +87,7 @@ class Scorer:
         self.inline = getattr(inner, "_evalfleet_inline", None) is inner
         # By its globals, because `functools.wraps` gives a user's wrapper the `__module__` of ours.
         self.built_in = getattr(inner, "__globals__", {}).get("__name__", "").startswith("evalfleet.scorers.")
-        self.parameters, self.declares_error = _arguments(fn, name)
+        self.parameters, self.declares_error = _arguments(fn, name, has_env)
         self.reads: str | None = getattr(inner, "_evalfleet_reads", None) if self.built_in else None
 
     def __repr__(self) -> str:
@@ -129,9 +136,10 @@ def _relies_on(code: CodeType, variable: str) -> bool:
     return bool(uses) and not is_tested
 
 
-def _arguments(fn: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool]:
+def _arguments(fn: Callable[..., Any], name: str, has_env: bool) -> tuple[tuple[str, ...], bool]:
     """Return the arguments to pass, and whether `error` is among those that the scorer names."""
     known = f"A scorer takes any of these by name: {', '.join(ARGUMENTS)}."
+    offered = (*ARGUMENTS, "env") if has_env else ARGUMENTS
     try:
         parameters = inspect.signature(fn).parameters.values()
     except (TypeError, ValueError):
@@ -142,14 +150,20 @@ def _arguments(fn: Callable[..., Any], name: str) -> tuple[tuple[str, ...], bool
             takes_all = True
         elif parameter.kind is parameter.VAR_POSITIONAL:
             continue
-        elif parameter.name in ARGUMENTS:
+        elif parameter.name in offered:
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 raise InputError(f"The scorer {name!r} takes {parameter.name!r} by position only. {known}")
             declared.append(parameter.name)
+        elif parameter.default is parameter.empty and parameter.name == "env":
+            raise InputError(
+                f"The scorer {name!r} asks for env, and the eval has no environment= to give it."
+            )
         elif parameter.default is parameter.empty:
             raise InputError(f"The scorer {name!r} asks for the unknown argument {parameter.name!r}. {known}")
     bound = _bound_names(fn)
-    passed = tuple(argument for argument in (ARGUMENTS if takes_all else declared) if argument not in bound)
+    # `**kwargs` has `case.env`. With `env` too, no such scorer could score a stored output.
+    wanted = dict.fromkeys([*ARGUMENTS, *declared] if takes_all else declared)
+    passed = tuple(argument for argument in wanted if argument not in bound)
     return passed, "error" in declared and "error" in passed
 
 

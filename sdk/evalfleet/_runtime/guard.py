@@ -158,7 +158,9 @@ def likely_trial() -> Trial | None:
     """Return the caller's trial. A thread that no trial started gets the only one that it can mean."""
     if trial := current_trial():
         return trial
-    running = [trial for run in _runs.copy() for trial in run.trials.copy() if trial.agent_running]
+    running = [
+        trial for run in _runs.copy() for trial in run.trials.copy() if trial.agent_running and not trial.role
+    ]
     return running[0] if len(running) == 1 and len(_runs) == 1 else None
 
 

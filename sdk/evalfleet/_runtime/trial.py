@@ -11,12 +11,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from evalfleet._boundary.bodies import Bodies
-from evalfleet._declare.budget import BudgetExceeded
+from evalfleet._declare.budget import Budget, BudgetExceeded
 from evalfleet._declare.case import Case
 from evalfleet._runtime.asked_tools import AskedTools
 
@@ -79,6 +79,9 @@ class Trial:
     part: str = "agent"
     """Whose it is, and so whose the processes are that it starts: the `agent`, the `scorers` or the `environment`."""
     start_tool_span: Callable[[ToolCall, int], ToolSpan | None] = lambda call, start_ns: None
+    role: str | None = None
+    """The role that it stands for within that part."""
+    roles: RoleKeeper | None = None
     meter: CallMeter | None = None
     holds: Holds | None = None
     recorder: ExchangeRecorder | None = None
@@ -139,6 +142,11 @@ class Trial:
             self.imposed = (outcome, reason)
 
 
+class RoleKeeper(Protocol):
+    def entered(self, trial: Trial, name: str, budget: Budget | None) -> AbstractContextManager[None]:
+        """Return a block in which the current trial is the one that stands for this role."""
+
+
 class WaitListener(Protocol):
     def waiting(self, is_waiting: bool) -> None:
         """Hear that a clock has started or stopped."""
@@ -154,7 +162,7 @@ class WaitClock:
     """The time for which one call of an agent or a scorer has waited for permits and providers.
 
     It runs while any `with` block on it is open, so concurrent waits count once. It is made on the thread of the
-    loop that trials share.
+    loop that trials share. Time in a role is a wait too, and is also counted apart, for the roles' own deadline.
     """
 
     def __init__(self, listener: WaitListener | None) -> None:
@@ -162,29 +170,53 @@ class WaitClock:
         self.pid = os.getpid()
         self._listener = listener
         self._lock = threading.Lock()
-        self._waiters = 0
+        self._waiters = self._roles = 0
         self._since = self._stopped_at = self._total_s = 0.0
+        self._roles_since = self._roles_s = 0.0
         _open_clocks.add(self)
 
     def __enter__(self) -> None:
-        with self._lock:
-            self._waiters += 1
-            if self._waiters == 1:
-                self._since = time.monotonic()
-                self._tell(True)
+        self._change(1, 0)
 
     def __exit__(self, *_: object) -> None:
+        self._change(-1, 0)
+
+    @contextmanager
+    def in_role(self) -> Iterator[None]:
+        self._change(1, 1)
+        try:
+            yield
+        finally:
+            self._change(-1, -1)
+
+    def roles_s(self) -> float:
+        """Return the time in roles, without that in which they waited in turn."""
+        since = self._roles_since
+        return self._roles_s + (time.monotonic() - since if since else 0)
+
+    def _change(self, waiters: int, roles: int) -> None:
         with self._lock:
-            self._waiters -= 1
+            now, before = time.monotonic(), self._waiters
+            self._waiters += waiters
+            if self._roles or roles:
+                self._roles += roles
+                self._roles_s = self.roles_s()
+                self._roles_since = now if self._roles == self._waiters > 0 else 0
+            if not before:
+                self._since = now
             if not self._waiters:
-                self._stopped_at = time.monotonic()
-                self._total_s += self._stopped_at - self._since
+                self._stopped_at = now
+                self._total_s += now - self._since
                 self._tell(False)
+            elif waiters > 0 and before == self._roles - roles:
+                self._tell(True)
 
     def credit(self, seconds: float, *, is_past: bool = False) -> None:
         """Count so many seconds as a wait. Unless they are long past, they are the last, and count only once."""
         with self._lock:
             now = time.monotonic()
+            if self._roles_since:
+                self._roles_s -= seconds if is_past else min(seconds, now - self._roles_since)
             if not is_past:
                 seconds = 0 if self._waiters else min(seconds, now - self._stopped_at)
             if seconds > 0:

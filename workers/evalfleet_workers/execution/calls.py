@@ -11,6 +11,7 @@ import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import zip_longest
@@ -38,6 +39,8 @@ class Called(NamedTuple):
     ended_ns: int | None = None
     blocked: str | None = None
     """Why the guard stopped it, whether or not it caught the error."""
+    roles_timed_out: bool = False
+    """Whether it was the time of its roles that ran out."""
 
 
 class _Call:
@@ -64,7 +67,8 @@ class _Call:
     def outcome(self, value: Any = None, error: BaseException | None = None, stopped: bool = False) -> Called:
         # Code that blocks the loop returns late instead of being cancelled.
         if stopped or (self._left_s() < 0 and not self.gave_awaitable):
-            return Called(timed_out=True, waited_s=self.clock.waited_s())
+            in_roles = self.clock.roles_s() >= self._timeout_s
+            return Called(timed_out=True, waited_s=self.clock.waited_s(), roles_timed_out=in_roles)
         return Called(value, error, False, self.clock.waited_s(), time.time_ns(), self.step.blocked)
 
     async def wait(self) -> None:
@@ -83,6 +87,7 @@ class _Call:
 
     def _left_s(self) -> float:
         left_s = self.began_at + self._timeout_s + self.clock.waited_s() - time.monotonic()
+        left_s = min(left_s, self._timeout_s - self.clock.roles_s())
         if left_s <= 0 and self._trial and self._trial.holds:
             guard.hear_from_children()  # They may have been waiting for a provider.
             if uncredited_s := self._trial.holds.take_uncredited_s():
@@ -123,6 +128,23 @@ class Caller:
             for call in calls:
                 call.clock.close()
         return [call.ended for call in calls if call.ended]
+
+    async def call_own(self, fn: Callable[[], None]) -> None:
+        """Call a function of ours on a thread. The loop's own few threads may all be taken by agents."""
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                done.set_result(contextvars.Context().run(fn))
+            except BaseException as error:
+                done.set_exception(error)
+
+        try:
+            self._threads.submit(work)
+        except RuntimeError:  # The system has no thread to give.
+            return fn()
+        await asyncio.wrap_future(done)
 
     def close(self, then: Callable[[], None]) -> None:
         """Call `then` once every thread has ended: before returning, unless one was abandoned."""

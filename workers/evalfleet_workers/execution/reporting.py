@@ -3,12 +3,15 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from evalfleet._runtime import guard
+from evalfleet._runtime.trial import Trial
+from evalfleet_core.recordings import Asker
 from evalfleet_core.traces.paid import Paid
-from evalfleet_workers.job import LAST_REPORT_S, Report
+from evalfleet_workers.job import LAST_REPORT_S, Job, Report
 from evalfleet_workers.tracing.meter import Meter
-from evalfleet_workers.tracing.recorder import Recorder
+from evalfleet_workers.tracing.recorder import Recorder, replies_for
 
 _LOOK_EVERY_S = 0.25
 _LONGEST_WAIT_S = 0.6
@@ -19,12 +22,27 @@ _IDLE, _BUSY = 0.4, 0.7
 class Progress:
     """What one try of a job has yet to report."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, job: Job, report: Report, on_news: Callable[["Progress"], None]) -> None:
+        self._job = job
+        self._on_news = on_news
         self.meters: list[Meter] = []
         self.recorders: list[Recorder] = []
         self._report: Report | None = report
         self._reported = Paid()
         self._lock = threading.Lock()
+
+    def follow(self, meter: Meter) -> Meter:
+        meter.on_call = partial(self._on_news, self)
+        self.meters.append(meter)
+        return meter
+
+    def record(self, trial: Trial, asker: Asker, *, may_replay: bool) -> Recorder:
+        """Record the trial. A later try is a fresh draw, since it is there to find out what providers say now."""
+        job, recorder = self._job, Recorder(asker, partial(self._on_news, self))
+        has_replies = may_replay and (job["recorded"] or job["reusable"])
+        recorder.watch(trial, job, replies_for(job, asker) if has_replies else [])
+        self.recorders.append(recorder)
+        return recorder
 
     def send(self) -> None:
         with self._lock:

@@ -22,8 +22,10 @@ def prepare_rescoring(job: Job, earlier: Earlier) -> EncodedSpans:
     details = {name: own for name, own in evidence["score_details"].items() if own["scorer"] in settled}
     started_ns = job["started_ns"]
     times_ns = started_ns - int(measurements["duration_s"] * 1e9), started_ns
-    job["agent_run"] = _agent_run(measurements, evidence)
+    other_roles, scorers_roles = evidence.get("role_usage_parts", [measurements.get("role_usage", {}), {}])
+    job["agent_run"] = {**_agent_run(measurements, evidence), "role_usage": other_roles}
     job["rescoring"] = {
+        "role_usage": scorers_roles if settled else {},
         "settled": settled,
         "scores": {name: measurements["scores"][name] for name in details},
         "score_details": details,
@@ -43,6 +45,10 @@ def prepare_rescoring(job: Job, earlier: Earlier) -> EncodedSpans:
 
 def total_usage(first: Usage | None, second: Usage | None) -> Usage | None:
     return cast(Usage, _sum(first, second)) if first and second else first or second
+
+
+def total_role_usage(first: dict[str, Usage], second: dict[str, Usage]) -> dict[str, Usage]:
+    return _sum(first, second) if first and second else first or second
 
 
 def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:

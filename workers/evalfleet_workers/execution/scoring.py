@@ -13,6 +13,7 @@ from evalfleet._declare import fingerprint
 from evalfleet._declare.cells import from_cells
 from evalfleet._declare.scorer import Scorer, read_scores
 from evalfleet._declare.streams import unread_stream
+from evalfleet._world.world import WorldGone
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import REDACTED, clip, describe_error, redact, storable, to_json
 from evalfleet_core.model.cases import has_cells
@@ -60,7 +61,8 @@ class _ScorerCall:
     def __init__(self, scorer: Scorer, arguments: Mapping[str, Any]) -> None:
         self.scorer = scorer
         self.on_loop = scorer.is_async or scorer.inline
-        self._arguments = {name: arguments[name] for name in scorer.parameters}
+        self._arguments = {name: arguments[name] for name in scorer.parameters if name != "env"}
+        self._case: Case = arguments["case"]
         self._span: Span | None = None
 
     @property
@@ -70,7 +72,10 @@ class _ScorerCall:
 
     def __call__(self) -> Any:
         context.attach(set_span_in_context(self.span))  # The call's context ends with it.
-        return self.scorer(self._arguments if self.scorer.built_in else own_copy(self._arguments))
+        arguments = self._arguments if self.scorer.built_in else own_copy(self._arguments)
+        return self.scorer(
+            {**arguments, "env": self._case.env} if "env" in self.scorer.parameters else arguments
+        )
 
     def take(self, others: Mapping[str, Any]) -> bool:
         """Take these in place of the arguments of the same names, and tell whether there were any."""
@@ -89,6 +94,7 @@ class Scoring:
         self.owners = {name: own["scorer"] for name, own in self.details.items() if own["scorer"] != name}
         self.errors = dict(job["scorer_errors"])
         self.retries = 0
+        self.timed_out = False
         self.types: dict[str, Any] = earlier.get("types", {}) if earlier else {}
         self._due = [scorer for scorer in ev.scorers if not (earlier and scorer.name in earlier["settled"])]
         self._unusable = dict(earlier["unusable"] if earlier else {})
@@ -97,6 +103,13 @@ class Scoring:
         self._job = job
         self._steps = steps
         self._pinned = pinned
+
+    def due(self, run: AgentRun) -> list[Scorer]:
+        return [scorer for scorer in self._due if run["outcome"] == "ok" or scorer.declares_error]
+
+    def failed(self) -> list[Scorer]:
+        names = {self.owners.get(name, name) for name in self.errors}
+        return [scorer for scorer in self._due if scorer.name in names] if names else []
 
     async def run(self, case: Case, run: AgentRun, originals: Originals) -> None:
         arguments = {
@@ -112,7 +125,7 @@ class Scoring:
             self._rebuild(arguments, run.get("converted", ()))
         else:
             self.types = {name: types_of(arguments[name], run.get(name)) for name in run.get("converted", ())}
-        due = [_ScorerCall(s, arguments) for s in self._due if run["outcome"] == "ok" or s.declares_error]
+        due = [_ScorerCall(s, arguments) for s in self.due(run)]
         unread = unread_stream(arguments["output"])
         for scorer in (call.scorer for call in due):
             if unread:
@@ -168,7 +181,10 @@ class Scoring:
             (called,) = await self._steps.call(scorer.name, [call], call.on_loop)
         self.retries += retries
         if called.timed_out:
+            self.timed_out = True
             self.errors[scorer.name] = overdue("The scorer", self._steps.timeout_s(scorer.name))
+        elif isinstance(called.error, WorldGone):
+            self.errors[scorer.name] = str(called.error)
         elif called.error is not None:
             self.errors[scorer.name] = describe_error(called.error)
         else:

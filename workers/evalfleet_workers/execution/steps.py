@@ -1,4 +1,4 @@
-"""A step is one call of the agent or of a scorer. This is what the two share: suspicion, and calling again."""
+"""What the calls of the agent, the scorers and the environment share, as steps: suspicion, and calling again."""
 
 import asyncio
 import errno
@@ -13,12 +13,13 @@ from evalfleet._boundary.holding.holds import Holds, ProviderFailed
 from evalfleet._boundary.holding.patience import Spoiled
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._runtime import guard
+from evalfleet._world.world import WorldGone
 from evalfleet_core.base.errors import SideEffectBlocked
 from evalfleet_core.base.values import describe_error, redact
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import retry
 from evalfleet_workers.execution.calls import Called, Caller
-from evalfleet_workers.job import Exhausted, GivenBack, Job, Suspect
+from evalfleet_workers.job import SET_UP, TEAR_DOWN, Exhausted, GivenBack, Job, Suspect
 from evalfleet_workers.runners.messages import Credited, Pulse, StepStarted, Waiting, WorkerChannel
 from evalfleet_workers.tracing import sink
 
@@ -34,7 +35,7 @@ class Interrupted(Exception):
 
 
 class Steps:
-    """One trial's steps. Each is named by its scorer, or by None for the agent."""
+    """One trial's steps. Each is named by its scorer, as `SET_UP` or `TEAR_DOWN`, or by None for the agent."""
 
     def __init__(
         self, ev: Eval, job: Job, caller: Caller, worker: WorkerChannel | None, holds: Holds
@@ -53,11 +54,37 @@ class Steps:
             if spoiled.remedy == "lost" and len(made) == 1:
                 return [Called(error=ProviderFailed(spoiled.reason))]
             self.scorer_reruns += 1
-            if self._worker:
-                self._worker.send(StepStarted(self._job["trace_id"], scorer, self.timeout_s(scorer)))
+            self.announce(scorer)
             made = await self._call(scorer, fns[:1], on_loop)
         # A scorer that catches the guard's error has not done what it was meant to, so its score is void.
         return [c._replace(error=SideEffectBlocked(c.blocked)) if scorer and c.blocked else c for c in made]
+
+    async def call_environment(self, step: str, fn: Callable[[], Any]) -> Called:
+        """Take a step of the environment's, which is never taken again here."""
+        self.announce(step)
+        (called,) = await self._call(step, [fn], on_loop=True)
+        if step == SET_UP and (spoiled := self.end_try(called)):
+            return Called(error=ProviderFailed(spoiled.reason))
+        return called._replace(error=SideEffectBlocked(called.blocked)) if called.blocked else called
+
+    async def aside(self, fn: Callable[[], None]) -> None:
+        """Do slow work of our own on a thread, while the worker's deadline stands still."""
+        telling = self._worker and _Telling(self._worker, self._job["trace_id"])
+        if telling:
+            telling.waiting(True)
+        try:
+            await self._caller.call_own(fn)
+        finally:
+            if telling:
+                telling.waiting(False)
+
+    def announce(self, step: str | None, after_s: float = 0) -> None:
+        """Tell the worker that a step is starting, whose deadline it would not otherwise know."""
+        if self._worker:
+            self._worker.send(StepStarted(self._job["trace_id"], step, after_s + self.timeout_s(step)))
+
+    def abandon(self) -> None:
+        self._caller.abandoned = True
 
     async def _call(
         self, scorer: str | None, fns: Sequence[Callable[[], Any]], on_loop: bool
@@ -91,6 +118,8 @@ class Steps:
         return spoiled
 
     def timeout_s(self, scorer: str | None) -> float:
+        if scorer in (SET_UP, TEAR_DOWN):
+            return self._eval.environment_timeout_s
         return self._eval.timeout_s if scorer is None else self._eval.scorer_timeout_s
 
     async def waited_to_retry(self, scorer: str | None, span: Span, called: Called, retries: int) -> bool:
@@ -103,8 +132,7 @@ class Steps:
         return True
 
     async def wait_to_call_again(self, scorer: str | None, span: Span, reason: str, wait_s: float) -> None:
-        if self._worker:
-            self._worker.send(StepStarted(self._job["trace_id"], scorer, wait_s + self.timeout_s(scorer)))
+        self.announce(scorer, after_s=wait_s)
         with sink.step_tracer.start_span(attrs.RETRY, set_span_in_context(span), attributes=FUNCTION) as wait:
             set_status(wait, reason)
             await asyncio.sleep(wait_s)
@@ -145,7 +173,7 @@ def _interrupts(error: BaseException | None) -> bool:
     """Say whether an error is meant for whoever called `Eval.run()`, as a KeyboardInterrupt is."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(_interrupts, error.exceptions))
-    ours = BudgetExceeded | ProviderFailed
+    ours = BudgetExceeded | ProviderFailed | WorldGone
     return not isinstance(error, Exception | SystemExit | asyncio.CancelledError | ours | None)
 
 

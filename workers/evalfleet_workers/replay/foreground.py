@@ -159,15 +159,19 @@ def _job(request: Request, case: str, exact: Exact) -> Job:
 
 
 async def _replay(request: Request, ev: Eval, run: guard.GuardedRun, exact: Exact) -> Answer:
-    ev.timeout_s = ev.scorer_timeout_s = MAX_TIMEOUT_S
+    ev.timeout_s = ev.scorer_timeout_s = ev.environment_timeout_s = MAX_TIMEOUT_S
     ev.provider_patience_s = 0  # Someone is watching, and would rather see the provider's error than wait.
     experiment, case = _as_it_runs_here(request, ev)
     executor = Executor(ev, experiment, run, worker=None)
     executor.caller = _Debugging(exact, request["opens_debugger"])
     job = _job(request, case, exact)
     executing = asyncio.create_task(executor.execute(job, lambda *_: None))
-    while not (executing.done() or exact.has_stopped()):
-        await asyncio.wait([executing], timeout=_POLL_S)
+    try:
+        while not (executing.done() or exact.has_stopped()):
+            await asyncio.wait([executing], timeout=_POLL_S)
+    except asyncio.CancelledError:
+        await _stop(executing, ev)
+        raise
     # A framework may wait for ever on the task in which the request was stopped.
     await asyncio.wait([executing], timeout=_UNWINDING_S)
     answer = Answer()
@@ -175,8 +179,7 @@ async def _replay(request: Request, ev: Eval, run: guard.GuardedRun, exact: Exac
         exchanges = recordings.exchanges_in(job["recorded"])
         answer["difference"] = difference_of(miss, exchanges, request["trace"])
     if exact.has_stopped():
-        executing.cancel()
-        await asyncio.wait([executing], timeout=_UNWINDING_S)
+        await _stop(executing, ev)
         return answer
     finished = executing.result()
     spans, entries = pool.split(finished["spans"])
@@ -184,6 +187,12 @@ async def _replay(request: Request, ev: Eval, run: guard.GuardedRun, exact: Exac
     answer["trace"] = {"trace_id": job["trace_id"], "spans": in_order, "pool": entries}
     answer["result"] = _result(request, finished, experiment["scorers"])
     return answer
+
+
+async def _stop(executing: asyncio.Task[Finished], ev: Eval) -> None:
+    """Stop the trial, and let it tear its environment down."""
+    executing.cancel()
+    await asyncio.wait([executing], timeout=None if ev.environment else _UNWINDING_S)
 
 
 def _result(request: Request, finished: Finished, scorers: Sequence[PinnedScorer]) -> Result:
@@ -207,11 +216,11 @@ def _main(folder: Path) -> None:
     end_subprocesses_with_runner()
     try:
         with printing.routed():
-            ev, loop = _load(request), asyncio.new_event_loop()
-            asyncio.set_event_loop(loop)
-            answer = loop.run_until_complete(
-                _replay(request, ev, run, Exact(str(folder), request["is_live"]))
-            )
+            ev, runner = (
+                _load(request),
+                asyncio.Runner(),
+            )  # It is not closed, since that waits for every task.
+            answer = runner.run(_replay(request, ev, run, Exact(str(folder), request["is_live"])))
     except InputError as error:
         answer = {"error": redact(str(error))}
     except (Interrupted, KeyboardInterrupt):

@@ -12,7 +12,7 @@ from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.agent_run import failed_run, overdue
 from evalfleet_workers.execution.rescoring import prepare_rescoring
-from evalfleet_workers.job import EncodedSpans, GivenBack, commit_of
+from evalfleet_workers.job import SET_UP, TEAR_DOWN, EncodedSpans, GivenBack, commit_of
 from evalfleet_workers.leasing.leases import Lease
 from evalfleet_workers.project.packages import with_packages
 from evalfleet_workers.runners.blame import Action, History, decide
@@ -20,6 +20,8 @@ from evalfleet_workers.runners.pool import RunnerPool
 from evalfleet_workers.runners.runner import SentJob
 
 log = logging.getLogger(__name__)
+
+_ENVIRONMENTS = {SET_UP: "The set-up", TEAR_DOWN: "The tear-down"}
 
 
 def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
@@ -44,6 +46,7 @@ def run_isolated(pool: RunnerPool, lease: Lease) -> Commit | None:
         if action is Action.GIVE_UP:
             break
         if action in (Action.CHARGE_AGENT, Action.CHARGE_SCORER):
+            agent_spans = [] if sent.scorer in _ENVIRONMENTS else agent_spans
             agent_spans = _charge(sent) or agent_spans
         job["alone"] = action in (Action.RUN_ALONE, Action.RUN_ON_NEW_RUNNER)
     return None
@@ -56,6 +59,8 @@ def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> str
         if not lease.revoked:
             runner.start(sent)
             sent.wait()
+        if lease.revoked:
+            runner.wind_down(sent)
         if lease.revoked and lease.job["alone"]:
             runner.kill("lost its lease")
         elif lease.revoked:
@@ -64,10 +69,14 @@ def _try_once(pool: RunnerPool, lease: Lease, sent: SentJob, fresh: bool) -> str
 
 
 def _charge(sent: SentJob) -> EncodedSpans:
-    """Put the failure of the scorer or the agent in the job. For the agent, return its partial trace and recording."""
-    death, who = sent.death, "The agent" if sent.scorer is None else "The scorer"
+    """Put the failure of the step in the job. For the agent, return its partial trace and recording."""
+    death, of_environment = sent.death, sent.scorer in _ENVIRONMENTS
+    who = _ENVIRONMENTS.get(sent.scorer or "") or ("The agent" if sent.scorer is None else "The scorer")
     assert death and sent.step_started_at, "only a death during a step is charged"
     error = overdue(who, sent.timeout_s) if death.overdue else f"{who}'s process {death.how}."
+    if of_environment:
+        sent.job["agent_run"] = {**failed_run("lost", error, 0, []), "printed": death.printed}
+        return []
     if sent.scorer is not None:
         sent.job["scorer_errors"][sent.scorer] = error
         return []

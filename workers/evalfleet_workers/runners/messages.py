@@ -123,7 +123,7 @@ class Credited(NamedTuple):
 
 
 class StepStarted(NamedTuple):
-    """A scorer, or with None the agent, is starting or will start again."""
+    """A scorer, a step of the environment's, or with None the agent, is starting or will start again."""
 
     trace_id: str
     scorer: str | None
@@ -155,7 +155,7 @@ class Progressed(NamedTuple):
 
 
 class AgentEnded(NamedTuple):
-    """The agent has ended. `run` is None if its output cannot be carried to another runner."""
+    """The agent has ended. `run` is None if its output or its world cannot be carried to another runner."""
 
     trace_id: str
     run: AgentRun | None

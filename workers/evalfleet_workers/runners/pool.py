@@ -31,6 +31,8 @@ _REMEMBERED = 64
 _IDLE_S = 20
 _IDLE_OF_A_SUITE = 2
 """How many of a suite's experiments keep runners that have no trial: the one that is to come, and one other."""
+_TEARING_DOWN_S = 20
+"""How long a worker that is stopping waits for its trials' environments."""
 _CHECK_S = 0.1
 _FEW_SUSPECTS = max(4, min(16, os.cpu_count() or 1))
 _MOST_SUSPECTS = 32
@@ -221,6 +223,9 @@ class RunnerPool:
             runners = [slot.runner for group in self._groups.values() for slot in group.slots]
             runners += [self._spare] if self._spare else []
             groups = list(self._groups.values())
+        until = time.monotonic() + _TEARING_DOWN_S
+        for runner in runners:
+            runner.wind_down(until=until)
         for runner in runners:
             runner.kill("was stopped with its worker")
         for runner in runners:

@@ -19,7 +19,7 @@ from evalfleet_core.quotas.exchange import News, Provider
 from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.traces.pool import ENTRY_PREFIX
 from evalfleet_workers.execution.printing import Tail
-from evalfleet_workers.job import LAST_REPORT_S, AgentRun, EncodedSpans, Finished, Job, Report
+from evalfleet_workers.job import LAST_REPORT_S, SET_UP, AgentRun, EncodedSpans, Finished, Job, Report
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.runners.blame import Death, FailedTry
@@ -29,6 +29,7 @@ STALL_S = 30
 LOAD_TIMEOUT_S = 600
 _PIPE_BYTES = 1 << 20
 """The most that a pipe holds, so one read empties it."""
+_POLL_S = 0.02
 _SILENCE_S = 1.5
 _OVERRUN_S = 5
 """A runner ends a step at its deadline. It is killed if by then it has been silent, or then goes on, for this long."""
@@ -50,6 +51,7 @@ class SentJob:
     finished: Finished | None = None
     agent_run: AgentRun | None = None
     agent_spans: EncodedSpans = field(default_factory=list)
+    has_environment: bool = False
     # Reported only when the job runs alone.
     step_started_at: float | None = None
     scorer: str | None = None
@@ -162,6 +164,15 @@ class Runner:
             self._jobs[sent.job["trace_id"]] = sent
         self._send(m.Run(sent.job))
 
+    def wind_down(self, only: SentJob | None = None, until: float = math.inf) -> None:
+        """Stop one job or all, and wait for their environments to be torn down. `check` holds that to its deadline."""
+        jobs = [only] if only else list(self._jobs.values())
+        trace_ids = [sent.job["trace_id"] for sent in jobs if sent.has_environment]
+        for trace_id in trace_ids:
+            self._send(m.Cancel(trace_id))
+        while any(trace_id in self._jobs for trace_id in trace_ids) and time.monotonic() < until:
+            time.sleep(_POLL_S)
+
     def cancel(self, sent: SentJob) -> None:
         if (trace_id := sent.job["trace_id"]) in self._jobs:
             self._send(m.Cancel(trace_id))
@@ -249,6 +260,7 @@ class Runner:
             case m.StepStarted(_, scorer, timeout_s):
                 sent.scorer, sent.timeout_s, sent.step_started_at = scorer, timeout_s, time.monotonic()
                 sent.deadline = sent.step_started_at + timeout_s
+                sent.has_environment |= scorer == SET_UP
             case m.Waiting(_, waiting):
                 sent.note_waiting(waiting)
             case m.SpanSeen(_, span_id, ""):

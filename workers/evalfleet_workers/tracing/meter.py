@@ -1,7 +1,8 @@
 """Counting what a trial uses, as its calls pass the boundary and its spans end, and holding it to its budget."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry import context, trace
@@ -11,8 +12,9 @@ from evalfleet._boundary.metering.calls import Call, Received, Sent
 from evalfleet._boundary.metering.prompts import Prompt
 from evalfleet._declare.budget import Budget, Prices
 from evalfleet._runtime.scope import scope
-from evalfleet._runtime.trial import Trial, current_trial
+from evalfleet._runtime.trial import TRIAL_KEY, Trial, current_trial
 from evalfleet_core.model.results import ToolCall, Usage
+from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.model_calls import ModelCall, is_model_span, usage_of
 from evalfleet_core.traces.paid import Paid
 from evalfleet_workers.tracing.call_spans import CallSpan, CallSpans, facts_of_request
@@ -25,14 +27,15 @@ _MAX_UNSETTLED = 32
 
 
 class Meter:
-    """The count of what an agent uses through all its tries, or else of what a trial's scorers use."""
+    """The count of what an agent uses through all its tries, or else of what a role or a trial's scorers use."""
 
-    def __init__(self, prices: Prices, budget: Budget | None = None) -> None:
+    def __init__(self, prices: Prices, budget: Budget | None = None, role: str | None = None) -> None:
         self.on_over_budget: Callable[[], object] = lambda: None
         self.on_call: Callable[[], object] = lambda: None
         """The listener that is told, on any thread, when a model call has ended."""
         self._prices = prices
-        self._budget = budget
+        self.budget = budget
+        self._role = {attrs.ROLE: role} if role else {}
         self._forgiven: dict[str, float] = {}
         self._calls = Ledger(prices)
         self._call_spans: CallSpans | None = None
@@ -163,7 +166,7 @@ class Meter:
                 return {}
             self._check(trial)
         self.on_call()
-        return gained
+        return gained | self._role
 
     def _counted(self) -> list[ModelCall]:
         with self._lock:
@@ -174,7 +177,7 @@ class Meter:
         self, seen: Seen, facts: dict[str, Any], prompt: Prompt, parent: trace.SpanContext
     ) -> CallSpan:
         self._call_spans = self._call_spans or CallSpans(self._context, self._prices)
-        span = self._call_spans.start(seen.sent, facts, prompt, parent)
+        span = self._call_spans.start(seen.sent, facts | self._role if self._role else facts, prompt, parent)
         seen.span["span_id"] = f"{span.span_id:016x}"
         return span
 
@@ -191,7 +194,7 @@ class Meter:
                 return
             self._call_spans.end(span, receive, holds)
             self._unsettled.append((seen, span))
-            if self._budget or len(self._unsettled) >= _MAX_UNSETTLED:
+            if self.budget or len(self._unsettled) >= _MAX_UNSETTLED:
                 self._settle()
                 self._check(trial)
         self.on_call()
@@ -215,7 +218,7 @@ class Meter:
         self._check(trial)
 
     def _check(self, trial: Trial) -> None:
-        if self._budget is None or trial.over_budget or not (trial.agent_running and self._excess()):
+        if self.budget is None or trial.over_budget or not (trial.agent_running and self._excess()):
             return
         self._calls.recount()
         if excess := self._excess():
@@ -235,7 +238,18 @@ class Meter:
 
     def _excess(self) -> str | None:
         for name, amount in self._used().items():
-            limit = getattr(self._budget, name)
+            limit = getattr(self.budget, name)
             if limit is not None and round(amount - self._forgiven.get(name, 0), 12) > limit:
-                return f"The agent was stopped for passing its budget of {name}={limit}."
+                return f"{'It' if self._role else 'The agent'} was stopped for passing its budget of {name}={limit}."
         return None
+
+
+@contextmanager
+def within(trial: Trial, meter: Meter) -> Iterator[None]:
+    """Make this the current trial, whose calls this meter counts."""
+    token = context.attach(context.set_value(TRIAL_KEY, trial, context.set_value(METER_KEY, meter)))
+    meter.watch(trial)
+    try:
+        yield
+    finally:
+        context.detach(token)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from evalfleet_core.analysis.scores import ScoreSpec
-from evalfleet_core.analysis.usage import MAX_MODELS
+from evalfleet_core.analysis.usage import MAX_MODELS, usages_in
 from evalfleet_core.model.experiments import PinnedScorer, ScorerSpec, Tally
 from evalfleet_core.model.results import Measurements, Usage
 from evalfleet_core.model.scale import USUAL_SCALE, Scale
@@ -221,5 +221,4 @@ def _billed_usd(usage: Usage) -> float:
 
 
 def _usages(measurements: Measurements) -> list[Usage]:
-    usages = measurements["usage"], measurements.get("scorer_usage")
-    return [usage for usage in usages if usage and usage["llm_calls"]]
+    return [usage for usage in usages_in(measurements) if usage["llm_calls"]]

@@ -106,7 +106,9 @@ def _stale(experiment: ExperimentRow, source: ExperimentRow) -> set[str]:
 
 
 def _runs_again(result: Earlier, how: Source) -> bool:
-    """Tell whether the agent must give again what the new scorers read, since storing changed it."""
+    """Tell whether the agent must give again what the scorers read, since storing changed it or it is gone."""
+    if how["calls_agent"] and result["marks"].get("needs_world"):
+        return True
     if not (how["calls_agent"] and how.get("reads") and result["marks"]["outcome"] == "ok"):
         return False
     evidence: Evidence = json.loads(result["evidence"])

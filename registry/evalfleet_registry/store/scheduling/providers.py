@@ -5,6 +5,7 @@ import json
 
 from sqlalchemy import Connection, delete, select, update
 
+from evalfleet_core.analysis.usage import usages_in
 from evalfleet_core.model.experiments import ProviderWait
 from evalfleet_core.quotas.exchange import News, Provider, Standing, Unit
 from evalfleet_core.quotas.state import FORGET_AFTER_S, State
@@ -81,7 +82,7 @@ def _hear_results(conn: Connection, experiment: ExperimentRow, provider: Provide
     own = select(c.created_at, traces.c.started_at, c.marks).where(c.experiment_key == experiment.key)
     own = own.join(traces, (traces.c.experiment_key == c.experiment_key) & (traces.c.trace_id == c.trace_id))
     for created_at, started_at, marks in later(conn, own.order_by(c.number.desc()).limit(_WITNESSES))():
-        used = [*marks["usage"].get("models", ()), *marks.get("scorer_usage", {}).get("models", ())]
+        used = [name for usage in usages_in(marks) for name in usage.get("models", ())]
         # A reply names its model with a date.
         is_witness = provider.model and any(name.startswith(provider.model) for name in used)
         if is_witness and marks["outcome"] == "ok":

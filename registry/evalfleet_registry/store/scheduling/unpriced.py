@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
+from evalfleet_core.analysis.usage import usages_in
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import Pause
 from evalfleet_core.model.results import Measurements
@@ -38,8 +39,7 @@ def unseen_models(finished: Iterable[Measurements], with_scorers: bool, known_us
     return {
         name
         for trial in finished
-        for usage in (trial["usage"], trial.get("scorer_usage") if with_scorers else None)
-        if usage
+        for usage in (usages_in(trial) if with_scorers else [trial["usage"]])
         for name, own in usage.get("models", {}).items()
         if own["cost_usd"] is None and not own["known_cost_usd"]
         if own["input_tokens"] or own["output_tokens"] or (trial["outcome"] == "ok" and not known_usd)

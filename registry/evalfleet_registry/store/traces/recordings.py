@@ -6,6 +6,7 @@ from itertools import islice
 
 from sqlalchemy import Connection, select, tuple_
 
+from evalfleet_core.analysis.usage import usages_in
 from evalfleet_core.recordings import parts_in
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
@@ -35,7 +36,7 @@ def require(conn: Connection, experiment: ExperimentRow) -> None:
 def seems_unrecorded(conn: Connection, experiment: ExperimentRow) -> bool:
     """Say whether the first trials that called a model have no recording, as when content is not captured."""
     early = results.measurements(conn, experiment.key, range(_RESULTS_SEARCHED))
-    calling = (case_id for case_id, own in early if own["usage"]["llm_calls"] or "scorer_usage" in own)
+    calling = (case_id for case_id, own in early if any(used["llm_calls"] for used in usages_in(own)))
     if not (case_ids := set(islice(calling, _CASES_SAMPLED))):
         return False
     query = select(_RESULT.trace_id).where(_RESULT.experiment_key == experiment.key)

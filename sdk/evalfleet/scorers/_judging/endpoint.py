@@ -1,7 +1,8 @@
-"""Sending a judge's requests to an OpenAI-compatible chat completions endpoint."""
+"""Sending a judge's or a simulated user's requests to an OpenAI-compatible chat completions endpoint."""
 
 import contextlib
 import functools
+import json
 import os
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from evalfleet.scorers._reading.outputs import parts_text
-from evalfleet_core.base.checks import quote
+from evalfleet_core.base.checks import json_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import clip, to_json
 from evalfleet_core.secrets.known import hide_variable
@@ -25,9 +26,14 @@ class Endpoint:
     """The address and key of a judge's requests. It is not frozen, so none of it is part of a scorer's version."""
 
     def __init__(
-        self, base_url: str | None, api_key_env: str, rate_limit: AbstractAsyncContextManager[Any] | None
+        self,
+        base_url: str | None,
+        api_key_env: str,
+        rate_limit: AbstractAsyncContextManager[Any] | None,
+        who: str = "judge",
     ) -> None:
-        self._url = _completions_url(os.environ.get("OPENAI_BASE_URL") if base_url is None else base_url)
+        self._url = _completions_url(os.environ.get("OPENAI_BASE_URL") if base_url is None else base_url, who)
+        self._who = who
         if not isinstance(api_key_env, str) or not api_key_env.isidentifier():
             # The value is not quoted, because it may be the key itself.
             raise InputError('api_key_env is the name of an environment variable, such as "OPENAI_API_KEY".')
@@ -52,11 +58,15 @@ class Endpoint:
             try:
                 response = await client.post(self._url, content=to_json(body), headers=headers)
             except httpx.TransportError as error:
-                error.args = (f"No answer from the judge at {urlsplit(self._url).netloc}. {error}".strip(),)
+                error.args = (
+                    f"No answer from the {self._who} at {urlsplit(self._url).netloc}. {error}".strip(),
+                )
                 raise
         if not response.is_success:
             hint = f" Check {self._api_key_env}." if response.status_code == 401 else ""
-            message = f"The judge answered HTTP {response.status_code}: {clip(response.text, 500)}{hint}"
+            message = (
+                f"The {self._who} answered HTTP {response.status_code}: {clip(response.text, 500)}{hint}"
+            )
             raise httpx.HTTPStatusError(message, request=response.request, response=response)
         try:
             reply = response.json()
@@ -64,24 +74,35 @@ class Endpoint:
             text = str((parts_text(content, "") if isinstance(content, list) else content) or "")
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ValueError(
-                f"The judge's answer is no chat completion: {clip(response.text, 500)}"
+                f"The {self._who}'s answer is no chat completion: {clip(response.text, 500)}"
             ) from None
         return text
 
 
-def _completions_url(base_url: Any) -> str:
+def read_settings(settings: Any, who: str) -> str:
+    """Return the further fields of a request, as JSON."""
+    if not isinstance(settings, dict):
+        raise InputError(f'settings is a dict, such as {{"temperature": 0}}, not {quote(settings)}.')
+    if fault := json_fault(settings):
+        raise InputError(f"settings{fault}")
+    if taken := settings.keys() & {"model", "messages", "stream"}:
+        raise InputError(f"The {who} decides {min(taken)!r}, so leave it out of settings.")
+    return json.dumps(settings, sort_keys=True)
+
+
+def _completions_url(base_url: Any, who: str) -> str:
     advice = "Give base_url=, or set OPENAI_BASE_URL, to an address such as http://127.0.0.1:8000/v1."
     if not base_url:
-        raise InputError(f"The judge has no endpoint. {advice}")
+        raise InputError(f"The {who} has no endpoint. {advice}")
     try:
         parts = urlsplit(base_url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except (ValueError, AttributeError):
         usable = False
     if not usable:
-        raise InputError(f"The judge's endpoint is not an http or https URL. {advice}")
+        raise InputError(f"The {who}'s endpoint is not an http or https URL. {advice}")
     if "@" in parts.netloc:
-        raise InputError("The judge's endpoint holds credentials. Put the key in the environment instead.")
+        raise InputError(f"The {who}'s endpoint holds credentials. Put the key in the environment instead.")
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
     return str(parts._replace(path=f"{path}/chat/completions").geturl())
 

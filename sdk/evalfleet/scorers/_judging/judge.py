@@ -7,11 +7,11 @@ from typing import Any
 
 from evalfleet._declare.scorer import Score, factory
 from evalfleet.scorers._declaring import check_name, named
-from evalfleet.scorers._judging.endpoint import Endpoint
+from evalfleet.scorers._judging.endpoint import Endpoint, read_settings
 from evalfleet.scorers._judging.images import without_images
 from evalfleet.scorers._judging.verdicts import plain_choice, read_verdict
 from evalfleet.scorers._reading.outputs import unwrapped
-from evalfleet_core.base.checks import json_fault, name_fault, quote
+from evalfleet_core.base.checks import name_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import storable
 from evalfleet_core.traces.tool_calls import reported_calls
@@ -71,7 +71,7 @@ def judge(
         fields=", ".join(fields),
         choices=", ".join(json.dumps(choice, ensure_ascii=False) for choice, _ in values),
     )
-    settings_json = _read_settings({} if settings is None else settings)
+    settings_json = read_settings({} if settings is None else settings, "judge")
     endpoint = Endpoint(base_url, api_key_env, rate_limit)
 
     async def judged(**trial: Any) -> Score:
@@ -102,16 +102,6 @@ def _read_choices(choices: Any) -> tuple[tuple[str, float | None], ...]:
             f'{{"good": 1, "fair": 0.5, "bad": 0}}, not {quote(choices)}.'
         )
     return tuple((choice, None if value is None else float(value)) for choice, value in choices.items())
-
-
-def _read_settings(settings: Any) -> str:
-    if not isinstance(settings, dict):
-        raise InputError(f'settings is a dict, such as {{"temperature": 0}}, not {quote(settings)}.')
-    if fault := json_fault(settings):
-        raise InputError(f"settings{fault}")
-    if taken := settings.keys() & {"model", "messages", "stream"}:
-        raise InputError(f"The judge decides {min(taken)!r}, so leave it out of settings.")
-    return json.dumps(settings, sort_keys=True)
 
 
 def _shown(trial: Mapping[str, Any], field: str) -> Any:
