@@ -78,6 +78,7 @@ def experiment(results=(), max_errors="0", **fields):
         "concurrency": None,
         "started_at": 1.0,
         "finished_at": 4.5,
+        "explanation": None,
         "accepted_at": None,
         "suite_id": None,
         **fields,

@@ -151,7 +151,9 @@ def test_two_trials_of_one_tau_bench_agent_pass_the_gate_in_both_directions(proj
     once = ("run", "tau_replay.py", "--trials", "1")
 
     first = project.json(*once)["experiment_id"]
-    forward = project.json(*once, "--set", "first_trial=1", "--baseline", "previous")["comparison"]
+    # A stored trial would only repeat itself, so it cannot stand for a fresh one.
+    second = "--set", "first_trial=1", "--baseline", "previous", "--no-confirm"
+    forward = project.json(*once, *second)["comparison"]
     backward = project.json("compare", "latest", first)
 
     assert forward["verdict"] == backward["verdict"] == "pass"

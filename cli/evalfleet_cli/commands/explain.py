@@ -10,7 +10,7 @@ from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, answer_json, is_terminal, reserve_stdout
 from evalfleet_cli.progress import ProgressWatcher
 from evalfleet_cli.render.fresh import explanation_lines, explanation_markdown
-from evalfleet_core.base.errors import ExperimentFailed, InputError, RegistryError
+from evalfleet_core.base.errors import EvalfleetError, InputError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.client import suites
@@ -73,7 +73,10 @@ def explain(
 def as_pinned(
     settings: Settings, registry: "Registry", ran: Experiment | Suite, watcher: ProgressWatcher
 ) -> Experiment | Suite:
-    """Explain what regressed under `run --explain`, and return the run as it then is. The verdict never waits on it."""
+    """Explain what regressed under `run --explain`, and return the run as it then is.
+
+    An explanation that fails or is interrupted keeps nobody from the verdict.
+    """
     wanted = [
         one
         for one in (ran["experiments"] if is_suite(ran) else [ran])
@@ -83,11 +86,14 @@ def as_pinned(
         return ran
     from evalfleet_orchestrator import explain as explaining
 
-    for one in wanted:
-        try:
-            explaining.explain(settings, registry, one, watcher, within_run=True)
-        except (ExperimentFailed, RegistryError) as error:
-            watcher.notice(str(error))
+    try:
+        for one in wanted:
+            try:
+                explaining.explain(settings, registry, one, watcher, within_run=True)
+            except EvalfleetError as error:
+                watcher.notice(str(error))
+    except KeyboardInterrupt:
+        watcher.notice("Interrupted. `evalfleet explain` goes on from here.")
     return (
         suites.fetch(registry, ran["suite_id"])
         if is_suite(ran)

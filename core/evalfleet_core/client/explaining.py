@@ -36,7 +36,7 @@ def fetch_diff(registry: "Registry", experiment: Experiment) -> list[str]:
         return []
     lines: list[str] = []
     try:
-        sides = registry.experiment(found["baseline"], summary=False), experiment
+        sides = [registry.experiment(one, summary=False) for one in (found["baseline"], found["candidate"])]
         for path in found["keys"]:
             before, after = (_value(side["config"], path) for side in sides)
             lines += [

@@ -75,6 +75,8 @@ class Explanation(Finding, Spent):
     """A finding as it is stored. `number` counts how often the experiment has been explained."""
 
     baseline: str
+    candidate: str
+    """The two whose code ran. A rescore's is its source's."""
     number: int
 
 

@@ -58,7 +58,13 @@ def step(
         finding = explaining.explain(sample, changes, draw)
     except Pending as pending:
         return {**state, "waiting_for": pending.experiment_ids}
-    explanation: Explanation = {**finding, **draw.spent(), "baseline": pair.baseline.id, "number": number}
+    explanation: Explanation = {
+        **finding,
+        **draw.spent(),
+        "baseline": pair.baseline.id,
+        "candidate": pair.candidate.id,
+        "number": number,
+    }
     with database.write() as conn:
         cases.add_aliases(conn, experiment, explanation["cases"])
         if finding["cause"] in ("outside", "unknown") and draw.used and draw.used[0].status == "completed":
