@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from evalfleet_core.analysis.usage import usage_by_caller
 from evalfleet_core.base.figures import cost, count, duration, duration_or_unknown, safe, usd, usd_or_unknown
 from evalfleet_core.gates.regression import MIN_PAIRS
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
@@ -99,25 +100,25 @@ def resume_arguments(experiment: Experiment) -> list[str]:
 
 def usage_facts(summary: Summary) -> dict[str, list[str]]:
     """Return the lines for the report's list of facts, by label."""
-    cut = summary.get("cut_traces")
+    cut, failed = summary.get("cut_traces"), summary.get("failed_teardowns")
     retries = {"of the agent": summary.get("retries"), "of scorers": summary.get("scorer_retries")}
     return {
         "Usage": _totals(summary["usage"]),
         "Scorers' usage": _totals(summary.get("scorer_usage", {})),
+        **{f"Usage of {name}": _totals(usage) for name, usage in summary.get("role_usage", {}).items()},
         **_reused_and_paid(summary),
         "Superseded": _totals(summary.get("superseded_usage", {})),
         "Provider": _held(summary.get("provider")),
         "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
         "Traces": [f"{cut:,} too long to keep whole, whose middle was dropped"] if cut else [],
+        "Tear-downs": [f"{failed:,} failed, as `teardown_error` in the export says"] if failed else [],
         "Packages": _mixed(summary.get("packages", [])),
     }
 
 
 def _reused_and_paid(summary: Summary) -> dict[str, list[str]]:
-    """Part the calls of the agent and the scorers, if any were reused."""
-    usages = [
-        usage for usage in (summary["usage"], summary.get("scorer_usage")) if usage and usage["llm_calls"]
-    ]
+    """Part the calls of the agent, the scorers and the roles, if any were reused."""
+    usages = [usage for usage in usage_by_caller(summary).values() if usage["llm_calls"]]
     if not (reused := sum(usage.get("reused_calls", 0) for usage in usages)):
         return {}
     paid = sum(usage["llm_calls"] for usage in usages) - reused

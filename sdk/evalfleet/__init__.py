@@ -2,6 +2,7 @@
 
 from evalfleet import scorers
 from evalfleet._agents.adapters import conversation, http_agent, per_trial
+from evalfleet._agents.simulated import simulated_user
 from evalfleet._client.client import Client, compare, start_experiment
 from evalfleet._client.report import Report
 from evalfleet._client.run import Run
@@ -13,6 +14,7 @@ from evalfleet._eval import Eval
 from evalfleet._programs.commands import command_agent, run_command
 from evalfleet._runtime.rate_limit import rate_limit
 from evalfleet._runtime.record_usage import record_usage
+from evalfleet._runtime.role import role
 from evalfleet._tools.tool import tool
 from evalfleet_core.base.errors import (
     EvalfleetError,
@@ -48,8 +50,10 @@ __all__ = [
     "per_trial",
     "rate_limit",
     "record_usage",
+    "role",
     "run_command",
     "scorers",
+    "simulated_user",
     "start_experiment",
     "tool",
 ]

@@ -15,7 +15,7 @@ def test_public_names_and_version():
     public = """
         Budget Case Client ContextItem ContextManifest Eval Report Run Score __version__ compare
         command_agent run_command
-        conversation http_agent per_trial rate_limit record_usage scorers start_experiment tool
+        conversation http_agent per_trial rate_limit record_usage role scorers simulated_user start_experiment tool
         EvalfleetError ExperimentFailed InputError RegistryError RegistryUnavailable SideEffectBlocked
     """
     assert set(evalfleet.__all__) == set(public.split())

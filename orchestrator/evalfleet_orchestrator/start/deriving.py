@@ -150,6 +150,12 @@ def _retry(source: Experiment, plan: Plan, calls_agent: bool, watcher: Watcher) 
 
 def _rescore(source: Experiment, plan: Plan, loaded: Submission) -> Submission:
     _require_every_result(source, "Give them one with `evalfleet retry`, and rescore that experiment.")
+    for name, arguments in loaded.arguments.items():
+        if "env" in arguments:
+            raise InputError(
+                f"A rescore cannot run the scorer {name!r}: it takes env, and each trial's environment has been "
+                "torn down. Leave it out of the eval that rescores, or run the eval again, with --reuse to pay less."
+            )
     inherited = {key: value for key, value in plan.items() if key in _OF_THE_SOURCE}
     # Failed trials keep their outcome, which is no reason to stop scoring the rest.
     inherited |= {"early_abort": False, "recorded": plan.get("recorded", False)}

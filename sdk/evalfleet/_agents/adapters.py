@@ -5,12 +5,13 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from evalfleet._declare.case import Case
 from evalfleet._runtime.scope import inside
-from evalfleet_core.base.checks import is_async, is_generator, quote
+from evalfleet_core.base.checks import check_count, is_async, is_generator, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import clip, redact, to_json
 from evalfleet_core.secrets.known import hide_headers
@@ -20,42 +21,73 @@ if TYPE_CHECKING:
 
 Agent = Callable[..., Any]
 
+DEFAULT_MAX_TURNS = 30
+_MOST_TURNS = 100_000
+
 
 def per_trial(factory: Callable[..., Any]) -> Agent:
     """Return a task that calls `factory()` for a fresh agent in each trial, and then calls that agent.
 
     The factory gets `session_id`, a new UUID as text, and `case`, where it declares them. Either function may
-    be async.
+    be async. A factory that gives a context manager has it entered, and left once the agent has ended.
     """
     taken = _taken(factory, "per_trial's factory", 0, "session_id", "case")
     return _AsyncPerTrial(factory, taken) if is_async(factory) else _PerTrial(factory, taken)
 
 
-def conversation(agent: Agent) -> Agent:
+def conversation(
+    agent: Agent, *, user: Callable[..., Any] | None = None, max_turns: int | None = None
+) -> Agent:
     """Return a task that replays a case's input, a list of user turns or a single one, to the agent.
 
     The agent is called as `agent(messages)`, with role/content messages that end in the new turn, or as
     `agent(text, history=messages)` if it declares `history`. It gets `case` if it declares that. It may come
     from `per_trial`, and then one agent serves all of a trial's turns. The task returns `answer` (the last
     reply's text), `replies` (what the agent returned in each turn) and `transcript`.
+
+    After the input's turns, `user(messages, case)` gives each further one, or None to end. It may be async, and
+    runs in the role `user`. It speaks first if the input holds no turn. `max_turns` limits the agent's replies,
+    to 30 by default where there is a user. The output's `ended_by` is then `user` or `max_turns`.
     """
+    if user is not None:
+        _check_user(user)
+    most = DEFAULT_MAX_TURNS if user and max_turns is None else max_turns
+    if most is not None:
+        check_count("max_turns", most, _MOST_TURNS)
     if isinstance(agent, _PerTrial):
-        return type(agent)(agent.factory, agent.taken, lambda built: conversation(agent.adapt(built)))
+        adapt = functools.partial(conversation, user=user, max_turns=max_turns)
+        return type(agent)(agent.factory, agent.taken, lambda built: adapt(agent.adapt(built)))
     taken = _taken(agent, "conversation's agent", 1, "history", "case")
+    is_on_loop = is_async(agent) or (user is not None and is_async(user))
 
     def converse(input: Any, case: Case | None = None) -> Any:
         from evalfleet._agents.turns import Turns
 
         def ask(history: list[dict[str, Any]], turn: dict[str, Any]) -> Any:
             first = turn["content"] if "history" in taken else [*history, turn]
-            return agent(first, **_given(taken, history=history, case=case))
+            call = functools.partial(agent, first, **_given(taken, history=history, case=case))
+            return _beside_the_loop(call) if is_on_loop and not is_async(agent) else call()
 
-        return Turns(input, ask).play()
+        def hear(messages: list[dict[str, Any]]) -> Any:
+            assert user
+            call = functools.partial(user, messages, case or Case(input))
+            return _beside_the_loop(call) if is_on_loop and not is_async(user) else call()
+
+        return Turns(input, ask, hear if user else None, most, is_async=is_on_loop).play()
 
     async def converse_async(input: Any, case: Case | None = None) -> Any:
         return await _settled(converse(input, case))
 
-    return converse_async if is_async(agent) else converse
+    return converse_async if is_on_loop else converse
+
+
+def _check_user(user: Any) -> None:
+    if not callable(user) or is_generator(user):
+        raise InputError(f"conversation's user must be a function that returns a turn, not {quote(user)}.")
+    try:
+        inspect.signature(user).bind(None, None)
+    except TypeError as error:
+        raise InputError(f"conversation's user is called as user(messages, case): {error}.") from None
 
 
 def http_agent(
@@ -100,9 +132,13 @@ class _PerTrial:
 
     def __call__(self, input: Any, case: Case | None = None) -> Any:
         built = self._build(case)
-        if inspect.isawaitable(built):
+        if inspect.isawaitable(built) or _is_entered_on_the_loop(built):
             return self._run_async(built, input, case)
-        return self._bind(built, input, case)[0]()
+        if not isinstance(built, AbstractContextManager):
+            return self._bind(built, input, case)[0]()
+        with ExitStack() as stack:
+            output = self._bind(_entered(built, stack.enter_context(built)), input, case)[0]()
+            return _then_leaving(stack.pop_all(), output) if inspect.isawaitable(output) else output
 
     def _build(self, case: Case | None) -> Any:
         from uuid import uuid4
@@ -121,8 +157,14 @@ class _PerTrial:
         return lambda: agent(input, **_given(taken, case=case)), is_async(agent)
 
     async def _run_async(self, building: Any, input: Any, case: Case | None) -> Any:
-        call, call_is_async = self._bind(await building, input, case)
-        return await _settled(call() if call_is_async else await on_a_thread(call))
+        built = await _settled(building)
+        async with AsyncExitStack() as stack:
+            if isinstance(built, AbstractAsyncContextManager):
+                built = _entered(built, await stack.enter_async_context(built))
+            elif isinstance(built, AbstractContextManager):
+                built = _entered(built, stack.enter_context(built))
+            call, call_is_async = self._bind(built, input, case)
+            return await (_settled(call()) if call_is_async else _beside_the_loop(call))
 
 
 class _AsyncPerTrial(_PerTrial):
@@ -130,6 +172,25 @@ class _AsyncPerTrial(_PerTrial):
 
     async def __call__(self, input: Any, case: Case | None = None) -> Any:
         return await self._run_async(self._build(case), input, case)
+
+
+def _is_entered_on_the_loop(built: Any) -> bool:
+    return isinstance(built, AbstractAsyncContextManager) and not isinstance(built, AbstractContextManager)
+
+
+def _entered(manager: Any, given: Any) -> Any:
+    """Return the agent that a context manager gives. An agent that is its own may give nothing."""
+    # What `@contextmanager` returns can be called too, as a decorator.
+    return manager if given is None and type(manager).__module__ != "contextlib" else given
+
+
+async def _then_leaving(stack: ExitStack, output: Any) -> Any:
+    with stack:
+        return await output
+
+
+async def _beside_the_loop(call: Callable[[], Any]) -> Any:
+    return await _settled(await on_a_thread(call))
 
 
 def _taken(fn: Any, role: str, positional: int, *offered: str) -> set[str]:
