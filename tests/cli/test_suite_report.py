@@ -44,7 +44,8 @@ def test_two_nights_with_one_arm_broken_on_the_second(project):
     project.write("shop_eval.py", EVAL)
 
     def night(models, **options):
-        return project.json("run", ".", "--sweep", f"model={models}", "--baseline", "previous", **options)
+        flags = "--sweep", f"model={models}", "--baseline", "previous", "--no-confirm"
+        return project.json("run", ".", *flags, **options)
 
     first = night("small,large,medium")
     assert (first["verdict"]["result"], first["verdict"]["compared_cases"]) == ("pass", 0)

@@ -111,6 +111,7 @@ def test_the_old_rule_stays_where_fresh_trials_cannot_run(project):
     assert sum(broken in ([1], [2]) for broken, _ in project.calls()) == 20
 
 
+@pytest.mark.drill
 def test_a_suite_that_is_killed_amid_its_fresh_trials_resumes_to_the_same_verdicts(project):
     write(project)
     project.run(*RUN, "--sweep", "arm=a,b")
@@ -201,6 +202,7 @@ def provider():
         server.shutdown()
 
 
+@pytest.mark.drill
 def test_explain_names_a_file_a_config_key_and_the_provider(project, provider):
     def edit(names, body):
         for name in names:
