@@ -76,7 +76,7 @@ class _Trials:
                     self._tasks[trace_id].cancel()
 
     def _tell_progress(self, job: Job, paid: Paid, parts: list[str]) -> None:
-        self._worker.send(m.Progressed(job["trace_id"], paid, parts))
+        self._worker.queue(m.Progressed(job["trace_id"], paid, parts))
 
     def _report(self, job: Job, task: asyncio.Task[Finished]) -> None:
         trace_id = job["trace_id"]
