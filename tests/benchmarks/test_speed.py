@@ -4,7 +4,18 @@ import math
 
 import pytest
 
-from benchmarks.speed import capacity, conversation, cost, crashes, distance, providers, scale, slots, suites
+from benchmarks.speed import (
+    capacity,
+    conversation,
+    cost,
+    crashes,
+    distance,
+    programs,
+    providers,
+    scale,
+    slots,
+    suites,
+)
 from benchmarks.speed.figures import Figure, table
 from benchmarks.speed.rigs import EMBEDDED
 
@@ -14,6 +25,10 @@ TINY = {
         "CPU per case (ms), Redis and PostgreSQL",
     ),
     "start": (lambda: cost.start(peers=()), "One case (s), embedded"),
+    "sandbox": (
+        lambda: programs.sandbox(small=1, large=3),
+        "CPU that the sandbox and the gateway add to a trial (ms)",
+    ),
     "makespan": (
         lambda: slots.makespan(8, 4, 0.01, [EMBEDDED]),
         "8 cases of 0.01 s against the ideal, embedded",
