@@ -11,6 +11,7 @@ _ADAPTERS = [
     ("http.client", "_boundary.clients.http_client", "install"),
     ("httplib2", "_boundary.clients.http_client", "install_httplib2"),
     ("urllib3", "_boundary.clients.urllib3", "install"),
+    ("pip._vendor.urllib3", "_boundary.clients.urllib3", "install_pips"),
     ("httpx", "_boundary.clients.httpx", "install_httpx"),
     ("httpx2", "_boundary.clients.httpx", "install_httpx2"),
     ("aiohttp", "_boundary.clients.aiohttp", "install"),

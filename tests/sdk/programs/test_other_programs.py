@@ -123,6 +123,7 @@ def test_what_an_agent_relies_on_goes_on_working(project, world, tmp_path):
     with ScriptedServer("hi") as model, GitServer(tmp_path / "git") as git:
         project.env["OPENAI_BASE_URL"] = model.url
         commit = "git -c user.name=a -c user.email=a@example.com commit --allow-empty -m more"
+        pip = "PIP_CONFIG_FILE=/dev/null python -m pip download --no-cache-dir --disable-pip-version-check"
         before = git.head()
         results = check(
             project,
@@ -131,6 +132,8 @@ def test_what_an_agent_relies_on_goes_on_working(project, world, tmp_path):
                 "push": (f"git clone {git.url} . && {commit} && git push", "blocked"),
                 "port": ("bash -c 'cat < /dev/tcp/127.0.0.1/$RAW_PORT'", "done"),
                 "tunnel": ("curl -f -d x $TLS_API/real/tunnel", "done"),
+                # The stand-in has no such package.
+                "pip": (f"{pip} -i $API/real/index absent 2>&1 | grep 'No matching distribution'", "done"),
                 "python": (f"python {project.root}/child.py", "done"),
                 "node": (f"node -e '{fetch}' '{ask}'", "done"),
             },
@@ -138,7 +141,8 @@ def test_what_an_agent_relies_on_goes_on_working(project, world, tmp_path):
         )
         assert git.head() == before
     assert [results[name]["usage"]["llm_calls"] for name in ("python", "node")] == [1, 1]
-    assert (world.reached(), len(world.connections), len(model.requests)) == ({"tunnel", "python"}, 1, 2)
+    assert world.reached() == {"tunnel", "python", "index/absent/"}
+    assert (len(world.connections), len(model.requests)) == (1, 2)
 
 
 def test_without_landlock_the_proxy_variables_still_hold_and_lead_on_to_the_machines_own_proxy(

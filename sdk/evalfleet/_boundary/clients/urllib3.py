@@ -1,4 +1,4 @@
-"""The adapter for urllib3, and so for requests and boto3."""
+"""The adapter for urllib3, and so for requests, boto3 and pip."""
 
 import functools
 import inspect
@@ -17,8 +17,9 @@ _UNFRAMED_BYTES = 512
 """How much to wait for at a time, of a body that only its connection's end delimits."""
 
 
-def install() -> None:
-    pool = sys.modules["urllib3"].HTTPConnectionPool
+def install(name: str = "urllib3") -> None:
+    library = sys.modules[name]
+    pool = library.HTTPConnectionPool
     names = list(inspect.signature(pool.urlopen).parameters)[1:]
 
     def urlopen(original: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -27,14 +28,18 @@ def install() -> None:
         if url.startswith("/"):  # Otherwise it is going to a proxy.
             url = f"{pool.scheme}://{Address(pool.host.strip('[]'), pool.port)}{url}"
         headers = (given.get("headers") or pool.headers).items
-        client = _Client(functools.partial(original, pool), given, headers)
+        client = _Client(library, functools.partial(original, pool), given, headers)
         return pass_through_sync(Request(given["method"].upper(), url, headers), client)
 
     patches.wrap(pool, "urlopen", urlopen)
 
 
+install_pips = functools.partial(install, "pip._vendor.urllib3")
+
+
 @dataclass
 class _Client:
+    library: Any
     urlopen: Callable[..., Any]
     given: dict[str, Any]
     read_headers: Callable[[], Any]
@@ -73,7 +78,7 @@ class _Client:
         return self._response(passed_on(incoming, DECODED))
 
     def _response(self, source: Any) -> Any:
-        return sys.modules["urllib3"].HTTPResponse(
+        return self.library.HTTPResponse(
             source,
             source.getheaders(),
             source.status,
