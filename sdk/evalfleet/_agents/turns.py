@@ -44,7 +44,7 @@ class Turns:
         self._transcript: list[Message] = []
         self._replies: list[Any] = []
         self._answer: Any = None
-        trial = current_trial()
+        trial = self._trial = current_trial()
         self._tracer = trial.tracer if trial else trace.NoOpTracer()
 
     def play(self) -> Any:
@@ -61,6 +61,8 @@ class Turns:
     def _advance(self) -> Awaitable[None] | None:
         """Go on to the end, or to a turn that must be awaited."""
         while self._script or (self._hear and not self._ended_by):
+            if self._trial and self._trial.ended:
+                break  # It has timed out on a thread, which could otherwise go on paying for turns.
             if len(self._replies) == self._max_turns:
                 self._ended_by = "max_turns"
                 break
