@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import CHECKOUT
 
-FOLLOWED = ("writing-an-eval", "agents", "stubs", "own-harness", "datasets", "context")
+FOLLOWED = ("writing-an-eval", "agents", "environments", "stubs", "own-harness", "datasets", "context")
 BLOCK = re.compile(r"(?:^`(?P<file>[\w.]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$", re.M | re.S)
 ONLY_READS = re.compile(r"evalfleet (trace|list|export) [\w =-]*(#.*)?")
 
