@@ -57,6 +57,7 @@ class AgentRun(TypedDict):
     accounted: NotRequired[Paid]
     """As in a `Commit`. A run that is only scored again was paid for by another experiment."""
     role_usage: NotRequired[dict[str, Usage]]
+    failed_set_up: NotRequired[bool]
     needs_no_world: NotRequired[bool]
     """Whether its runner saw that no scorer would miss the trial's world."""
     retries: NotRequired[int]

@@ -95,6 +95,8 @@ class Measurements(TypedDict):
     scorer_usage: NotRequired[Usage]
     role_usage: NotRequired[dict[str, Usage]]
     """By role, for those that called a model."""
+    failed_set_up: NotRequired[bool]
+    """Whether it is `lost` because its environment could not be set up, which may be the worker's fault."""
     teardown_error: NotRequired[str]
     """How the environment's tear-down failed. The trial's outcome and scores stand."""
     needs_world: NotRequired[bool]

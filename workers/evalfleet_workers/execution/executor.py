@@ -120,6 +120,7 @@ class _Execution:
             self._spans.on_span = lambda id_, body: worker.send(SpanSeen(job["trace_id"], id_, body))
         self._roles = Roles(executor.eval.prices, executor.trials, progress)
         self._teardown_error: str | None = None
+        self._set_up_failed = False
 
     async def run(self) -> Finished:
         self._root = context.set_value(
@@ -172,6 +173,7 @@ class _Execution:
             if called.blocked or not waits_s:
                 often = f" {tries} times" if tries > 1 else ""
                 self._trial.impose("lost", f"The environment's set-up failed{often}. {error}")
+                self._set_up_failed = True
                 return Called(error=called.error)
             await self._end_try(counts=False)
             self._steps.announce(SET_UP, after_s=waits_s[0])
@@ -251,6 +253,8 @@ class _Execution:
                 run["accounted"] = meter.accounted()
             if role_usage:
                 run["role_usage"], run["accounted"] = role_usage, Paid.total([meter.accounted(), by_roles])
+            if self._set_up_failed:
+                run["failed_set_up"] = True
             if retries:
                 run["retries"] = retries
             if held := self._holds.take_figures():
@@ -362,6 +366,8 @@ class _Execution:
             measurements["scorer_usage"] = scorer_usage
         if role_usage := total_role_usage(*role_usages):
             measurements["role_usage"] = role_usage
+        if run.get("failed_set_up"):
+            measurements["failed_set_up"] = True
         if self._teardown_error:
             measurements["teardown_error"] = self._teardown_error
         if "retries" in run:

@@ -75,7 +75,8 @@ def _charge(sent: SentJob) -> EncodedSpans:
     assert death and sent.step_started_at, "only a death during a step is charged"
     error = overdue(who, sent.timeout_s) if death.overdue else f"{who}'s process {death.how}."
     if of_environment:
-        sent.job["agent_run"] = {**failed_run("lost", error, 0, []), "printed": death.printed}
+        run = failed_run("lost", error, 0, [])
+        sent.job["agent_run"] = {**run, "printed": death.printed, "failed_set_up": sent.scorer == SET_UP}
         return []
     if sent.scorer is not None:
         sent.job["scorer_errors"][sent.scorer] = error

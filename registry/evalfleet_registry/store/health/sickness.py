@@ -91,7 +91,7 @@ def note(health: Health, worker_id: str, ended: Ended, now: float) -> Treatment:
             return "store"
         sick["run_again"] += 1
         return "run_again"
-    if ended.measurements["outcome"] == "lost":
+    if ended.measurements["outcome"] == "lost" and not ended.measurements.get("failed_set_up"):
         return "store"
     keep = 1 - 1 / _RECENT_TRIALS
     record["runs"] = round(record["runs"] * keep + 1, 3)
@@ -146,7 +146,7 @@ def forget(health: Health, numbers: Collection[int]) -> None:
 
 def _failure(measurements: Measurements) -> tuple[str, str] | None:
     """Return a failed run's symptom, which is coarse enough to be the same for every case, and its error."""
-    if measurements["outcome"] not in ("ok", "lost"):
+    if measurements["outcome"] not in ("ok", "lost") or measurements.get("failed_set_up"):
         who, error = str(measurements["outcome"]), measurements["error"] or measurements["outcome"]
     elif measurements["scorer_errors"]:
         scorer, error = min(measurements["scorer_errors"].items())
