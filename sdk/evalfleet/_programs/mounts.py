@@ -40,12 +40,14 @@ def arguments(program: Program, executable: str, folder: Path, sockets: Iterable
     own = tuple(file for file in files if not Path(file).is_relative_to(folder))
     _forget_with_the_guard()
     shown = _shown(program.beside, program.env.get("PATH"), own, program.readable)
+    shown = {path: is_shown for path, is_shown in shown.items() if not f"{path}/".startswith(f"{folder}/")}
     private = [path for path, is_shown in shown.items() if not is_shown and path.exists()]
     words = [word for path, is_shown in shown.items() for word in (_showing if is_shown else _hiding)(path)]
     words += [word for path in sockets for word in ("--ro-bind", str(path), str(path))]
     words += ["--bind", str(folder), str(folder)]
     # The folders on the way to those would be writable in the private /tmp, and a write there would seem to work.
-    tops = {_TMP / path.parts[2] for path in (*shown, folder) if _TMP in path.parents[1:]} - shown.keys()
+    deep = (path.parts for path in (*shown, folder) if len(path.parts) > 3)
+    tops = {_TMP / parts[2] for parts in deep if parts[1] == "tmp"} - shown.keys()
     tops = set() if shown.get(_TMP) else tops
     return [
         *(word for top in tops for word in ("--tmpfs", str(top))),

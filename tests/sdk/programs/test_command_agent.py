@@ -335,6 +335,14 @@ def test_a_program_under_the_home_folder_runs_and_the_rest_stays_hidden(tmp_path
     assert run_command(["agent"], work, readable=["~/notes"]).stdout == "data a "
 
 
+def test_a_folder_within_the_project_is_shown_whole(tmp_path):
+    (work := tmp_path / "project/work/.git").mkdir(parents=True)
+    scorer = {"__file__": tmp_path / "project/scorer.py", "run_command": run_command, "folder": work.parent}
+
+    assert eval("run_command(['touch', '.git/HEAD'], folder)", scorer).returncode == 0
+    assert (work / "HEAD").exists()
+
+
 def test_a_scorers_command_has_a_deadline_and_no_key(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     code = "import os, pytest; print([name for name in os.environ if 'OPENAI' in name])"
