@@ -186,14 +186,14 @@ def signed(change: float | None) -> str:
 
 def rule(row: ScoreDecision) -> str:
     """Name the rule that judged a score which could be compared."""
-    if row["rule"] == "fresh_trials":
-        return "fresh trials"
     if row["rule"] == "small_sample" or row["test"] is None:
         return f"mean alone (fewer than {MIN_PAIRS} pairs)"
-    return f"{_TESTS[row['test']]} test"
+    return f"{_TESTS[row['test']]} test" + ", then fresh trials" * (row["rule"] == "fresh_trials")
 
 
 def detectable_drop(row: ScoreDecision) -> str:
+    if row["rule"] == "fresh_trials" and row["pairs"] < MIN_PAIRS:
+        return "one broken case"  # The test's own figure would be more than most scales hold.
     return f"{row['detectable_drop']:.3f}" if row["detectable_drop"] else "any"
 
 

@@ -1,50 +1,62 @@
 """`evalfleet explain`: the registry decides which fresh trials come next, and this drives them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from evalfleet_core.base.errors import ExperimentFailed, RegistryError
+from evalfleet_core.base.errors import EvalfleetError, ExperimentFailed, RegistryError
 from evalfleet_core.base.figures import command_line, count
-from evalfleet_core.base.settings import Settings
 from evalfleet_core.client import explaining
 from evalfleet_core.client.registry import Registry
+from evalfleet_core.gates.verdict import pinned_gates
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.suites.arms import member_label
-from evalfleet_orchestrator.drive.drivers import Driver, open_driver
+from evalfleet_orchestrator.drive.drivers import Driver
 from evalfleet_orchestrator.drive.loop import Watcher, drive, take_over
 
 
+def has_regressed(experiment: Experiment) -> bool:
+    verdict = experiment["verdict"]
+    return bool(
+        verdict and verdict["baseline"] and {"step", "drift", "errors"}.intersection(verdict["failed"])
+    )
+
+
 def explain(
-    settings: Settings,
-    registry: Registry,
-    experiment: Experiment,
-    watcher: Watcher,
-    *,
-    concurrency: int | None = None,
-    max_cost_usd: float | None = None,
-    within_run: bool = False,
+    registry: Registry, experiment: Experiment, driver: Driver, watcher: Watcher, *, within_run: bool = False
 ) -> Experiment:
     """Return the experiment with a new explanation. One that was interrupted goes on from its stored trials.
 
-    With `within_run`, it has what is left of the run's own cap on cost.
+    With `within_run`, it has what is left of the run's own cap on cost, in place of the driver's.
     """
     experiment_id, earlier = experiment["experiment_id"], experiment["explanation"]
     number = earlier["number"] + 1 if earlier else 1
-    with open_driver(settings, registry, concurrency or experiment["concurrency"], False, watcher) as driver:
-        identity = driver.identity.copy()
-        identity["max_cost_usd"] = max_cost_usd
-        state = explaining.step(registry, experiment_id, number, identity, within_run)
-        watcher.notice(
-            f"Explaining {member_label(experiment)} may take up to {count(state['most_trials'], 'trial')}: "
-            f"{count(state['cases'], 'regressed case')}, and {count(state['changes'], 'change')} to files and config."
-        )
-        driven: set[str] = set()
-        while waiting := state["waiting_for"]:
-            with _pausing(registry, waiting):
-                _drive(registry, waiting[0], driver, watcher, experiment_id, again=waiting[0] in driven)
-            driven.add(waiting[0])
-            state = explaining.step(registry, experiment_id, number, identity, within_run)
+    state = explaining.step(registry, experiment_id, number, driver.identity, within_run)
+    watcher.notice(
+        f"Explaining {member_label(experiment)} may take up to {count(state['most_trials'], 'trial')}: "
+        f"{count(state['cases'], 'regressed case')}, and {count(state['changes'], 'change')} to files and config."
+    )
+    driven: set[str] = set()
+    while waiting := state["waiting_for"]:
+        with _pausing(registry, waiting):
+            _drive(registry, waiting[0], driver, watcher, experiment_id, again=waiting[0] in driven)
+        driven.add(waiting[0])
+        state = explaining.step(registry, experiment_id, number, driver.identity, within_run)
     return registry.experiment(experiment_id)
+
+
+def as_pinned(
+    registry: Registry, ran: Sequence[Experiment], open_: Callable[[int | None], Driver], watcher: Watcher
+) -> None:
+    """Explain those that regressed under `run --explain`. A failure or Ctrl-C here keeps nobody from the verdict."""
+    try:
+        for one in ran:
+            if pinned_gates(one).get("explain") and has_regressed(one) and not one["explanation"]:
+                try:
+                    explain(registry, one, open_(one["concurrency"]), watcher, within_run=True)
+                except EvalfleetError as error:
+                    watcher.notice(str(error))
+    except KeyboardInterrupt:
+        watcher.notice("Interrupted. `evalfleet explain` goes on from here.")
 
 
 def _drive(

@@ -80,6 +80,7 @@ def run(
     One that has ended, and so leaves nothing to resume or retry, is yielded as it is.
     """
     check_fleet(settings, driving.detach)
+    opened: list[Driver] = []
     with ExitStack() as connected:
         with ExitStack() as driven, ExitStack() as loading:
 
@@ -87,14 +88,19 @@ def run(
                 return loading.enter_context(closing(Loader(target, selection, **how)))
 
             def open_(usual: int | None) -> Driver:
-                concurrency = driving.concurrency or usual
-                driver = driven.enter_context(
-                    open_driver(settings, registry, concurrency, driving.detach, watcher)
+                if (
+                    not opened
+                ):  # A process has one broker in memory, so a second worker would lose tasks to the first.
+                    concurrency = driving.concurrency or usual
+                    opening = open_driver(settings, registry, concurrency, driving.detach, watcher)
+                    opened.append(driven.enter_context(opening))
+                return opened[0]._replace(
+                    identity={**opened[0].identity, "max_cost_usd": driving.max_cost_usd}
                 )
-                return driver._replace(identity={**driver.identity, "max_cost_usd": driving.max_cost_usd})
 
             evals = _begin_loading(request, load) if isinstance(request, RunRequest) else None
             with importing():
+                from evalfleet_orchestrator import explain
                 from evalfleet_orchestrator.drive.connection import connect
                 from evalfleet_orchestrator.drive.drivers import open_driver
 
@@ -112,6 +118,13 @@ def run(
                 submitted = _run_suite(registry, work, open_, loading, watcher)
             else:
                 main = _run_experiment(registry, work, open_, loading, watcher)
+            may_explain = not isinstance(request, RunRequest) or (request.gates or {}).get("explain")
+            if may_explain and not driving.detach:
+                if isinstance(work, SuiteWork):
+                    ran = suites.fetch(registry, work.suite_id, summary=False)["experiments"]
+                else:
+                    ran = [registry.experiment(main["experiment_id"], summary=False)]
+                explain.as_pinned(registry, ran, open_, watcher)
         # A detached run is reported as it was submitted, however soon it ends.
         if isinstance(work, SuiteWork):
             yield (

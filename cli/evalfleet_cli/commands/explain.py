@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,17 +10,11 @@ from evalfleet_cli.commands import options
 from evalfleet_cli.output import answer, answer_json, is_terminal, reserve_stdout
 from evalfleet_cli.progress import ProgressWatcher
 from evalfleet_cli.render.fresh import explanation_lines, explanation_markdown
-from evalfleet_core.base.errors import EvalfleetError, InputError
+from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.base.startup import importing
 from evalfleet_core.client import suites
 from evalfleet_core.client.explaining import fetch_diff
-from evalfleet_core.gates.verdict import pinned_gates
-from evalfleet_core.model.experiments import Experiment
-from evalfleet_core.suites.model import Suite, is_suite
-
-if TYPE_CHECKING:
-    from evalfleet_core.client.registry import Registry
 
 
 @click.command()
@@ -41,6 +35,7 @@ def explain(
         from evalfleet_orchestrator import explain as explaining
         from evalfleet_orchestrator import runs
         from evalfleet_orchestrator.drive.connection import connect
+        from evalfleet_orchestrator.drive.drivers import open_driver
 
     options.one_format(as_json, markdown)
     stdout, settings = reserve_stdout(), Settings.from_env()
@@ -48,16 +43,15 @@ def explain(
     watcher = ProgressWatcher(False, is_terminal(sys.stderr))
     with closing(watcher), connect(settings, create=False) as registry:
         if suite := suites.named(registry, reference, summary=False):
-            if not (asked := list(filter(_has_regressed, suite["experiments"]))):
+            if not (asked := list(filter(explaining.has_regressed, suite["experiments"]))):
                 raise InputError(f"No experiment of {suite['suite_id']} has regressed from its baseline.")
         else:
             asked = [registry.experiment(reference, summary=False)]
-        explained = [
-            explaining.explain(
-                settings, registry, one, watcher, concurrency=concurrency, max_cost_usd=max_cost
-            )
-            for one in asked
-        ]
+        with open_driver(
+            settings, registry, concurrency or asked[0]["concurrency"], False, watcher
+        ) as driver:
+            driver.identity["max_cost_usd"] = max_cost
+            explained = [explaining.explain(registry, one, driver, watcher) for one in asked]
         diffs = [(one, fetch_diff(registry, one)) for one in explained]
     if as_json:
         each: list[dict[str, Any]] = [
@@ -68,41 +62,3 @@ def explain(
     else:
         render = explanation_markdown if markdown else explanation_lines
         answer([line for one, diff in diffs for line in render(one, diff)][1:], stdout)
-
-
-def as_pinned(
-    settings: Settings, registry: "Registry", ran: Experiment | Suite, watcher: ProgressWatcher
-) -> Experiment | Suite:
-    """Explain what regressed under `run --explain`, and return the run as it then is.
-
-    An explanation that fails or is interrupted keeps nobody from the verdict.
-    """
-    wanted = [
-        one
-        for one in (ran["experiments"] if is_suite(ran) else [ran])
-        if pinned_gates(one).get("explain") and _has_regressed(one) and not one["explanation"]
-    ]
-    if not wanted:
-        return ran
-    from evalfleet_orchestrator import explain as explaining
-
-    try:
-        for one in wanted:
-            try:
-                explaining.explain(settings, registry, one, watcher, within_run=True)
-            except EvalfleetError as error:
-                watcher.notice(str(error))
-    except KeyboardInterrupt:
-        watcher.notice("Interrupted. `evalfleet explain` goes on from here.")
-    return (
-        suites.fetch(registry, ran["suite_id"])
-        if is_suite(ran)
-        else registry.experiment(ran["experiment_id"])
-    )
-
-
-def _has_regressed(experiment: Experiment) -> bool:
-    verdict = experiment["verdict"]
-    return bool(
-        verdict and verdict["baseline"] and {"step", "drift", "errors"}.intersection(verdict["failed"])
-    )

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from evalfleet_cli.commands import options
-from evalfleet_cli.commands.explain import as_pinned
 from evalfleet_cli.output import answer, answer_json, is_terminal, reserve_stdout, tell
 from evalfleet_cli.progress import ProgressWatcher
 from evalfleet_cli.render.status import missing
@@ -263,7 +262,6 @@ def _run_and_report(
         if detach and any(map(_is_going, members)):
             _print_submitted(registry, ran, as_json, stdout)
             return
-        ran = as_pinned(settings, registry, ran, watcher)
         if is_suite(ran):
             code = print_suite_report(registry, ran, as_json, markdown, stdout, explain=True)
         else:

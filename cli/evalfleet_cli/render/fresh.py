@@ -75,5 +75,8 @@ def _sentences(found: Explanation) -> list[str]:
 
 
 def _spent(spent: Spent) -> str:
-    cost = f", for {usd_or_unknown(spent['cost_usd'])}" if spent["cost_usd"] else ""
-    return count(spent["trials"], "fresh trial") + cost
+    return fresh_trials(spent["trials"], spent["cost_usd"])
+
+
+def fresh_trials(trials: int, cost_usd: float) -> str:
+    return count(trials, "fresh trial") + (f" for {usd_or_unknown(cost_usd)}" if cost_usd else "")

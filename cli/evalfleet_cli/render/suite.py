@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from evalfleet_cli.render.fresh import fresh_trials
 from evalfleet_cli.render.listing import spent
 from evalfleet_cli.render.text import command, interval, paint
 from evalfleet_cli.render.verdict import (
@@ -75,7 +76,14 @@ def _extent(suite: Suite) -> str:
     if members and suite["status"] != "running":
         ended = max(one["finished_at"] or 0 for one in members)
         extent += f" in {duration(ended - min(one['started_at'] for one in members))}"
-    return f"{extent}, cost {cost}" if (cost := spent(members)) else extent
+    if cost := spent(members):
+        extent += f", cost {cost}"
+    confirmations = [one["verdict"].get("confirmation") for one in members if one["verdict"]]
+    fresh = [found for found in confirmations if found and found["trials"]]
+    if fresh:
+        trial_count, cost_usd = sum(one["trials"] for one in fresh), sum(one["cost_usd"] for one in fresh)
+        extent += f", and {fresh_trials(trial_count, cost_usd)}"
+    return extent
 
 
 def _remedy(suite: Suite) -> list[str]:

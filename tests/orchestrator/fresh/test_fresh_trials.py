@@ -131,6 +131,7 @@ def test_a_suite_that_is_killed_amid_its_fresh_trials_resumes_to_the_same_verdic
         "regression",
     ]
     assert [one["verdict"]["confirmation"]["trials"] for one in suite["experiments"]] == [12, 12]
+    assert ", and 24 fresh trials for $" in project.read("show", "latest").stdout
     project.read("delete", suite["suite_id"], "--yes")
     assert len(stored(project)) == 2
 
