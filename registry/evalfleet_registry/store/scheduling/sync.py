@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Executable, bindparam, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.experiments import Failure
@@ -17,7 +17,7 @@ from evalfleet_core.model.working import Claim, Commit, Fate, Grant, Release, Sy
 from evalfleet_core.traces.paid import Paid
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
-from evalfleet_registry.store.db.database import Database, later, lease_s, now_later, upsert
+from evalfleet_registry.store.db.database import Database, later, lease_s, now_later, update_many
 from evalfleet_registry.store.experiments import cases, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult, ResultRow
@@ -42,7 +42,6 @@ _BODIES = select(cases.resolved.c.case_id, cases.resolved.c.body).where(
 _CHANGE = update(leases).where(_OWN, leases.c.number == bindparam("trial_number"))
 _END = delete(leases).where(_OWN, leases.c.number.in_(bindparam("numbers", expanding=True)))
 _TERMS = "state", "attempt", "trace_id", "worker_id", "claimed_at", "expires_at"
-_TAKE: dict[str, Executable] = {}
 
 
 @dataclass
@@ -161,7 +160,7 @@ def _claim(
         return grants
     terms = {"worker_id": worker_id, "claimed_at": moment, "expires_at": moment + lease_s(conn)}
     terms |= {"experiment_key": experiment.key, "sent_at": moment}
-    conn.execute(_take(conn), [lease._asdict() | terms for lease in granted.values()])
+    conn.execute(update_many(conn, leases, *_TERMS), [lease._asdict() | terms for lease in granted.values()])
     earlier = copying.earlier(conn, experiment, [lease.number for lease in granted.values()])
     recorded = progress.recorded(conn, experiment, granted.values())
     reusable = recordings.reusable(conn, experiment, granted.values())
@@ -178,17 +177,6 @@ def _claim(
             grant["alone"] = True
         grants[trace_id] = grant
     return grants
-
-
-def _take(conn: Connection) -> Executable:
-    """Return what gives leases their terms. Each row exists, but only an INSERT takes many rows in one statement."""
-    if (known := _TAKE.get(conn.dialect.name)) is None:
-        insert = upsert(conn, leases)
-        terms = {name: insert.excluded[name] for name in _TERMS}
-        known = _TAKE[conn.dialect.name] = insert.on_conflict_do_update(
-            index_elements=leases.primary_key, set_=terms
-        )
-    return known
 
 
 def _commit(
