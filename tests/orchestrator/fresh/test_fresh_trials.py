@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.processes import wait_until
+from tests.support.receiver import Receiver
 
 EVAL = """
     import os
@@ -60,7 +61,9 @@ def test_a_drop_is_decided_on_fresh_trials_which_are_only_evidence(project):
     project.run(*RUN)
 
     write(project, [3], flaky=True)
-    lucky = project.json(*RUN)
+    with Receiver() as receiver:
+        lucky = project.json(*RUN, env={"EVALFLEET_WEBHOOK_URL": receiver.url})
+    assert [message["verdict"] for message in receiver.messages] == [lucky["verdict"]]
     confirmation = lucky["verdict"]["confirmation"]
     assert (confirmation["result"], confirmation["trials"], confirmation["cost_usd"]) == ("pass", 10, 0.1)
     assert sorted(project.calls()[20:]) == [[[], 3]] * 5 + [[[3], 3]] * 5
