@@ -30,7 +30,7 @@ def start(channels, execute, *trace_ids):
 
 
 def test_a_trial_that_is_cancelled_before_its_first_step_is_reported(channels):
-    async def execute(job):
+    async def execute(job, report):
         pytest.fail("It began.")
 
     async def cancel_at_once():
@@ -52,7 +52,7 @@ def test_the_executing_trial_is_known_in_every_task_that_it_starts(channels, tmp
             await asyncio.sleep(0)
             seen.append(file.read_text() == job["trace_id"])
 
-    async def execute(job):
+    async def execute(job, report):
         await asyncio.gather(look(job), look(job))
         # anyio looks into a task's coroutine to cancel it.
         async with anyio.create_task_group() as group:
@@ -63,7 +63,7 @@ def test_the_executing_trial_is_known_in_every_task_that_it_starts(channels, tmp
 
     async def run():
         with file.open("r+b") as opened:
-            main._announce_executing(asyncio.get_running_loop(), opened.fileno())
+            main._announce_executing(asyncio.get_running_loop(), opened.fileno(), lambda: None)
         return await asyncio.gather(*start(channels, execute, "a" * 32, "b" * 32), return_exceptions=True)
 
     real_exit, release = os._exit, patches.retain()
