@@ -119,7 +119,9 @@ class _Eval:
         if judged.verdict["result"] == "pass" and blank["scores"]:
             falls = [fall for case_id in fell for fall in self._falls(case_id, cases)]
             budget = confirming.most_trials(row.cases * row.trials)
-            found = confirming.confirm(blank, falls, against.step, budget, gates["alarm_share"], draw)
+            found = confirming.confirm(
+                blank, falls, against.step, budget, gates["alarm_share"], draw, against.drift
+            )
             assert sum(spent) <= budget
             judged = judge(run, gates, against, confirmation=found)
         if not broken and baselines.is_eligible(judged.verdict, None):

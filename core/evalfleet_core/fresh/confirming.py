@@ -85,11 +85,12 @@ def confirm(
     budget: int,
     share: float,
     draw: Draw,
+    drift: Mapping[str, Pairs] | None = None,
 ) -> Confirmation:
     """Decide the scores that `blank` has in doubt, on at most `budget` trials and that `share` of `CONFIRM_ALPHA`."""
     rounds = _Rounds(draw, budget, CONFIRM_ALPHA * share / 3 / len(blank["scores"]))
     try:
-        rounds.run(worst_first(falls), scores)
+        rounds.run(worst_first(falls), scores, drift or {})
     except CannotRun as error:
         return unconfirmed(blank, str(error))
     listed = [
@@ -117,7 +118,7 @@ class _Rounds:
         self.reasons: dict[str, str] = {}
         self.warnings: list[str] = []
 
-    def run(self, falls: list[Fall], scores: Mapping[str, Pairs]) -> None:
+    def run(self, falls: list[Fall], scores: Mapping[str, Pairs], drift: Mapping[str, Pairs]) -> None:
         if len(_ids(falls)) > self._fitting(_FIRST_ROUND):
             falls = self._screen(_first(falls, self._left // 2))
         if not (falls := _first(falls, self._fitting(_FIRST_ROUND))):
@@ -133,7 +134,9 @@ class _Rounds:
             self._round("second", _first(kept, self._fitting(1)), 1, max(most, enough))
         if not self.reasons:
             for name, own in _by_score(filter(self._is_stuck, falls)).items():
-                self._test_both_sides(name, own, scores[name].improved)
+                # Cases that are below the anchor, and no worse tonight, have come and gone over passing nights.
+                has_varied = name in drift and drift[name].regressed > scores[name].regressed
+                self._test_both_sides(name, own, scores[name].improved, has_varied)
 
     def _fitting(self, share: float) -> int:
         """Count the cases that a round has room for."""
@@ -180,14 +183,14 @@ class _Rounds:
         before, after = self.values[_key(fall)]
         return bool(before and after) and exceeds(fall.before, max(before + after))
 
-    def _test_both_sides(self, name: str, stuck: list[Fall], risen: int) -> None:
+    def _test_both_sides(self, name: str, stuck: list[Fall], risen: int, has_varied: bool) -> None:
         """Fail a drop that the baseline's code shows too, unless the baseline's own trials may have been luck.
 
         Only an agent that is seen to vary can have had luck, and luck makes as many cases rise as fall.
         """
         own = [fall for fall in self.tried if fall.score == name]
         varied = any(fall.varied or any(map(varies, self.values[_key(fall)])) for fall in own)
-        lucky = risen + 1 if risen or varied else 0
+        lucky = risen + 1 if risen or varied or has_varied else 0
         chances = sorted(self._chance_of_luck(fall) * lucky for fall in stuck)
         # Where that many are expected, this bounds the chance of at least so many.
         chance = len(stuck) * min(

@@ -111,6 +111,14 @@ def test_a_drop_on_both_sides_fails_unless_the_baseline_may_have_been_lucky(fall
     assert "on the baseline's code too" in (found["reasons"].get("ok") or found["warnings"][0])
 
 
+def test_cases_that_came_and_went_in_the_anchor_show_that_the_agent_varies():
+    step, drift, blank = Pairs(), Pairs(), confirming.skipped("b", 0, ["ok"])
+    step.regressed = 1
+    for drift.regressed, result in [(1, "regression"), (2, "pass")]:
+        found = confirming.confirm(blank, fell(1), {"ok": step}, 100, 1, Agent(lambda *_: 0), {"ok": drift})
+        assert found["result"] == result
+
+
 def test_a_rise_is_the_drop_where_lower_is_better():
     scales = {"ok": Scale("lower", 0, float("inf"))}
     assert falls_of("0", scales, [trial(9)], [trial(3)]) == []

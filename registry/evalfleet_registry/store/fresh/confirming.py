@@ -38,7 +38,10 @@ def _confirmation(
     blank = confirming.skipped(sides.baseline.id, tolerance := gates.get("tolerance", 0))
     with database.read() as conn:
         by_tests = judging.judged(conn, sides, found, terms._replace(confirmation=blank))
-    scores = {name: Pairs.restored(state) for name, state in found["pairs"].items()}
+    scores, drift = (
+        {name: Pairs.restored(state) for name, state in own.items()}
+        for own in (found["pairs"], found["drift"])
+    )
     blank["scores"] = confirming.in_doubt(by_tests.step, scores, tolerance)
     try:
         if not gates.get("confirm", True):
@@ -56,7 +59,7 @@ def _confirmation(
             conn, sides, gates.get("anchor", ()), found["ranked"]["regressed"][:_CASES_READ], blank["scores"]
         )
     draw, budget = Drawer(database, candidate, pair, "confirm"), confirming.most_trials(candidate.total)
-    confirmation = confirming.confirm(blank, fallen, scores, budget, gates.get("alarm_share", 1), draw)
+    confirmation = confirming.confirm(blank, fallen, scores, budget, gates.get("alarm_share", 1), draw, drift)
     with database.read() as conn:
         cases.add_aliases(conn, candidate, confirmation["cases"])
     return {**confirmation, **draw.spent()}
