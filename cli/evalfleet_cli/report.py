@@ -14,6 +14,7 @@ from evalfleet_cli.render.verdict import (
     closing_lines,
     experiment_table,
     markdown_lines,
+    metrics_table,
     table_lines,
     threshold_table,
     verdict_ending,
@@ -71,7 +72,8 @@ def print_report(
         answer_json(fields, stdout)
     elif markdown:
         why_none = [" ".join(click.unstyle(" ".join(closing)).split())]
-        tables = [experiment_table(experiment), threshold_table(verdict), confirmation_table(verdict)]
+        tables = [experiment_table(experiment), metrics_table([experiment])]
+        tables += threshold_table(verdict), confirmation_table(verdict)
         tables += comparison_tables(comparison, closer) if comparison else ()
         answer(markdown_lines(experiment["name"], verdict, tables, remedy, why_none), stdout)
         answer(explanation_markdown(experiment, fetch_diff(registry, experiment)), stdout)

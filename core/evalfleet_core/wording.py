@@ -14,7 +14,7 @@ from evalfleet_core.model.results import CaseName, ProviderFigures
 from evalfleet_core.model.scale import Scale, ScaleKeys
 from evalfleet_core.model.selection import trouble_in
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
-from evalfleet_core.model.summary import ScoreStats, Summary
+from evalfleet_core.model.summary import ScoreStats, Summary, TaskMetric
 from evalfleet_core.model.verdict import Verdict
 
 _NOUNS = {
@@ -67,6 +67,10 @@ def cases_fact(plan: Plan | None) -> str:
     if limit := selection.get("limit"):
         parts.append(f"the first {limit:,}")
     return "; ".join(parts)
+
+
+def metric_name(metric: TaskMetric) -> str:
+    return f"{metric['name']} ({metric['reducer']})" if metric["reducer"] else metric["name"]
 
 
 def direction(keys: ScaleKeys) -> str:

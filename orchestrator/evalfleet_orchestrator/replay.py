@@ -24,7 +24,7 @@ from evalfleet_core.client.snapshots import Snapshots
 from evalfleet_core.model.experiments import Code, Experiment
 from evalfleet_core.model.results import Result, Trace
 from evalfleet_orchestrator.drive.connection import connect
-from evalfleet_workers.project import variables
+from evalfleet_workers.project import inspect_targets, variables
 from evalfleet_workers.project.cache import Checkout
 from evalfleet_workers.replay.documents import ANSWER_FILE, REQUEST_FILE, Answer, Request
 from evalfleet_workers.runners.child import describe_exit, guarded_python
@@ -123,6 +123,8 @@ def _code_of(experiment: Experiment) -> Code:
 def _in_working_tree(experiment: Experiment) -> str:
     """Find the eval's file from here: in this folder or one above it, or else as the only one below it."""
     code, here = _code_of(experiment), Path.cwd()
+    if inspect_targets.is_installed(code["eval_name"]):
+        return code["eval_name"]
     found = [file for up in (here, *here.parents) if (file := up / code["eval_file"]).is_file()][:1]
     for depth in (1, 2, 3):
         folders = (folder for folder in here.glob("[!.]*/" * depth)) if not found else ()

@@ -233,7 +233,7 @@ def _if_outdated(registry: Registry, experiment: Experiment, load: _Load) -> Sub
     if not code or all(map(of_this_release, experiment["scorers"])):
         return None
     try:
-        loaded = load(code["eval_name"], {}, pinned=(registry, code)).result()
+        loaded = load(code["eval_name"], {}, arms=[experiment["config"]], pinned=(registry, code)).result()
     except InputError:
         # The workers may have packages that this machine lacks. They pause it if they find it outdated.
         if experiment["pause_kind"] == "outdated_scorers":

@@ -11,6 +11,7 @@ from evalfleet._declare.case import Case
 from evalfleet._declare.manifest import ContextItem, ContextManifest
 from evalfleet._declare.scorer import Score
 from evalfleet._eval import Eval
+from evalfleet._inspect.declaring import from_inspect
 from evalfleet._programs.commands import command_agent, run_command
 from evalfleet._runtime.rate_limit import rate_limit
 from evalfleet._runtime.record_usage import record_usage
@@ -46,6 +47,7 @@ __all__ = [
     "command_agent",
     "compare",
     "conversation",
+    "from_inspect",
     "http_agent",
     "per_trial",
     "rate_limit",

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,6 +28,7 @@ from evalfleet_core.base.checks import (
 )
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.model.scalars import SubjectKind
+from evalfleet_core.model.summary import TaskMetric
 
 MAX_TRIALS = 10_000
 MAX_TIMEOUT_S = 30 * 24 * 3600
@@ -71,6 +72,19 @@ class Eval:
         context_manifest: The prompts, files and tools that the agent runs with. It is stored in the config.
         subject_kind: `agent`, `harness` or `skill`: the kind of thing under test, which `subject_id` names.
     """
+
+    # What `from_inspect` sets
+    build: "Callable[[Mapping[str, Any]], Eval] | None" = None
+    """What makes the eval that runs, where the cases and the scorers depend on the config."""
+    metrics: Callable[[Iterable[Mapping[str, Any]]], list[TaskMetric]] | None = None
+    """What computes the eval's own metrics from its results."""
+    close: Callable[[], Awaitable[None]] | None = None
+    """What ends the work that its trials share, in a process that goes on after them."""
+    config_keys: Sequence[str] = ()
+    """The keys that it reads, beside those of its `config`."""
+    notices: Sequence[str] = ()
+    found_as: str | None = None
+    """The name that finds it in its file, if that is not its own."""
 
     def __init__(
         self,
@@ -136,6 +150,10 @@ class Eval:
 
     def __repr__(self) -> str:
         return f"Eval({self.name!r})"
+
+    def configured(self, overrides: Mapping[str, Any]) -> "Eval":
+        """Return the eval that runs with these values in its config, which for most is this one."""
+        return self.build({**self.config, **overrides}) if self.build else self
 
     def run(
         self,

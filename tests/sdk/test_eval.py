@@ -14,7 +14,7 @@ from evalfleet_orchestrator.cases import read_cases
 def test_public_names_and_version():
     public = """
         Budget Case Client ContextItem ContextManifest Eval Report Run Score __version__ compare
-        command_agent run_command
+        command_agent from_inspect run_command
         conversation http_agent per_trial rate_limit record_usage role scorers simulated_user start_experiment tool
         EvalfleetError ExperimentFailed InputError RegistryError RegistryUnavailable SideEffectBlocked
     """

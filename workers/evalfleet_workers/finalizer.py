@@ -15,6 +15,7 @@ from evalfleet_core.model.experiments import Failure
 from evalfleet_core.model.results import Span
 from evalfleet_core.model.working import MAX_ERROR_CHARS, Receipt
 from evalfleet_core.traces.verify import Fault, find_fault
+from evalfleet_workers import metrics
 
 _RECEIPTS_PER_PAGE = 1000
 _BYTES_PER_READ = 1_000_000
@@ -78,7 +79,9 @@ def _verify(registry: Registry, experiment_id: str, start: int, stop: int) -> Sh
     return found
 
 
-def conclude(registry: Registry, experiment_id: str, shards: Sequence[ShardFaults]) -> None:
+def conclude(
+    registry: Registry, experiment_id: str, shards: Sequence[ShardFaults], compute: metrics.Compute
+) -> None:
     """End the experiment as `completed`, or as `failed` with the cases whose evidence is wanting."""
     failure: Failure | None = None
     if count := sum(found["count"] for found in shards):
@@ -89,7 +92,8 @@ def conclude(registry: Registry, experiment_id: str, shards: Sequence[ShardFault
             "case_ids": list(dict.fromkeys(case_id for case_id, _ in faults)),
         }
     with _trying(registry, experiment_id) as registry:
-        registry.end(experiment_id, failure)
+        own = None if failure else metrics.of_experiment(registry, experiment_id, compute)
+        registry.end(experiment_id, failure, own)
 
 
 @contextmanager

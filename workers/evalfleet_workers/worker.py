@@ -10,7 +10,8 @@ from evalfleet._world.folders import clear_leftovers
 from evalfleet_core.base.errors import EvalfleetError, RegistryError, RegistryUnavailable
 from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import TrialRef
-from evalfleet_workers import finalizer
+from evalfleet_core.model.summary import TaskMetrics
+from evalfleet_workers import finalizer, metrics
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.forwarding import forwarding
 from evalfleet_workers.job import Delivery, GivenBack, queue_span
@@ -95,5 +96,14 @@ class Worker:
             )
 
     def conclude(self, workspace_id: str, experiment_id: str, shards: list[finalizer.ShardFaults]) -> None:
+        def in_a_runner(results: Path) -> TaskMetrics:
+            try:
+                with self._pool.runner(workspace_id, experiment_id, alone=False, fresh=False) as runner:
+                    return runner.compute_metrics(results)
+            except LoadError as error:
+                return metrics.failed(f"The worker that ended the experiment cannot load it. {error}")
+
         with self.leases.finalizing(experiment_id):
-            finalizer.conclude(self._registry.using(workspace_id=workspace_id), experiment_id, shards)
+            finalizer.conclude(
+                self._registry.using(workspace_id=workspace_id), experiment_id, shards, in_a_runner
+            )

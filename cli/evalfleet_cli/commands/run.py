@@ -132,6 +132,7 @@ def run(
     """Run evals and report their scores.
 
     PATH is a Python file that declares evals, FILE:NAME for one of them, or a folder of files named *_eval.py.
+    An Inspect AI task is inspect:FILE[@TASK] or inspect:PACKAGE/TASK, with --set model=MODEL.
     Several evals, or a --sweep, run as one suite. Ctrl-C pauses the run, and `evalfleet resume` goes on with it.
     """
     with importing():

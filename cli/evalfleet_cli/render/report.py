@@ -7,6 +7,7 @@ from typing import Any
 from evalfleet_cli.render.blocks import guard_lines
 from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled
+from evalfleet_cli.render.verdict import metrics_table, table_lines
 from evalfleet_core.analysis.summary import summary_of
 from evalfleet_core.analysis.usage import usage_by_caller
 from evalfleet_core.base.figures import cost, count, duration, preview, safe, score, usd
@@ -48,6 +49,7 @@ def report_lines(
     return paragraphs(
         heading(experiment),
         _scores(summary["stats"], trials, verdict.get("first_try") if verdict else None),
+        list(table_lines([metrics_table([experiment])]))[1:],
         *(_slices(breakdown) if breakdown and slices else []),
         _facts(summary, experiment["config"], cases_fact(experiment["plan"])),
         _models(summary),

@@ -11,6 +11,7 @@ from evalfleet_cli.render.verdict import (
     accept_command,
     closing_lines,
     markdown_lines,
+    metrics_table,
     table_lines,
     warning_lines,
 )
@@ -43,6 +44,7 @@ def suite_lines(suite: Suite, rows: Sequence[LeaderboardRow]) -> list[str]:
         f"{paint(safe(suite['suite_id']), 'strong')}: {_extent(suite)}",
         *table_lines([_experiments(members), _leaderboard(rows)]),
         *([f"  {paint(_LEGEND, 'quiet')}"] if _is_swept(rows) else []),
+        *table_lines([metrics_table(members)]),
         "",
         paint("Look closer", "quiet"),
         f"  {command('show', failing[0] if failing else members[0]['experiment_id'])}",
@@ -57,6 +59,7 @@ def suite_markdown_lines(suite: Suite, rows: Sequence[LeaderboardRow]) -> Iterat
     tables = [
         _experiments(suite["experiments"])._replace(title=_extent(suite).capitalize()),
         _leaderboard(rows),
+        metrics_table(suite["experiments"]),
     ]
     yield from markdown_lines(suite["suite_id"], suite["verdict"], tables, _remedy(suite), _why_none(suite))
     if _is_swept(rows):

@@ -10,7 +10,8 @@ from evalfleet_core.base.figures import command_line, count, safe, score
 from evalfleet_core.gates.thresholds import describe_threshold
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.verdict import Verdict
-from evalfleet_core.wording import compared, direction
+from evalfleet_core.suites.arms import arm_label
+from evalfleet_core.wording import compared, direction, metric_name
 
 _CELL_CHARS = 160
 _SENTENCE_CHARS = 600
@@ -69,6 +70,22 @@ def experiment_table(experiment: Experiment) -> Table:
     trials, errors = count(experiment["progress"]["done"], "trial"), count(summary["errors"], "error")
     title = f"{trials} and {errors} in {code_span(experiment['experiment_id'])}"
     return Table(title, ("Score", "Value", "95% interval", *(["First try"] if first_try else [])), rows)
+
+
+def metrics_table(experiments: Sequence[Experiment]) -> Table:
+    """Return the metrics that these experiments' Inspect tasks report. Several experiments are each named."""
+    rows = []
+    for one in experiments:
+        summary, label = summary_of(one), f"{one['name']} {arm_label(one)}".strip()
+        cells = [
+            [Untrusted(own["score"]), Untrusted(metric_name(own)), score(own["value"]), f"{own['samples']:,}"]
+            for own in summary.get("task_metrics", ())
+        ]
+        if error := summary.get("task_metrics_error"):
+            cells.append(["", Untrusted(f"Not computed. {error}"), "", ""])
+        rows += [[Untrusted(label), *own] if len(experiments) > 1 else own for own in cells]
+    header = *(["Eval"] if len(experiments) > 1 else []), "Score", "Metric", "Value", "Samples"
+    return Table("The task's own metrics", header, rows)
 
 
 def accept_command(verdict: Verdict | None, experiment_id: str) -> list[str]:

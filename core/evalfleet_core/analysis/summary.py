@@ -18,6 +18,8 @@ from evalfleet_core.model.summary import Estimate, ScoreMean, ScoreStats, Summar
 _Z = 1.959963984540054
 """The normal quantile of a two-sided 95% interval."""
 _ONLY_OURS = (
+    "task_metrics",
+    "task_metrics_error",
     "scorer_usage",
     "role_usage",
     "failed_teardowns",

@@ -21,6 +21,7 @@ from evalfleet_core.model.experiments import CaseBatch, Dispatch, Experiment, Fa
 from evalfleet_core.model.packages import Packages
 from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.model.status import FleetStatus
+from evalfleet_core.model.summary import TaskMetrics
 from evalfleet_core.model.working import Ending, Heartbeat, Receipt, Renewal, Sync, Synced
 from evalfleet_core.traces.pool import Pool
 
@@ -122,9 +123,11 @@ class Registry:
     def resume(self, experiment_id: str, takeover: Takeover) -> Experiment:
         return cast(Experiment, self.call("POST", _under(experiment_id, "resume"), takeover))
 
-    def end(self, experiment_id: str, failure: Failure | None) -> Experiment:
+    def end(
+        self, experiment_id: str, failure: Failure | None, metrics: TaskMetrics | None = None
+    ) -> Experiment:
         """Complete or fail the experiment. One that has already ended is returned as it is."""
-        path, body = _under(experiment_id, "end"), Ending(failure=failure)
+        path, body = _under(experiment_id, "end"), Ending(failure=failure, metrics=metrics or {})
         return cast(Experiment, self.call("POST", path, body, _SUMMARY_TIMEOUT_S, _having("experiment_id")))
 
     def fleet_experiments(self) -> list[tuple[str, str]]:

@@ -142,6 +142,8 @@ class Plan(TypedDict):
     early_abort: NotRequired[bool]
     budgets_cost: NotRequired[bool]
     """Whether the eval's `Budget` limits a trial's cost."""
+    has_metrics: NotRequired[bool]
+    """Whether the eval has metrics of its own, which are computed as the experiment ends."""
     git: NotRequired[Git | None]
     selection: NotRequired[Selection]
     set_keys: NotRequired[list[str]]

@@ -113,7 +113,25 @@ class StoppedEarly(TypedDict):
     """At the cost per trial of those that ran, if that is known."""
 
 
-class Summary(UsageSummary):
+class TaskMetric(TypedDict):
+    """One of the figures that an Inspect task reports of a score."""
+
+    score: str
+    reducer: str | None
+    """What made one value of a sample's trials, if the task names it."""
+    name: str
+    value: float | None
+    samples: int
+
+
+class TaskMetrics(TypedDict, total=False):
+    """An eval's own metrics, or why they could not be computed."""
+
+    task_metrics: list[TaskMetric]
+    task_metrics_error: str
+
+
+class Summary(UsageSummary, TaskMetrics):
     """An experiment's figures. That of an outside harness also keeps any other keys that it reported."""
 
     outcomes: dict[str, int]

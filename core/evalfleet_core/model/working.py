@@ -8,6 +8,7 @@ from evalfleet_core.model.exclusions import Exclusion, Trouble
 from evalfleet_core.model.experiments import Failure, TrialRef
 from evalfleet_core.model.results import Measurements
 from evalfleet_core.model.scalars import Count, Name, Positive
+from evalfleet_core.model.summary import TaskMetrics
 from evalfleet_core.traces.paid import Paid
 
 WIRE_VERSION = 3
@@ -158,3 +159,4 @@ class Ending(TypedDict):
 
     failure: Failure | None
     """None to complete the experiment."""
+    metrics: NotRequired[TaskMetrics]

@@ -114,6 +114,9 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
         check_program(ev.task)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
         if options.resume is None:
+            ev = ev.configured(options.overrides)
+            for notice in ev.notices:
+                _Telling().notice(notice)
             loaded = prepare(ev, folder, options.selection, options.overrides)
             registry = stack.enter_context(connect(settings, create=True))
             work = await asyncio.to_thread(_new_run, registry, loaded, options)
@@ -145,7 +148,11 @@ async def _run(ev: Eval, options: RunOptions) -> Report:
                     Executor(ev, registry.unmasked(experiment), guarded, worker=None),
                     True,
                 )
-                await LocalFleet(registry, leases, executor, slots).drive(experiment["experiment_id"])
+                try:
+                    await LocalFleet(registry, leases, executor, slots).drive(experiment["experiment_id"])
+                finally:
+                    if executor.eval.close:
+                        await executor.eval.close()
         return _report(settings, registry.experiment(launched[-1]["experiment_id"]))
 
 
@@ -192,7 +199,9 @@ def _resumable(
     assert plan is not None
     experiment["config"] = config_of(registry, experiment, calls_agent=True)
     overrides = {key: experiment["config"][key] for key in plan.get("set_keys", ())} | options.overrides
-    submission = prepare(ev, folder, options.selection or plan.get("selection", {}), overrides)
+    submission = prepare(
+        ev.configured(overrides), folder, options.selection or plan.get("selection", {}), overrides
+    )
     if (pinned := plan.get("dataset")) and submission.dataset in (pinned["dataset_id"], pinned["name"]):
         # The records stay as they were pinned, whatever has become of the dataset.
         submission.plan["cases_digest"] = plan["cases_digest"]

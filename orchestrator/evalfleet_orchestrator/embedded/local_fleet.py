@@ -9,7 +9,7 @@ from evalfleet_core.client.registry import Registry
 from evalfleet_core.model.experiments import Dispatch, TrialRef
 from evalfleet_core.model.packages import packages_digest
 from evalfleet_orchestrator.drive.loop import Watcher, drive
-from evalfleet_workers import finalizer
+from evalfleet_workers import finalizer, metrics
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.rescoring import prepare_rescoring
 from evalfleet_workers.job import GivenBack, commit_of
@@ -65,7 +65,9 @@ class LocalFleet:
             registry = self._registry.using(patience_s=600)
             with self._leases.finalizing(experiment_id):
                 faults = [finalizer.verify_shard(registry, experiment_id, *shard) for shard in due["shards"]]
-                finalizer.conclude(registry, experiment_id, faults)
+                finalizer.conclude(
+                    registry, experiment_id, faults, partial(metrics.computed, self._executor.eval)
+                )
 
     def _start(self, trial: TrialRef) -> None:
         if not self._stop.is_set():

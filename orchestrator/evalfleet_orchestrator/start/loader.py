@@ -26,7 +26,7 @@ from evalfleet_orchestrator.cases.reading import NoCases
 from evalfleet_orchestrator.start.submission import Submission, add_case_secrets, prepare
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.project import variables
-from evalfleet_workers.project.loading import SeveralEvals, files_holding, split_target
+from evalfleet_workers.project.loading import SeveralEvals, split_target
 from evalfleet_workers.project.pinning import Live, load_pinned
 from evalfleet_workers.runners.child import Child, describe_exit
 
@@ -48,6 +48,8 @@ class Loaded(NamedTuple):
     """The keys of the eval's own config."""
     held_by: Sequence[str] = ()
     """Files that hold this very eval, which tell one that is imported twice from two of one name."""
+    later_arms: Sequence[Submission] = ()
+    """The other arms' submissions, where the cases and the scorers depend on the config."""
 
 
 class Loader:
@@ -100,7 +102,8 @@ class Loader:
             raise SeveralEvals(answer["error"], answer["names"])
         if "error" in answer:
             raise InputError(answer["error"])
-        return Loaded(**answer | {"submission": Submission(**answer["submission"])})
+        later_arms = [Submission(**one) for one in answer["later_arms"]]
+        return Loaded(**answer | {"submission": Submission(**answer["submission"]), "later_arms": later_arms})
 
     def close(self) -> None:
         with self._temporary, self._closing:
@@ -118,9 +121,16 @@ def _load(
     is_embedded: bool,
 ) -> Loaded:
     if pinned:
-        return Loaded(_load_pinned(folder, Path(pinned[0]), pinned[1]))
+        return Loaded(_load_pinned(folder, Path(pinned[0]), pinned[1], arms[0] if arms else {}))
     live = Live(*split_target(target))
     ev = live.eval
+    if ev.build:
+        if scoring:
+            raise InputError(
+                f"{ev.name} is an Inspect task, whose scorers need their running sample, so it cannot score stored "
+                "outputs. Run it again, with --reuse to pay only for the requests that have changed."
+            )
+        return _load_each_arm(live, folder, selection, arms or [{}])
     if is_embedded and not scoring:  # On a fleet, each worker answers for its own machine.
         check_program(ev.task)
     submission = prepare(ev, folder, None if scoring else selection, arms[0] if arms else None)
@@ -128,11 +138,23 @@ def _load(
     if scoring and not ev.dataset:
         submission.unread = _spool_labels(ev, folder, selection, submission.plan)
     submission.plan["code"], submission.notices = live.pin(folder)
-    return Loaded(submission, configs, list(ev.config), files_holding(ev))
+    return Loaded(submission, configs, list(ev.config), live.holders())
 
 
-def _load_pinned(folder: Path, root: Path, code: Code) -> Submission:
-    ev = load_pinned(root, code)
+def _load_each_arm(live: Live, folder: Path, selection: Selection, arms: list[dict[str, Any]]) -> Loaded:
+    submissions, keys = [], [*live.eval.config]
+    for number, overrides in enumerate(arms):
+        (own := folder / f"arm-{number}").mkdir()
+        ev = live.eval.configured(overrides)
+        submissions.append(submission := prepare(ev, own, selection, overrides))
+        submission.plan["code"], notices = live.pin(own)
+        submission.notices = [*notices, *ev.notices]
+    configs = [submission.config for submission in submissions]
+    return Loaded(submissions[0], configs, [*keys, *ev.config_keys], live.holders(), submissions[1:])
+
+
+def _load_pinned(folder: Path, root: Path, code: Code, config: Mapping[str, Any]) -> Submission:
+    ev = load_pinned(root, code).configured(config)
     submission = replace(prepare(ev, folder, None), unread="")
     # Only a file in the snapshot is sure to hold what the experiment started with.
     if isinstance(ev.data, str | os.PathLike) and (ev.folder / ev.data).resolve().is_relative_to(
@@ -178,7 +200,10 @@ def _main(folder: Path) -> None:
     (folder / _REQUEST_FILE).unlink()  # `--set` may have given a secret.
     try:
         loaded = _load(folder, **request)
-        answer = loaded._asdict() | {"submission": vars(loaded.submission)}
+        answer = loaded._asdict() | {
+            "submission": vars(loaded.submission),
+            "later_arms": list(map(vars, loaded.later_arms)),
+        }
     except SeveralEvals as several:
         answer = {"error": redact(str(several)), "names": several.names}
     except InputError as error:

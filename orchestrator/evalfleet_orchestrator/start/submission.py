@@ -85,6 +85,8 @@ def prepare(
         "budgets_cost": bool(ev.budget and ev.budget.max_cost_usd is not None),
         "git": git_state(ev.folder),
     }
+    if ev.metrics:
+        plan["has_metrics"] = True
     if overrides is not None:
         plan["set_keys"] = sorted(overrides)
     add_case_secrets(plan, variables)

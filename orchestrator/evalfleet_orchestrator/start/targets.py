@@ -109,7 +109,9 @@ def _distinct(evals: Sequence[tuple[str, Loaded]]) -> list[Loaded]:
 
 
 def of_each_arm(loaded: Loaded) -> list[Submission]:
-    """Return a submission for each arm. They share the eval's spooled cases and its snapshot."""
+    """Return a submission for each arm. Most evals' arms share their spooled cases and their snapshot."""
+    if loaded.later_arms:
+        return [loaded.submission, *loaded.later_arms]
     return [
         replace(loaded.submission, config=config, plan=deepcopy(loaded.submission.plan))
         for config in loaded.configs

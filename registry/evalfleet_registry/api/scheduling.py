@@ -215,7 +215,9 @@ def resume(store: Store, workspace: Workspace, experiment_id: str, takeover: Tak
 async def end(
     store: Store, workspace: Workspace, request: Request, experiment_id: str, ending: Ending
 ) -> Response:
-    ended = await run_in_threadpool(lifecycle.end, store, workspace, experiment_id, ending["failure"])
+    ended = await run_in_threadpool(
+        lifecycle.end, store, workspace, experiment_id, ending["failure"], ending.get("metrics")
+    )
     request.app.state.activity.note(experiment_id)
     return json_response(ended)
 

@@ -118,6 +118,11 @@ def _host_folder() -> Path:
     return _held[-1].path
 
 
+def folder() -> Path:
+    """Return the host folder of this process's runs, which is cleared whatever becomes of them."""
+    return _runs[-1].folder
+
+
 @contextmanager
 def loading() -> Iterator[GuardedRun]:
     """Yield the run that guards an eval's import. In a process that was started for that, it is never released."""

@@ -54,6 +54,10 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=_note_fork)
 
 
+class SharedWorkFailed(Exception):
+    """Something that a process's trials share has died beneath this one, perhaps of what another did."""
+
+
 class ToolSpan(Protocol):
     def end(self, is_blocked: bool, error: BaseException | None, end_ns: int) -> None: ...
 

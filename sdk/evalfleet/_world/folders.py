@@ -3,6 +3,7 @@
     evalfleet-trials-XXXXXXXX/   a `HostFolder`, for one process that runs trials
     ├── lock                     held by whoever will clear it
     ├── journal                  what that process's children report
+    ├── compose/                 the names of its trials' running Compose projects
     └── XXXXXXXXXXXX/            a `TrialFolder`, for one try
         ├── work/                `case.workdir`
         ├── replies/             the recorded replies that it may be given
@@ -19,7 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evalfleet._world import processes
+from evalfleet._world import containers, processes
 from evalfleet_core.base.errors import EvalfleetError
 
 if TYPE_CHECKING:
@@ -151,6 +152,7 @@ def _give_up(path: Path, lock: int, holder: int) -> None:
 def _clear(host: Path) -> None:
     if (host / _STARTED).exists():
         processes.end(host, [line for file in host.glob(f"*/*{_STARTED}") for line in _noted(file)])
+    containers.take_down(host)
     # The lock goes last, so that a folder which is half cleared is still known for a leftover.
     with suppress(FileNotFoundError):
         for trial in host.iterdir():

@@ -19,6 +19,8 @@ SAMPLES = [
     m.LoadFailed(ODD),
     m.Pulse(),
     m.Retire(),
+    m.MetricsWanted("/tmp/results"),
+    m.MetricsComputed({"task_metrics_error": "ValueError"}),
     m.SecretsFound([ODD]),
     m.PermitsWanted(RateLimit("provider", 5, 1), 3),
     m.Waiting("id", True),

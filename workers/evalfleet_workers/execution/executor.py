@@ -20,6 +20,7 @@ from evalfleet._world.folders import TrialFolder
 from evalfleet_core.base.values import hide, redact, storable, to_json
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import Evidence, Measurements, ToolCall, Usage
+from evalfleet_core.secrets.references import resolved_config
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.paid import Paid
 from evalfleet_core.traces.verify import score_spans
@@ -62,6 +63,8 @@ class Executor:
     def __init__(
         self, ev: Eval, experiment: Experiment, run: GuardedRun, worker: WorkerChannel | None
     ) -> None:
+        if ev.build:
+            ev = ev.configured(resolved_config(experiment["config"]))
         check_stubs(ev.stubs)
         check_scorers(ev.scorers, experiment["scorers"])
         hide_environment_secrets()

@@ -13,6 +13,7 @@ from evalfleet._boundary.holding.holds import Holds, ProviderFailed
 from evalfleet._boundary.holding.patience import Spoiled
 from evalfleet._declare.budget import BudgetExceeded
 from evalfleet._runtime import guard
+from evalfleet._runtime.trial import SharedWorkFailed
 from evalfleet._world.world import WorldGone
 from evalfleet_core.base.errors import SideEffectBlocked
 from evalfleet_core.base.values import describe_error, redact
@@ -156,13 +157,13 @@ class _Telling:
 
 
 def _ran_out(error: BaseException | None, depth: int = 0) -> bool:
-    """Say whether an error, or one that led to it, is for want of descriptors, threads or memory."""
+    """Say whether an error, or one that led to it, is for want of descriptors, threads, memory or shared work."""
     if error is None or depth > _MAX_CAUSES:
         return False
     if isinstance(error, BaseExceptionGroup):
         return any(_ran_out(member, depth + 1) for member in error.exceptions)
     return (
-        isinstance(error, MemoryError)
+        isinstance(error, MemoryError | SharedWorkFailed)
         or (isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM))
         or (isinstance(error, RuntimeError) and error.args == ("can't start new thread",))
         or _ran_out(error.__cause__ or error.__context__, depth + 1)

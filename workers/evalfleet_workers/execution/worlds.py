@@ -11,13 +11,13 @@ from evalfleet import Case, Eval
 from evalfleet._declare.case import placed
 from evalfleet._declare.scorer import Scorer
 from evalfleet._runtime.trial import Trial
+from evalfleet._world.environment import Environment
 from evalfleet._world.folders import TrialFolder
 from evalfleet._world.world import WORKDIR, Gone, GoneState, World
 from evalfleet_core.base.values import describe_error, user_traceback
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution.agent_run import overdue
 from evalfleet_workers.execution.calls import Called
-from evalfleet_workers.execution.environment import Environment
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
 from evalfleet_workers.job import SET_UP, TEAR_DOWN, Suspect
 from evalfleet_workers.tracing.roles import Roles

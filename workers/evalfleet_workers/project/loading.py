@@ -9,6 +9,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import chdir, nullcontext
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -18,11 +19,13 @@ from evalfleet._boundary import origin
 from evalfleet._boundary.blocks import explain
 from evalfleet._boundary.policy import is_url_key
 from evalfleet._eval import Eval
+from evalfleet._inspect.declaring import require_inspect
 from evalfleet._runtime import guard
 from evalfleet._tools import holds
 from evalfleet._tools.check import policy_of
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import user_traceback
+from evalfleet_workers.project import inspect_targets
 from evalfleet_workers.project.declared import Declared
 from evalfleet_workers.project.left_out import left_out_hint
 
@@ -50,6 +53,8 @@ class SeveralEvals(InputError):
 
 def split_target(target: str) -> tuple[Path, str | None]:
     """Split `FILE[:NAME]`. Either part may hold colons of its own."""
+    if target.startswith(inspect_targets.PREFIX):
+        return inspect_targets.split(target)
     file, separator, name = target.partition(".py:")
     if separator and not Path(target).is_file():
         return Path(f"{file}.py"), name or None
@@ -76,8 +81,11 @@ def _load(
     path, root = eval_file.resolve(), root.resolve()
     shown = str(eval_file.relative_to(root) if eval_file.is_relative_to(root) else eval_file)
     origin.project_root = root
+    if is_inspects := name is not None and name.startswith(inspect_targets.PREFIX):
+        require_inspect()
     try:
-        module = _import_file(path, root, partial(_guard_import, run, path, name))
+        with chdir(path.parent) if is_inspects else nullcontext():  # Inspect imports a task in its folder.
+            module = _import_file(path, root, partial(_guard_import, run, path, name))
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -90,7 +98,13 @@ def _load(
             advice = "\n".join([*untold, _GUARDED_IMPORT, advice])
         message = f"Cannot load {shown}:\n{told}\n{advice}"
         raise InputError(message.rstrip()) from None
-    return _choose(list(_declared(module)), name, shown)
+    if name is None or not is_inspects:
+        return _choose(list(_declared(module)), name, shown)
+    first, *others = inspect_targets.candidates(module, name, shown)
+    if others:
+        message = f"{shown} defines several Inspect tasks. Choose one with inspect:{shown}@TASK."
+        raise SeveralEvals(message, [ev.found_as or "" for ev in (first, *others)])
+    return first
 
 
 def _guard_import(run: guard.GuardedRun, file: Path, name: str | None) -> None:

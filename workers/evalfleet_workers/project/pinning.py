@@ -11,7 +11,7 @@ from evalfleet_core.model.experiments import Code
 from evalfleet_workers.execution.secrets import hide_environment_secrets
 from evalfleet_workers.project import imports, left_out, variables
 from evalfleet_workers.project.files import Project, Reason
-from evalfleet_workers.project.loading import load_eval
+from evalfleet_workers.project.loading import files_holding, load_eval
 from evalfleet_workers.project.snapshot import measure, pack, project_root, relative
 
 
@@ -32,6 +32,10 @@ class Live:
         variables.export(self._env_files, before_import=True)
         self.eval = load_eval(file, name, self._root)
         variables.export(self._env_files, before_import=False)
+
+    def holders(self) -> list[str]:
+        """Return what tells an eval that is reached twice from two of one name."""
+        return [f"{self._file}:{self.eval.found_as}"] if self.eval.found_as else files_holding(self.eval)
 
     def pin(self, folder: Path) -> Pinned:
         """Pack the snapshot into the folder."""
@@ -59,7 +63,7 @@ class Live:
         code: Code = {
             "digest": pack(found, file, folder),
             "eval_file": eval_path,
-            "eval_name": self.eval.name,
+            "eval_name": self.eval.found_as or self.eval.name,
             "left_out": [name for name in recorded if root / name not in found],
             "excluded": excluded,
         }

@@ -159,6 +159,9 @@ def _job(request: Request, case: str, exact: Exact) -> Job:
 
 
 async def _replay(request: Request, ev: Eval, run: guard.GuardedRun, exact: Exact) -> Answer:
+    if ev.build:
+        config = to_json(request["experiment"]["config"])
+        ev = ev.configured(resolved_config(json.loads(absent.without_absent_secrets(config))))
     ev.timeout_s = ev.scorer_timeout_s = ev.environment_timeout_s = MAX_TIMEOUT_S
     ev.provider_patience_s = 0  # Someone is watching, and would rather see the provider's error than wait.
     experiment, case = _as_it_runs_here(request, ev)

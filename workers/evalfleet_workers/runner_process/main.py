@@ -28,6 +28,7 @@ from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.secrets import known
 from evalfleet_core.secrets.references import MissingVariable
 from evalfleet_core.traces.paid import Paid
+from evalfleet_workers import metrics
 from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.scoring import OutdatedScorers
@@ -74,6 +75,13 @@ class _Trials:
                     self._tasks[job["trace_id"]] = task
                 case m.Cancel(trace_id) if trace_id in self._tasks:
                     self._tasks[trace_id].cancel()
+                case m.MetricsWanted(
+                    results
+                ):  # The loop must go on turning, or the runner is taken for stuck.
+                    threading.Thread(target=self._compute_metrics, args=[Path(results)], daemon=True).start()
+
+    def _compute_metrics(self, results: Path) -> None:
+        self._worker.send(m.MetricsComputed(metrics.computed(self._executor.eval, results)))
 
     def _tell_progress(self, job: Job, paid: Paid, parts: list[str]) -> None:
         self._worker.queue(m.Progressed(job["trace_id"], paid, parts))

@@ -20,6 +20,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_core.model.exclusions import TroubleKind
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.results import ToolCall
+from evalfleet_core.model.summary import TaskMetrics
 from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.traces.paid import Paid
 from evalfleet_workers.job import AgentRun, EncodedSpans, Finished, Job
@@ -49,6 +50,12 @@ class Cancel(NamedTuple):
     """An order to stop a job."""
 
     trace_id: str
+
+
+class MetricsWanted(NamedTuple):
+    """An order to compute the eval's own metrics from this file of results."""
+
+    results: str
 
 
 class PermitsGranted(NamedTuple):
@@ -92,6 +99,12 @@ class SecretsFound(NamedTuple):
     """Values that the worker must redact from what the runner prints as it dies."""
 
     secrets: list[str]
+
+
+class MetricsComputed(NamedTuple):
+    """The answer to `MetricsWanted`."""
+
+    metrics: TaskMetrics
 
 
 class PermitsWanted(NamedTuple):
@@ -184,8 +197,10 @@ class GaveBack(NamedTuple):
     reason: str
 
 
-ToRunner = Load | Run | Cancel | PermitsGranted | ProviderStanding
-AboutRunner = Ready | LoadFailed | Pulse | Retire | SecretsFound | PermitsWanted | ProviderNews
+ToRunner = Load | Run | Cancel | MetricsWanted | PermitsGranted | ProviderStanding
+AboutRunner = (
+    Ready | LoadFailed | Pulse | Retire | SecretsFound | MetricsComputed | PermitsWanted | ProviderNews
+)
 AboutTrial = (
     Waiting
     | Credited

@@ -11,13 +11,16 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from evalfleet_core.base.values import hide
 from evalfleet_core.model.results import ToolCall
+from evalfleet_core.model.summary import TaskMetrics
 from evalfleet_core.quotas.exchange import News, Provider
 from evalfleet_core.quotas.permits import RateLimit
 from evalfleet_core.traces.pool import ENTRY_PREFIX
+from evalfleet_workers import metrics
 from evalfleet_workers.execution.printing import Tail
 from evalfleet_workers.job import LAST_REPORT_S, SET_UP, AgentRun, EncodedSpans, Finished, Job, Report
 from evalfleet_workers.leasing.permits import Permits
@@ -125,6 +128,7 @@ class Runner:
         self._timeouts = m.Ready(0, 0)
         self._jobs: dict[str, SentJob] = {}
         self._secrets: list[str] = []
+        self._metrics: queue.SimpleQueue[TaskMetrics] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._killed_for: tuple[str, bool] | None = None
         self._executing = tempfile.TemporaryFile()  # noqa: SIM115
@@ -179,6 +183,14 @@ class Runner:
             with suppress(queue.Empty):
                 sent.wait(LAST_REPORT_S)
             self._jobs.pop(trace_id, None)
+
+    def compute_metrics(self, results: Path) -> TaskMetrics:
+        self._send(m.MetricsWanted(str(results)))
+        try:
+            return self._metrics.get(timeout=LOAD_TIMEOUT_S)
+        except queue.Empty:
+            self.retired = True
+            return metrics.failed(f"They were not computed within {LOAD_TIMEOUT_S} s.")
 
     def excuse(self) -> None:
         """Give it time to be heard, since the worker has not been listening."""
@@ -248,6 +260,8 @@ class Runner:
             case m.SecretsFound(secrets):
                 hide(secrets)
                 self._secrets += secrets
+            case m.MetricsComputed(computed):
+                self._metrics.put(computed)
             case m.Retire():
                 self.retired = True
             case m.PermitsWanted(limit, count):
@@ -328,6 +342,7 @@ class Runner:
         for sent in jobs:
             sent.death = self.death
             sent.end()
+        self._metrics.put(metrics.failed(f"The runner {how} while it computed them."))
         self.loaded.set()
 
 

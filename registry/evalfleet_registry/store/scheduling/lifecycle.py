@@ -16,6 +16,7 @@ from evalfleet_core.model.experiments import (
     Plan,
     Takeover,
 )
+from evalfleet_core.model.summary import TaskMetrics
 from evalfleet_registry.refusals import Conflict, Invalid, NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import Database, DiskFull, now, upsert
@@ -178,7 +179,13 @@ def fail(conn: Connection, experiment: ExperimentRow, failure: Failure) -> None:
     breakdown.keep_if_small(conn, experiments.get(conn, experiment.id))
 
 
-def end(database: Database, workspace_id: str, experiment_id: str, failure: Failure | None) -> Experiment:
+def end(
+    database: Database,
+    workspace_id: str,
+    experiment_id: str,
+    failure: Failure | None,
+    metrics: TaskMetrics | None = None,
+) -> Experiment:
     """Complete or fail the experiment, unless it has ended already.
 
     The summary and the verdict are derived outside any lock, since they read every result: before completing,
@@ -196,6 +203,7 @@ def end(database: Database, workspace_id: str, experiment_id: str, failure: Fail
                     f"{experiment.id} cannot be judged until its baseline, {awaited.id}, has ended."
                 )
             figures = breakdown.derive(conn, experiment)
+            figures = figures._replace(summary={**figures.summary, **(metrics or {})})
     if figures:
         try:
             completed = experiment._replace(status="completed", summary=figures.summary)

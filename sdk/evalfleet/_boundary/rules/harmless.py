@@ -14,6 +14,8 @@ _CLOUD_TOKEN_PATH = re.compile(
 _AWS_TOKEN_ACTION = re.compile(r"AssumeRole\w*|Get(Session|Federation)Token|GetCallerIdentity")
 _AWS_TOKEN_TARGET = re.compile(r"AWSCognitoIdentityService\.Get(Id|CredentialsForIdentity|OpenIdToken)")
 _NPM_AUDIT = ("/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick")
+_HUB_LISTING = re.compile(r"/api/(datasets|models)/.+/paths-info/[^/]+$")
+"""How Hugging Face's client looks up the files that it is about to download."""
 _OTLP_PATH = re.compile(r"/v1/(traces|metrics|logs)$")
 _OTLP_KEYS = {"resourceSpans", "resourceMetrics", "resourceLogs"}
 _MCP_READ = re.compile(
@@ -52,7 +54,9 @@ def _is_a_download(request: Request) -> bool:
     """Say whether it is the POST in `git clone`, `git fetch` or `npm install`."""
     is_git = request.headers.get("content-type") == "application/x-git-upload-pack-request"
     ending = ("/git-upload-pack",) if is_git else _NPM_AUDIT
-    return request.method == "POST" and request.path.endswith(ending)
+    return request.method == "POST" and bool(
+        request.path.endswith(ending) or _HUB_LISTING.match(request.path)
+    )
 
 
 def _asks_for_a_token(request: Request) -> bool:

@@ -17,7 +17,7 @@ from contextlib import (
 )
 from typing import Any, NamedTuple
 
-from evalfleet import Case
+from evalfleet._declare.case import Case
 from evalfleet_core.base.checks import is_async
 
 
