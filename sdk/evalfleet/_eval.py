@@ -78,6 +78,8 @@ class Eval:
     """What makes the eval that runs, where the cases and the scorers depend on the config."""
     metrics: Callable[[Iterable[Mapping[str, Any]]], list[TaskMetric]] | None = None
     """What computes the eval's own metrics from its results."""
+    warm_up: Callable[[], None] | None = None
+    """What a process does before it runs the first trial."""
     close: Callable[[], Awaitable[None]] | None = None
     """What ends the work that its trials share, in a process that goes on after them."""
     config_keys: Sequence[str] = ()

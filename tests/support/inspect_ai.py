@@ -28,6 +28,9 @@ def furnish(project, url, *, with_inspect_evals=False):
     shutil.copytree(_PROJECT, project.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     project.env |= offline(project.root.parent, url)
     if not with_inspect_evals:
+        # Inspect would import this unused provider for the first sample, which takes seconds.
+        (project.root.parent / "hidden").mkdir()
+        (project.root.parent / "hidden" / "anthropic.py").write_text("raise ImportError\n")
         project.env |= without_inspect_evals(project.root.parent)
 
 

@@ -28,6 +28,7 @@ from evalfleet._inspect.trials import Trials
 from evalfleet._runtime.patches import PatchSet
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
+from evalfleet_core.base.startup import importing
 from evalfleet_core.base.values import user_traceback
 
 _DEADLINE_S = 3600
@@ -122,7 +123,7 @@ def build(
     usual = dict.fromkeys(("timeout_s", "scorer_timeout_s", "environment_timeout_s"), deadline_s)
     ev = Eval(declared.name, **{**usual, "trials": task.epochs or 1, **arguments, **own})
     ev.folder, ev.config = declared.folder, declared.config
-    ev.metrics, ev.close = partial(scoring.metrics, samples), feed.close
+    ev.metrics, ev.warm_up, ev.close = partial(scoring.metrics, samples), internals.import_ahead, feed.close
     ev.config_keys = [*settings.MODEL_KEYS, *settings.TASK_OPTIONS, *GenerateConfig.model_fields, *parameters]
     if unread := [key for key in given.unread if key not in declared.config]:
         takes = f"Its arguments are {', '.join(parameters)}." if parameters else "It has no arguments."
@@ -134,10 +135,11 @@ def _make(source: Source, given: settings.Settings) -> Task:
     """Call the task's function as `inspect eval` does: in its folder, and with the models already chosen."""
     generation = GenerateConfig(**given.generation)
     try:
-        model = get_model(
-            given.model or "none", base_url=given.model_base_url, config=generation, **given.model_args
-        )
-        roles = internals.resolve_model_roles(given.model_roles) or {}
+        with importing():
+            model = get_model(
+                given.model or "none", base_url=given.model_base_url, config=generation, **given.model_args
+            )
+            roles = internals.resolve_model_roles(given.model_roles) or {}
     except ValueError as error:
         raise InputError(f"Inspect cannot use the model: {error}") from None
     internals.init_active_model(model, generation)

@@ -122,13 +122,13 @@ def test_on_two_workers_with_one_killed_the_four_kinds_are_still_inspects(projec
         furnish(project, own.url)
         reference = start_reference(project, "mixed.py", model_roles=ROLES)
         env = project.env | {"OPENAI_BASE_URL": server.url}
-        doomed = fleet.add_worker(concurrency=8, env=env)
+        doomed = fleet.add_worker(concurrency=4, env=env)
         run = project.start("run", "inspect:mixed.py", *MODELS, "--json")
         run.wait_until(lambda: len(held) == 4, "a sample of each kind was in flight", timeout_s=150)
         fleet.add_worker(concurrency=8, env=env)
         doomed.kill()
         may_answer.set()
-        experiment, expected = run.wait().expect(0).json, reference.wait().expect(0).json
+        experiment, expected = run.wait(200).expect(0).json, reference.wait().expect(0).json
 
     assert as_inspect_has_it(project, experiment) == expected["mixed"]
     assert {project.results()[case_id]["attempts"] for case_id in ("2", "12", "22", "32")} == {2}

@@ -65,6 +65,8 @@ class Executor:
     ) -> None:
         if ev.build:
             ev = ev.configured(resolved_config(experiment["config"]))
+        if ev.warm_up:
+            ev.warm_up()
         check_stubs(ev.stubs)
         check_scorers(ev.scorers, experiment["scorers"])
         hide_environment_secrets()

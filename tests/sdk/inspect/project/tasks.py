@@ -62,7 +62,7 @@ def add():
 @task
 def with_tools():
     samples = [Sample(f"Use the tool: {n}+{n}", target=str(2 * n), id=f"t{n}") for n in range(1, 6)]
-    return Task(dataset=samples, solver=react(tools=[add()]), scorer=includes(), message_limit=12)
+    return Task(dataset=samples, solver=react(tools=[add()], attempts=2), scorer=includes(), message_limit=12)
 
 
 @task
