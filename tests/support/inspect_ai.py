@@ -18,7 +18,8 @@ def offline(folder, url):
         "AWS_EC2_METADATA_DISABLED": "true",
         "OPENAI_BASE_URL": url,
         "OPENAI_API_KEY": "none",
-        "HOME": str(folder),  # The `bash` tool starts a login shell, which would read the developer's profile.
+        # The `bash` tool starts a login shell, which would read the developer's profile.
+        "HOME": str(folder),
         "XDG_DATA_HOME": str(folder / "data"),
         "XDG_CACHE_HOME": str(folder / "cache"),
         "INSPECT_LOG_DIR": str(folder / "logs"),

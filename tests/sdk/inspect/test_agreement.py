@@ -10,7 +10,7 @@ import pytest
 from evalfleet.testing import Reply, ScriptedServer
 from tests.support.inspect_ai import GRADER, MODEL, as_inspect_has_it, furnish, start_reference
 
-pytestmark = pytest.mark.framework
+pytestmark = [pytest.mark.framework, pytest.mark.timeout(480)]
 
 ROLES = {"grader": f"openai/{GRADER}"}
 MODELS = "--set", f"model=openai/{MODEL}", "--set", f"role.grader=openai/{GRADER}"

@@ -18,7 +18,9 @@ def test_a_sample_that_exits_costs_only_itself_and_its_containers_are_taken_down
         (project.root / "docker").rename(tools / "docker")
         project.env |= {"PATH": f"{tools}:/usr/bin:/bin", "DOCKER_DIARY": (diary := tmp_path / "diary")}
         kinds = '["fine1", "exits", "fine2", "posts", "fine3"]'
-        project.run("run", "troubles.py", "--set", f"kinds={kinds}", "--set", "box=docker", code=1, timeout_s=220)
+        project.run(
+            "run", "troubles.py", "--set", f"kinds={kinds}", "--set", "box=docker", code=1, timeout_s=220
+        )
 
     results = project.results()
     assert (results.pop("exits")["outcome"], len(results)) == ("crashed", 4)
