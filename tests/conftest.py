@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import SHARED, Fleet, Postgres, Process, Project, Redis, ServiceMissing
+from tests.support import SHARED, Fleet, Postgres, Process, Project, Redis, ServiceMissing, clean_env, warm
 
 _LOG_TAIL = 3000
 _ONLY_WITH_ALL = {
@@ -33,6 +33,11 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     for mark, meaning in _ONLY_WITH_ALL.items():
         config.addinivalue_line("markers", f"{mark}: {meaning}")
+    config.addinivalue_line(
+        "markers", "cold: starts each command afresh, to see its start, its name or its memory"
+    )
+    Process.starter = warm.Starter(clean_env())
+    config.add_cleanup(Process.starter.close)
     if config.getoption("quick"):
         config.option.reportchars = "fE"
         Process.start = lambda self: pytest.skip("--quick starts no command or server")
@@ -52,6 +57,16 @@ def pytest_runtest_makereport(item):
             if text := log.read_text(errors="replace"):
                 report.sections.append((str(log.relative_to(folder)), text[-_LOG_TAIL:]))
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    starter = Process.starter
+    Process.starter = None if item.get_closest_marker("cold") else starter
+    try:
+        return (yield)
+    finally:
+        Process.starter = starter
 
 
 def _unavailable(reason):

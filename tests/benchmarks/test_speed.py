@@ -19,6 +19,8 @@ from benchmarks.speed import (
 from benchmarks.speed.figures import Figure, table
 from benchmarks.speed.rigs import EMBEDDED
 
+BY_ROLE = ("growth", "million")
+"""These know a process by its command line."""
 TINY = {
     "cpu": (
         lambda: cost.cpu(small=1, large=20, slots=4, peers=()),
@@ -75,7 +77,9 @@ def test_the_long_agent_runs_and_gives_its_figures():
 
 
 @pytest.mark.drill
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.cold) if name in BY_ROLE else name for name in TINY]
+)
 @pytest.mark.usefixtures("postgres_server", "redis_server")  # They skip the test where a server is missing.
 def test_it_runs_and_gives_its_figures(name):
     benchmark, expected = TINY[name]

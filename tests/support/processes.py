@@ -69,6 +69,9 @@ class Process:
     As a context manager it starts the command, and kills it and its descendants on the way out.
     """
 
+    starter = None
+    """A `warm.Starter`, for the `evalfleet` commands that it can start."""
+
     def __init__(self, argv, *, cwd, log, env=None, user=None):
         self.argv = [str(word) for word in argv]
         self.cwd = Path(cwd)
@@ -93,6 +96,10 @@ class Process:
         self.cwd.mkdir(parents=True, exist_ok=True)
         self._out.parent.mkdir(parents=True, exist_ok=True)
         with self._out.open("ab") as out, self._err.open("ab") as err:
+            starter = self.argv[0] == str(EVALFLEET) and self._user is None and self.starter
+            if starter and starter.can_start(self.env):
+                self._popen = starter.start(self.argv, self.cwd, self.env, self._out, self._err)
+                return self
             self._popen = subprocess.Popen(
                 self.argv,
                 cwd=self.cwd,

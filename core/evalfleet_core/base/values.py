@@ -12,7 +12,6 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -116,11 +115,13 @@ def storable(value: object, limit_bytes: int) -> Stored:
 
 def stored_json(data: Any, limit_bytes: int) -> str:
     """Return the `to_json` of what `storable` makes of data that was parsed from JSON. That is seldom a change."""
-    with suppress(ValueError, RecursionError):
+    try:
         text = _encode(data)
-        is_plain = len(text) <= limit_bytes and text.count("[") + text.count("{") < MAX_DEPTH
-        if is_plain and not any(_in_json(secret) in text for secret in _secrets):
-            return text
+    except (ValueError, RecursionError):
+        text = ""
+    is_plain = 0 < len(text) <= limit_bytes and text.count("[") + text.count("{") < MAX_DEPTH
+    if is_plain and not any(_in_json(secret) in text for secret in _secrets):
+        return text
     return _encode(storable(data, limit_bytes).value)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ class _Known(NamedTuple):
 
     document: dict[str, Any]
     key: str
-    before: bytes
+    before: bytearray
+    """It grows in place, since a copy for each request would push the agent's own data out of the cache."""
     after: bytes
 
 
@@ -24,15 +26,18 @@ class Bodies:
     """The parser of one trial's JSON bodies. What it returns shares its parts, so nobody may change it."""
 
     def __init__(self) -> None:
-        self._latest: _Known | None = None
+        self._latest: deque[_Known] = deque(maxlen=1)
 
     def parse(self, body: bytes) -> Any:
         """Do what `json.loads` does."""
-        known = (self._latest and _continued(self._latest, body)) or _read(body)
-        if known is None:
-            return json.loads(body)
-        self._latest = known
-        return known.document
+        try:
+            latest = self._latest.pop()  # Only one thread has it at a time.
+        except IndexError:
+            latest = None
+        known = (latest and _continued(latest, body)) or _read(body)
+        if kept := known or latest:
+            self._latest.append(kept)
+        return known.document if known else json.loads(body)
 
 
 def _continued(known: _Known, body: bytes) -> _Known | None:
@@ -42,10 +47,11 @@ def _continued(known: _Known, body: bytes) -> _Known | None:
     if not (body.startswith(before) and body.startswith(b",", len(before), end) and body.endswith(after)):
         return None
     try:
-        _, *new = json.loads(b"[0%b]" % body[len(before) : end])
+        _, *new = json.loads(b"[0%b]" % (added := body[len(before) : end]))
     except ValueError:
         return None
-    return _Known({**document, key: [*document[key], *new]}, key, body[:end], after)
+    before += added
+    return _Known({**document, key: [*document[key], *new]}, key, before, after)
 
 
 def _read(body: bytes) -> _Known | None:
@@ -60,7 +66,10 @@ def _read(body: bytes) -> _Known | None:
         if value and isinstance(value, list):
             after = text[end - 1 :].encode()
             return _Known(
-                {name: each for name, (each, _) in members.items()}, key, body[: -len(after)], after
+                {name: each for name, (each, _) in members.items()},
+                key,
+                bytearray(body[: -len(after)]),
+                after,
             )
     return None
 

@@ -164,7 +164,7 @@ def test_the_pages_on_postgresql(postgres_url, tmp_path):
         return {"good": shop(20, cases=2, trials=2), "bad": shop(200, cases=2, trials=2)}
 
     with site_of(postgres_url, tmp_path, seed) as site:
-        assert "c1 1 tool_arguments 1.000 → 0.500" in words(site.get("/compare"))
+        assert "c1 newly broken 1 tool_arguments 1.000 → 0.500" in words(site.get("/compare"))
         case = site.get("/compare/case", baseline=site.good, candidate=site.bad, case="c1", trial=1)
         assert "<mark>200</mark>" in case
         trial = site.get(f"/experiments/{site.bad}/trial", case="c1", trial=1)

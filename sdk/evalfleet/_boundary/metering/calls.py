@@ -30,6 +30,7 @@ _APIS = {
 }
 PROMPTED = ("chat", "text_completion")
 _MAX_HOLDS = 100
+_MAX_UNREAD_BYTES = 1_000_000
 
 
 class Sent(NamedTuple):
@@ -117,7 +118,10 @@ class Call:
         self.replayed: tuple[str, float] | None = None
         self._trial = trial
         self._status: int | None = None
-        self._cost_usd: float | None = None
+        self._headers: Mapping[str, str] | None = None
+        """Those of a reply that is no error."""
+        self._unread: list[bytes] = []
+        self._unread_bytes = 0
         self._answer: Answer | None = None
         self._filter: stream_usage.WithoutUsage | None = None
         self._was_taken_back = False
@@ -152,17 +156,19 @@ class Call:
         self._status = status
         if status >= 300:
             return
-        self._answer = Answer(headers)
+        self._headers = headers
         self._filter = stream_usage.WithoutUsage() if self.body else None
         if self._was_taken_back:
             stream_usage.refusers.add(self.sent.url)
-        with suppress(ValueError):  # LiteLLM's proxy gives 0 for a stream, and where it has no price.
-            self._cost_usd = float(headers.get("x-litellm-response-cost", 0)) or None
 
     def hear(self, chunk: bytes) -> bytes:
         """Read more of the reply, and return what the agent gets of it. An empty chunk is the reply's end."""
-        if answer := self._answer:
-            answer.feed(chunk)
+        if chunk and self._headers is not None:
+            self._unread.append(chunk)
+            self._unread_bytes += len(chunk)
+            if self._unread_bytes > _MAX_UNREAD_BYTES:
+                with self._reading:
+                    self._read_on()
         if self._filter:
             return self._filter.filter(chunk) if chunk else self._filter.rest()
         return chunk
@@ -197,8 +203,20 @@ class Call:
             self._received = self._received or self._read(*self._end)
             return self._received
 
+    def _read_on(self) -> Answer:
+        self._answer = self._answer or Answer(self._headers or {})
+        unread, self._unread, self._unread_bytes = self._unread, [], 0
+        for chunk in unread:
+            self._answer.feed(chunk)
+        return self._answer
+
+    def _gateways_cost_usd(self) -> float | None:
+        with suppress(ValueError):  # LiteLLM's proxy gives 0 for a stream, and where it has no price.
+            return float((self._headers or {}).get("x-litellm-response-cost", 0)) or None
+        return None
+
     def _read(self, end_ns: int, failure: str | None, was_taken: bool) -> Received:
-        answer, self._answer = self._answer or Answer({}), None
+        answer, self._answer = self._read_on(), None
         answer.finish()
         failure = failure or ("stream_error" if answer.failed else None)
         if self._status and self._status >= 300:
@@ -213,7 +231,7 @@ class Call:
             None if self.sent.api == BEDROCK else answer.model,
             answer.usage,
             answer.terms,
-            cost if isinstance(cost, int | float) else self._cost_usd,
+            cost if isinstance(cost, int | float) else self._gateways_cost_usd(),
             answer.messages(),
             self.holds(),
             was_taken,

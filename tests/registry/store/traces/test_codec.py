@@ -88,7 +88,7 @@ def test_errors_are_counted_and_a_retry_is_stamped_whatever_the_order_and_spacin
     driver.dispatch()
     decoy = {"status": "error", "attributes": {attrs.EXPERIMENT_ID: driver.id}}
     spans = [span("error", "s"), span("ok", decoy=decoy, **{attrs.EXPERIMENT_ID: driver.id})]
-    texts = [json.dumps(spans[0], indent=1), json.dumps(spans[1], separators=(",", ":"))]
+    texts = [json.dumps(spans[0], separators=(" , ", " : ")), json.dumps(spans[1], separators=(",", ":"))]
     driver.commit(driver.claim("c0"), score=None, spans=texts)
     registry.end(driver.id, None)
 
