@@ -3,10 +3,14 @@
 The agent, its stand-in model and its Inspect twin are in the reference data's `bench`.
 """
 
+import itertools
 import operator
 import shutil
 import signal
 import sys
+import threading
+import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
@@ -18,6 +22,7 @@ from tests.support import SHARED, wait_until
 
 BARE, INSPECT = "the bare agent", "Inspect"
 _SLOTS = 16
+_TURN_S = 0.25
 _EVAL = """
     import os
 
@@ -43,7 +48,10 @@ class Cost(NamedTuple):
 
 
 class _BareAgent:
-    """The yardstick, which runs beside each tool. A shared host's speed changes by a quarter within a minute."""
+    """The yardstick, which runs beside each tool, and changes cores with it.
+
+    On a shared host each core's speed changes by a quarter or more within a minute, and not with the other's.
+    """
 
     def __init__(self, rig, turns):
         env, self.provider = _provider(rig, turns)
@@ -51,6 +59,13 @@ class _BareAgent:
         self._started = rig.project.start("long_bare.py", program=sys.executable, env=env)
         self.process = psutil.Process(self._started.pid)
         self._started.wait_until(lambda: self._started.stdout, "its first trials")
+        threading.Thread(target=self._change_cores, daemon=True).start()
+
+    def _change_cores(self):
+        with suppress(psutil.NoSuchProcess):
+            for core in itertools.cycle(self.process.cpu_affinity()):
+                self.process.cpu_affinity([core])
+                time.sleep(_TURN_S)
 
     def progress(self):
         """Return its trials and its CPU so far."""
