@@ -39,8 +39,9 @@ from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.tracing.sink import start_tracing
 
-_YOUNG_OBJECTS = 10_000
-"""At Python's own threshold, trials' spans and messages bring on many collections that find nothing."""
+_COLLECT_AT = 10_000, 4, 1
+"""At Python's own first threshold, trials' spans and messages bring on many collections that find nothing. The other
+two are lower than its own, so that ended trials' cycles do not wait as much longer."""
 
 Expected = TypeVar("Expected")
 
@@ -212,7 +213,7 @@ def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Execu
 
 def main(channel_fd: int, executing_fd: int, permits_fd: int) -> None:
     faulthandler.enable()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.set_threshold(*_COLLECT_AT)
     with suppress(OSError):  # When memory runs out, Linux should pick a runner and not the worker.
         Path("/proc/self/oom_score_adj").write_text("1000")
     for fd in (channel_fd, executing_fd, permits_fd):
