@@ -44,13 +44,14 @@ def framework_tools() -> list[FrameworkTool]:
     """Find every such tool that exists. No framework lists them, and they may be older than the guard."""
     if not _readers:
         return []
-    kinds, pending = set(), list(_readers)
+    kinds, pending = {}, list(_readers)
     while pending:
-        kinds.add(id(kind := pending.pop()))
+        kind = pending.pop()
+        kinds[id(kind)] = kind
         pending += type.__subclasses__(kind)
-    found = [
-        tool for each in gc.get_objects() if id(type(each)) in kinds and (tool := as_framework_tool(each))
-    ]
+    # An instance refers to its class. Holding every object instead would break a tuple that another thread is making.
+    instances = [each for each in gc.get_referrers(*kinds.values()) if id(type(each)) in kinds]
+    found = [tool for each in instances if (tool := as_framework_tool(each))]
     seen_names.update(tool.name for tool in found)
     return found
 

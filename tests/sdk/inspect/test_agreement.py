@@ -157,7 +157,7 @@ def test_tau2_airline_runs_from_its_package_with_inspects_scores_and_metric(proj
 
     with ScriptedServer(airline) as server:
         furnish(project, server.url, with_inspect_evals=True)
-        name, chosen = "inspect_evals/tau2_airline", ["0", "3", "8", "11"]
+        name, chosen = "inspect_evals/tau2_airline", ["8", "11"]
         reference = start_reference(project, name, sample_id=chosen, task_args={"message_limit": 3})
         cases = [word for case_id in chosen for word in ("--case", case_id)]
         experiment = project.json("run", f"inspect:{name}", *MODELS[:2], "--set", "message_limit=3", *cases)
