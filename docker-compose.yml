@@ -1,4 +1,4 @@
-# A standing fleet on one machine. docs/operations.md says how to write .env, which holds its secrets.
+# A standing fleet on one machine. docs/how-to/operations.md says how to write .env, which holds its secrets.
 #
 #   docker compose build
 #   docker compose up --detach --wait --scale worker=4

@@ -1,1 +1,1 @@
-"""Cost, slot use and scale, beside Inspect AI and pydantic-evals. See docs/performance.md."""
+"""Cost, slot use and scale, beside Inspect AI and pydantic-evals. See docs/reference/performance.md."""

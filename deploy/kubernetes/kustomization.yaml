@@ -1,4 +1,4 @@
-# docs/operations.md says how to create the Secret named evalfleet, which these manifests read.
+# docs/how-to/operations.md says how to create the Secret named evalfleet, which these manifests read.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: evalfleet

@@ -1,4 +1,4 @@
-"""docs/commands.md leaves nothing out."""
+"""docs/reference/commands.md leaves nothing out."""
 
 import click
 
@@ -7,7 +7,7 @@ from tests.support import CHECKOUT
 
 
 def test_the_reference_names_every_command_and_flag():
-    page = (CHECKOUT / "docs" / "commands.md").read_text(encoding="utf-8")
+    page = (CHECKOUT / "docs/reference/commands.md").read_text(encoding="utf-8")
     words = {f"| `{name}" for name in main.commands}
     for command in main.commands.values():
         words |= {param.opts[0] for param in command.params if isinstance(param, click.Option)}

@@ -114,7 +114,7 @@ def test_kubernetes_runs_the_same_commands_as_no_root_with_no_inline_secret(serv
         assert probe["exec"]["command"] == services[name]["healthcheck"]["test"][1:]
 
     assert "Secret" not in {kind for kind, _ in manifests}
-    documented = (CHECKOUT / "docs/operations.md").read_text()
+    documented = (CHECKOUT / "docs/how-to/operations.md").read_text()
     for pod in pods.values():
         assert pod["securityContext"]["runAsNonRoot"]
         for entry in pod["containers"][0]["env"]:

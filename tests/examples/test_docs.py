@@ -16,7 +16,7 @@ ONLY_READS = re.compile(r"evalfleet (trace|list|export) [\w =-]*(#.*)?")
     "page",
     [
         pytest.param("README.md", marks=pytest.mark.framework),
-        *(pytest.param(f"docs/{name}.md", marks=pytest.mark.drill) for name in FOLLOWED),
+        *(pytest.param(f"docs/how-to/{name}.md", marks=pytest.mark.drill) for name in FOLLOWED),
     ],
 )
 def test_a_page_can_be_followed(project, page):
@@ -49,7 +49,7 @@ def test_the_readmes_first_example_is_the_unedited_agent_with_its_short_eval():
     assert len(shown["refund_eval.py"].splitlines()) < 15
 
 
-def test_the_readme_leads_to_every_page_and_no_link_is_broken():
+def test_the_index_leads_to_every_page_and_no_link_is_broken():
     pages = [CHECKOUT / "README.md", *CHECKOUT.glob("C*.md"), *(CHECKOUT / "docs").rglob("*.md")]
     links = {
         page: {
@@ -59,13 +59,13 @@ def test_the_readme_leads_to_every_page_and_no_link_is_broken():
         for page in pages
     }
     assert {target for targets in links.values() for target in targets if not target.exists()} == set()
-    assert set(pages[1:]) - links[pages[0]] == set()
+    assert set(pages[1:]) - links[pages[0]] - links[CHECKOUT / "docs/README.md"] == set()
 
 
 def test_the_architecture_names_real_definitions_in_twenty_files_up_to_a_stored_result():
-    page = (CHECKOUT / "docs/architecture.md").read_text(encoding="utf-8")
+    page = (CHECKOUT / "docs/reference/architecture.md").read_text(encoding="utf-8")
     life = page[page.index("### 1. Start") : page.index("### 6. Finalize")]
-    rows = re.findall(r"^\| \[.*?\]\(\.\./(.*?)\) \| (.*?) \|", life, re.M)
+    rows = re.findall(r"^\| \[.*?\]\(\.\./\.\./(.*?)\) \| (.*?) \|", life, re.M)
 
     assert 0 < len(rows) <= 20
     for file, names in rows:

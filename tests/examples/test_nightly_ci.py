@@ -29,7 +29,7 @@ pytestmark = [pytest.mark.drill, pytest.mark.skipif(not shutil.which("jq"), reas
 @pytest.fixture
 def run(project, tmp_path):
     """Runs a step, and gives the suite that the last `Evaluate` named."""
-    page = (CHECKOUT / "docs/nightly-ci.md").read_text()
+    page = (CHECKOUT / "docs/how-to/nightly-ci.md").read_text()
     workflow = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     steps = {step["name"]: step["run"] for step in workflow["jobs"]["eval"]["steps"] if "name" in step}
     output, summary = tmp_path / "output", tmp_path / "summary"

@@ -64,7 +64,7 @@ def _check(bwrap: str | None) -> None:
     if tried.returncode:
         raise CannotRun(
             f"bubblewrap is not permitted here ({said.decode(errors='replace').strip()}). "
-            f"Permit user namespaces, as docs/programs.md shows for containers and Ubuntu, {_OR_WITHOUT}."
+            f"Permit user namespaces, as docs/how-to/programs.md shows for containers and Ubuntu, {_OR_WITHOUT}."
         )
 
 

@@ -13,7 +13,7 @@ SEED = os.environ.get("FUZZ_SEED", "1")
 
 @pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_the_manual_lists_every_protocol_route(client):
-    manual = (CHECKOUT / "docs" / "registry-api.md").read_text(encoding="utf-8")
+    manual = (CHECKOUT / "docs/reference/registry-api.md").read_text(encoding="utf-8")
     listed = {
         (method.lower(), path)
         for methods, path in re.findall(r"^\| ([A-Z, ]+) \| `(/[^`]+)`", manual, re.M)

@@ -73,7 +73,7 @@ def test_verdicts_failures_tokens_and_the_key(project):
 
 @pytest.mark.parametrize("page", ["scorers.md", "scripted-server.md"])
 def test_the_example_on_a_page_runs(project, page):
-    text = (CHECKOUT / "docs" / page).read_text(encoding="utf-8")
+    text = (CHECKOUT / "docs/reference" / page).read_text(encoding="utf-8")
     ((name, code),) = re.findall(r"^`(\w+\.py)`:\n\n```python\n(.*?)^```$", text, re.M | re.S)
     project.write(name, code)
 
