@@ -12,6 +12,8 @@ from evalfleet_registry.api.reading import Cursor
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.datasets import records
 from evalfleet_registry.store.datasets import rows as datasets
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.verdicts import judging
 from evalfleet_registry.viewer.pages import Workspace, link, render
 
 router = APIRouter(prefix="/datasets")
@@ -65,7 +67,10 @@ def dataset_page(
         question=question,
         after=after,
         last=last,
-        uses=[datasets.use_view(row) for row in uses[:_USES_SHOWN]],
+        uses=[
+            {**experiments.view(judging.settled(store, row)), **datasets.use_view(row)}
+            for row in uses[:_USES_SHOWN]
+        ],
         more_uses=len(uses) > _USES_SHOWN,
     )
 

@@ -27,6 +27,8 @@ from evalfleet_core.model.scale import Scale
 from evalfleet_registry.http import store_errors
 from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS
 from evalfleet_registry.refusals import Invalid, Refusal
+from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.viewer import verdicts
 
 _UNUSABLE = "A name, id or number in this address is one that the store cannot hold."
 _WORD_END = re.compile(r"[\w.]{0,40}")
@@ -204,6 +206,8 @@ templates.globals |= {
     "named_workspace": lambda: _request.get().query_params.get("workspace"),
     "command_line": figures.command_line,
     "marked": marked,
+    "verdicts": verdicts,
+    "view_of": experiments.view,
     "wording": wording,
     "scale_of": Scale.of,
     "version": __version__,

@@ -38,7 +38,7 @@ def test_a_running_experiment_advances_without_a_reload(project, page, expect):
         expect(page.locator("#rows .case")).to_have_text(["one"])
 
         project.open_gate("two")
-        expect(page.locator("#heading .badge")).to_have_text(["completed", "pass"], timeout=PATIENCE_MS)
+        expect(page.locator("#heading .badge")).to_have_text(["passed"], timeout=PATIENCE_MS)
         expect(page.locator("#scores .headline")).to_have_text("0.500")
         expect(page.locator("#rows .case")).to_have_text(["one", "two"])
         assert not loads and not page.locator("main[data-live]").count()

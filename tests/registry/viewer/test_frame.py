@@ -98,7 +98,7 @@ def test_the_list_shows_scores_and_links_each_run_to_its_evals_previous_one(regi
 
     assert list(listed) == [second.id, failed.id, other.id, first.id]
     low, high = second.show()["summary"]["stats"]["right"]["ci95"]
-    assert f"completed error 3 trials right 0.333 {low:.3f} to {high:.3f} 1 " in words(listed[second.id])
+    assert f"gate failed 3 trials right 0.333 {low:.3f} to {high:.3f} 1 " in words(listed[second.id])
     links = {key: link(row, "Compare with previous") for key, row in listed.items()}
     comparison = f"/compare?baseline={first.id}&candidate={second.id}&workspace={registry.workspace_id}"
     assert links == dict.fromkeys(listed) | {second.id: comparison.replace(first.id, "previous")}
@@ -155,7 +155,7 @@ def test_every_kind_of_experiment_is_listed(registry, get):
 
     assert "paused 0 of 3 trials" in listed[paused.id]
     assert "running" in listed[unsealed.id]
-    assert "completed 0 trials" in listed[imported]
+    assert "no verdict 0 trials" in listed[imported]
     assert "running 1 trial right 0.500 so far" in listed[uploading]
 
 
