@@ -14,28 +14,63 @@ function localize(root) {
   }
 }
 
-// Changes only what differs, so that focus, scrolling, typed text and open sections survive.
+// What an element is known by from one update to the next, wherever it then stands.
+const KNOWN = "[id], [name], option, summary";
+
+function keyOf(element) {
+  if (element.id) return `#${element.id}`;
+  if (element.matches("summary")) return `summary ${element.textContent}`;
+  const byValue = element.matches("option, [type=checkbox], [type=radio]");
+  return `${element.nodeName} ${element.getAttribute("name")} ${byValue ? element.value : ""}`;
+}
+
+function keysIn(element) {
+  return (element.matches(KNOWN) ? [element] : [...element.querySelectorAll(KNOWN)]).map(keyOf);
+}
+
+// Maps each fresh child to the shown one that is, or that holds, the same known element.
+function twinsOf(shown, fresh) {
+  const holders = new Map();
+  for (const child of [...shown.children].reverse()) for (const key of keysIn(child)) holders.set(key, child);
+  const [twins, free] = [new Map(), new Set(shown.children)];
+  for (const child of fresh.children) {
+    const candidates = keysIn(child).map((key) => holders.get(key));
+    const twin = candidates.find((one) => free.has(one) && one.nodeName === child.nodeName && one.id === child.id);
+    if (free.delete(twin)) twins.set(child, twin);
+  }
+  return twins;
+}
+
+function patchChildren(shown, fresh) {
+  const [wanted, twins] = [[...fresh.childNodes], twinsOf(shown, fresh)];
+  const kept = new Set(twins.values());
+  const isPlain = (node) => !node.matches?.("[id], [name], option");
+  for (const child of [...shown.children]) if (!kept.has(child) && !isPlain(child)) child.remove();
+  wanted.forEach((node, index) => {
+    while (twins.has(node) && !kept.has(shown.childNodes[index])) shown.childNodes[index].remove();
+    const current = shown.childNodes[index] ?? null;
+    const fits = current?.nodeName === node.nodeName && !kept.has(current) && isPlain(node);
+    const twin = twins.get(node) ?? (fits ? current : node);
+    if (twin !== current) shown.insertBefore(twin, current);
+    if (twin !== node) patch(twin, node);
+  });
+  while (shown.childNodes.length > wanted.length) shown.lastChild.remove();
+}
+
+// Changes only what differs, so that choices, focus, scrolling, typed text and open sections survive.
 function patch(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
-  if (shown.nodeName !== fresh.nodeName || shown.id !== fresh.id) return shown.replaceWith(fresh);
   if (shown.nodeType !== Node.ELEMENT_NODE) return void (shown.nodeValue = fresh.nodeValue);
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === shown.getAttribute(name)) continue;
+    if (name === "open" || name === "selected" || value === shown.getAttribute(name)) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);
   }
-  const wanted = [...fresh.childNodes];
-  const ids = new Set(wanted.map((node) => node.id));
-  for (const child of [...shown.children]) if (child.id && !ids.has(child.id)) child.remove();
-  wanted.forEach((node, index) => {
-    const current = shown.childNodes[index] ?? null;
-    const twin = node.id ? [...shown.children].find((child) => child.id === node.id) : current?.id ? null : current;
-    if (!twin) return void shown.insertBefore(node, current);
-    while (twin.previousSibling !== (shown.childNodes[index - 1] ?? null)) twin.previousSibling.remove();
-    patch(twin, node);
-  });
-  while (shown.childNodes.length > wanted.length) shown.lastChild.remove();
+  const chosen = shown.selectedOptions?.[0];
+  if (chosen && ![...fresh.options].some((one) => one.value === chosen.value)) fresh.append(chosen.cloneNode(true));
+  patchChildren(shown, fresh);
+  if (chosen && shown.value !== chosen.value) shown.value = chosen.value;
 }
 
 async function refresh(main) {
@@ -45,7 +80,10 @@ async function refresh(main) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   localize(page);
   document.title = page.title;
+  const focused = document.activeElement;
   patch(main, page.querySelector("main"));
+  // An element loses the focus when it is moved.
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
 }
 
 async function follow(main, notice) {
