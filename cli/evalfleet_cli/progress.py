@@ -6,13 +6,12 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from evalfleet_cli.output import tell
-from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import paint
 from evalfleet_core.base.figures import count, duration, safe, score
 from evalfleet_core.model.experiments import Experiment, Progress, Stall
 from evalfleet_core.suites.arms import arm_label, member_label
 from evalfleet_core.suites.model import Suite
-from evalfleet_core.wording import halts, waiting_for
+from evalfleet_core.wording import exclusion_notices, halts, waiting_for
 from evalfleet_orchestrator.drive.loop import Stalls, Watcher
 
 if TYPE_CHECKING:

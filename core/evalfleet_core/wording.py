@@ -1,13 +1,16 @@
 """How an experiment, a comparison and the fleet are put into words, in the terminal and the viewer alike."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from evalfleet_core.analysis.usage import usage_by_caller
 from evalfleet_core.base.figures import cost, count, duration, duration_or_unknown, safe, usd, usd_or_unknown
 from evalfleet_core.gates.regression import MIN_PAIRS
+from evalfleet_core.model.blocks import Block
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
 from evalfleet_core.model.comparison import ROLES, Role, ScoreDecision, Side
+from evalfleet_core.model.exclusions import Exclusion
 from evalfleet_core.model.experiments import Experiment, Plan, ProviderWait, Source, Stall
 from evalfleet_core.model.packages import PackagesUsed
 from evalfleet_core.model.results import CaseName, ProviderFigures
@@ -34,6 +37,8 @@ UNPAIRED = {"missing": "Only in the baseline", "added": "Only in the candidate",
 CALLS_CUT = "The calls were too large to store whole, and are compared as stored."
 
 _PACKAGES_SHOWN = 3
+_REASONS_SHOWN = 5
+_WORKERS_NAMED = 3
 _TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t", "sign": "sign"}
 
 
@@ -169,6 +174,33 @@ def _totals(usage: Mapping[str, Any]) -> list[str]:
     return parts
 
 
+# What the guard stopped
+
+
+def block_origins(blocks: Iterable[Block]) -> list[str]:
+    """Say once each in which tool, and at which line, these were stopped."""
+    parts = ((one["tool"] and f"in {one['tool']}", one["line"] and f"at {one['line']}") for one in blocks)
+    return list(dict.fromkeys(filter(None, (", ".join(filter(None, own)) for own in parts))))
+
+
+def lines_to_paste(blocks: Sequence[Block]) -> list[tuple[str, str]]:
+    """Return each argument of `Eval` with which these would go through, after the words that lead up to it."""
+    lines = []
+    if stubs := ", ".join(f'{key}: "ok"' for key in _literals(block["stub"] for block in blocks)):
+        lead = "To answer with a value or a function of your own, add to the Eval"
+        lines.append((lead, f"stubs={{{stubs}}}"))
+    if allow := ", ".join(_literals(block["allow"] for block in blocks)):
+        lines.append(("To let it happen for real, add to the Eval", f"allow=[{allow}]"))
+    return lines
+
+
+def _literals(entries: Iterable[str | None]) -> list[str]:
+    """Return each distinct entry as Python text that is safe to print."""
+    return [
+        json.dumps(entry, ensure_ascii=not entry.isprintable()) for entry in dict.fromkeys(entries) if entry
+    ]
+
+
 # A comparison
 
 
@@ -241,6 +273,11 @@ def halts(stall: Stall | None) -> bool:
     return stall is not None and ("provider" not in stall or stall["provider"]["error"] is not None)
 
 
+def stall_of(one: ExperimentStatus | None) -> Stall | None:
+    """Return what has stalled a running experiment, if anything has. One that is paused has not stalled."""
+    return one["stall"] if one and halts(one["stall"]) else None
+
+
 def waiting_for(stall: Stall) -> str:
     rates = "" if halts(stall) else _rates(stall["provider"])
     return STALLS[stall["kind"]] + (f" ({rates})" if rates else "")
@@ -300,6 +337,29 @@ def stall_notices(status: FleetStatus) -> list[str]:
         stall["message"] for stall, on_fleet in stalls if stall and not (on_fleet and stall["kind"] in said)
     )
     return list(dict.fromkeys(messages))
+
+
+def exclusion_notices(excluded: Sequence[Exclusion], whose: str = "this experiment's") -> list[str]:
+    """Return a paragraph for each reason, which names the workers that share it."""
+    by_reason: dict[str, list[str]] = {}
+    for one in excluded:
+        by_reason.setdefault(one["reason"], []).append(safe(one["worker_id"], 80))
+    notices = []
+    for reason, ids in list(by_reason.items())[:_REASONS_SHOWN]:
+        more = f" and {len(ids) - _WORKERS_NAMED:,} more" if len(ids) > _WORKERS_NAMED else ""
+        who = (
+            f"Worker {ids[0]} is" if len(ids) == 1 else f"Workers {', '.join(ids[:_WORKERS_NAMED])}{more} are"
+        )
+        notices.append(f"{who} kept from {whose} trials. {safe(reason, multiline=True)}")
+    if len(by_reason) > _REASONS_SHOWN:
+        notices.append("More workers are kept from them, which --json lists.")
+    return notices
+
+
+def exclusions_to_tell(experiment: Experiment) -> list[str]:
+    """Name the excluded workers, apart from those whose reason is why the experiment has stopped."""
+    stopped = experiment["failure"]["reason"] if experiment["failure"] else experiment["paused"] or ""
+    return exclusion_notices([one for one in experiment["excluded_workers"] if one["reason"] not in stopped])
 
 
 def outlook(one: ExperimentStatus) -> Outlook:

@@ -1,11 +1,11 @@
 """What the guard stopped, with the entries to paste, and the stubs that were never called."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from evalfleet_cli.render.text import paint, paragraphs, table
 from evalfleet_core.base.figures import count, safe
-from evalfleet_core.model.blocks import Block, BlockGroup, GuardSummary
+from evalfleet_core.model.blocks import BlockGroup, GuardSummary
+from evalfleet_core.wording import block_origins, lines_to_paste
 
 _CELL_CHARS = 400
 
@@ -30,30 +30,13 @@ def _groups(title: str, groups: Sequence[BlockGroup]) -> list[str]:
     for group in groups:
         trials = count(group["trials"], "trial") if group["trials"] else ""
         rows.append([trials, paint(safe(group["destination"], _CELL_CHARS), "bad" if trials else "warning")])
-        origins = dict.fromkeys(filter(None, map(_origin, group["blocks"])))
+        origins = block_origins(group["blocks"])
         rows += [["", paint(safe(origin, _CELL_CHARS), "quiet")] for origin in origins]
     return [paint(title, "quiet"), *table(rows, right=[0], indent="  ")] if rows else []
 
 
-def _origin(block: Block) -> str:
-    parts = (block["tool"] and f"in {block['tool']}", block["line"] and f"at {block['line']}")
-    return ", ".join(filter(None, parts))
-
-
 def _entries(groups: Sequence[BlockGroup]) -> list[str]:
-    blocks = [block for group in groups for block in group["blocks"]]
     lines = []
-    if stubs := ", ".join(f'{key}: "ok"' for key in _literals(block["stub"] for block in blocks)):
-        lines.append(paint("To answer with a value or a function of your own, add to the Eval", "quiet"))
-        lines.append(paint(f"  stubs={{{stubs}}}", "command"))
-    if allow := ", ".join(_literals(block["allow"] for block in blocks)):
-        lines.append(paint("To let it happen for real, add to the Eval", "quiet"))
-        lines.append(paint(f"  allow=[{allow}]", "command"))
+    for lead, line in lines_to_paste([block for group in groups for block in group["blocks"]]):
+        lines += [paint(lead, "quiet"), paint(f"  {line}", "command")]
     return lines
-
-
-def _literals(entries: Iterable[str | None]) -> list[str]:
-    """Return each distinct entry as Python text that is safe to print."""
-    return [
-        json.dumps(entry, ensure_ascii=not entry.isprintable()) for entry in dict.fromkeys(entries) if entry
-    ]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from evalfleet_cli.render.blocks import guard_lines
-from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import command, facts, interval, paint, paragraphs, table, titled
 from evalfleet_cli.render.verdict import metrics_table, table_lines
 from evalfleet_core.analysis.summary import summary_of
@@ -23,6 +22,7 @@ from evalfleet_core.wording import (
     cases_fact,
     derivation,
     direction,
+    exclusions_to_tell,
     resume_arguments,
     usage_facts,
 )
@@ -56,7 +56,7 @@ def report_lines(
         _percentiles(summary),
         [] if _told_by_verdict(experiment, sample) else failures,
         guard_lines(summary.get("guard")),
-        _excluded(experiment),
+        [paint(notice, "warning") for notice in exclusions_to_tell(experiment)],
         _flaky(breakdown["flaky"]) if breakdown else [],
         _look_closer(experiment, sample, summary["stats"]),
         verdict_lines(experiment),
@@ -205,13 +205,6 @@ def _error_groups(errors: Errors) -> list[str]:
     if others := others + sum(group["trials"] for group in groups[_ROWS_SHOWN:]):
         lines.append(f"  and {others:,} more, of other causes")
     return lines
-
-
-def _excluded(experiment: Experiment) -> list[str]:
-    """Name the excluded workers, apart from those whose reason is why the experiment has stopped."""
-    stopped = experiment["failure"]["reason"] if experiment["failure"] else experiment["paused"] or ""
-    excluded = [one for one in experiment["excluded_workers"] if one["reason"] not in stopped]
-    return [paint(notice, "warning") for notice in exclusion_notices(excluded)]
 
 
 def _flaky(flaky: Flaky) -> list[str]:

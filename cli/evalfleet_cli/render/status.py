@@ -1,10 +1,9 @@
 """What `evalfleet status` prints."""
 
-from evalfleet_cli.render.exclusions import exclusion_notices
 from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled
 from evalfleet_core.base.figures import count, duration, safe
 from evalfleet_core.model.status import ExperimentStatus, FleetStatus
-from evalfleet_core.wording import is_awaited, lacks, outlook, rate, stall_notices
+from evalfleet_core.wording import exclusion_notices, is_awaited, lacks, outlook, rate, stall_notices
 
 _WORKERS_SHOWN = 20
 
