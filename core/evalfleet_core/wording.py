@@ -117,7 +117,7 @@ def usage_facts(summary: Summary) -> dict[str, list[str]]:
         **{f"Usage of {name}": _totals(usage) for name, usage in summary.get("role_usage", {}).items()},
         **_reused_and_paid(summary),
         "Superseded": _totals(summary.get("superseded_usage", {})),
-        "Provider": _held(summary.get("provider")),
+        "Provider": provider_facts(summary.get("provider")),
         "Retries": [f"{number:,} {whose}" for whose, number in retries.items() if number is not None],
         "Traces": [f"{cut:,} too long to keep whole, whose middle was dropped"] if cut else [],
         "Tear-downs": [f"{failed:,} failed, as `teardown_error` in the export says"] if failed else [],
@@ -158,7 +158,7 @@ def _mixed(used: list[PackagesUsed]) -> list[str]:
     return [f"mixed: {parts[0]}", *parts[1:]]
 
 
-def _held(figures: ProviderFigures | None) -> list[str]:
+def provider_facts(figures: ProviderFigures | None) -> list[str]:
     if not (figures and (figures["refused"] or figures["waited_s"])):
         return []
     return [

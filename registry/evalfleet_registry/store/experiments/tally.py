@@ -52,6 +52,8 @@ class Sums(TypedDict):
     repeats: NotRequired[_Repeats]
     """Absent where each case has one trial, which opens and closes it."""
     cost_usd: NotRequired[float]
+    carried_usd: NotRequired[float]
+    """The part of the cost that its source paid. The first release did not count it."""
     unpriced: NotRequired[list[str]]
     paused_for: NotRequired[list[str]]
     """The models whose unknown price has paused the experiment."""
@@ -138,6 +140,12 @@ def count_provisional(sums: Sums, measurements: Measurements, sign: int) -> None
 def add_cost(sums: Sums, cost_usd: float) -> None:
     if cost_usd:
         sums["cost_usd"] = max(0, round(sums.get("cost_usd", 0) + cost_usd, 12))
+
+
+def add_carried(sums: Sums, usages: Iterable[Usage]) -> None:
+    """Note that these parts of its results were paid for by its source."""
+    carried_usd = sum(_billed_usd(usage) for usage in usages if usage["llm_calls"])
+    sums["carried_usd"] = round(sums.get("carried_usd", 0) + carried_usd, 12)
 
 
 def add_superseded(sums: Sums, spendings: Iterable[Spending]) -> bool:

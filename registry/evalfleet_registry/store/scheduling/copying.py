@@ -5,22 +5,23 @@ the backlog. Until the experiment is sealed, its `next_number` says how far the 
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import ColumnElement, Connection, insert, literal, select
 
+from evalfleet_core.analysis.usage import usages_in
 from evalfleet_core.base.batches import batched
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.experiments import Source
-from evalfleet_core.model.results import Evidence, Span
+from evalfleet_core.model.results import Evidence, Span, Usage
 from evalfleet_core.model.working import Earlier
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.verify import find_fault, score_spans
 from evalfleet_registry.refusals import Conflict
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.database import upsert
-from evalfleet_registry.store.experiments import cases, packages, results
+from evalfleet_registry.store.experiments import cases, packages, results, tally
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.results import NewResult, ResultRow
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -61,7 +62,12 @@ def copy_batch(conn: Connection, experiment: ExperimentRow) -> None:
 
 
 def earlier(
-    conn: Connection, experiment: ExperimentRow, numbers: Collection[int], stamp: str | None = None
+    conn: Connection,
+    experiment: ExperimentRow,
+    numbers: Collection[int],
+    stamp: str | None = None,
+    *,
+    with_spans: bool = True,
 ) -> dict[int, Earlier]:
     """Return, by trial number, the source's result for each of these trials that needs no agent.
 
@@ -75,7 +81,7 @@ def earlier(
     if how["command"] == "retry" and how["calls_agent"]:
         conditions += [_RESULT.outcome == "ok", *([] if stale else [_RESULT.failed])]
     rows = results.read(conn, source.key, *conditions)
-    found = traces.read(conn, source.key, [row.trace_id for row in rows])
+    found = traces.read(conn, source.key, [row.trace_id for row in rows]) if with_spans else {}
     stamp = stamp or experiment.id
     own: dict[int, Earlier] = {
         row.number: {
@@ -89,12 +95,32 @@ def earlier(
         for row in rows
     }
     if how["command"] == "resume":  # Its source may have had a source too, and not got to all of that.
-        own |= earlier(conn, source, set(numbers) - own.keys(), stamp)
+        own |= earlier(conn, source, set(numbers) - own.keys(), stamp, with_spans=with_spans)
     return {
         number: {**one, "settled": [name for name in one["settled"] if name not in stale]}
         for number, one in own.items()
         if not _runs_again(one, how)
     }
+
+
+def count_carried(conn: Connection, experiment: ExperimentRow, finished: Sequence[NewResult]) -> None:
+    """Note in the tally what the source paid of these results, where they were only scored."""
+    if "carried_usd" not in experiment.tally:
+        return
+    # A lost trial's result has taken nothing from the source's.
+    numbers = [new.row.number for new in finished if new.row.marks["outcome"] != "lost"]
+    for one in earlier(conn, experiment, numbers, with_spans=False).values():
+        tally.add_carried(experiment.tally, _kept_usages(one))
+
+
+def _kept_usages(result: Earlier) -> list[Usage]:
+    """Return what a result that is scored again keeps: the scorers' usage too, if any of their scores stands."""
+    measurements = result["marks"]
+    if result["settled"]:
+        return usages_in(measurements)
+    evidence: Evidence = json.loads(result["evidence"])
+    roles = evidence.get("role_usage_parts", [measurements.get("role_usage", {})])[0]
+    return [measurements["usage"], *roles.values()]
 
 
 def _stale(experiment: ExperimentRow, source: ExperimentRow) -> set[str]:
@@ -193,6 +219,7 @@ def _carry(conn: Connection, source: ExperimentRow, experiment: ExperimentRow, n
         carried.append(NewResult(row, codec.encode(spans, trace.pool.needed_by(spans), row.evidence), owners))
     if carried:
         results.add(conn, experiment.key, experiment.tally, carried)
+    tally.add_carried(experiment.tally, (usage for new in carried for usage in usages_in(new.row.marks)))
     return {new.row.number for new in carried}
 
 

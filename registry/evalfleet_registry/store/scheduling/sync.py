@@ -259,6 +259,7 @@ def store_results(conn: Connection, experiment: ExperimentRow, finished: Sequenc
     if not finished:
         return False
     numbers, done = [new.row.number for new in finished], experiment.done + len(finished)
+    copying.count_carried(conn, experiment, finished)
     results.add(conn, experiment.key, experiment.tally, finished)
     conn.execute(_END, {"key": experiment.key, "numbers": numbers})
     experiments.change(conn, experiment, done=done, tally=experiment.tally, health=experiment.health)
