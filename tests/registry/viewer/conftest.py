@@ -1,11 +1,26 @@
 """Chromium, and pages of it that fail their test on a script error, a blocked resource or a request elsewhere."""
 
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
 
 from tests.conftest import _installed
-from tests.support.browser import chromium
+from tests.support.browser import chromium, viewing
+from tests.support.project import Project
+from tests.support.story import tell
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def story(request, tmp_path_factory):
+    """The store of `tests.support.story` with its viewer, made once on each database. Change nothing in it."""
+    folder = tmp_path_factory.mktemp("story")
+    with ExitStack() as stack:
+        store = f"sqlite:///{folder / 'store.db'}"
+        if request.param == "postgres":
+            store = stack.enter_context(request.getfixturevalue("postgres_server").database())
+        told = tell(stack.enter_context(Project(folder)), store)
+        yield told._replace(url=stack.enter_context(viewing(store)))
 
 
 @pytest.fixture(scope="module")
