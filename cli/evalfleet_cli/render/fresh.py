@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from evalfleet_cli.render.text import paint
 from evalfleet_cli.render.verdict import Table, Untrusted, code_span
-from evalfleet_core.base.figures import count, safe, score, usd_or_unknown
-from evalfleet_core.fresh.model import Explanation, Spent
+from evalfleet_core.base.figures import safe, score
+from evalfleet_core.fresh.wording import sentences, spent
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.suites.arms import member_label
@@ -31,7 +31,7 @@ def confirmation_table(verdict: Verdict | None) -> Table:
         ]
         for case in found["cases"][:_CASES_SHOWN]
     ]
-    return Table(f"Cases that fell, run again in {_spent(found)}", header, rows)
+    return Table(f"Cases that fell, run again in {spent(found)}", header, rows)
 
 
 def explanation_lines(experiment: Experiment, diff: Sequence[str]) -> Iterator[str]:
@@ -41,8 +41,8 @@ def explanation_lines(experiment: Experiment, diff: Sequence[str]) -> Iterator[s
             "",
             f"{paint('Cause', 'strong')} of the drop in {label}: {paint(found['cause'], 'strong')}",
         )
-        yield from (f"  {safe(text)}" for text in _sentences(found))
-        yield f"  {paint(f'Found in {_spent(found)}.', 'quiet')}"
+        yield from (f"  {safe(text)}" for text in sentences(found))
+        yield f"  {paint(f'Found in {spent(found)}.', 'quiet')}"
         for line in diff:
             shown = safe(line.expandtabs(4), _LINE_CHARS)
             yield "    " + (
@@ -57,26 +57,8 @@ def explanation_markdown(experiment: Experiment, diff: Sequence[str]) -> Iterato
             f"### Cause of the drop in {code_span(member_label(experiment))}: {found['cause']}",
             "",
         )
-        yield from (f"- {code_span(text, _SENTENCE_CHARS)}" for text in _sentences(found))
-        yield f"- Found in {_spent(found)}."
+        yield from (f"- {code_span(text, _SENTENCE_CHARS)}" for text in sentences(found))
+        yield f"- Found in {spent(found)}."
         if lines := [safe(line.expandtabs(4), _LINE_CHARS) for line in diff]:
             fence = "`" * (1 + max(map(len, re.findall("`+", "\n".join(["``", *lines])))))
             yield from ("", f"{fence}diff", *lines, fence)
-
-
-def _sentences(found: Explanation) -> list[str]:
-    suspects = [*found["files"], *map(".".join, found["keys"])] if found["cause"] == "unknown" else []
-    return [
-        found["reason"],
-        *found["notes"],
-        *([f"Still suspected: {count(len(suspects), 'change')}."] if suspects else []),
-        *(f"Ruled out: {text[0].lower()}{text[1:]}" for text in found["ruled_out"]),
-    ]
-
-
-def _spent(spent: Spent) -> str:
-    return fresh_trials(spent["trials"], spent["cost_usd"])
-
-
-def fresh_trials(trials: int, cost_usd: float) -> str:
-    return count(trials, "fresh trial") + (f" for {usd_or_unknown(cost_usd)}" if cost_usd else "")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalfleet_cli.render.fresh import fresh_trials
 from evalfleet_cli.render.listing import spent
 from evalfleet_cli.render.text import command, interval, paint
 from evalfleet_cli.render.verdict import (
@@ -25,6 +24,7 @@ from evalfleet_core.base.figures import (
     score,
     usd_or_unknown,
 )
+from evalfleet_core.fresh.wording import fresh_trials
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.suites.arms import arm_label, settings_label
 from evalfleet_core.suites.leaderboard import ArmScore, LeaderboardRow, by_eval, score_names

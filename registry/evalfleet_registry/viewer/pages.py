@@ -23,12 +23,14 @@ from evalfleet_core.base import figures
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import spelled
 from evalfleet_core.base.version import __version__
+from evalfleet_core.fresh import wording as fresh
+from evalfleet_core.gates.thresholds import describe_threshold
 from evalfleet_core.model.scale import Scale
 from evalfleet_registry.http import store_errors
 from evalfleet_registry.http.dependencies import MAX_WORKSPACE_CHARS
 from evalfleet_registry.refusals import Invalid, Refusal
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.viewer import verdicts
+from evalfleet_registry.viewer import forms, verdicts
 
 _UNUSABLE = "A name, id or number in this address is one that the store cannot hold."
 _WORD_END = re.compile(r"[\w.]{0,40}")
@@ -47,16 +49,23 @@ PageNumber = Annotated[int, Query(ge=1, le=2**31 - 1)]
 
 
 def render(request: Request, template: str, /, *, status_code: int = 200, **context: Any) -> HTMLResponse:
+    refused = forms.refused(request).values() if status_code == 200 else ()
+    if refused:
+        context["live"] = False
     token = _request.set(request)
     try:
         page = templates.get_template(template).render(request=request, **context)
     finally:
         _request.reset(token)
+    for one in refused:
+        if not one.is_shown:
+            return error_page(request, one.status, one.message)
+        status_code = one.status
     # Done to the whole page, so that no template can forget it.
     return HTMLResponse(spelled(page, multiline=True), status_code)
 
 
-def error_page(request: Request, status: int, detail: str) -> Response:
+def error_page(request: Request, status: int, detail: str) -> HTMLResponse:
     title = HTTPStatus(status).phrase.capitalize()
     return render(request, "error.html", status_code=status, title=title, detail=detail)
 
@@ -79,10 +88,15 @@ def show_errors(app: FastAPI) -> None:
         response.headers.update(error.headers or {})
         return response
 
+    @app.exception_handler(forms.BadValue)
+    async def bad_value(request: Request, error: forms.BadValue) -> Response:
+        return forms.without(request, error) or error_page(request, error.status, str(error))
+
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return error_page(request, 400, f"The address's `{first['loc'][1]}` is not valid. {first['msg']}.")
+        name = first["loc"][1]
+        return await bad_value(request, forms.BadValue(name, f"`{name}` is not valid. {first['msg']}."))
 
     store_errors.install(
         app,
@@ -205,7 +219,11 @@ templates.globals |= {
     "here": _here,
     "named_workspace": lambda: _request.get().query_params.get("workspace"),
     "command_line": figures.command_line,
+    "describe_threshold": describe_threshold,
+    "fresh": fresh,
     "marked": marked,
+    "refusal": lambda name: forms.refused(_request.get()).get(name),
+    "explain_refusal": lambda name: forms.explain(_request.get(), name),
     "verdicts": verdicts,
     "view_of": experiments.view,
     "wording": wording,

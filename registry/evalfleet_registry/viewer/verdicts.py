@@ -1,10 +1,12 @@
 """How a stored verdict is shown on every page, and the labels that mark a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from evalfleet_core import wording
-from evalfleet_core.model.experiments import PublicExperiment
+from evalfleet_core.gates.thresholds import error_gate, flag_of, score_bounds
+from evalfleet_core.gates.verdict import pinned_gates
+from evalfleet_core.model.experiments import Experiment, Gates, PublicExperiment
 from evalfleet_core.model.verdict import VerdictResult
 
 State = Literal["passed", "gate_failed", "no_verdict", "running", "paused", "stalled"]
@@ -72,3 +74,24 @@ def labels(experiment: PublicExperiment) -> list[Label]:
     if (verdict := experiment["verdict"]) and "of_sample" in verdict:
         found.append(Label("stopped early", "Its scores are of a sample of its trials."))
     return found
+
+
+def gate_flags(experiment: Experiment) -> list[str]:
+    """Return the flags that a completed run was judged under."""
+    return list(flags(pinned_gates(experiment), error_gate(experiment).max_errors))
+
+
+def flags(gates: Gates, max_errors: str) -> Iterator[str]:
+    """Yield the gates that are not at their defaults, as `run` and `compare` take them."""
+    if tolerance := gates.get("tolerance"):
+        yield from ("--tolerance", f"{tolerance:.12g}")
+    if max_errors != "0":
+        yield from ("--max-errors", max_errors)
+    if gates.get("per_case"):
+        yield "--per-case"
+    for gate, name, bound in score_bounds(gates):
+        yield from (flag_of(gate), f"{name}={bound:.12g}")
+    if (cost_usd := gates.get("max_total_cost_usd")) is not None:
+        yield from ("--max-total-cost", f"{cost_usd:.12g}")
+    if (latency_s := gates.get("max_p90_latency_s")) is not None:
+        yield from ("--max-p90-latency", f"{latency_s:.12g}")
