@@ -2,6 +2,8 @@
 
 import email.utils
 import random
+import subprocess
+import sys
 import time
 import tracemalloc
 import urllib.error
@@ -189,3 +191,16 @@ def test_loading_the_price_list_is_credited_as_a_wait_and_pricing_is_not():
     finally:
         context.detach(token)
     assert waiting == [True, False]
+
+
+def test_what_a_runner_imports_during_trials_cannot_deadlock_for_it_shares_no_package():
+    def loaded_by(module):
+        code = "import sys, evalfleet_workers.runner_process.main; before = {*sys.modules}; "
+        code += f"import {module}; print(*{{*sys.modules}} - before)"
+        return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+    for_prices = loaded_by("genai_prices")
+    for_programs = loaded_by("evalfleet._boundary.gateway.server, evalfleet._boundary.gateway.authority")
+    assert "genai_prices" in for_prices
+    assert "certifi" in for_programs
+    assert for_prices & for_programs == set()

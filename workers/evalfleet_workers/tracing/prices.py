@@ -1,6 +1,10 @@
 """What a model call used, by kind of token, and what that costs."""
 
 import functools
+
+# genai-prices is loaded while trials run, and enters this package by a submodule. Had another thread just entered it
+# from the top, as certifi does, Python would raise its deadlock error in one of the two.
+import importlib.resources  # noqa: F401
 import math
 import re
 import time

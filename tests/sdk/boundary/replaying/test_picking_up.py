@@ -182,7 +182,9 @@ def test_a_crash_keeps_the_replies_of_neighbours_children_threads_and_judges_but
     running.wait_until(lambda: len(project.calls()) == 7, "every trial had made its calls")
     wait_for_bill(project, first := 2 + 3 + 1 + 3 + 3 + 3 + 1)
     project.open_gate("crash")
-    summary = running.wait().expect(0).json["summary"]
+    finished = running.wait()
+    assert [(result["case_id"], result["error"]) for result in project.export() if result["error"]] == []
+    summary = finished.expect(0).json["summary"]
 
     before, after = dict(project.calls()[:7]), dict(project.calls()[7:])
     assert {topic for topic in after if after[topic] != before[topic]} == {"differs", "leaky"}
