@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from evalfleet_core import wording
 from evalfleet_core.base.figures import revisions
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.datasets import lacks_input
@@ -13,7 +14,9 @@ from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.store.datasets import records
 from evalfleet_registry.store.datasets import rows as datasets
 from evalfleet_registry.store.experiments import rows as experiments
+from evalfleet_registry.store.scheduling import status
 from evalfleet_registry.store.verdicts import judging
+from evalfleet_registry.viewer import forms
 from evalfleet_registry.viewer.pages import Workspace, link, render
 
 router = APIRouter(prefix="/datasets")
@@ -45,18 +48,24 @@ def dataset_page(
     dataset_id: str,
     revision: Annotated[int | None, Query(ge=0)] = None,
     after: Cursor = None,
+    runs_before: Cursor = None,
     record: str = "",
 ) -> Response:
-    """Show a dataset's records, or go to the one whose id or alias is `record`."""
+    """Show a dataset's records and runs at one revision, or go to the record whose id or alias is `record`."""
     with store.read() as conn:
         dataset = datasets.get(conn, workspace, dataset_id)
         if record:
-            found = records.get(conn, dataset, record, or_alias=True)
+            with forms.field("record"):
+                found = records.get(conn, dataset, record, or_alias=True)
             return RedirectResponse(link(request, f"/datasets/{dataset.id}/records/{found.id}"), 303)
         revision = dataset.revision if revision is None else revision
-        input_key = datasets.version_at(conn, dataset, revision).input_key
+        with forms.field("revision"):
+            input_key = datasets.version_at(conn, dataset, revision).input_key
         rows, last = records.page(conn, dataset, revision, after or 0, PAGE_SIZE)
-        uses = datasets.uses(conn, dataset, None, _USES_SHOWN + 1)
+        uses = datasets.uses(conn, dataset, runs_before, _USES_SHOWN + 1, revision)
+        last_use = next(iter(datasets.uses(conn, dataset, None, 1)), None)
+        is_running = any(row.status == "running" for row in uses)
+        running = status.read(conn, workspace)["experiments"] if is_running else []
     return render(
         request,
         "dataset.html",
@@ -67,11 +76,11 @@ def dataset_page(
         question=question,
         after=after,
         last=last,
-        uses=[
-            {**experiments.view(judging.settled(store, row)), **datasets.use_view(row)}
-            for row in uses[:_USES_SHOWN]
-        ],
-        more_uses=len(uses) > _USES_SHOWN,
+        uses=[experiments.view(judging.settled(store, row)) for row in uses[:_USES_SHOWN]],
+        stalled={one["experiment_id"] for one in running if wording.stall_of(one)},
+        runs_before=runs_before,
+        last_use_key=uses[_USES_SHOWN - 1].key if len(uses) > _USES_SHOWN else None,
+        last_used_revision=last_use.dataset_revision if last_use else None,
     )
 
 

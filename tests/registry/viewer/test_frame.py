@@ -168,7 +168,7 @@ def test_the_fleet_shows_workers_queues_and_the_slowest_trials(registry, get):
 
     page = words(get("/fleet"))
 
-    assert f"{MARKUP} {driver.id[11:19]} 1 of 10 1 2 7 " in page
+    assert f"{MARKUP} {driver.id[11:19]} running 1 of 10 1 2 7 " in page
     assert f"{driver.worker_id} 2 of 100" in page
     assert re.findall(r" (c\d) \S+s ", page) == ["c3", "c0"]
     assert "No workers are running. Start one with evalfleet worker" in page
@@ -186,9 +186,9 @@ def test_a_dataset_shows_its_revisions_its_uses_and_each_records_history(registr
 
     latest = get(link(get("/datasets"), "questions"))
     assert rf"a/b? {MARKUP}\ud800 4 sums 2 chat What is 3 + 1? 4 sums 1" in words(latest)
-    assert f"/experiments/{used}" in latest and not link(latest, "Next")
+    assert f"/experiments/{used}" not in latest and not link(latest, "Next")
     earlier = get(link(latest, "revision 1"))
-    assert "What is 2 + 2?" in earlier
+    assert "What is 2 + 2?" in earlier and f"/experiments/{used}" in earlier
     assert "gone What is 5 - 1? 4" in words(get(link(earlier, "Next")))
 
     record = get(get(f"/datasets/{dataset_id}", 303, record="a/b?"))

@@ -58,9 +58,11 @@ def offset_page(conn: Connection, workspace_id: str, window: Window, text: str =
     return found.map(DatasetRow.of)
 
 
-def uses(conn: Connection, dataset: DatasetRow, before: int | None, limit: int) -> list[ExperimentRow]:
-    """Return the experiments that pinned the dataset, newest first."""
-    wanted = listing.Filter(dataset_id=dataset.id)
+def uses(
+    conn: Connection, dataset: DatasetRow, before: int | None, limit: int, revision: int | None = None
+) -> list[ExperimentRow]:
+    """Return the experiments that pinned the dataset, at that revision or at any, newest first."""
+    wanted = listing.Filter(dataset_id=dataset.id, dataset_revision=revision)
     return listing.cursor_page(conn, dataset.workspace_id, wanted, before, limit)
 
 

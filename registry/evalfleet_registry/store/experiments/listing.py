@@ -27,6 +27,7 @@ class Filter:
     subject_kind: str | None = None
     subject_id: str | None = None
     dataset_id: str | None = None
+    dataset_revision: int | None = None
     baseline_experiment_id: str | None = None
     status: str | None = None
     text: str | None = None
@@ -126,6 +127,7 @@ def _query(workspace_id: str, wanted: Filter) -> Select[Any]:
         c.subject_kind: wanted.subject_kind,
         c.subject_id: wanted.subject_id,
         c.dataset_id: wanted.dataset_id,
+        c.dataset_revision: wanted.dataset_revision,
         c.baseline_experiment_id: wanted.baseline_experiment_id,
         c.status: wanted.status,
     }
