@@ -1,6 +1,9 @@
 """Errors grouped by cause, so that trials which failed in the same way count together."""
 
+import hashlib
+import json
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 
 from evalfleet_core.model.breakdown import ErrorGroup, Errors
@@ -24,6 +27,19 @@ def _cause(kind: str, error: str) -> str:
     return f"{kind}: {exception}{colon}{_VARYING.sub('…', message)}"
 
 
+def errors_in(measurements: Measurements) -> Iterator[tuple[str, str | None, str]]:
+    """Yield the kind, scorer and error of a trial's outcome, unless that is `ok`, and of each scorer that failed."""
+    if measurements["outcome"] != "ok":
+        yield measurements["outcome"], None, measurements["error"] or ""
+    for scorer, error in measurements["scorer_errors"].items():
+        yield "scorer_error", scorer, error
+
+
+def cause_id(kind: str, scorer: str | None, error: str) -> str:
+    """Return a short name that all the errors of one group share."""
+    return hashlib.sha256(json.dumps([scorer, _cause(kind, error[:_ERROR_CHARS])]).encode()).hexdigest()[:12]
+
+
 class ErrorGroups:
     """A count of errors by cause, in bounded memory. A case's trials must be adjacent."""
 
@@ -32,11 +48,8 @@ class ErrorGroups:
         self._errors = 0
 
     def add(self, case_id: str, measurements: Measurements) -> None:
-        """Count a trial once for its outcome, unless that is `ok`, and once for each scorer that failed."""
-        if measurements["outcome"] != "ok":
-            self._count(case_id, measurements["outcome"], None, measurements["error"] or "")
-        for scorer, error in measurements["scorer_errors"].items():
-            self._count(case_id, "scorer_error", scorer, error)
+        for error in errors_in(measurements):
+            self._count(case_id, *error)
 
     def document(self) -> Errors:
         groups = [group for _, group in self._largest(MAX_GROUPS)]

@@ -3,13 +3,16 @@
 import math
 import time
 from array import array
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, null, select
 
-from evalfleet_core.analysis.scores import counted
+from evalfleet_core.analysis.causes import cause_id, errors_in
+from evalfleet_core.analysis.scores import Scores, counted
 from evalfleet_core.analysis.slices import Label
 from evalfleet_core.model.results import Measurements
 from evalfleet_registry.store.browse.search import Search, may_hold
@@ -22,6 +25,7 @@ from evalfleet_registry.store.schema import results
 ANY_ERROR = "any_error"
 SCORER_ERROR = "scorer_error"
 SCORE = "score:"
+_TRIALS_TRIED = 20_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,29 @@ class Choice:
     text: str | None = None
     sort: str | None = None
     """`duration`, `cost`, or `SCORE` and a score's name. Otherwise the order is that of the cases."""
+    cause: str | None = None
+    """The `cause_id` of one of the trial's errors."""
+    blocked: str | None = None
+    """A destination from which the guard kept the trial."""
+
+    @property
+    def needs_measurements(self) -> bool:
+        return bool(self.sort or self.failing or self.cause or self.blocked) or self.outcome == SCORER_ERROR
+
+    def fits(self, measurements: Measurements, scores: Scores) -> bool:
+        """Say whether a result meets those of the conditions that only its measurements can answer."""
+        if self.outcome == SCORER_ERROR and not measurements["scorer_errors"]:
+            return False
+        if self.cause and all(cause_id(*error) != self.cause for error in errors_in(measurements)):
+            return False
+        if self.blocked and all(one["destination"] != self.blocked for one in measurements.get("blocks", ())):
+            return False
+        if self.failing is None:
+            return True
+        scale = scores[self.failing].scale
+        if (value := counted(measurements, self.failing, scale)) is None:
+            return measurements["outcome"] not in ("ok", "lost")
+        return scale.falls_short(value)
 
 
 class Chosen(NamedTuple):
@@ -98,6 +125,32 @@ def choose(
     return Chosen([numbers[index] for index in order[page]], len(numbers), unread)
 
 
+def first_trials(
+    conn: Connection, experiment: ExperimentRow, wanted: Collection[tuple[str, Choice]]
+) -> dict[tuple[str, Choice], int]:
+    """Find, for each case id and choice, the first of the case's trials that `fits`.
+
+    It reads the earliest trials first, and gives up on a few cases sooner than read a whole experiment.
+    """
+    c, scores = results.c, experiment.scores
+    query = select(c.case_id, c.trial, MEASUREMENTS_TEXT).where(c.experiment_key == experiment.key)
+    found: dict[tuple[str, Choice], int] = {}
+    start, stop, room = 0, 16, _TRIALS_TRIED
+    while room > 0 and (left := set(wanted) - found.keys()):
+        by_case = defaultdict(list)
+        for case_id, choice in left:
+            by_case[case_id].append(choice)
+        band = query.where(c.case_id.in_(by_case), c.trial >= start, c.trial < stop)
+        if not (rows := conn.execute(band.order_by(c.trial).limit(room)).all()):
+            break
+        for row, measurements in zip(rows, decode_measurements([row[2] for row in rows]), strict=True):
+            for choice in by_case[row.case_id]:
+                if choice.fits(measurements, scores):
+                    found.setdefault((row.case_id, choice), row.trial)
+        start, stop, room = stop, stop * 4, room - len(rows)
+    return found
+
+
 class _Scan:
     """A scan applies one choice to a stretch at a time."""
 
@@ -105,15 +158,15 @@ class _Scan:
         self._conn, self._choice, self._scores = conn, choice, experiment.scores
         self._search = Search(conn, experiment, choice.text) if choice.text else None
         c = results.c
-        self._decodes = (
-            choice.sort is not None or choice.failing is not None or choice.outcome == SCORER_ERROR
-        )
+        self._decodes = choice.needs_measurements
         case_id, text = c.case_id if choice.label else null(), MEASUREMENTS_TEXT if self._decodes else null()
         self._query = select(c.number, case_id, text).where(stretches.IN_STRETCH).order_by(c.number)
         if choice.outcome in (ANY_ERROR, SCORER_ERROR):
             self._query = self._query.where(c.failed)
         elif choice.outcome:
             self._query = self._query.where(c.outcome == choice.outcome)
+        if choice.cause:
+            self._query = self._query.where(c.failed)
 
     def read(self, stretch: stretches.Stretch, stored: int) -> _Found:
         choice = self._choice
@@ -128,8 +181,7 @@ class _Scan:
             return _Found(stored, array("i", [row[0] for row in rows]), array("d"))
         found = _Found(stored, array("i"), array("d"))
         for row, measurements in zip(rows, decode_measurements([row[2] for row in rows]), strict=True):
-            fails = choice.failing is None or self._falls_short(choice.failing, measurements)
-            if fails and (choice.outcome != SCORER_ERROR or measurements["scorer_errors"]):
+            if choice.fits(measurements, self._scores):
                 found.numbers.append(row[0])
                 if choice.sort is not None:
                     found.figures.append(self._figure(choice.sort, measurements))
@@ -139,12 +191,6 @@ class _Scan:
         likely = may_hold(self._conn, cases.resolved.c.body, label[1] or "")
         found = breakdown.case_labels(self._conn, stretch.experiment_key, stretch.of_cases, likely)
         return {case_id for case_id, labels in found if label in labels}
-
-    def _falls_short(self, name: str, measurements: Measurements) -> bool:
-        scale = self._scores[name].scale
-        if (value := counted(measurements, name, scale)) is None:
-            return measurements["outcome"] not in ("ok", "lost")
-        return scale.falls_short(value)
 
     def _figure(self, sort: str, measurements: Measurements) -> float:
         """Return what a result is sorted by, or NaN if it has none."""

@@ -1,7 +1,7 @@
 """Results as a table shows them, without fetching more of a large value than its beginning."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NotRequired
 
@@ -52,16 +52,6 @@ def read(conn: Connection, experiment: ExperimentRow, numbers: Sequence[int]) ->
     previews = [found[number] for number in numbers]
     cases.add_aliases(conn, experiment, previews)
     return previews
-
-
-def failed_trials(
-    conn: Connection, experiment: ExperimentRow, case_ids: Collection[str]
-) -> dict[tuple[str, str], int]:
-    """Map a case id and an outcome to the first trial that counts as an error. With `ok`, it is a scorer's."""
-    c = results.c
-    query = select(c.case_id, c.outcome, c.trial, c.failed).where(c.experiment_key == experiment.key)
-    rows = sorted(conn.execute(query.where(c.case_id.in_(case_ids))), key=lambda row: -row.trial)
-    return {(row.case_id, row.outcome): row.trial for row in rows if row.failed}
 
 
 def _members(conn: Connection, head: str, names: list[str], whole: Select[Any, Any]) -> dict[str, Any]:

@@ -10,11 +10,12 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.scalars import Outcome
 from evalfleet_registry.store.experiments import cases
 from evalfleet_registry.store.experiments.results import MEASUREMENTS_TEXT
 from evalfleet_registry.store.experiments.rows import ExperimentRow
@@ -28,7 +29,7 @@ _shown = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Search:
-    """A search looks in a trial's case id, input, expected value, output, tool calls and errors."""
+    """A search looks in a trial's case id, input, expected value, output, tool calls, outcome, errors and comments."""
 
     def __init__(self, conn: Connection, experiment: ExperimentRow, text: str) -> None:
         self._conn, self._outside = conn, experiment.plan is None
@@ -50,7 +51,10 @@ class Search:
         r = results.c
         found = r.evidence_rest.is_not(None) | may_hold(conn, r.evidence, text)
         found |= r.failed & may_hold(conn, MEASUREMENTS_TEXT, text)
+        if self._names("scorer_error"):
+            found |= r.failed
         stretch = select(r.number, r.case_id, r.failed, MEASUREMENTS_TEXT, *codec.EVIDENCE).where(IN_STRETCH)
+        self._outcomes = list(filter(self._names, get_args(Outcome)))
         self._results = stretch.where(found | _may_name(conn, r.case_id, text) if self._outside else found)
 
     def numbers(self, stretch: Stretch) -> set[int]:
@@ -61,6 +65,9 @@ class Search:
         for position, case_id, name, body in () if self._outside else self._rows(own, {}):
             if case_id == self._record_id or self._holds(name) or self._in_case(json.loads(body or "{}")):
                 found.update(range(position * trials, (position + 1) * trials))
+        if self._outcomes:
+            ended = select(results.c.number).where(IN_STRETCH, results.c.outcome.in_(self._outcomes))
+            found.update(self._conn.scalars(ended, stretch.bounds))
         if len(found) == len(stretch.numbers):
             return found
         for number, case_id, failed, measurements, *evidence in self._rows(self._results, stretch.bounds):
@@ -81,16 +88,24 @@ class Search:
         return self._holds(case.get("input")) or self._holds(case.get("expected"))
 
     def _in_evidence(self, stored: str) -> bool:
-        """Look in the output, the tool calls, and the case, which only an outside harness's result holds."""
+        """Look in the output, the tool calls, the scorers' comments, and an outside harness's case."""
         if self._plainest not in stored.lower():
             return False
         evidence: dict[str, Any] = json.loads(stored)
         calls = evidence.get("tool_calls", ())
         parts = (call.get(part) for call in calls for part in ("name", "args", "result", "error"))
-        return self._holds(evidence.get("output")) or any(map(self._holds, parts)) or self._in_case(evidence)
+        comments = (detail.get("comment") for detail in (evidence.get("score_details") or {}).values())
+        return any(map(self._holds, (evidence.get("output"), *parts, *comments))) or self._in_case(evidence)
 
     def _in_errors(self, measurements: dict[str, Any]) -> bool:
-        return any(map(self._holds, (measurements["error"], *measurements["scorer_errors"].values())))
+        errors = measurements["scorer_errors"].values()
+        return any(map(self._holds, (measurements["error"], *errors))) or (
+            bool(errors) and self._names("scorer_error")
+        )
+
+    def _names(self, outcome: str) -> bool:
+        """Say whether the text is in an outcome's name, as an export or as a page writes it."""
+        return self._holds(outcome) or self._holds(outcome.replace("_", " "))
 
     def _holds(self, value: object) -> bool:
         """Say whether a value holds the text. A structure holds what its JSON shows, and what its strings say."""

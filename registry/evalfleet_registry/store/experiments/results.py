@@ -10,11 +10,12 @@ from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, insert, select
 
 from evalfleet_core.analysis.scores import Scores, counted
+from evalfleet_core.base.batches import batched
 from evalfleet_core.model.cases import case_body
 from evalfleet_core.model.results import Measurements, Result
 from evalfleet_core.model.working import Receipt
 from evalfleet_registry.refusals import Invalid, NotFound
-from evalfleet_registry.store.db.database import first_page
+from evalfleet_registry.store.db.database import PAGE_BYTES, first_page
 from evalfleet_registry.store.experiments import tally
 from evalfleet_registry.store.experiments.cases import resolved as cases
 from evalfleet_registry.store.schema import results, traces
@@ -35,6 +36,7 @@ _MEASUREMENTS = (
     .order_by(results.c.number)
     .limit(_MEASUREMENTS_PER_QUERY)
 )
+_BYTES = codec.EVIDENCE_BYTES + func.coalesce(func.length(cases.c.body), 0)
 _INSERT, _INSERT_TRACES = insert(results), insert(traces)
 
 
@@ -117,16 +119,29 @@ def page(
 ) -> tuple[list[Result], int | None]:
     """Return the results past a trial number, and the number to go on from. Large results make a short page."""
     c = results.c
-    size = codec.EVIDENCE_BYTES + func.coalesce(func.length(cases.c.body), 0)
-    own = select().select_from(WITH_CASES).where(c.experiment_key == experiment_key).order_by(c.number)
-    query = own.add_columns(c.number, size).where(c.number > after)
+    query = select(c.number, _BYTES).select_from(WITH_CASES).order_by(c.number)
+    query = query.where(c.experiment_key == experiment_key, c.number > after)
     if failed:
         query = query.where(c.failed)
     if case_id is not None:
         query = query.where(of_case(case_id))
     numbers, last = first_page(conn, query, limit)
-    whole = own.add_columns(results, cases.c.body, cases.c.record_id).where(c.number.in_(numbers))
-    return [view(row) for row in conn.execute(whole)], last
+    return _numbered(conn, experiment_key, numbers), last
+
+
+def first_of(conn: Connection, experiment_key: int, numbers: Sequence[int]) -> list[Result]:
+    """Return the results of these trial numbers in the order given, or of as many of the first as fit a page."""
+    c = results.c
+    query = select(c.number, _BYTES).select_from(WITH_CASES)
+    sizes = dict(conn.execute(query.where(c.experiment_key == experiment_key, c.number.in_(numbers))).all())
+    return _numbered(conn, experiment_key, next(batched(numbers, sizes.__getitem__, PAGE_BYTES)))
+
+
+def _numbered(conn: Connection, experiment_key: int, numbers: Sequence[int]) -> list[Result]:
+    query = select(results, cases.c.body, cases.c.record_id).select_from(WITH_CASES)
+    query = query.where(results.c.experiment_key == experiment_key, results.c.number.in_(numbers))
+    found = {row.number: view(row) for row in conn.execute(query)}
+    return [found[number] for number in numbers]
 
 
 def trace_id(conn: Connection, experiment_key: int, case_id: str, trial: int) -> str:

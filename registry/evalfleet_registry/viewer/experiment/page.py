@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -13,25 +13,26 @@ from evalfleet_core.analysis.breakdown import Figures
 from evalfleet_core.base.batches import batched
 from evalfleet_core.base.figures import command_line, duration, usd
 from evalfleet_core.gates.differences import split_manifest
-from evalfleet_core.gates.thresholds import check_thresholds, describe_threshold, error_gate, total_cost_usd
+from evalfleet_core.gates.thresholds import check_thresholds, error_gate
 from evalfleet_core.gates.verdict import pinned_gates
-from evalfleet_core.model.baselines import PREVIOUS
-from evalfleet_core.model.breakdown import Bin
+from evalfleet_core.model.breakdown import Bin, Breakdown
 from evalfleet_core.model.experiments import DIGEST_KEY, Experiment
 from evalfleet_core.model.results import Result
 from evalfleet_core.model.status import ExperimentStatus
+from evalfleet_core.suites.arms import arm_label
 from evalfleet_core.wording import cases_fact, resume_arguments, usage_facts
 from evalfleet_registry.http.dependencies import Store
-from evalfleet_registry.store.browse import previews
+from evalfleet_registry.store.browse.choosing import Choice, first_trials
 from evalfleet_registry.store.db.database import Connection, Database, now
-from evalfleet_registry.store.experiments import cases, listing, results
+from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports.breakdown import so_far
 from evalfleet_registry.store.scheduling import status
 from evalfleet_registry.store.verdicts import judging, lineage
+from evalfleet_registry.viewer import costs, forms
 from evalfleet_registry.viewer.experiment import table
-from evalfleet_registry.viewer.pages import Workspace, render, templates
+from evalfleet_registry.viewer.pages import Workspace, error_page, render, templates
 
 router = APIRouter()
 
@@ -39,7 +40,6 @@ router = APIRouter()
 _TABLE_S = 0.65
 _FIGURES_S = 0.45
 
-_RESULTS_PER_READ = 500
 _CHUNK_CHARS = 1 << 18
 _MANIFEST_FIELDS = ("kind", "name", "version", "digest")
 
@@ -68,23 +68,36 @@ def page(
         behind=behind,
         table=shown,
         asked=asked,
-        options=table.options(experiment, asked, figures.breakdown["slices"]),
+        options=table.options(experiment, asked, figures),
         token=table.token,
+        cause_of=table.cause_of,
         formats=exports.FORMATS,
         **_overview(store, experiment, figures, by),
     )
 
 
 @router.get("/experiments/{experiment_id}/export")
-def export(store: Store, workspace: Workspace, experiment_id: str, format: str | None = None) -> Response:
+def export(
+    request: Request,
+    store: Store,
+    workspace: Workspace,
+    experiment_id: str,
+    asked: Annotated[table.Asked, Depends()],
+    format: str | None = None,
+) -> Response:
+    """Download the rows of the table, with its filters and in its order."""
+    for refused in forms.refused(request).values():  # A file has no form in which to answer.
+        return error_page(request, refused.status, refused.message)
     chosen = exports.choose(format, None)
     with store.read() as conn:
         experiment = experiments.find(conn, workspace, experiment_id)
+    text = _file(store, experiment, chosen, table.every_row(store, experiment, asked))
+    name = experiment.id + "-filtered" * asked.filtered + chosen.suffix
     return StreamingResponse(
         # Each item of a streamed response costs a hop between threads.
-        map("".join, batched(_file(store, experiment, chosen), len, _CHUNK_CHARS)),
+        map("".join, batched(text, len, _CHUNK_CHARS)),
         media_type=chosen.media_type,
-        headers={"Content-Disposition": f'attachment; filename="{experiment.id}{chosen.suffix}"'},
+        headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )
 
 
@@ -92,26 +105,17 @@ def export(store: Store, workspace: Workspace, experiment_id: str, format: str |
 def _compile_templates() -> None:
     """Compile the page's templates before reading, so that the first request's deadlines allow for it."""
     for name in templates.list_templates():
-        if name.startswith(("experiment", "base", "parts")):
+        if name.startswith(("experiment", "base", "parts", "verdict", "blocks")):
             templates.get_template(name)
 
 
-def _file(store: Database, row: ExperimentRow, chosen: exports.Format) -> Iterator[str]:
+def _file(
+    store: Database, row: ExperimentRow, chosen: exports.Format, rows: Iterable[Result]
+) -> Iterator[str]:
     row = judging.settled(store, row)
     with store.read() as conn:
         view = experiments.view_with_summary(conn, row) if chosen.needs_summary else experiments.view(row)
-    yield from chosen.write(view, _results(store, row))
-
-
-def _results(store: Database, row: ExperimentRow) -> Iterator[Result]:
-    """Yield every result. No transaction stays open while a slow client reads."""
-    after: int | None = -1
-    while after is not None:
-        with store.read() as conn:
-            items, after = results.page(conn, row.key, after, _RESULTS_PER_READ, failed=False, case_id=None)
-            cases.add_aliases(conn, row, items)
-        results.add_counted(items, row.scores)
-        yield from items
+    yield from chosen.write(view, rows)
 
 
 class Bar(NamedTuple):
@@ -129,11 +133,11 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
     gates, errors = pinned_gates(experiment), error_gate(experiment)
     config, manifest = split_manifest(row.config)
     keys = list(breakdown["slices"])
-    examples = {case["case_id"] for group in breakdown["errors"]["groups"] for case in group["examples"]}
     with store.read() as conn:
-        baseline, pace, ended_at = _baseline(conn, row), _pace(conn, row), row.finished_at or now(conn)
+        pace, ended_at = _pace(conn, row), row.finished_at or now(conn)
         has_source = lineage.source_of(conn, row) is not None
-        failed_trials = previews.failed_trials(conn, row, examples)
+        has_baseline = bool(listing.remaining(conn, [gates.get("baseline")]))
+        failing_trials = _failing_trials(conn, row, breakdown)
     covered = sum(summary["outcomes"].values())
     # The tally covers every trial, but cannot tell how many had an error of both kinds.
     tallied = row.done - row.tally["outcomes"].get("ok", 0), row.tally["scorer_errors"]
@@ -142,24 +146,23 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
         "row": row,
         "plan": row.plan or {},
         "trials": row.trials,
+        "arm": arm_label(experiment),
         "summary": summary,
         "breakdown": breakdown,
         "slice_key": next((key for key in keys if table.token(key) == by), keys[0] if keys else None),
         "elapsed_s": ended_at - row.created_at,
         "pace": pace,
         "next_command": _next_command(experiment),
-        "baseline": baseline,
+        "has_baseline": has_baseline,
         "has_source": has_source,
         "verdict": row.verdict,
         "gates": gates,
         "error_gate": errors,
-        "thresholds": row.verdict["gates"] if row.verdict else check_thresholds(summary, gates),
-        "judged": row.verdict is not None,
-        "total_cost_usd": total_cost_usd(summary),
+        "thresholds": check_thresholds(summary, gates),
+        "cost": costs.of(row),
         "latency_bars": _bars(breakdown["histograms"]["duration_s"], duration),
         "cost_bars": _bars(breakdown["histograms"]["cost_usd"], usd),
-        "describe_threshold": describe_threshold,
-        "failed_trials": failed_trials,
+        "failing_trials": failing_trials,
         "cases_fact": cases_fact(row.plan),
         "usage_facts": usage_facts(summary),
         "config": config,
@@ -171,11 +174,20 @@ def _overview(store: Database, row: ExperimentRow, figures: Figures, by: str | N
     }
 
 
-def _baseline(conn: Connection, row: ExperimentRow) -> str | None:
-    """Name what to compare the experiment with: its own baseline, or else `previous` if any run came before."""
-    if own := (row.verdict and row.verdict["baseline"]) or row.baseline_experiment_id:
-        return own if listing.remaining(conn, [own]) else None
-    return PREVIOUS if listing.have_earlier(conn, row.workspace_id, [row]) else None
+def _failing_trials(conn: Connection, row: ExperimentRow, breakdown: Breakdown) -> dict[tuple[str, ...], int]:
+    """Map `(case id, "cause", its id)` and `(case id, "score", its name)` to the first trial that shows the fault."""
+    scores = row.scores.keys()
+    wanted = {
+        (case["case_id"], Choice(cause=table.cause_of(group)))
+        for group in breakdown["errors"]["groups"]
+        for case in group["examples"]
+    }
+    for flaky in breakdown["flaky"]["cases"]:
+        wanted |= {(flaky["case_id"], Choice(failing=name)) for name in flaky["scores"].keys() & scores}
+    return {
+        (case_id, *(("cause", choice.cause) if choice.cause else ("score", choice.failing or ""))): trial
+        for (case_id, choice), trial in first_trials(conn, row, wanted).items()
+    }
 
 
 def _pace(conn: Connection, row: ExperimentRow) -> ExperimentStatus | None:
