@@ -6,6 +6,7 @@ from evalfleet_cli.render.text import command, paint
 from evalfleet_cli.render.verdict import Table, Untrusted, table_lines
 from evalfleet_core import wording
 from evalfleet_core.base.figures import as_json, count, safe, score
+from evalfleet_core.gates.differences import same
 from evalfleet_core.model.breakdown import Errors
 from evalfleet_core.model.comparison import (
     ROLES,
@@ -92,7 +93,7 @@ def case_lines(case: CaseComparison) -> Iterator[str]:
         yield f"{paint(side, 'strong')}: trial {result['trial']}, {safe(result['outcome'])}"
         for key in ("input", "expected", "output", "error"):
             repeated = (
-                key in ("input", "expected") and result is after and before and before[key] == result[key]
+                key in ("input", "expected") and result is after and before and same(before[key], result[key])
             )
             if not repeated and (key == "output" or result.get(key) is not None):
                 yield f"  {paint(f'{key:<8}', 'quiet')}  {safe(_json(result.get(key)), 2000)}"

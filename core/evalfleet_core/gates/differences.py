@@ -11,13 +11,29 @@ from evalfleet_core.model.packages import Packages
 _MAX_DEPTH = 4
 
 
+def same(one: object, other: object) -> bool:
+    """Say whether two values are equal as JSON, in which `true` is not 1, though 1.0 is."""
+    if one != other:
+        return False
+    pending = [(one, other)]
+    while pending:
+        left, right = pending.pop()
+        if isinstance(left, dict) and isinstance(right, dict):
+            pending += ((value, right[key]) for key, value in left.items())
+        elif isinstance(left, list) and isinstance(right, list):
+            pending += zip(left, right, strict=True)
+        elif isinstance(left, bool) != isinstance(right, bool):
+            return False
+    return True
+
+
 def between(kind: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Difference]:
     for name in {**before, **after}:
         old, new = before.get(name), after.get(name)
         if name not in before or name not in after:
             change: Literal["added", "removed"] = "added" if name in after else "removed"
             yield Difference(kind=kind, name=name, change=change, baseline=old, candidate=new)
-        elif old != new or isinstance(old, bool) != isinstance(new, bool):
+        elif not same(old, new):
             yield Difference(kind=kind, name=name, change="changed", baseline=old, candidate=new)
 
 
@@ -43,6 +59,7 @@ def divergence(baseline: Sequence[Any], candidate: Sequence[Any]) -> Divergence 
     """Return the first tool call that differs, or None if both made the same calls and got the same answers.
 
     A changed answer alone ranks below any changed call, since answers often hold a time or a fresh id.
+    The candidate's parallel calls should be in their `matched_order`.
     """
     answered: int | None = None
 
@@ -62,9 +79,9 @@ def divergence(baseline: Sequence[Any], candidate: Sequence[Any]) -> Divergence 
             break  # The mark of a list that was cut short. What followed is unknown.
         if before.get("name") != after.get("name"):
             return at(index, "tool")
-        if before.get("args") != after.get("args"):
+        if not same(before.get("args"), after.get("args")):
             return at(index, "arguments")
-        if answered is None and any(before.get(key) != after.get(key) for key in ("result", "error")):
+        if answered is None and not all(same(before.get(key), after.get(key)) for key in ("result", "error")):
             answered = index
     return None if answered is None else at(answered, "result")
 

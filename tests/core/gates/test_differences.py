@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalfleet_core.gates.differences import divergence
+from evalfleet_core.gates.differences import between, divergence
 
 
 def call(name, result=None, **args):
@@ -24,3 +24,22 @@ def call(name, result=None, **args):
 def test_where_trajectories_part(candidate, parting):
     found = divergence([call("find", a=1, b=2), call("pay")], candidate)
     assert (found and (found["index"], found["kind"], found["first_changed_result"])) == parting
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        (call("pay", express=True), call("pay", express=1), "arguments"),
+        (call("pay", items=[{"gift": 0}]), call("pay", items=[{"gift": False}]), "arguments"),
+        (call("pay", True), call("pay", 1), "result"),
+        (call("pay", amount=1), call("pay", amount=1.0), None),
+    ],
+)
+def test_true_is_not_1(before, after, kind):
+    assert (divergence([before], [after]) or {}).get("kind") == kind
+
+
+def test_true_is_not_1_within_a_setting():
+    assert [row["name"] for row in between("config", {"a": [True], "b": [1]}, {"a": [1], "b": [1.0]})] == [
+        "a"
+    ]

@@ -9,11 +9,15 @@ from sqlalchemy import Connection, func, select
 from evalfleet_core.analysis.scores import case_mean
 from evalfleet_core.gates.differences import divergence
 from evalfleet_core.model.comparison import CaseComparison, Means
-from evalfleet_core.model.results import CaseName, Measurements, Result
+from evalfleet_core.model.results import CaseName, Measurements, Result, Span
+from evalfleet_core.traces.parallel import Trajectory, matched_order
+from evalfleet_core.traces.pool import Pool
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.experiments import cases, listing, results
 from evalfleet_registry.store.experiments.rows import ExperimentRow
+from evalfleet_registry.store.traces import rows as traces
+from evalfleet_registry.store.traces.codec import StoredTrace
 
 _MAX_PREVIEWED_BYTES = 500_000
 
@@ -31,6 +35,7 @@ class CaseRun:
 
     def __init__(self, conn: Connection, experiment: ExperimentRow, reference: str) -> None:
         self.experiment = experiment
+        self.reference = reference
         self.case_id = cases.id_of(conn, experiment, reference)
         self.scores = experiment.scores
         c = schema.results.c
@@ -52,7 +57,7 @@ class CaseRun:
                 return row
         which = "" if trial is None else f" for trial {trial}"
         yet = " yet" if self.experiment.status == "running" else ""
-        raise NotFound(f"Case {self.case_id!r} has no result{which} in {self.experiment.id}{yet}.")
+        raise NotFound(f"Case {self.reference!r} has no result{which} in {self.experiment.id}{yet}.")
 
     def result(self, conn: Connection, trial: Trial) -> Result:
         found, _ = results.page(conn, self.experiment.key, trial.number - 1, 1, failed=False, case_id=None)
@@ -77,26 +82,65 @@ def compare_case(
     in the one that improved most. A side that has no such result is None.
     """
     before, after = CaseRun(conn, baseline, reference), CaseRun(conn, candidate, reference)
-    specs = {**before.scores, **after.scores}
-    scores = {name: Means(baseline=before.mean(name), candidate=after.mean(name)) for name in specs}
-    changes = sorted(
-        (specs[name].scale.sign * (new - old) / specs[name].scale.unit, name)
-        for name in scores
-        if (old := before.mean(name)) is not None and (new := after.mean(name)) is not None and old != new
+    old_result, new_result = (
+        row and run.result(conn, row)
+        for run, row in zip((before, after), furthest_apart(before, after, trial), strict=True)
     )
-    change, name = (changes[0] if changes[0][0] < 0 else changes[-1]) if changes else (0, "")
-    old_result = _result(conn, before, trial, name, best=change < 0)
-    new_result = _result(conn, after, trial, name, best=change > 0)
     if not (shown := new_result or old_result):
         which = "" if trial is None else f" for trial {trial}"
         raise NotFound(f"Case {reference!r} has no result{which} in either experiment.")
     named = CaseName(case_id=shown["case_id"])
     if "case_alias" in shown:
         named["case_alias"] = shown["case_alias"]
+    scores = {
+        name: Means(baseline=before.mean(name), candidate=after.mean(name))
+        for name in {**before.scores, **after.scores}
+    }
     parting = None
     if old_result and new_result:
-        parting = divergence(old_result.get("tool_calls", []), new_result.get("tool_calls", []))
+        old_calls, new_calls = old_result.get("tool_calls", []), new_result.get("tool_calls", [])
+        if (parting := divergence(old_calls, new_calls)) and parting["kind"] in ("tool", "arguments"):
+            order = matched_order(
+                Trajectory(old_calls, *trace_of(conn, baseline, old_result)),
+                Trajectory(new_calls, *trace_of(conn, candidate, new_result)),
+            )
+            parting = divergence(old_calls, [new_calls[index] for index in order])
     return {**named, "scores": scores, "baseline": old_result, "candidate": new_result, "divergence": parting}
+
+
+def furthest_apart(before: CaseRun, after: CaseRun, trial: int | None) -> tuple[Trial | None, Trial | None]:
+    """Return a trial of each side: that of this number, or else the two that `compare_case` describes."""
+    specs = {**before.scores, **after.scores}
+    changes = sorted(
+        (specs[name].scale.sign * (new - old) / specs[name].scale.unit, name)
+        for name in specs
+        if (old := before.mean(name)) is not None and (new := after.mean(name)) is not None and old != new
+    )
+    change, name = (changes[0] if changes[0][0] < 0 else changes[-1]) if changes else (0, "")
+    return _extreme(before, trial, name, best=change < 0), _extreme(after, trial, name, best=change > 0)
+
+
+def most_unlike(run: CaseRun, other: CaseRun, chosen: Trial) -> Trial | None:
+    """Return the run's trial that ended least like a trial of `other`, which may be the same run."""
+
+    def distance(row: Trial) -> tuple[float, bool]:
+        apart = float(row.measurements["outcome"] != chosen.measurements["outcome"])
+        for name, spec in run.scores.items():
+            own, theirs = run.mean(name, [row]), other.mean(name, [chosen])
+            apart += 0 if own is None or theirs is None else abs(own - theirs) / spec.scale.unit
+        return apart, row.trial == chosen.trial
+
+    is_own = run.experiment.key == other.experiment.key
+    rows = [row for row in run.trials if not (is_own and row.number == chosen.number)]
+    return max(rows, key=distance, default=None)
+
+
+def trace_of(conn: Connection, experiment: ExperimentRow, result: Result) -> tuple[list[Span], Pool]:
+    """Return a trial's pooled spans in the order of their start, and their pool."""
+    trace = StoredTrace.empty()
+    if (trace_id := result["trace_id"]) is not None:
+        trace = traces.read(conn, experiment.key, [trace_id]).get(trace_id, trace)
+    return sorted(trace.pooled_spans(), key=lambda span: span["start_ns"]), trace.pool
 
 
 def inputs(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str]) -> dict[str, Any]:
@@ -107,11 +151,11 @@ def inputs(conn: Connection, experiment: ExperimentRow, case_ids: Sequence[str])
     return {case_id: json.loads(body)["input"] for case_id, body in conn.execute(query)}
 
 
-def _result(conn: Connection, run: CaseRun, trial: int | None, name: str, *, best: bool) -> Result | None:
+def _extreme(run: CaseRun, trial: int | None, name: str, *, best: bool) -> Trial | None:
     def rank(row: Trial) -> tuple[bool, float]:
         if (value := run.mean(name, [row])) is None:
             return True, 0
         return False, value * run.scores[name].scale.sign * (-1 if best else 1)
 
     rows = [row for row in run.trials if trial in (None, row.trial)]
-    return run.result(conn, min(rows, key=rank)) if rows else None
+    return min(rows, key=rank, default=None)
