@@ -49,7 +49,9 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
             app.include_router(metrics.router)
             routes.mount(app)
             keys = [key for key in (settings.api_key, settings.read_key) if key]
-            both = beside(app, create_viewer(database, settings.workspace_id, keys))
+            both = beside(
+                app, create_viewer(database, settings.workspace_id, keys, read_key=settings.read_key)
+            )
             server = uvicorn.Server(config(both if keys else local_only(both, _KEYLESS)))
             listener.listen(2048)
             on_ready(_url(listener))

@@ -1,7 +1,6 @@
 """The client of the route that explains an experiment, and the diff of what an explanation names."""
 
-import difflib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
@@ -34,6 +33,8 @@ def fetch_diff(registry: "Registry", experiment: Experiment) -> list[str]:
     found = experiment["explanation"]
     if not (found and (found["files"] or found["keys"])):
         return []
+    from evalfleet_core.gates import text_diff
+
     lines: list[str] = []
     try:
         sides = [registry.experiment(one, summary=False) for one in (found["baseline"], found["candidate"])]
@@ -47,7 +48,8 @@ def fetch_diff(registry: "Registry", experiment: Experiment) -> list[str]:
         if found["files"]:
             old, new = (_texts(registry, side, found["files"][:_DIFF_LINES]) for side in sides)
             for name in found["files"][:_DIFF_LINES]:
-                lines += _file_diff(name, old.get(name, ""), new.get(name, ""))
+                lines += f"--- baseline/{name}", f"+++ candidate/{name}"
+                lines += text_diff.hunks(old.get(name, ""), new.get(name, ""))
     except RegistryError as error:
         if error.status not in (403, 404):
             raise
@@ -65,6 +67,7 @@ def _value(config: Mapping[str, Any], path: Sequence[str]) -> list[str]:
 def _texts(registry: "Registry", experiment: Experiment, paths: Collection[str]) -> dict[str, str | None]:
     """Return those of the files that the experiment's code has. One that is large, or is not text, is None."""
     from evalfleet_core.client.snapshots import Snapshots
+    from evalfleet_core.gates.text_diff import text_of
     from evalfleet_core.snapshots import decompress, listed
 
     assert experiment["plan"] and experiment["plan"]["code"]
@@ -72,18 +75,5 @@ def _texts(registry: "Registry", experiment: Experiment, paths: Collection[str])
     for piece in source.listing(experiment["plan"]["code"]["digest"]):
         for file in listed(decompress(*source.frames([piece]))):
             if file.path in paths:
-                data = b"".join(map(decompress, source.frames(file.pieces))) if len(file.pieces) == 1 else b""
-                is_text = len(file.pieces) < 2 and b"\0" not in data
-                texts[file.path] = data.decode(errors="replace") if is_text else None
+                texts[file.path] = text_of(file, source.frames)
     return texts
-
-
-def _file_diff(name: str, before: str | None, after: str | None) -> Iterator[str]:
-    yield from (f"--- baseline/{name}", f"+++ candidate/{name}")
-    if before is None or after is None:
-        yield "It is large, or is not text."
-    else:
-        hunks = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
-        yield from hunks or [
-            "Its lines are the same, but not its line endings, its mode or whether it exists."
-        ]

@@ -10,7 +10,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalfleet_registry.api.app import NO_TELEMETRY, healthz
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.viewer import comparison, datasets, home, pages
+from evalfleet_registry.viewer import datasets, home, pages
+from evalfleet_registry.viewer.comparison import page as comparison
+from evalfleet_registry.viewer.comparison import trials
 from evalfleet_registry.viewer.experiment import page as experiment
 from evalfleet_registry.viewer.signin import SignIn
 from evalfleet_registry.viewer.trial import page as trial
@@ -29,19 +31,27 @@ _HEADERS = {
 
 
 def create_viewer(
-    database: Database, workspace_id: str, keys: Sequence[str] = (), *, by_link: bool = False
+    database: Database,
+    workspace_id: str,
+    keys: Sequence[str] = (),
+    *,
+    read_key: str | None = None,
+    by_link: bool = False,
 ) -> ASGIApp:
-    """Build the viewer. Addresses that name no workspace get `workspace_id`. With `keys`, readers sign in."""
+    """Build the viewer. Addresses that name no workspace get `workspace_id`. With `keys`, readers sign in.
+
+    `read_key` is the one of them that may not read code.
+    """
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     app.state.database = database
     app.state.workspace_id = workspace_id
     pages.show_errors(app)
-    for area in (home, experiment, trial, comparison, datasets):
+    for area in (home, experiment, trial, comparison, trials, datasets):
         app.include_router(area.router)
     app.add_api_route("/healthz", healthz)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     if keys:
-        app.add_middleware(SignIn, keys=keys, by_link=by_link)
+        app.add_middleware(SignIn, keys=keys, read_key=read_key, by_link=by_link)
     return _with_headers(app)
 
 

@@ -121,11 +121,11 @@ def _url(path: str, /, **query: object) -> str:
     return link(_request.get(), path, **query)
 
 
-def _here(**changes: object) -> str:
-    """Return this page's address, with some of its parameters changed."""
+def _here(path: str | None = None, /, **changes: object) -> str:
+    """Return this page's address, or another's with this one's parameters, with some of them changed."""
     request = _request.get()
     kept: dict[str, object] = {name: request.query_params.getlist(name) for name in request.query_params}
-    return link(request, request.scope["path"], **kept | changes)
+    return link(request, path or request.scope["path"], **kept | changes)
 
 
 class Paged(NamedTuple):

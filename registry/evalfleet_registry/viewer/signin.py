@@ -28,9 +28,10 @@ class SignIn:
     `by_link` accepts a key in the address too. That is for a key which dies with its process.
     """
 
-    def __init__(self, app: ASGIApp, keys: Sequence[str], by_link: bool) -> None:
+    def __init__(self, app: ASGIApp, keys: Sequence[str], read_key: str | None, by_link: bool) -> None:
         self._app = app
         self._keys = keys
+        self._read_key = read_key
         self._by_link = by_link
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,14 +48,13 @@ class SignIn:
             return None
         if request.method == "POST" and request.headers.get("content-type", "").startswith(_FORM):
             return await self._take_form(request)
-        signed_in = self._is_token(request.cookies.get(_cookie_name(request), ""))
+        key = self._key_of_token(request.cookies.get(_cookie_name(request), ""))
         if self._by_link and LINK_PARAMETER in request.query_params:
-            key = request.query_params[LINK_PARAMETER]
-            return _back(request) if signed_in else self._sign_in(request, key)
-        if signed_in:
-            request.scope["signed_in"] = True
-        elif not self._is_key(bearer_key(request.headers)):
+            return _back(request) if key else self._sign_in(request, request.query_params[LINK_PARAMETER])
+        request.scope["signed_in"] = key is not None
+        if (key := key or self._known(bearer_key(request.headers))) is None:
             return self._form(request, refused=False)
+        request.scope["read_only"] = key == self._read_key
         return None
 
     async def _take_form(self, request: Request) -> Response:
@@ -73,7 +73,7 @@ class SignIn:
         return self._sign_in(request, key.strip())
 
     def _sign_in(self, request: Request, key: str) -> Response:
-        if not self._is_key(key):
+        if self._known(key) is None:
             return self._form(request, refused=True)
         response = _back(request)
         response.set_cookie(
@@ -92,13 +92,19 @@ class SignIn:
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
-    def _is_key(self, given: str) -> bool:
-        return any(matches(given, key) for key in self._keys)
+    def _known(self, given: str) -> str | None:
+        return next((key for key in self._keys if matches(given, key)), None)
 
-    def _is_token(self, given: str) -> bool:
+    def _key_of_token(self, given: str) -> str | None:
         parsed = _TOKEN.fullmatch(given)
-        expires_at = int(parsed[1]) if parsed else 0
-        return expires_at > time.time() and any(matches(given, token(key, expires_at)) for key in self._keys)
+        if (expires_at := int(parsed[1]) if parsed else 0) <= time.time():
+            return None
+        return next((key for key in self._keys if matches(given, token(key, expires_at))), None)
+
+
+def may_read_code(request: Request) -> bool:
+    """Say whether the reader's key could fetch a code snapshot from the API."""
+    return not request.scope.get("read_only", False)
 
 
 def token(key: str, expires_at: int) -> str:

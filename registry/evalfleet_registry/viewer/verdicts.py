@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from evalfleet_core import wording
-from evalfleet_core.gates.thresholds import error_gate, flag_of, score_bounds
+from evalfleet_core.gates.thresholds import flag_of, score_bounds
 from evalfleet_core.gates.verdict import pinned_gates
-from evalfleet_core.model.experiments import Experiment, Gates, PublicExperiment
+from evalfleet_core.model.experiments import Experiment, Gates, Plan, PublicExperiment
 from evalfleet_core.model.verdict import VerdictResult
 
 State = Literal["passed", "gate_failed", "no_verdict", "running", "paused", "stalled"]
@@ -78,7 +78,11 @@ def labels(experiment: PublicExperiment) -> list[Label]:
 
 def gate_flags(experiment: Experiment) -> list[str]:
     """Return the flags that a completed run was judged under."""
-    return list(flags(pinned_gates(experiment), error_gate(experiment).max_errors))
+    return list(flags(pinned_gates(experiment), pinned_max_errors(experiment["plan"])))
+
+
+def pinned_max_errors(plan: Plan | None) -> str:
+    return plan.get("max_errors", "0") if plan else "0"
 
 
 def flags(gates: Gates, max_errors: str) -> Iterator[str]:

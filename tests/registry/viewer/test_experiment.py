@@ -236,7 +236,7 @@ def test_gates_and_what_was_pinned(site):
         site.client.get("/compare", params=pair | terms).text for terms in ({}, {"max_errors": 3})
     )
     assert "must be at least 0.99" in stored and "what-if" not in stored
-    assert "must be at least 0.99" not in other and "what-if" in other
+    assert "must be at least 0.99" in other and "what-if" in other
     pinned = words(page, "pinned")
     for fact in ("evals/orders.py", "abc123def456 on main uncommitted", "model small", "right version 1"):
         assert fact in pinned

@@ -19,7 +19,7 @@ from evalfleet_core.base.values import to_json
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.migrate import open_store
 from evalfleet_registry.store.reports import findings, pairing
-from evalfleet_registry.viewer import comparison
+from evalfleet_registry.viewer.comparison import reading
 from tests.support.browser import viewing
 
 PLACES = ("case", "input", "output", "tool", "argument", "error", "comment", "printed", "tag", "config")
@@ -176,8 +176,8 @@ def test_the_pages_on_postgresql(postgres_url, tmp_path):
 def test_three_clicks_from_the_list_to_the_differing_tool_call(site, page, expect):
     page.goto(site.address)
     page.get_by_role("link", name="Compare with previous").first.click()
-    expect(page.locator("#verdict")).to_contain_text("Regression")
-    expect(page.locator("#verdict")).to_contain_text("tool_arguments fell by 0.483")
+    expect(page.locator("#verdict h2")).to_have_text("Passed")
+    expect(page.locator("#what-if")).to_contain_text("tool_arguments fell by 0.483")
 
     page.get_by_role("link", name="c1", exact=True).click()
     expect(page.locator("#difference h2")).to_contain_text("tool call 2: the arguments differ")
@@ -199,8 +199,8 @@ def test_three_clicks_from_the_list_to_the_differing_tool_call(site, page, expec
 def test_the_tolerance_and_the_sides_are_in_the_address(site, page, expect):
     page.goto(f"{site.address}/compare?baseline={site.good}&candidate={site.bad}")
     page.get_by_label("Tolerance").fill("0.5")
-    page.get_by_role("button", name="Apply").click()
-    expect(page.locator("#verdict h2")).to_have_text("Passed")
+    page.get_by_role("button", name="Try these terms").click()
+    expect(page.locator("#what-if h2")).to_have_text("What if: it would pass")
     expect(page.locator("#command")).to_contain_text("--tolerance 0.5")
     page.get_by_role("link", name="Swap sides").click()
     expect(page.locator("#cases [aria-current]")).to_have_text("Improved 29")
@@ -253,7 +253,7 @@ def test_a_slow_comparison_runs_once_in_the_background_and_the_page_follows(site
 
     monkeypatch.setattr(pairing, "paired", held)
     monkeypatch.setattr(findings, "KEPT_FROM_TRIALS", 0)
-    monkeypatch.setattr(comparison, "_WAIT_S", 0)
+    monkeypatch.setattr(reading, "_WAIT_S", 0)
     path = f"/compare?baseline={site.good}&candidate={site.bad}"
     try:
         page.goto(site.address + path)
@@ -262,7 +262,7 @@ def test_a_slow_comparison_runs_once_in_the_background_and_the_page_follows(site
         assert "other arguments" in site.get(f"/experiments/{site.bad}/trial", case="c1")
     finally:
         go_on.set()
-    expect(page.locator("#verdict h2")).to_have_text("Regression", timeout=20_000)
+    expect(page.locator("#what-if h2")).to_have_text("What if: it would fail", timeout=20_000)
     assert len(passes) == 1
 
 
@@ -347,7 +347,7 @@ def test_the_results_of_an_outside_harness_and_the_calls_that_its_output_reports
 
 def test_an_unfinished_run_has_no_verdict_yet(site):
     shown = site.get("/compare", baseline=site.good, candidate=site.unfinished)
-    assert "No verdict" in shown and "is not finished" in shown and "data-live" in shown
+    assert "Running" in shown and "is not finished" in shown and "data-live" in shown
     site.get("/compare", 400, tolerance="nan")
     site.get("/compare", 400, max_errors="few")
 

@@ -1,0 +1,1 @@
+"""The pages that compare two experiments, and two trials."""

@@ -1,0 +1,148 @@
+"""The page that compares two trials: of one case in two runs, of one run, or any others."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from fastapi import APIRouter, Query, Request, Response
+
+from evalfleet_core.base.figures import as_text
+from evalfleet_core.gates.differences import divergence, same
+from evalfleet_core.gates.regression import exceeds
+from evalfleet_core.model.results import Result
+from evalfleet_core.traces.parallel import Trajectory, matched_order
+from evalfleet_core.traces.pool import Pool
+from evalfleet_registry.http.dependencies import Store
+from evalfleet_registry.refusals import NotFound
+from evalfleet_registry.store.db.database import Connection
+from evalfleet_registry.store.experiments import listing
+from evalfleet_registry.store.reports.case import CaseRun, Trial, furthest_apart, most_unlike, trace_of
+from evalfleet_registry.viewer import forms
+from evalfleet_registry.viewer.comparison.page import baseline_of, find
+from evalfleet_registry.viewer.pages import Workspace, paged, render
+from evalfleet_registry.viewer.trial import calls
+from evalfleet_registry.viewer.trial.page import TrialNumber
+
+router = APIRouter()
+
+_RUNS_OFFERED = 30
+
+
+class Side(NamedTuple):
+    """One of the two trials. It has no `trial` or `result` if its run has none for the case."""
+
+    role: str
+    run: CaseRun
+    trial: Trial | None
+    result: Result | None
+    made: calls.Made
+    trajectory: Trajectory
+
+    def score(self, name: str) -> float | None:
+        return self.run.mean(name, [self.trial]) if self.trial else None
+
+
+@router.get("/compare/case")
+def trials_page(
+    request: Request,
+    store: Store,
+    workspace: Workspace,
+    candidate: str,
+    case: str,
+    trial: TrialNumber = None,
+    baseline: str = "",
+    baseline_case: str = "",
+    baseline_trial: TrialNumber = None,
+    calls_page: Annotated[int | None, Query(ge=1, le=2**31 - 1)] = None,
+) -> Response:
+    after = find(store, workspace, candidate)
+    with forms.field("baseline"):
+        against = baseline_of(store, after, baseline)
+    before = against.row if against else after
+    with store.read() as conn:
+        runs = CaseRun(conn, before, baseline_case or case), CaseRun(conn, after, case)
+        if baseline_case:
+            with forms.field("baseline_case"):
+                runs[0].find(None)
+        picked = _pick(*runs, baseline_trial, trial)
+        if picked == (None, None):
+            raise NotFound(f"Case {case!r} has no result in either experiment.")
+        old, new = (_side(conn, *one) for one in zip(("Baseline", "Candidate"), runs, picked, strict=True))
+        offered = listing.cursor_page(conn, workspace, listing.Filter(name=after.title), None, _RUNS_OFFERED)
+    order = matched_order(old.trajectory, new.trajectory)
+    in_order = [new.made.stored[index] for index in order]
+    parting = divergence(old.made.stored, in_order) if old.result and new.result else None
+    pairs = calls.side_by_side(
+        old.made.calls,
+        [new.made.calls[index] for index in order],
+        parting["index"] if parting else len(order),
+    )
+    first_page = parting["index"] // calls.PER_PAGE + 1 if parting else 1
+    specs = {**before.scores, **after.scores}
+    return render(
+        request,
+        "comparison/case.html",
+        before=before,
+        after=after,
+        sides=(old, new),
+        offered=offered,
+        scales={name: spec.scale for name, spec in specs.items()},
+        changed_scorers={
+            name: (earlier.version, spec.version)
+            for name, spec in specs.items()
+            if not (earlier := runs[0].scores.get(name, spec)).is_like(spec)
+        },
+        is_reordered=order != sorted(order),
+        parting=parting,
+        parting_calls=pairs[parting["index"]] if parting else None,
+        parting_page=first_page,
+        calls=paged(pairs, calls_page or first_page, calls.PER_PAGE),
+        worse=_worse,
+        same=same,
+        unequal_texts=_unequal_texts,
+    )
+
+
+def _pick(
+    before: CaseRun, after: CaseRun, old_number: int | None, new_number: int | None
+) -> tuple[Trial | None, Trial | None]:
+    """Return the trials that were asked for. One that was not is the least like the other."""
+    new = None if new_number is None else after.find(new_number)
+    with forms.field("baseline_trial"):
+        old = None if old_number is None else before.find(old_number)
+    if old:
+        return old, new or most_unlike(after, before, old)
+    if not new and (before.experiment.key, before.case_id) == (after.experiment.key, after.case_id):
+        new = after.find(min(_worse(after), default=None)) if after.trials else None
+    return (most_unlike(before, after, new), new) if new else furthest_apart(before, after, None)
+
+
+def _worse(run: CaseRun) -> set[int]:
+    """Return the trials that failed, or have a score that is worse than their case's mean."""
+    found = {row.trial for row in run.trials if row.measurements["outcome"] != "ok"}
+    for name, spec in run.scores.items():
+        if (mean := run.mean(name)) is not None:
+            values = ((row.trial, run.mean(name, [row])) for row in run.trials)
+            found |= {
+                trial
+                for trial, own in values
+                if own is not None and exceeds(spec.scale.sign * (mean - own), 0)
+            }
+    return found
+
+
+def _side(conn: Connection, role: str, run: CaseRun, trial: Trial | None) -> Side:
+    if trial is None:
+        return Side(role, run, None, None, calls.NONE_MADE, Trajectory([], [], Pool({})))
+    result = run.result(conn, trial)
+    spans, pool = trace_of(conn, run.experiment, result)
+    made = calls.made(result, spans, outside=not run.experiment.plan)
+    return Side(role, run, trial, result, made, Trajectory(made.stored, spans, pool))
+
+
+def _unequal_texts(
+    old: Result | None, new: Result | None, part: Literal["input", "expected", "output"], indent_up_to: int
+) -> list[tuple[str, str] | None]:
+    """Return for each side its value as text and the other's, if there is a difference to mark."""
+    if not (old and new) or old[part] is None or new[part] is None or same(old[part], new[part]):
+        return [None, None]
+    before, after = as_text(old[part], indent_up_to), as_text(new[part], indent_up_to)
+    return [(before, after), (after, before)]
