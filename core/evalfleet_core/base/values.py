@@ -315,8 +315,7 @@ def real_error(exc: BaseException) -> str:
 
 def user_traceback(exc: BaseException) -> str:
     """Format the traceback without the frames of evalfleet, the import system and the event loop."""
-    folders = [path for name in _PLUMBING for path in getattr(sys.modules.get(name), "__path__", ())]
-    hidden = ("<frozen importlib", *(folder + os.sep for folder in folders))
+    hidden = _plumbing()
     try:
         report = traceback.TracebackException.from_exception(exc, lookup_lines=False)
         pending = [report]
@@ -328,3 +327,16 @@ def user_traceback(exc: BaseException) -> str:
         return clip("".join(report.format()), _TRACEBACK_CHARS)
     except Exception:
         return describe_error(exc)
+
+
+def user_stack(stack: traceback.StackSummary) -> str | None:
+    """Format the stack of code that is past its deadline as `user_traceback` would, unless no frame is left."""
+    hidden = _plumbing()
+    lines = traceback.format_list([frame for frame in stack if not frame.filename.startswith(hidden)])
+    heading = "Stack at the deadline (most recent call last):\n"
+    return clip("".join([heading, *lines]), _TRACEBACK_CHARS) if lines else None
+
+
+def _plumbing() -> tuple[str, ...]:
+    folders = [path for name in _PLUMBING for path in getattr(sys.modules.get(name), "__path__", ())]
+    return ("<frozen importlib", *(folder + os.sep for folder in folders))

@@ -130,6 +130,9 @@ class Evidence(TypedDict):
     output: Any
     tool_calls: list[ToolCall]
     traceback: str | None
+    """Of the agent's exception, or its stack at the deadline."""
+    scorer_tracebacks: NotRequired[dict[str, str]]
+    """The same for each scorer that raised or timed out."""
     score_details: dict[str, ScoreDetail]
     truncated: list[str]
     """Which of `output` and `tool_calls` were too large to store whole."""

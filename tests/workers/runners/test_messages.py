@@ -25,6 +25,7 @@ SAMPLES = [
     m.PermitsWanted(RateLimit("provider", 5, 1), 3),
     m.Waiting("id", True),
     m.StepStarted("id", None, 3),
+    m.Stuck("id", "Stack:\n\tline"),
     m.SpanSeen("id", *SPANS[0]),
     m.CallSeen("id", 0, {"name": ODD}),
     m.Progressed("t", Paid(1, 2, 3, 0.5, 0), ["[1]", "[2]"]),

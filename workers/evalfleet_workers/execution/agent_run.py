@@ -47,6 +47,7 @@ def agent_run_of(
         error = f"{real_error(called.error)} {left_out_hint(called.error, left_out)}".rstrip()
     if called.timed_out:
         run["outcome"], error = "timeout", overdue("The agent", timeout_s)
+        run["traceback"] = called.stack
     if trial.imposed:
         run["outcome"], error = trial.imposed
     run["error"] = error and redact(error)

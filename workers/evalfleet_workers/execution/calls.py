@@ -23,6 +23,7 @@ from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.scope import Scope, Step, scope
 from evalfleet._runtime.trial import CLOCK_KEY, WaitClock, WaitListener, current_trial
+from evalfleet_workers.execution import stacks
 
 _CANCEL_GRACE_S = 0.5
 _RECHECK_S = 0.01
@@ -41,6 +42,8 @@ class Called(NamedTuple):
     """Why the guard stopped it, whether or not it caught the error."""
     roles_timed_out: bool = False
     """Whether it was the time of its roles that ran out."""
+    stack: str | None = None
+    """Where it was when it was stopped."""
 
 
 class _Call:
@@ -55,6 +58,8 @@ class _Call:
         self.context.run(scope.set, Scope(self.step))
         self.loop = asyncio.get_running_loop()
         self.began_at = 0.0
+        self.thread_id = 0
+        self.stack: str | None = None
         self.ended: Called | None = None
         self.gave_awaitable = False
         self._timeout_s = timeout_s
@@ -68,7 +73,8 @@ class _Call:
         # Code that blocks the loop returns late instead of being cancelled.
         if stopped or (self._left_s() < 0 and not self.gave_awaitable):
             in_roles = self.clock.roles_s() >= self._timeout_s
-            return Called(timed_out=True, waited_s=self.clock.waited_s(), roles_timed_out=in_roles)
+            waited_s = self.clock.waited_s()
+            return Called(timed_out=True, waited_s=waited_s, roles_timed_out=in_roles, stack=self.stack)
         return Called(value, error, False, self.clock.waited_s(), time.time_ns(), self.step.blocked)
 
     async def wait(self) -> None:
@@ -166,6 +172,7 @@ class Caller:
         finally:
             if stopped := not task.done():
                 call.clock.close()
+                call.stack = stacks.of_task(task)
                 task.cancel()
                 await asyncio.wait([task], timeout=_CANCEL_GRACE_S)
                 self.abandoned |= not task.done()
@@ -200,12 +207,14 @@ class Caller:
             with self._lock:
                 for call in calls:
                     if call.began_at and call.ended is None:
+                        call.stack = stacks.of_thread(call.thread_id)
                         self.abandoned, call.ended = True, call.outcome(stopped=True)
 
     def _work(self, calls: list[_Call]) -> None:
         for call, following in zip_longest(calls, calls[1:]):
             if call.ended or not call.began_at:  # It was given up, or the one before it failed.
                 break
+            call.thread_id = threading.get_ident()
             try:
                 value, error = call.context.run(call.fn), None
                 call.gave_awaitable = inspect.isawaitable(value)

@@ -297,7 +297,8 @@ class _Execution:
             recording = recorder.close()
             if replayed_s := recorder.replayed_s():  # Neither a crash nor a reuse buys an agent more time.
                 duration_s += replayed_s
-                called = Called(timed_out=True) if duration_s > self._eval.timeout_s else called
+                if duration_s > self._eval.timeout_s:
+                    called = Called(timed_out=True, stack=called.stack)
             # What the agent did wrong before its provider failed stands.
             spoiled = self._steps.end_try(called, stands=self._trial.imposed is not None)
             if spoiled and spoiled.remedy == "lost":
@@ -407,6 +408,8 @@ class _Execution:
             "dropped_spans": self._spans.dropped,
             "worker_id": job["worker_id"],
         }
+        if scoring.tracebacks:
+            evidence["scorer_tracebacks"] = scoring.tracebacks
         if "converted" in run:
             evidence["converted"] = run["converted"]
         if role_usages[1]:

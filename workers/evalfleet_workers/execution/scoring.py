@@ -15,7 +15,15 @@ from evalfleet._declare.scorer import Scorer, read_scores
 from evalfleet._declare.streams import unread_stream
 from evalfleet._world.world import WorldGone
 from evalfleet_core.base.errors import InputError
-from evalfleet_core.base.values import REDACTED, clip, describe_error, redact, storable, to_json
+from evalfleet_core.base.values import (
+    REDACTED,
+    clip,
+    describe_error,
+    redact,
+    storable,
+    to_json,
+    user_traceback,
+)
 from evalfleet_core.model.cases import has_cells
 from evalfleet_core.model.experiments import PinnedScorer
 from evalfleet_core.model.results import ScoreDetail
@@ -93,6 +101,7 @@ class Scoring:
         self.details: dict[str, ScoreDetail] = dict(earlier["score_details"] if earlier else {})
         self.owners = {name: own["scorer"] for name, own in self.details.items() if own["scorer"] != name}
         self.errors = dict(job["scorer_errors"])
+        self.tracebacks: dict[str, str] = {}
         self.retries = 0
         self.timed_out = False
         self.types: dict[str, Any] = earlier.get("types", {}) if earlier else {}
@@ -183,10 +192,13 @@ class Scoring:
         if called.timed_out:
             self.timed_out = True
             self.errors[scorer.name] = overdue("The scorer", self._steps.timeout_s(scorer.name))
+            if called.stack:
+                self.tracebacks[scorer.name] = called.stack
         elif isinstance(called.error, WorldGone):
             self.errors[scorer.name] = str(called.error)
         elif called.error is not None:
             self.errors[scorer.name] = describe_error(called.error)
+            self.tracebacks[scorer.name] = user_traceback(called.error)
         else:
             self._enter(scorer.name, called.value, scorer.scale)
         return called

@@ -18,10 +18,10 @@ from evalfleet._world.world import WorldGone
 from evalfleet_core.base.errors import SideEffectBlocked
 from evalfleet_core.base.values import describe_error, redact
 from evalfleet_core.traces import attributes as attrs
-from evalfleet_workers.execution import retry
+from evalfleet_workers.execution import retry, stacks
 from evalfleet_workers.execution.calls import Called, Caller
 from evalfleet_workers.job import SET_UP, TEAR_DOWN, Exhausted, GivenBack, Job, Suspect
-from evalfleet_workers.runners.messages import Credited, Pulse, StepStarted, Waiting, WorkerChannel
+from evalfleet_workers.runners.messages import Credited, Pulse, StepStarted, Stuck, Waiting, WorkerChannel
 from evalfleet_workers.tracing import sink
 
 _TOLERATED_STALL = 0.1
@@ -96,17 +96,31 @@ class Steps:
             if _interrupts(made[-1].error):
                 raise Interrupted from made[-1].error
             return made
-        if self._job["alone"]:  # The worker must then hear of each step.
-            worker.send(StepStarted(trace_id, scorer, timeout_s))
-            fns = fns[:1]
-        stalled_s = worker.stalled_s()
-        made = await self._caller.call(fns, timeout_s, on_loop, _Telling(worker, trace_id))
-        starved = made[-1].timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s
-        if starved and not self._job["alone"]:
-            raise Suspect
+        if self._job["alone"]:
+            made = [await self._call_alone(worker, scorer, fns[0], on_loop)]
+        else:
+            stalled_s = worker.stalled_s()
+            made = await self._caller.call(fns, timeout_s, on_loop, _Telling(worker, trace_id))
+            if made[-1].timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s:
+                raise Suspect
         if _ran_out(made[-1].error) and not (self._job["alone"] and self._job["on_new_runner"]):
             raise Exhausted
         return made
+
+    async def _call_alone(
+        self, worker: WorkerChannel, scorer: str | None, fn: Callable[[], Any], on_loop: bool
+    ) -> Called:
+        """Take a step that may take the runner with it, so the worker hears of it, and of where it is stuck."""
+        trace_id, timeout_s, seen = self._job["trace_id"], self.timeout_s(scorer), list[str]()
+
+        def tell(stack: str) -> None:
+            seen.append(stack)
+            worker.send(Stuck(trace_id, stack))
+
+        worker.send(StepStarted(trace_id, scorer, timeout_s))
+        with stacks.watching_loop(timeout_s, tell):
+            (called,) = await self._caller.call([fn], timeout_s, on_loop, _Telling(worker, trace_id))
+        return called._replace(stack=seen[-1]) if called.timed_out and seen and not called.stack else called
 
     def end_try(self, called: Called, stands: bool = False) -> Spoiled | None:
         """Say why a step must not count, if a provider has spoiled it. This raises if the run is to pause."""

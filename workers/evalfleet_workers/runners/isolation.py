@@ -86,6 +86,7 @@ def _charge(sent: SentJob) -> EncodedSpans:
         time.monotonic() - sent.step_started_at,
     )
     run = failed_run("timeout" if death.overdue else "crashed", error, duration_s, calls)
+    run["traceback"] = sent.stack if death.overdue else None
     sent.job["agent_run"] = {**run, "printed": death.printed, "dropped_spans": sent.dropped_spans}
     return [*map(recordings.entry_of, sent.job["recorded"])] + [
         (span_id, body if span_id.startswith(ENTRY_PREFIX) else _cut_short(body, error))

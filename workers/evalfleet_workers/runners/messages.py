@@ -143,6 +143,13 @@ class StepStarted(NamedTuple):
     timeout_s: float
 
 
+class Stuck(NamedTuple):
+    """A step of a trial that runs alone blocks the loop past its deadline, with this stack."""
+
+    trace_id: str
+    stack: str
+
+
 class SpanSeen(NamedTuple):
     """A span of a trial that runs alone has started or ended."""
 
@@ -205,6 +212,7 @@ AboutTrial = (
     Waiting
     | Credited
     | StepStarted
+    | Stuck
     | SpanSeen
     | CallSeen
     | Progressed

@@ -59,6 +59,7 @@ class SentJob:
     step_started_at: float | None = None
     scorer: str | None = None
     timeout_s: float = 0
+    stack: str | None = None
     spans: dict[str, str] = field(default_factory=dict)
     dropped_spans: int = 0
     calls: dict[int, ToolCall] = field(default_factory=dict)
@@ -275,6 +276,9 @@ class Runner:
                 sent.scorer, sent.timeout_s, sent.step_started_at = scorer, timeout_s, time.monotonic()
                 sent.deadline = sent.step_started_at + timeout_s
                 sent.has_environment |= scorer == SET_UP
+                sent.stack = None
+            case m.Stuck(_, stack):
+                sent.stack = stack
             case m.Waiting(_, waiting):
                 sent.note_waiting(waiting)
             case m.SpanSeen(_, span_id, ""):
