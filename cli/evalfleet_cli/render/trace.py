@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from textwrap import indent
 
 from evalfleet_cli.render.text import facts, paint
 from evalfleet_core.base.figures import as_text, count, duration, preview, safe, score, usd
 from evalfleet_core.model.results import Result, Span, Trace
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.messages import Part, exchange, has_messages, message
-from evalfleet_core.traces.model_calls import model_call
+from evalfleet_core.traces.model_calls import ModelCall
 from evalfleet_core.traces.pool import Pool
+from evalfleet_core.traces.repeats import folded
 from evalfleet_core.traces.tree import depth_first
 from evalfleet_core.wording import case_name
 
@@ -49,19 +51,20 @@ def _values(result: Result, limit: int) -> list[str]:
 
 def _tree(spans: Sequence[Span], pool: Pool, width: int) -> Iterator[str]:
     trunks: list[str] = []
-    for span, depth, is_last, has_children in depth_first(spans):
+    once = folded(spans)
+    for span, depth, is_last, has_children in depth_first(once.spans):
         branch = trunk = ""
         if depth:
             above = trunks[depth - 1][-_MAX_INDENT:]
             branch, trunk = (above + "└─ ", above + "   ") if is_last else (above + "├─ ", above + "│  ")
         trunks[depth:] = [trunk]
-        yield paint(branch, "quiet") + "  ".join(filter(None, _label(span)))
+        yield paint(branch, "quiet") + "  ".join(filter(None, _label(span, once.calls.get(span["span_id"]))))
         margin = trunk + ("│ " if has_children else "  ")
         for mark, text in _details(pool.whole(span), max(width - len(margin) - 7, 40)):
             yield f"{paint(margin + mark.ljust(5), 'quiet')} {text}"
 
 
-def _label(span: Span) -> list[str]:
+def _label(span: Span, call: ModelCall | None) -> list[str]:
     attributes, failed = span["attributes"], span["status"] == "error"
     name = safe(span["name"], 80)
     if isinstance(value := attributes.get(names.SCORE_VALUE), int | float):
@@ -71,16 +74,14 @@ def _label(span: Span) -> list[str]:
     return [
         paint(name, "bad" if failed else "strong"),
         paint(duration((span["end_ns"] - span["start_ns"]) / 1e9), "quiet"),
-        paint(_usage(span), "quiet"),
+        paint(_usage(span, call) if call else "", "quiet"),
         paint("stubbed", "warning") if attributes.get(names.STUBBED) else "",
         paint("blocked", "bad") if attributes.get(names.BLOCKED) else "",
         paint("unfinished", "warning") if attributes.get(names.UNFINISHED) else "",
     ]
 
 
-def _usage(span: Span) -> str:
-    if (call := model_call(span)) is None:
-        return ""
+def _usage(span: Span, call: ModelCall) -> str:
     model = "" if call.model is None or call.model in span["name"] else safe(call.model, 60)
     tokens = f"{call.input_tokens:,} + {call.output_tokens:,} tokens" if call.reported else ""
     return "  ".join(filter(None, (model, tokens, usd(call.cost_usd) if call.cost_usd else "")))
@@ -125,13 +126,17 @@ def _is_root(span: Span) -> bool:
 
 def _notes(result: Result) -> Iterator[str]:
     error, traceback = result["error"] or "", result["traceback"] or ""
+    tracebacks = result.get("scorer_tracebacks", {})
     omitted = [f"The {field} was too large to store whole." for field in result["truncated"]]
     if result["dropped_spans"]:
         kept = ", which keeps its start and its end" if result.get("trace_cut") else ""
         omitted.append(f"{count(result['dropped_spans'], 'span')} did not fit in the trace{kept}.")
     sections = {
         "Error": traceback if error in traceback else f"{traceback.rstrip()}\n{error}",
-        "Scorer errors": "\n".join(f"{name}: {cause}" for name, cause in result["scorer_errors"].items()),
+        "Scorer errors": "\n".join(
+            f"{name}: {cause}\n{indent(tracebacks.get(name, ''), '  ')}".rstrip()
+            for name, cause in result["scorer_errors"].items()
+        ),
         "Printed": result["printed"],
         "Not stored": "\n".join(omitted),
     }

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from evalfleet_core.base.figures import as_text
 from evalfleet_core.model.results import Span
-from evalfleet_core.traces.pool import pooled_values
 
-_SYSTEM, _ASKED, _ANSWERED = "gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages"
+_SYSTEM, ASKED, _ANSWERED = "gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages"
 # OpenInference, and the GenAI conventions before they took JSON, give each field of a message an attribute.
 _FLAT = re.compile(
     r"(?:(?P<asked>llm\.input_messages|gen_ai\.prompt)|llm\.output_messages|gen_ai\.completion)"
@@ -32,6 +31,7 @@ class Part(NamedTuple):
     """`text`, `call`, `result` or `reasoning`."""
     value: Any
     name: str = ""
+    call_id: str = ""
 
 
 class Message(NamedTuple):
@@ -52,7 +52,7 @@ def decoded(value: object) -> Any:
 
 
 def has_messages(span: Span) -> bool:
-    return any(key in span["attributes"] for key in (_ASKED, _ANSWERED, *FLAT_PROMPTS.values()))
+    return any(key in span["attributes"] for key in (ASKED, _ANSWERED, *FLAT_PROMPTS.values()))
 
 
 def exchange(span: Span) -> tuple[list[Any], list[Any]]:
@@ -60,25 +60,25 @@ def exchange(span: Span) -> tuple[list[Any], list[Any]]:
     attributes = span["attributes"]
     asked = [{"role": "system", "content": decoded(attributes[_SYSTEM])}] if attributes.get(_SYSTEM) else []
     answered: list[Any] = []
-    for key, found in ((_ASKED, asked), (_ANSWERED, answered)):
+    for key, found in ((ASKED, asked), (_ANSWERED, answered)):
         if key in attributes:
             messages = decoded(attributes[key])
             found += messages if isinstance(messages, list) else [messages]
-    if _ASKED not in attributes:
+    if ASKED not in attributes:
         for is_answer, stored in _unflattened(attributes):
             (answered if is_answer else asked).append(stored)
     return asked, answered
 
 
-def prompt_size(span: Span) -> tuple[int, int]:
-    """Return a key that orders model calls by how much they were given, without decoding that. They may be pooled."""
-    attributes = span["attributes"]
-    pooled = (value.chars for value in pooled_values(span) if value.key in (_ASKED, *FLAT_PROMPTS))
-    return max(pooled, default=len(as_text(attributes.get(_ASKED, "")))), len(attributes)
-
-
 def message(stored: object) -> Message:
     """Read a message in the form of OpenAI, Anthropic, LangChain or OpenTelemetry. Anything else is one text."""
+    match stored:  # These items of OpenAI's responses have no role.
+        case {"type": "function_call"}:
+            return Message("assistant", [_call(stored)])
+        case {"type": "function_call_output", "output": answer}:
+            return Message("tool", [Part("result", answer, call_id=_id_of(stored))])
+        case {"type": "reasoning", "summary": list(summary)}:
+            return Message("assistant", [_part(block)._replace(kind="reasoning") for block in summary])
     if not (isinstance(stored, Mapping) and (role := role_of(stored))):
         return Message("", [Part("text", stored)])
     content = stored.get("parts", stored.get("content"))
@@ -87,7 +87,7 @@ def message(stored: object) -> Message:
     if isinstance(calls := stored.get("tool_calls"), list):
         parts += map(_call, calls)
     if role == "tool":
-        parts = [part._replace(kind="result") for part in parts]
+        parts = [part._replace(kind="result", call_id=part.call_id or _id_of(stored)) for part in parts]
     return Message(role, parts)
 
 
@@ -100,16 +100,24 @@ def role_of(stored: object) -> str | None:
     return _ROLES.get(role, role) if isinstance(role, str) else None
 
 
-def _part(block: object) -> Part:
+def _part(block: Any) -> Part:
     match block:
         case {"type": "tool_call" | "tool_use" | "function_call"}:
             return _call(block)
-        case {"type": "tool_call_response", "response": answer}:
-            return Part("result", answer)
-        case {"type": "tool_call_response", "result": answer} | {"type": "tool_result", "content": answer}:
-            return Part("result", answer)
-        case {"type": "thinking", "thinking": text} | {"type": "reasoning" | "thinking", "content": text}:
+        case (
+            {"type": "tool_call_response", "response": answer}
+            | {"type": "tool_call_response", "result": answer}
+            | {"type": "tool_result", "content": answer}
+        ):
+            return Part("result", answer, call_id=_id_of(block))
+        case (
+            {"type": "thinking", "thinking": text}
+            | {"type": "reasoning" | "thinking", "content": text}
+            | {"type": "reasoning", "text": text}
+        ):
             return Part("reasoning", text)
+        case {"type": "blob" | "uri", "modality": str(modality)}:
+            return Part("text", f"[{' '.join(map(str, filter(None, (modality, block.get('uri')))))}]")
         case {"text": text} | {"type": "text", "content": text}:
             return Part("text", text)
     return Part("text", block)
@@ -119,8 +127,13 @@ def _call(stored: object) -> Part:
     match stored:
         case {"function": dict(call)} | dict(call):
             given: Any = next((call[key] for key in ("arguments", "args", "input") if key in call), {})
-            return Part("call", given, as_text(call.get("name", "")))
+            return Part("call", given, as_text(call.get("name", "")), _id_of(stored))
     return Part("call", stored)
+
+
+def _id_of(stored: Any) -> str:
+    """Return the id of the tool call that a block makes or answers."""
+    return as_text(next(filter(None, map(stored.get, ("call_id", "tool_call_id", "tool_use_id", "id"))), ""))
 
 
 def _unflattened(attributes: Mapping[str, Any]) -> Iterator[tuple[bool, dict[str, Any]]]:

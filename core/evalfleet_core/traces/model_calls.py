@@ -1,10 +1,11 @@
 """Reading and adding up the model calls in spans, by the GenAI conventions, old and new, and by OpenInference."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from evalfleet_core.base.values import clip
 from evalfleet_core.model.results import ModelUsage, Span, Usage
+from evalfleet_core.traces.tree import ancestors
 
 OPERATION = "gen_ai.operation.name"
 OPENINFERENCE_KIND = "openinference.span.kind"
@@ -183,7 +184,10 @@ def _told_once(calls: Mapping[str, ModelCall], by_id: Mapping[str, Span]) -> lis
 
     Where spans nest, the innermost that report usage count: those above only repeat it or add it up.
     """
-    above = {span_id: [a for a in _ancestors(span_id, by_id) if a in calls] for span_id in calls}
+    above = {
+        span_id: [outer["span_id"] for outer in ancestors(by_id[span_id], by_id) if outer["span_id"] in calls]
+        for span_id in calls
+    }
     repeats = {
         outer
         for inner, call in calls.items()
@@ -197,13 +201,6 @@ def _told_once(calls: Mapping[str, ModelCall], by_id: Mapping[str, Span]) -> lis
     ]
     counted.sort(key=lambda call: by_id[call.span_id]["start_ns"])
     return _without_duplicates(counted, by_id)
-
-
-def _ancestors(span_id: str, by_id: Mapping[str, Span]) -> Iterator[str]:
-    seen = {span_id}  # An outside harness's spans may form a loop.
-    while (parent := by_id[span_id]["parent_span_id"]) and parent in by_id and parent not in seen:
-        seen.add(span_id := parent)
-        yield parent
 
 
 def _filled_in(call: ModelCall, outer: list[ModelCall]) -> ModelCall:

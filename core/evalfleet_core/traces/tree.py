@@ -1,7 +1,7 @@
 """Walking a trace's spans as a tree."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from evalfleet_core.model.results import Span
@@ -15,6 +15,14 @@ class Node(NamedTuple):
     is_last: bool
     """Whether it is the last of its siblings."""
     has_children: bool
+
+
+def ancestors(span: Span, by_id: Mapping[str, Span]) -> Iterator[Span]:
+    """Yield the spans above one, nearest first."""
+    seen = {span["span_id"]}  # An outside harness's spans may form a loop.
+    while (parent := span["parent_span_id"]) and parent in by_id and parent not in seen:
+        seen.add(parent)
+        yield (span := by_id[parent])
 
 
 def depth_first(spans: Sequence[Span]) -> Iterator[Node]:

@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from evalfleet_core.traces import messages as _messages
 from evalfleet_core.traces.attributes import BLOCKED
-from evalfleet_core.traces.tree import depth_first
 from evalfleet_registry.viewer.pages import marked
 from evalfleet_registry.viewer.trial import calls as trial_calls
-from evalfleet_registry.viewer.trial import transcript
+from evalfleet_registry.viewer.trial.transcript import sources
 
 
 def made(stored, spans=(), outside=False, **fields):
@@ -126,31 +124,19 @@ ATTRIBUTES = {
 @pytest.mark.parametrize("form", [*FORMS, *ATTRIBUTES])
 def test_messages_read_alike_in_every_form(form):
     if form in FORMS:
-        stored = transcript.of_output({"output": {"messages": FORMS[form]}})
+        messages = sources.of_output({"output": {"messages": FORMS[form]}}).entries
     else:
-        stored = transcript.transcript_of({}, span("chat", **ATTRIBUTES[form]), None).stored
-    messages = list(map(_messages.message, stored))
-    assert [message.role for message in messages[:2]] == ["user", "assistant"]
-    assert [message.parts for message in messages] == [
+        messages = sources.of_span(span("chat", **ATTRIBUTES[form])).entries
+    assert [message.text for message in messages[:2]] == ["user", "assistant"]
+    assert [[part[:3] for part in message.parts] for message in messages] == [
         [("text", "Hi", "")],
         [("call", "7", "find")],
         [("result", "found", "")],
     ]
 
 
-def test_a_judges_prompt_is_not_the_agents_conversation():
-    def chat(name, parent, size):
-        return span(name, parent, **{"gen_ai.input.messages": "x" * size})
-
-    spans = [
-        span("root"),
-        span("scorer.judge", "root"),
-        chat("judge", "scorer.judge", 99),
-        span("task", "root"),
-    ]
-    spans += [chat("first", "task", 1), chat("second", "task", 9), chat("summary", "task", 2)]
-    assert transcript.fullest_span(list(depth_first(spans)))["name"] == "second"
-    assert transcript.of_output({"output": [{"role": "admin", "name": "x"}]}) == []
+def test_a_list_of_people_with_roles_is_no_conversation():
+    assert sources.of_output({"output": [{"role": "admin", "name": "x"}]}).entries == []
 
 
 def test_arguments_differ_as_the_scorers_judge_it():

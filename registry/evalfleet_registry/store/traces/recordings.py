@@ -22,15 +22,18 @@ _CASES_SAMPLED = 20
 
 def require(conn: Connection, experiment: ExperimentRow) -> None:
     """Refuse an experiment that has no recordings, and say why."""
+    if why := why_unrecorded(experiment):
+        raise NotFound(f"{experiment.id} has no recordings, because {why}.", "no_recordings")
+
+
+def why_unrecorded(experiment: ExperimentRow) -> str | None:
     if experiment.plan is None:
-        why = "an outside harness ran it"
-    elif not experiment.plan.get("recorded"):
-        why = "an earlier release of evalfleet ran it"
-    elif experiment.pruned_at is not None:
-        why = f"its traces were pruned on {datetime.fromtimestamp(experiment.pruned_at, UTC).date()}"
-    else:
-        return
-    raise NotFound(f"{experiment.id} has no recordings, because {why}.", "no_recordings")
+        return "an outside harness ran it"
+    if not experiment.plan.get("recorded"):
+        return "an earlier release of evalfleet ran it"
+    if experiment.pruned_at is not None:
+        return f"its traces were pruned on {datetime.fromtimestamp(experiment.pruned_at, UTC).date()}"
+    return None
 
 
 def seems_unrecorded(conn: Connection, experiment: ExperimentRow) -> bool:

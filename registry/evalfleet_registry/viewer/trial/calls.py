@@ -6,12 +6,13 @@ from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 from typing import Any, Literal, NamedTuple
 
-from evalfleet_core.base.figures import as_json, as_text
+from evalfleet_core.base.figures import as_text
+from evalfleet_core.gates.differences import same
 from evalfleet_core.model.results import Result, Span
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.messages import decoded
+from evalfleet_core.traces.repeats import is_tool, tool_name
 from evalfleet_core.traces.tool_calls import AS_THEY_ARE, expected_calls, identity
-from evalfleet_registry.viewer.trial.waterfall import is_tool
 
 PER_PAGE = 50
 _CANDIDATES = 10
@@ -63,7 +64,7 @@ def made(result: Result, spans: Sequence[Span], *, outside: bool) -> Made:
     if outside and not stored and (traced := [_traced(span) for span in spans if is_tool(span)]):
         stored, part = traced, "spans"
     # A tool is blocked for a whole trial. Once the trace is pruned, only the call that ended the trial is known.
-    blocked = {_tool_name(span) for span in spans if span["attributes"].get(names.BLOCKED)}
+    blocked = {tool_name(span) for span in spans if span["attributes"].get(names.BLOCKED)}
     reason = result["error"] if result["outcome"] == "blocked" else None
     return Made(
         stored, part, [_call(number, entry, blocked, reason) for number, entry in enumerate(stored, 1)]
@@ -124,16 +125,7 @@ def differing(call: Call, other: Call | None) -> set[Any]:
     if other is None or other.name != call.name:
         return set()
     own, others = (one.args if isinstance(one.args, dict) else {None: one.args} for one in (call, other))
-    return {key for key in own | others if not _same(own.get(key, ...), others.get(key, ...))}
-
-
-def _same(value: object, other: object) -> bool:
-    """Compare as the scorers do, to whom True is not 1. Their own way comes last: it is slow on a large value."""
-    if value != other:
-        return False
-    return as_json(value) == as_json(other) or identity(("", [value]), AS_THEY_ARE) == identity(
-        ("", [other]), AS_THEY_ARE
-    )
+    return {key for key in own | others if not same(own.get(key, ...), others.get(key, ...))}
 
 
 def _partners(wanted: Sequence[Call], actual: Sequence[Call]) -> dict[int, tuple[Call, bool]]:
@@ -180,10 +172,6 @@ def _call(number: int, entry: object, blocked_tools: Container[str], blocked_rea
     )
 
 
-def _tool_name(span: Span) -> str:
-    return as_text(span["attributes"].get(names.TOOL_NAME, span["name"]))
-
-
 def _traced(span: Span) -> dict[str, Any]:
     attributes = span["attributes"]
     given, returned = (
@@ -191,7 +179,7 @@ def _traced(span: Span) -> dict[str, Any]:
         for keys in (names.INPUTS, names.OUTPUTS)
     )
     return {
-        "name": _tool_name(span),
+        "name": tool_name(span),
         "args": given,
         "result": returned,
         "error": span.get("status_message", "error") if span["status"] == "error" else None,

@@ -1,28 +1,27 @@
 """A trial's page, and each of its stored values whole."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from evalfleet_core.base.figures import as_text, spelled
-from evalfleet_core.model.results import Result, Span
-from evalfleet_core.traces.messages import has_messages, message
+from evalfleet_core.model.results import Span
+from evalfleet_core.traces.messages import has_messages
 from evalfleet_core.traces.pool import Pool, pooled_chars
+from evalfleet_core.traces.repeats import folded
 from evalfleet_core.traces.tree import depth_first
 from evalfleet_registry.http.dependencies import Store
 from evalfleet_registry.http.streaming import streamed
 from evalfleet_registry.refusals import NotFound
-from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import rows as experiments
-from evalfleet_registry.store.experiments.rows import ExperimentRow
-from evalfleet_registry.store.reports.case import CaseRun, earlier_runs
-from evalfleet_registry.store.traces import rows as traces
-from evalfleet_registry.store.traces.codec import StoredTrace
+from evalfleet_registry.store.reports.case import CaseRun, earlier_runs, trace_of
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render, templates
-from evalfleet_registry.viewer.trial import calls, waterfall
-from evalfleet_registry.viewer.trial.transcript import MESSAGES_PER_PAGE, fullest_span, transcript_of
+from evalfleet_registry.viewer.trial import calls, failures, waterfall
+from evalfleet_registry.viewer.trial.transcript import sources
+from evalfleet_registry.viewer.trial.transcript.requests import events_in
 
 router = APIRouter()
 
@@ -37,6 +36,7 @@ Part = Literal[
     "printed",
     "score_details",
     "scorer_errors",
+    "scorer_tracebacks",
     "tool_calls",
     "spans",
 ]
@@ -45,7 +45,7 @@ _EARLIER_RUNS = 10
 _TRIALS_LISTED = 20
 _INDENTED_CHARS = 500_000
 
-templates.globals |= {"differing_arguments": calls.differing}
+templates.globals |= {"differing_arguments": calls.differing, "users_line": failures.users_line}
 
 
 @router.get("/experiments/{experiment_id}/trial")
@@ -67,15 +67,20 @@ def trial_page(
         run = CaseRun(conn, experiment, case)
         shown = run.find(trial)
         result = run.result(conn, shown)
-        trace, pool = stored_spans(conn, experiment, result)
+        trace, pool = trace_of(conn, experiment, result)
         earlier = earlier_runs(conn, experiment, run.case_id, _EARLIER_RUNS)
-    nodes = list(depth_first(trace))
-    made = calls.made(result, trace, outside=not experiment.plan)
+    once = folded(trace)
+    nodes = list(depth_first(once.spans))
+    made = calls.made(result, once.spans, outside=not experiment.plan)
     wanted = calls.expected(result)
-    fullest = fullest_span(nodes)
-    asked_for = None if transcript is None else pool.whole(_span(trace, transcript))
-    told = transcript_of(result, asked_for, fullest and pool.whole(fullest))
-    messages = paged(told.stored, messages_page, MESSAGES_PER_PAGE)
+    if transcript is None:
+        told = sources.of_trial(result, events_in(nodes, once, pool))
+    elif transcript == sources.OUTPUT:
+        told = sources.of_output(result)
+    else:
+        told = sources.of_span(pool.whole(_span(trace, transcript)))
+    messages = paged(told.entries, messages_page, sources.PER_PAGE)
+    numbered = groupby(enumerate(messages.rows, messages.start), key=lambda row: row[1].aside)
     first_listed = max(
         0, min(run.trials.index(shown) - _TRIALS_LISTED // 2, len(run.trials) - _TRIALS_LISTED)
     )
@@ -91,10 +96,14 @@ def trial_page(
         wanted=wanted,
         calls=paged(calls.aligned(wanted or [], made.calls), calls_page, calls.PER_PAGE),
         told=told,
-        fullest=fullest,
-        messages=messages._replace(rows=list(map(message, messages.rows))),
+        messages=messages,
+        runs=[(aside, list(rows)) for aside, rows in numbered],
+        failed_page=None if told.failed_at is None else told.failed_at // sources.PER_PAGE + 1,
+        last_step=failures.last_step(nodes) if result["outcome"] == "timeout" else None,
+        replay=failures.replay(experiment, result, pool),
+        trace_command=failures.trial_command("trace", experiment, result),
         has_messages=has_messages,
-        waterfall=waterfall.waterfall(nodes, pool, spans, spans_page),
+        waterfall=waterfall.waterfall(nodes, once, pool, spans, spans_page),
         span_count=len(nodes),
         only=spans,
     )
@@ -116,7 +125,7 @@ def whole_value(
         experiment = experiments.find(conn, workspace, experiment_id)
         run = CaseRun(conn, experiment, case)
         result = run.result(conn, run.find(trial))
-        spans, pool = stored_spans(conn, experiment, result) if part == "spans" else ([], Pool({}))
+        spans, pool = trace_of(conn, experiment, result) if part == "spans" else ([], Pool({}))
     value: Any = result.get(part)
     if part == "spans" and span is not None:
         value = pool.whole(_span(spans, span))
@@ -136,14 +145,6 @@ def _one_by_one(spans: Sequence[Span], pool: Pool) -> Iterator[str]:
         yield ",\n" if index else "["
         yield spelled(as_text(pool.whole(span)), multiline=True)
     yield "]"
-
-
-def stored_spans(conn: Connection, experiment: ExperimentRow, result: Result) -> tuple[list[Span], Pool]:
-    """Return a trial's pooled spans, and their pool."""
-    trace = StoredTrace.empty()
-    if (trace_id := result["trace_id"]) is not None:
-        trace = traces.read(conn, experiment.key, [trace_id]).get(trace_id, trace)
-    return sorted(trace.pooled_spans(), key=lambda span: span["start_ns"]), trace.pool
 
 
 def _span(spans: Sequence[Span], span_id: str) -> Span:
