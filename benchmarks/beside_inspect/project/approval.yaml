@@ -1,0 +1,6 @@
+approvers:
+  - name: auto
+    tools: refund
+    decision: reject
+  - name: auto
+    tools: "*"
