@@ -1,6 +1,7 @@
 """What an Inspect task costs in CPU beside `inspect eval`, and how its memory grows.
 
 The two tools run at the same time, since a shared host's speed changes by a quarter within a minute.
+A runner's memory grows a little, because Inspect keeps a note of each sample that it has run.
 """
 
 import resource

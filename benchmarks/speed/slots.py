@@ -7,6 +7,7 @@ from benchmarks.speed.rigs import MODES, STANDING, Rig
 
 
 def makespan(cases=2000, slots=128, latency_s=0.5, modes=MODES):
+    """A free slot waits for the request that stores its result and claims the next, so any delay shows here."""
     for mode in modes:
         ratio = _length_s(_spans_s(mode, slots, 1, cases, latency_s)) / (math.ceil(cases / slots) * latency_s)
         yield Figure(f"{cases:,} cases of {latency_s} s against the ideal, {mode}", ratio, at_most=1.2)

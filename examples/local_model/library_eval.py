@@ -1,4 +1,4 @@
-"""Can a 135M-parameter model call a tool? docs/examples/local-model.md says how to serve it.
+"""Can a 135M-parameter model call a tool? docs/examples.md says how to serve it.
 
 evalfleet run examples/local_model/library_eval.py --concurrency 1 --max-errors 100%
 """

@@ -1,4 +1,4 @@
-"""The rates that docs/how-to/fresh-trials.md gives, on fewer nights."""
+"""The rates that docs/reference/statistics.md gives, on fewer nights."""
 
 import pytest
 

@@ -1,15 +1,13 @@
 """The examples in the manual work as written."""
 
 import re
-import shlex
 
 import pytest
 
 from tests.support import CHECKOUT
+from tests.support.manual import BLOCK, follow
 
-FOLLOWED = ("writing-an-eval", "agents", "environments", "stubs", "own-harness", "datasets", "context")
-BLOCK = re.compile(r"(?:^`(?P<file>[\w.]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$", re.M | re.S)
-ONLY_READS = re.compile(r"evalfleet (trace|list|export) [\w =-]*(#.*)?")
+FOLLOWED = ("writing-an-eval", "agents", "environments", "side-effects", "own-harness", "datasets")
 
 
 @pytest.mark.parametrize(
@@ -20,18 +18,7 @@ ONLY_READS = re.compile(r"evalfleet (trace|list|export) [\w =-]*(#.*)?")
     ],
 )
 def test_a_page_can_be_followed(project, page):
-    """Saves each block that a file name introduces, and runs the commands that need no clone or fleet."""
-    for block in BLOCK.finditer((CHECKOUT / page).read_text(encoding="utf-8")):
-        if block["file"]:
-            project.write(block["file"], block["text"])
-        elif block["text"].startswith(("evalfleet ", "python ")):
-            for line in block["text"].splitlines():
-                if ONLY_READS.fullmatch(line):
-                    project.read(*shlex.split(line, comments=True)[1:])
-                else:
-                    project.run("-e", "-c", line, program="sh")
-        else:
-            assert block["language"] != "python", f"No file name introduces this example:\n{block['text']}"
+    follow(project, (CHECKOUT / page).read_text(encoding="utf-8"))
 
     values = [
         stats["value"] for run in project.read_json("list") for stats in run["summary"]["stats"].values()
@@ -49,17 +36,25 @@ def test_the_readmes_first_example_is_the_unedited_agent_with_its_short_eval():
     assert len(shown["refund_eval.py"].splitlines()) < 15
 
 
-def test_the_index_leads_to_every_page_and_no_link_is_broken():
-    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("C*.md"), *(CHECKOUT / "docs").rglob("*.md")]
+def test_the_index_leads_to_every_page_and_every_link_to_its_heading():
+    def prose(page):
+        return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+    manual = set((CHECKOUT / "docs").rglob("*.md"))
     links = {
-        page: {
-            (page.parent / target).resolve()
-            for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
-        }
-        for page in pages
+        (page, (page.parent / target).resolve() if target else page, anchor)
+        for page in (*CHECKOUT.glob("*.md"), *manual)
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page))
     }
-    assert {target for targets in links.values() for target in targets if not target.exists()} == set()
-    assert set(pages[1:]) - links[pages[0]] - links[CHECKOUT / "docs/README.md"] == set()
+
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    assert {link for link in links if not link[1].exists()} == set()
+    assert {link for link in links if link[2] and link[2] not in anchors(link[1])} == set()
+    index = CHECKOUT / "docs/README.md"
+    assert manual - {target for page, target, _ in links if page == index} == {index}
 
 
 def test_the_architecture_names_real_definitions_in_twenty_files_up_to_a_stored_result():

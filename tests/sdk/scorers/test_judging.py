@@ -71,9 +71,8 @@ def test_verdicts_failures_tokens_and_the_key(project):
     assert not any(KEY in text for text in decoded_texts(f"sqlite:///{project.database}"))
 
 
-@pytest.mark.parametrize("page", ["scorers.md", "scripted-server.md"])
-def test_the_example_on_a_page_runs(project, page):
-    text = (CHECKOUT / "docs/reference" / page).read_text(encoding="utf-8")
+def test_the_manuals_example_runs(project):
+    text = (CHECKOUT / "docs/reference/scorers.md").read_text(encoding="utf-8")
     ((name, code),) = re.findall(r"^`(\w+\.py)`:\n\n```python\n(.*?)^```$", text, re.M | re.S)
     project.write(name, code)
 

@@ -51,7 +51,8 @@ def send(app: Celery, due: Dispatch) -> None:
         with producer.batch():
             for case_id, trial, urgent in due["trials"]:
                 task_id = f"{experiment_id}:{case_id}#{trial}"
-                # Version 2 of Celery's documented message protocol.
+                # Version 2 of Celery's documented message protocol. With `apply_async` here and Celery's
+                # own strategy in the worker, a trivial case took about a quarter more CPU.
                 producer.publish(
                     to_json([(experiment_id, case_id, trial), {}, {}]),
                     content_type="application/json",
