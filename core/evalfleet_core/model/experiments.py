@@ -53,7 +53,7 @@ class Code(TypedDict):
     """The name and path of each package that the eval reached through `PYTHONPATH` or an editable install."""
     env_files: NotRequired[list[str]]
     origin: NotRequired[str]
-    """Where the project's root was, so that an embedded worker can find the `env_files`."""
+    """Where the project's root was, by which an embedded worker finds the `env_files` and knows a live path."""
     variables: NotRequired[list[str]]
     """The names of the variables that a worker must have."""
 

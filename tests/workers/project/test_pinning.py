@@ -49,6 +49,12 @@ CHECKS = {
     "forgiven": lambda: forgiving("build/table.txt"),
     "never there": lambda: forgiving("build/other.txt"),
     "excluded": lambda: forgiving("notes.md"),
+    "looked for": lambda: (HERE / "local.txt").exists(),
+    "tested": lambda: os.path.isfile(HERE / "build/table.txt"),
+    "globbed": lambda: list(HERE.glob("build/*.txt")),
+    "searched": lambda: __import__("glob").glob(f"{HERE}/**/tab*", recursive=True),
+    "walked": lambda: list(os.walk(HERE / "build")),
+    "looked past": lambda: [(HERE / "notes.md").exists(), *HERE.glob("*/local.txt"), *HERE.rglob("*.csv")],
 }
 
 def agent(name):
@@ -82,6 +88,9 @@ OUTPUTS = {
     "forgiven": "default",
     "never there": "default",
     "excluded": "default",
+    **dict.fromkeys(("looked for", "tested"), False),
+    **{name: [] for name in ("globbed", "searched", "walked")},
+    "looked past": [False],
 }
 
 
@@ -121,9 +130,10 @@ def outputs(project):
 def check_the_run(shop, ended):
     assert outputs(shop) == OUTPUTS
     errors = {name: result["error"] for name, result in shop.results().items() if result["error"]}
-    assert errors.keys() == {"ignored", "forgiven"}
+    assert errors.keys() == {"ignored", "forgiven", "looked for", "tested", "globbed", "searched", "walked"}
     assert "local.txt was left out" in errors["ignored"] and "files=" in errors["ignored"]
-    assert "build/table.txt was left out" in errors["forgiven"]
+    for name in ("forgiven", "tested", "globbed", "searched", "walked"):
+        assert "build/table.txt was left out" in errors[name]
     assert (
         ".env (credentials); build/, local.txt (ignored by git); notes.md (excluded in files=)."
         in ended.stderr

@@ -1,12 +1,11 @@
 """Telling the user what a code snapshot lacks: at the start of a run, and when the agent misses a file."""
 
-import builtins
-import functools
-import io
+import fnmatch
+import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import current_trial
 from evalfleet_workers.project.files import Reason
+from evalfleet_workers.project.opening import wrap_open
 
 MAX_RECORDED = 200
 _SHOWN = 4
@@ -56,49 +56,98 @@ def left_out_hint(error: BaseException, left_out: Sequence[str]) -> str:
     return ""
 
 
-def fail_on_opening(root: Path, names: Iterable[str]) -> list[str]:
-    """Fail a trial that tries to read one of these files, even if the agent goes on without it.
+def fail_on_missing(root: Path, names: Iterable[str]) -> list[str]:
+    """Fail a trial that opens or looks for one of these files, even if the agent goes on without it.
 
     Return a list that gets the error's message for each such try outside a trial, as by an import.
     """
-    outside_trials: list[str] = []
     watched = {
         os.path.realpath(root / name): name
         for name in names
         if not name.endswith("/") and PurePosixPath(name).name != _ENV_FILE
     }
+    misses = _Misses(watched)
     if watched:
-        watching = _Open(watched, outside_trials)
-        for module in (builtins, io):
-            patches.replace(module, "open", watching)
-    return outside_trials
+        wrap_open(misses.open)
+        for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
+            patches.wrap(owner, name, misses.test)
+        patches.wrap(glob, "iglob", misses.iglob)
+        patches.wrap(Path, "glob", misses.glob)
+        patches.wrap(Path, "rglob", misses.rglob)
+        patches.wrap(os, "walk", misses.walk)
+    return misses.outside_trials
 
 
-class _Open:
-    """A stand-in for `open`. It is no function, since a class that holds `open` must not bind it as a method."""
+class _Misses:
+    """Wrappers for the ways of asking for a file, which notice when it is one that was left out."""
 
-    def __init__(self, watched: Mapping[str, str], outside_trials: list[str]) -> None:
-        self._open = open
+    def __init__(self, watched: Mapping[str, str]) -> None:
         self._watched = watched
-        self._outside_trials = outside_trials
-        functools.update_wrapper(self, open)
+        self._bare_names = {Path(path).name for path in watched}
+        self.outside_trials: list[str] = []
 
-    def __call__(self, file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
+    def open(self, original: Callable[..., Any], file: Any, mode: str, *args: Any, **options: Any) -> Any:
         try:
-            return self._open(file, mode, *args, **options)
+            return original(file, mode, *args, **options)
         except FileNotFoundError:
-            if "r" in mode and (name := self._watched.get(os.path.realpath(os.fsdecode(file)))):
-                message = (
-                    f'The eval tried to read {name}. {_hint(name)} To do without it, put "!" before it there.'
-                )
-                if trial := current_trial():
-                    trial.impose("error", message)
-                elif message not in self._outside_trials:
-                    self._outside_trials.append(message)
+            if "r" in mode:
+                self._check(file)
             raise
 
-    def __reduce__(self) -> str:
-        return "open"
+    def test(self, original: Callable[..., bool], path: Any, **options: Any) -> bool:
+        if not (found := original(path, **options)) and not isinstance(path, int):
+            self._check(path)
+        return found
+
+    def iglob(self, original: Callable[..., Any], pathname: Any, **options: Any) -> Any:
+        self._check_pattern(options.get("root_dir") or "", pathname, options.get("recursive", False))
+        return original(pathname, **options)
+
+    def glob(self, original: Callable[..., Any], folder: Path, pattern: Any, **options: Any) -> Any:
+        self._check_pattern(folder, pattern)
+        return original(folder, pattern, **options)
+
+    def rglob(self, original: Callable[..., Any], folder: Path, pattern: Any, **options: Any) -> Any:
+        self._check_pattern(folder, f"**/{pattern}")
+        return original(folder, pattern, **options)
+
+    def walk(self, original: Callable[..., Any], top: Any, *args: Any, **options: Any) -> Any:
+        if not os.access(top, os.F_OK):
+            self._check_pattern(top, "**")
+        return original(top, *args, **options)
+
+    def _check(self, file: Any) -> None:
+        path = os.fsdecode(file)
+        is_likely = path.rpartition("/")[2] in self._bare_names
+        if is_likely and (name := self._watched.get(os.path.realpath(path))):
+            self._fail(name)
+
+    def _check_pattern(self, folder: Any, pattern: Any, recursive: bool = True) -> None:
+        whole = Path(glob.escape(os.path.realpath(os.fsdecode(folder))), os.fsdecode(pattern))
+        parts = [
+            part if recursive else part.replace("**", "*") for part in Path(os.path.normpath(whole)).parts
+        ]
+        for path, name in self._watched.items():
+            if _fits(path.split("/")[1:], parts[1:]) and not os.access(path, os.F_OK):
+                return self._fail(name)
+
+    def _fail(self, name: str) -> None:
+        message = f'The eval tried to read {name}. {_hint(name)} To do without it, put "!" before it there.'
+        if trial := current_trial():
+            trial.impose("error", message)
+        elif message not in self.outside_trials:
+            self.outside_trials.append(message)
+
+
+def _fits(path: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Match a path's parts against a glob's. Only a pattern that spells out the dot matches a hidden name."""
+    if not (path and pattern):
+        return not (path or pattern)
+    if path[0].startswith(".") and not pattern[0].startswith("."):
+        return pattern[0] == "**" and _fits(path, pattern[1:])
+    if pattern[0] == "**":
+        return _fits(path, pattern[1:]) or _fits(path[1:], pattern) or _fits(path[1:], pattern[1:])
+    return fnmatch.fnmatchcase(path[0], pattern[0]) and _fits(path[1:], pattern[1:])
 
 
 def _hint(name: str) -> str:

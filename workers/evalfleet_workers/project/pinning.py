@@ -9,7 +9,7 @@ from evalfleet._eval import Eval
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.model.experiments import Code
 from evalfleet_workers.execution.secrets import hide_environment_secrets
-from evalfleet_workers.project import imports, left_out, variables
+from evalfleet_workers.project import imports, left_out, live_paths, variables
 from evalfleet_workers.project.files import Project, Reason
 from evalfleet_workers.project.loading import files_holding, load_eval
 from evalfleet_workers.project.snapshot import measure, pack, project_root, relative
@@ -66,6 +66,7 @@ class Live:
             "eval_name": self.eval.found_as or self.eval.name,
             "left_out": [name for name in recorded if root / name not in found],
             "excluded": excluded,
+            "origin": str(root),
         }
         named = [path for _, path in reached]
         top = Path(os.path.commonpath([root, *(path.parent for path in (*found, *named, *self._env_files))]))
@@ -75,7 +76,6 @@ class Live:
             code["imports"] = [(name, relative(path, root)) for name, path in reached]
         if self._env_files:
             code["env_files"] = [relative(path, root) for path in self._env_files]
-            code["origin"] = str(root)
             code["variables"] = variables.needed(absent, self.eval.optional_env)
         notices = [left_out.announcement(passed_over, eval_path)]
         if pinned := [relative(path, root) for path in beside if path in found or path.is_dir()]:
@@ -99,7 +99,8 @@ def load_pinned(root: Path, code: Code) -> Eval:
     )
     # The first release gave no way to say that a file is not wanted, so its experiments may do without any.
     unwanted = code.get("excluded", code["left_out"])
-    missed = left_out.fail_on_opening(root, set(code["left_out"]).difference(unwanted))
+    live_paths.lead_to_checkout(root, code)
+    missed = left_out.fail_on_missing(root, set(code["left_out"]).difference(unwanted))
     variables.export(env_files, before_import=True)
     ev = load_eval(root / code["eval_file"], code["eval_name"], root, code["left_out"])
     variables.export(env_files, before_import=False)
