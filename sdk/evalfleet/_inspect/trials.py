@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import Any
@@ -10,6 +11,8 @@ from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessage
 from inspect_ai.scorer import Scorer
 
+from evalfleet._boundary.holding.holds import NOTICEABLE_S
+from evalfleet._boundary.holding.patience import Spoiled
 from evalfleet._declare.case import Case
 from evalfleet._inspect import sandboxes
 from evalfleet._inspect.feed import Feed
@@ -76,9 +79,22 @@ class Trials:
         }
         if its_run.limit:
             output["limit"] = its_run.limit
+            _excuse_a_limit_spent_waiting(its_run.limit)
         elif its_run.error:  # The task has asked for such a sample to be scored.
             output["error"] = f"{type(its_run.error).__name__}: {its_run.error}"
         return output
+
+
+def _excuse_a_limit_spent_waiting(limit: str) -> None:
+    """Have the sample run again if waits for its provider used up a limit of time, whose clock is Inspect's."""
+    trial = current_trial()
+    if limit in ("time", "working") and trial and trial.holds:
+        own = trial.holds.current
+        if own.waited_s >= max(NOTICEABLE_S, (time.monotonic() - own.began_at) / 10):
+            reason = (
+                f"It reached Inspect's {limit} limit after waiting {own.waited_s:.1f} s for its provider."
+            )
+            trial.holds.spoil(Spoiled("again", reason), own)
 
 
 async def _finish(its_run: RunningSample) -> None:

@@ -76,6 +76,7 @@ def test_in_one_process_each_trouble_is_its_own_trials_and_runs_can_follow_each_
             "troubles": told(evaluation, config={"kinds": ["raises", "spends", "posts", "unscorable", "refused"]}),
             "dead": told(evaluation, config={"kinds": ["fatal", "fine"]}, concurrency=1),
             "hasty": told(hasty, config={"kinds": ["hangs", "fine"]}),
+            "held": told(evaluation, config={"kinds": ["held"], "seconds": 4}),
             "stubbed": told(from_inspect(adding, config=model, stubs={"add": 9})),
             "refusals": [
                 refusal(troubles),
@@ -96,6 +97,9 @@ def test_in_one_process_each_trouble_is_its_own_trials_and_runs_can_follow_each_
         if "refused" in asked and not refused:
             refused.append(asked)
             return Reply(status=429, retry_after_s=0.1)
+        if "held" in asked and asked not in refused:
+            refused.append(asked)
+            return Reply(status=429, retry_after_s=2.6)
         if "add" in asked:
             name, args = (
                 ("submit", {"answer": str(last)}) if last["role"] == "tool" else ("add", {"a": 1, "b": 1})
@@ -119,6 +123,8 @@ def test_in_one_process_each_trouble_is_its_own_trials_and_runs_can_follow_each_
     assert (runs["dead"]["fatal"]["outcome"], runs["dead"]["fine"]["scores"]) == ("lost", {"answered": 1})
     assert (runs["hasty"]["hangs"]["outcome"], project.calls()) == ("timeout", ["cancelled"])
     assert runs["hasty"]["fine"]["scores"] == {"answered": 1, "had_a_desk": 1}
+    held = runs["held"]["held"]  # The wait left too little of Inspect's own time limit.
+    assert (held["scores"], held["retries"]) == ({"answered": 1}, 1)
     added = runs["stubbed"]["sum"]["tool_calls"][0]
     assert (added["result"], added["stubbed"]) == (9, True)
     causes = (

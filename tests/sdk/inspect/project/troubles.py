@@ -37,6 +37,10 @@ def troubled():
             await anyio.sleep(60)
         while kind == "spends":
             await get_model().generate("again")
+        if kind == "held":
+            answer, state.output.completion = state.output.completion, ""
+            await anyio.sleep(1.5)
+            state.output.completion = answer
         if kind == "hangs":
             try:
                 await anyio.sleep(600)
@@ -60,12 +64,12 @@ def answered():
 
 
 @task
-def troubles(kinds=("fine",), box="local"):
+def troubles(kinds=("fine",), box="local", seconds=None):
     samples = [
         Sample(kind, id=kind, target="ok", sandbox=box if kind in ("exits", "posts") else None)
         for kind in kinds
     ]
-    return Task(dataset=samples, solver=troubled(), scorer=answered())
+    return Task(dataset=samples, solver=troubled(), scorer=answered(), time_limit=seconds)
 
 
 evaluation = from_inspect(troubles, config={"model": "openai/gpt-4o-mini"}, budget=Budget(max_llm_calls=3))
