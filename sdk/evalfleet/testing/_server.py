@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple, Self
 
+from evalfleet._boundary.replaying.digests import aliases
 from evalfleet.testing._responses import as_messages, as_response, response_events
 from evalfleet_core.base.checks import quote
 from evalfleet_core.base.errors import InputError
@@ -83,10 +84,13 @@ class ScriptedServer:
         """The totals of the completions given so far. HTTP errors count for nothing."""
         self._lock = threading.Lock()
         self._listener = _Listener(self, port)
-        self.url = f"http://127.0.0.1:{self._listener.server_address[1]}/v1"
+        self._origin = f"http://127.0.0.1:{self._listener.server_address[1]}"
+        self.url = f"{self._origin}/v1"
+        aliases[self._origin] = "scripted"
         threading.Thread(target=self._listener.serve_forever, args=(0.05,), daemon=True).start()
 
     def close(self) -> None:
+        aliases.pop(self._origin, None)
         self._listener.shutdown()
         self._listener.server_close()
         for connection in list(self._listener.connections):

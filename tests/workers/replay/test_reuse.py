@@ -1,5 +1,6 @@
 """`run --reuse` pays only for the requests that have changed."""
 
+from evalfleet.testing import ScriptedServer
 from tests.workers.replay.test_replay import edited
 
 CASES = ("turns", "repeats", "child", "races")
@@ -35,6 +36,52 @@ def test_an_unchanged_eval_makes_no_request_and_is_never_a_baseline(project, mod
     pruned = f"{first_id} has no recordings, because its traces were pruned"
     assert pruned in project.run("run", "talk.py", "--reuse", first_id, code=2).stderr
     assert pruned in project.read("replay", first_id, "turns", code=2).stderr
+    live = project.json("replay", first_id, "turns", "--live")
+    assert (live["outcome"], live["usage"]["llm_calls"], "difference" in live) == ("ok", 3, False)
+
+
+def test_a_run_that_kept_its_messages_out_is_neither_reused_nor_replayed(project, model):
+    project.env["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "NO_CONTENT"
+    run(project, "--trials", 1, cases=["turns"])
+    assert "no recordings" in project.run("run", "talk.py", "--reuse", "latest", code=2).stderr
+    stopped = project.json("replay", "latest", "turns", code=3)
+    assert "messages were not kept" in stopped["difference"]["reason"]
+    assert len(model.requests) == 4
+
+
+def test_only_the_same_server_is_reused_and_its_run_is_kept_meanwhile(project, model):
+    project.write(
+        "servers.py",
+        """
+        import os, httpx, probe
+        from evalfleet import Eval
+        from evalfleet.testing import ScriptedServer
+
+        own = ScriptedServer(f"drawn by {os.getpid()}")
+
+        def agent(input):
+            if "HOLD" in os.environ:
+                probe.log(input)
+                probe.wait_at()
+            url = own.url if input == "own" else os.environ["MODEL_URL"]
+            asked = {"model": "m", "messages": [{"role": "user", "content": "Hello."}]}
+            return httpx.post(f"{url}/chat/completions", json=asked).json()["choices"][0]["message"]["content"]
+
+        e = Eval("e", data=[{"id": one, "input": one} for one in ("outside", "own")], task=agent, scores=[])
+        """,
+    )
+    first = project.json("run", "servers.py")["experiment_id"]
+    with ScriptedServer("another model of that name") as other:
+        flags, env = ("--reuse", first, "--concurrency", 1), {"MODEL_URL": other.url, "HOLD": "1"}
+        again = project.start("run", "servers.py", *flags, env=env)
+        again.wait_until(project.calls, "a trial to start")
+        assert f"needs {first}" in project.read("delete", first, "--yes", code=2).stderr
+        assert "Nothing to drop" in project.read("prune", "--older-than", 0, "--yes").stdout
+        project.open_gate()
+        again.wait(60).expect(0)
+    before, after = project.results(first), project.results()
+    assert after["outside"]["output"] == "another model of that name"
+    assert after["own"]["output"] == before["own"]["output"]
 
 
 def test_an_edit_to_the_last_turn_costs_one_request_a_trial(project, model):

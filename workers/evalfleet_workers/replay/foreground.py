@@ -21,6 +21,7 @@ from evalfleet._runtime import guard
 from evalfleet._runtime.trial import WaitListener
 from evalfleet_core import recordings
 from evalfleet_core.analysis.scores import counted
+from evalfleet_core.analysis.usage import usages_in
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.ids import new_span_id
 from evalfleet_core.base.values import jsonable, redact, to_json
@@ -48,6 +49,7 @@ from evalfleet_workers.tracing.sink import start_tracing
 
 _UNWINDING_S = 1.0
 _POLL_S = 0.05
+_UNRECORDED = "has no reply, since the stored trial's messages were not kept"
 
 
 class _Debugging(Caller):
@@ -179,8 +181,11 @@ async def _replay(request: Request, ev: Eval, run: guard.GuardedRun, exact: Exac
     await asyncio.wait([executing], timeout=_UNWINDING_S)
     answer = Answer()
     if miss := exact.miss():
-        exchanges = recordings.exchanges_in(job["recorded"])
-        answer["difference"] = difference_of(miss, exchanges, request["trace"])
+        if job["recorded"] or not any(usage["llm_calls"] for usage in usages_in(request["stored"])):
+            exchanges = recordings.exchanges_in(job["recorded"])
+            answer["difference"] = difference_of(miss, exchanges, request["trace"])
+        elif exact.has_stopped():
+            answer["difference"] = {"asker": miss.asker, "request": 1, "reason": _UNRECORDED, "lines": []}
     if exact.has_stopped():
         await _stop(executing, ev)
         return answer

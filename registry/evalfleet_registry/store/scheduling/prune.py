@@ -30,14 +30,22 @@ class Prunable(NamedTuple):
 
 
 def plan(database: Database, older_than_days: float) -> list[Prunable]:
-    """List the experiments, of every workspace, that ended before then and still have traces, oldest first."""
+    """List the experiments, of every workspace, that ended before then and still have traces, oldest first.
+
+    One whose replies an unfinished experiment reuses is passed over, or that would have to pay for them.
+    """
     c = experiments.c
     with database.read() as conn:
         ended = (c.status != "running", c.finished_at <= now(conn) - older_than_days * _DAY_S)
         query = select(c.key, c.id, c.workspace_id, c.title, c.finished_at).where(*ended)
         candidates = conn.execute(query.order_by(c.finished_at)).all()
+        reused = {
+            own.get("reuse") for own in conn.scalars(select(c.plan).where(c.status == "running")) if own
+        }
     found = []
     for key, experiment_id, workspace_id, name, finished_at in candidates:
+        if experiment_id in reused:
+            continue
         with database.read() as conn:
             totals = select(func.count(), func.sum(STORED_BYTES))
             count, size = conn.execute(totals.where(traces.c.experiment_key == key)).one()

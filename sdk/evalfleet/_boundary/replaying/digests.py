@@ -23,6 +23,9 @@ _FEATURE_HEADERS = ("anthropic-beta", "openai-beta")
 _KEY_IN_QUERY = re.compile(r"(^|&)(key|api[-_]?key|access_token)=[^&]*")
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
+aliases: dict[str, str] = {}
+"""The lasting name of each origin that this process serves itself, on a port that differs in every run."""
+
 
 class Question(NamedTuple):
     """A request, as far as its reply depends on it. Its address is apart, so a laptop can replay a fleet's trial."""
@@ -42,7 +45,8 @@ class Question(NamedTuple):
         if not isinstance(document, dict):  # A form, whose parts are set apart by a random text.
             parting = headers.get("content-type", "").partition("boundary=")[2].strip('"').encode()
             document = {"form": hashlib.sha256(request.body.replace(parting, b"")).hexdigest()}
-        return cls(" ".join(filter(None, target)), document, location.origin)
+        origin = location.origin
+        return cls(" ".join(filter(None, target)), document, aliases.get(origin, origin))
 
 
 class Digested(NamedTuple):

@@ -14,7 +14,6 @@ from typing import Literal, NamedTuple
 
 from evalfleet._boundary.replaying.digests import Digests, Question
 from evalfleet._boundary.replaying.exact import Exact, Miss
-from evalfleet._boundary.request import canonical_host, locate
 from evalfleet._runtime.trial import waiting
 from evalfleet_core.recordings import Asker, Exchange
 
@@ -118,7 +117,6 @@ def _may_stand_in(reply: Replayed, question: Question) -> bool:
     """Say whether a reply from another address is the same model's.
 
     An experiment's code is pinned, and each worker may have a gateway of its own. Another experiment may have asked
-    another provider, unless it named the model to a local server, whose port changes.
+    another server, even under the same model's name and on the same machine.
     """
-    hosts = {canonical_host(locate(url).address.host) for url in (reply.exchange.origin, question.origin)}
-    return reply.source == "attempt" or (hosts == {"localhost"} and "model" in question.document)
+    return reply.source == "attempt"
