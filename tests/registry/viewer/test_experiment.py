@@ -147,6 +147,7 @@ def test_search_is_literal_and_ignores_case_and_white_space(site):
     assert numbers(site.get(site.numbered, q="QUESTION 11")) == [22, 23]
     assert numbers(site.get(site.numbered, q="keyerror")) == [3]
     assert numbers(site.get(site.numbered, q="judge refused")) == [9]
+    assert [numbers(site.get(site.numbered, q=text)) for text in ("LOST", "scorer error")] == [[8], [9]]
 
 
 def test_a_large_or_broken_value_is_shown_by_its_beginning(site):
@@ -220,18 +221,17 @@ def test_gates_and_what_was_pinned(site):
     played = start(
         site.database, config=config, code=stored_code(site.database), git=git, gates=gates, max_errors="3"
     )
-    page = site.get(played.play(numbered).end())
-    shown = words(page, "gates")
-    assert "See the comparison pass Errors at most 3 3 pass" in shown
-    assert re.search(r"right at least 0.99 0.\d+ fail Total cost at most \$50 \$4.\d+ pass", shown)
-    assert f"Gate failed. Compared 12 cases with the baseline {site.numbered.id}. right is" in words(
-        page, "verdict"
-    )
+    shown = words(site.get(played.play(numbered)), "gates")
+    assert re.search(r"Errors at most 3 3 right at least 0.99 0.\d+ Total cost at most \$50 \$4", shown)
+    page = site.get(played.end())
+    shown = words(page, "verdict")
+    assert re.search(r"Regression right is 0.\d+, and must be at least 0.99", shown)
+    assert f"Compared 12 cases with the baseline {site.numbered.id[11:19]}" in shown
     assert f"evalfleet accept {played.id}" in words(page, "verdict")
 
     # The comparison shows that same verdict, unless other terms are asked for.
     pair = {"baseline": site.numbered.id, "candidate": played.id}
-    assert "/compare?baseline={baseline}&amp;candidate={candidate}".format(**pair) in page
+    assert f"/compare?candidate={played.id}" in page
     stored, other = (
         site.client.get("/compare", params=pair | terms).text for terms in ({}, {"max_errors": 3})
     )
@@ -304,7 +304,7 @@ def test_out_of_time_a_page_says_what_it_lacks_and_the_next_goes_on(site, monkey
 
 
 def test_downloads_hold_every_result(site, monkeypatch):
-    monkeypatch.setattr(experiment_page, "_RESULTS_PER_READ", 10)
+    monkeypatch.setattr(table, "_RESULTS_PER_READ", 10)
 
     def download(played, name):
         return site.client.get(f"/experiments/{played.id}/export", params={"format": name}).raise_for_status()
@@ -327,6 +327,8 @@ def test_downloads_hold_every_result(site, monkeypatch):
         ("?page=0", 400, "page"),
         ("?q=" + "x" * 201, 400, "200"),
         ("?workspace=another", 404, "No experiment matches"),
+        ("/export?outcome=fine", 400, "The outcome must be one of"),
+        ("/export?order=up", 400, "order"),
         ("/export?format=pdf", 400, "The format must be one of"),
     ],
     ids=lambda value: str(value)[:12],

@@ -129,6 +129,8 @@ def test_a_sick_worker_is_named_on_the_fleets_page_and_on_its_run(site, page, ex
     site.registry.dispatch(run.id, "fleet")
     [excluded] = run.show()["excluded_workers"]
     assert excluded["kind"] == "sick"
+    for worker_id in ("well", "<ill>"):
+        offer(site, worker_id, 8)
 
     page.goto(f"{site.url}/fleet")
     expect(page.locator("#workers tr", has_text="<ill>")).to_contain_text("sick kept from nightly")
