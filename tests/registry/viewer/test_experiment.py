@@ -233,7 +233,7 @@ def test_gates_and_what_was_pinned(site):
     pair = {"baseline": site.numbered.id, "candidate": played.id}
     assert f"/compare?candidate={played.id}" in page
     stored, other = (
-        site.client.get("/compare", params=pair | terms).text for terms in ({}, {"max_errors": 3})
+        site.client.get("/compare", params=pair | terms).text for terms in ({}, {"max_errors": 4})
     )
     assert "must be at least 0.99" in stored and "what-if" not in stored
     assert "must be at least 0.99" in other and "what-if" in other
