@@ -15,6 +15,7 @@ from sqlalchemy import select, update
 
 import evalfleet
 from evalfleet import Eval, Score, conversation, record_usage, scorers, tool
+from evalfleet.testing import Reply, ScriptedServer
 from evalfleet_core.base.values import to_json
 from evalfleet_registry.store import schema
 from evalfleet_registry.store.db.migrate import open_store
@@ -105,6 +106,21 @@ def extremes():
     return Eval("extremes", data=data, task=agent, scores=[broken]).run()
 
 
+def asking():
+    """Run two trials whose model asks for the same two calls at once, in another order. They are made in turn."""
+    calls = [{"name": "find_order", "args": {"order_id": letter * 3000}} for letter in "AB"]
+
+    def agent(_, case):
+        asked = {"model": "any", "messages": [{"role": "user", "content": str(case.trial)}]}
+        reply = httpx.post(f"{model.url}/chat/completions", json=asked, trust_env=False).json()
+        for call in reply["choices"][0]["message"]["tool_calls"]:
+            find_order(**json.loads(call["function"]["arguments"]))
+        return {"first": f"trial {case.trial}", "same": True, "last": case.trial}
+
+    with ScriptedServer({"0": Reply(tool_calls=calls), "1": Reply(tool_calls=calls[::-1])}) as model:
+        return Eval("asking", data=[{"id": "one", "input": 1}], task=agent, scores=[], trials=2).run()
+
+
 def outside(value):
     experiment = evalfleet.start_experiment("outside")
     called = {"tool_calls": [{"name": "search", "args": {"page": value}}]}
@@ -136,6 +152,7 @@ def site(tmp_path_factory):
             "clean": markup(True),
             "marked": markup(False),
             "extremes": extremes(),
+            "asking": asking(),
             "theirs": outside(1),
             "theirs_worse": outside(0),
             "unnamed": outside(1),
@@ -343,6 +360,12 @@ def test_the_results_of_an_outside_harness_and_the_calls_that_its_output_reports
     unlike = {"baseline": site.good, "candidate": site.theirs}
     assert "30 cases are gone or changed" in site.get("/compare", **unlike)
     assert "The candidate has no result for this case" in site.get("/compare/case", **unlike, case="c1")
+
+
+def test_calls_that_one_reply_asked_for_have_no_order_and_only_changed_lines_are_marked(site):
+    shown = site.get("/compare/case", candidate=site.asking, case="one")
+    assert "Only the order of parallel calls differs" in shown
+    assert re.findall("<mark>(.*?)</mark>", shown, re.DOTALL) == ["1", "1", "0", "0"]
 
 
 def test_an_unfinished_run_has_no_verdict_yet(site):

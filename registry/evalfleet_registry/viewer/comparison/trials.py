@@ -1,5 +1,6 @@
 """The page that compares two trials: of one case in two runs, of one run, or any others."""
 
+from difflib import SequenceMatcher
 from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Request, Response
@@ -24,6 +25,7 @@ from evalfleet_registry.viewer.trial.page import TrialNumber
 router = APIRouter()
 
 _RUNS_OFFERED = 30
+_MAX_MATCHED_LINES = 600
 
 
 class Side(NamedTuple):
@@ -116,17 +118,18 @@ def _pick(
 
 
 def _worse(run: CaseRun) -> set[int]:
-    """Return the trials that failed, or have a score that is worse than their case's mean."""
-    found = {row.trial for row in run.trials if row.measurements["outcome"] != "ok"}
+    """Return the trials that failed, or whose scores together are worse than their case's means."""
+    shortfalls = dict.fromkeys((row.trial for row in run.trials), 0.0)
     for name, spec in run.scores.items():
-        if (mean := run.mean(name)) is not None:
-            values = ((row.trial, run.mean(name, [row])) for row in run.trials)
-            found |= {
-                trial
-                for trial, own in values
-                if own is not None and exceeds(spec.scale.sign * (mean - own), 0)
-            }
-    return found
+        mean = run.mean(name)
+        for row in run.trials:
+            if mean is not None and (own := run.mean(name, [row])) is not None:
+                shortfalls[row.trial] += spec.scale.sign * (mean - own) / spec.scale.unit
+    return {
+        row.trial
+        for row in run.trials
+        if row.measurements["outcome"] != "ok" or exceeds(shortfalls[row.trial], 0)
+    }
 
 
 def _side(conn: Connection, role: str, run: CaseRun, trial: Trial | None) -> Side:
@@ -139,10 +142,19 @@ def _side(conn: Connection, role: str, run: CaseRun, trial: Trial | None) -> Sid
 
 
 def _unequal_texts(
-    old: Result | None, new: Result | None, part: Literal["input", "expected", "output"], indent_up_to: int
-) -> list[tuple[str, str] | None]:
-    """Return for each side its value as text and the other's, if there is a difference to mark."""
+    old: Result | None, new: Result | None, part: Literal["input", "expected", "output"], limit: int
+) -> list[list[tuple[str, str]] | None]:
+    """Return for each side the blocks of its text beside the other's, if there is a difference to mark.
+
+    Lines that both have are blocks of their own, unless the texts are too long to show whole.
+    """
     if not (old and new) or old[part] is None or new[part] is None or same(old[part], new[part]):
         return [None, None]
-    before, after = as_text(old[part], indent_up_to), as_text(new[part], indent_up_to)
-    return [(before, after), (after, before)]
+    blocks = [(as_text(old[part], limit), as_text(new[part], limit))]
+    if blocks[0][0] == blocks[0][1]:
+        return [None, None]  # One is text, and the other JSON.
+    before, after = (text.splitlines(keepends=True) for text in blocks[0])
+    if max(map(len, blocks[0])) <= limit and max(len(before), len(after)) <= _MAX_MATCHED_LINES:
+        matched = SequenceMatcher(a=before, b=after).get_opcodes()
+        blocks = [("".join(before[a:b]), "".join(after[c:d])) for _, a, b, c, d in matched]
+    return [blocks, [(theirs, own) for own, theirs in blocks]]
