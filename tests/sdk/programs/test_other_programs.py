@@ -42,6 +42,7 @@ EVAL = """
             "asyncio": lambda: asyncio.run(on_the_loop(line)),
             "own env": lambda: subprocess.call(line, shell=True, env={"API": os.environ["API"]}),
             "child": lambda: subprocess.call([sys.executable, "-c", IN_A_CHILD, line]),
+            "posix_spawn": lambda: os.waitpid(os.posix_spawnp("sh", ["sh", "-c", line], os.environ), 0)[1],
             "trusted": lambda: trusted(line, case.workdir),
         }
         return "failed" if ways.get(way, lambda: run(line, case.workdir))() else "done"
@@ -84,7 +85,7 @@ def test_curl_and_node_reach_nothing_that_is_not_allowed(project, world):
             "node": ("NODE_USE_ENV_PROXY=0 " + node("$API/real/node"), "failed"),
             **{
                 f"{way}:proxy": ("curl -d x $API/real/way", "blocked")
-                for way in ("system", "asyncio", "own env", "child")
+                for way in ("system", "asyncio", "own env", "child", "posix_spawn")
             },
             **{f"{way}:direct": (direct, "failed") for way in ("system", "asyncio", "own env", "child")},
             "get": (

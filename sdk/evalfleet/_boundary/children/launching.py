@@ -38,6 +38,22 @@ def install_subprocess() -> None:
 
 def install_os() -> None:
     patches.wrap(os, "system", _system)
+    for name in vars(os).keys() & {"posix_spawn", "posix_spawnp"}:
+        patches.wrap(os, name, _posix_spawn)
+
+
+def install_ptyprocess() -> None:
+    """Guard what pexpect starts."""
+    kind = sys.modules["ptyprocess"].PtyProcess
+    original = kind.spawn.__func__
+
+    def spawn(cls: type, argv: Any, cwd: Any = None, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        def start(argv: Any, env: Any) -> Any:
+            return original(cls, argv, cwd, env, *args, **kwargs)
+
+        return _held(start, argv, env, lambda child: child.pid) if guard.is_on() else start(argv, env)
+
+    patches.replace(kind, "spawn", classmethod(spawn))
 
 
 def variables(env: Mapping[Any, Any]) -> dict[str, str]:
@@ -130,6 +146,21 @@ def _start(start: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     child.args = argv
     hold.pids.append(child.pid)
     note_started(child)
+
+
+def _posix_spawn(spawn: Callable[..., int], path: Any, argv: Any, env: Any, /, **options: Any) -> Any:
+    if not guard.is_on() or origin.called_through("subprocess", "evalfleet._world."):
+        return spawn(path, argv, env, **options)
+    return _held(lambda argv, env: spawn(path, argv, env, **options), argv, env, int)
+
+
+def _held(start: Callable[[Any, Any], Any], argv: Any, env: Any, pid_of: Callable[[Any], int]) -> Any:
+    """Call `start(argv, env)` as `subprocess` would be called under the guard."""
+    env, hold = guarded_environment(env)
+    ports = None if _is_a_python(argv) else hold.ports
+    child = landlock.held_to(ports, lambda: start(guarded_command(argv), env), pid_of)
+    hold.pids.append(pid_of(child))
+    return child
 
 
 def _system(system: Callable[..., int], command: Any) -> int:
