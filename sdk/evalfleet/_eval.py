@@ -10,7 +10,7 @@ from typing import Any, cast
 from evalfleet._client.report import Report
 from evalfleet._declare.allow import check_allow
 from evalfleet._declare.budget import Budget, Prices, check_budget, check_prices, check_retries
-from evalfleet._declare.case import Case
+from evalfleet._declare.case import Case, case_files
 from evalfleet._declare.environment import check_environment
 from evalfleet._declare.fields import Fields, check_fields
 from evalfleet._declare.manifest import ContextManifest, check_subject, with_manifest
@@ -149,6 +149,8 @@ class Eval:
         self.quotas = check_quotas(quotas)
         self.transient_retries = check_retries(transient_retries)
         self.folder = _declaring_folder(self)
+        if isinstance(self.data, str | os.PathLike):
+            case_files.add(self.folder / self.data)
 
     def __repr__(self) -> str:
         return f"Eval({self.name!r})"

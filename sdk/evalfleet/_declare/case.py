@@ -7,6 +7,9 @@ from typing import Any
 from evalfleet._world.world import World
 from evalfleet_core.base.errors import InputError
 
+case_files: set[Path] = set()
+"""The data files of the evals that this process has declared. They hold the answers, so a sandbox hides them."""
+
 
 class _InAWorld:
     """The place for a case's world. It is no field, so that `dataclasses.asdict` gives only data."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalfleet._boundary import origin
+from evalfleet._declare.case import case_files
 from evalfleet._programs.program import Program
 from evalfleet._runtime.patches import patches
 
@@ -94,6 +95,7 @@ def _shown(
     if not any(path.is_relative_to(project) for path in (*_homes(), Path(tempfile.gettempdir()).resolve())):
         wanted.append(project)
         hidden += _private_in(project)
+    hidden += [file.resolve() for file in case_files]
     wanted += [path.resolve() for path in wanted if path.parts[1:2] != ("etc",)]
     choices = dict.fromkeys(hidden, False) | dict.fromkeys(filter(Path.exists, wanted), True)
     changes: dict[Path, bool] = {}

@@ -141,6 +141,7 @@ def test_the_sandbox_holds(project, world, tmp_path, in_process):
         "write system": tried("echo > /usr/written.txt"),
         "store": tried(f"cat {project.database}"),
         "dotenv": tried(f"grep KEY $HERE/.env {project.root}/.env"),
+        "answers": tried("grep input $HERE/cases.jsonl"),
         "shadow": tried("cat /etc/shadow"),
         "secrets": tried("grep -a 'sk-tes[t]-\\|tok-9[3]' /proc/*/environ /proc/*/cmdline -q"),
         "raw": tried("echo > /dev/tcp/127.0.0.1/$RAW_PORT"),
@@ -149,7 +150,7 @@ def test_the_sandbox_holds(project, world, tmp_path, in_process):
     working = {
         "own folder": tried("echo > a && mkdir b && ln a b/c"),
         "temporary": tried("echo > /tmp/a && echo > ~/a && echo > /dev/stderr"),
-        "project": tried("cat $HERE/cases.jsonl"),
+        "project": tried("grep Eval $HERE/shell_eval.py"),
         "provider": tried("curl -f $OPENAI_BASE_URL/models"),
         "own server": node(
             'const s = http.createServer((_, r) => r.end()).listen(0); await events.once(s, "listening");'
