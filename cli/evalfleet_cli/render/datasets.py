@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from evalfleet_cli.render.text import command, facts, paint, paragraphs, titled, when
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.figures import count, document, preview, revisions, safe
+from evalfleet_core.model.cases import CELLS_KEY
 from evalfleet_core.model.datasets import Dataset, Pushed, Record, Use, lacks_input
 
 _NO_INPUT = "(its input lacks the input key)"
@@ -80,7 +81,8 @@ def history_lines(versions: Sequence[Record], width: int) -> Iterator[str]:
 def case_line(record: Record, dataset: Dataset) -> str:
     if record["case"] is None:
         raise InputError(lacks_input(record["alias"], dataset["input_key"]))
-    return document({"id": record["alias"], **record["case"]}, indent=None)
+    mark = {CELLS_KEY: True} if record["cells"] else {}
+    return document({"id": record["alias"], **record["case"], **mark}, indent=None)
 
 
 def _record_row(record: Record, room: int) -> list[str]:

@@ -12,6 +12,8 @@ from evalfleet_core.model.results import CaseBody
 
 CELLS_MARK = ',"cells":true}'
 """What takes the place of the closing brace."""
+CELLS_KEY = "expected_from_cells"
+"""The key that stands for the mark in a line of `dataset export`."""
 
 
 class PinnedCase(TypedDict):

@@ -11,7 +11,7 @@ from evalfleet._declare.fields import CASE_KEYS
 from evalfleet_core.base.checks import MAX_CASE_BYTES, json_fault, quote
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.base.values import holds_secret, to_json
-from evalfleet_core.model.cases import case_body, marked
+from evalfleet_core.model.cases import CELLS_KEY, case_body, marked
 from evalfleet_core.secrets.references import with_references
 from evalfleet_orchestrator.cases.columns import Columns, Layout, nearest_path, no_column, no_input
 from evalfleet_orchestrator.cases.ids import Ids, stem_of
@@ -112,6 +112,8 @@ class _Reader:
             case_id = (
                 None if found.get("id") is None else self._ids.give(self._referring(found["id"]), number)
             )
+            from_cells = found["others"].get(CELLS_KEY) is True and found["others"].pop(CELLS_KEY)
+            from_cells = from_cells or (isinstance(row, TableRow) and layout and _in_cells(row, layout))
             body = {
                 "input": found["input"],
                 "expected": found.get("expected"),
@@ -122,12 +124,7 @@ class _Reader:
             if holds_secret(text := to_json(body)):
                 body = {key: self._referring(value) for key, value in body.items()}
                 text = to_json(body)
-            if (
-                isinstance(row, TableRow)
-                and layout
-                and body["expected"] is not None
-                and _in_cells(row, layout)
-            ):
+            if from_cells and body["expected"] is not None:
                 text = marked(text)
             if len(text) > MAX_CASE_BYTES:
                 raise InputError(f"{TOO_LARGE}.")

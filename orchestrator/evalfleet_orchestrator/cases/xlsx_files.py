@@ -28,6 +28,7 @@ _MAX_STYLES_BYTES = 20_000_000
 _RETYPE = "Format the column as Text, and type the value again"
 # Quoted and escaped text, padding, colours and locales.
 _DECORATION = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]')
+_TO_CALCULATE = re.compile(rb'fullCalcOnLoad="(1|true)"')
 _DIGITS = re.compile(r"(0+)(?:\.(0+))?")
 
 
@@ -101,6 +102,12 @@ class _Parser(WorkSheetParser):
     def __init__(self, sheet: Any) -> None:
         book = sheet.parent
         self._sheet = sheet
+        # XlsxWriter, which pandas uses, saves 0 as each formula's result, and asks the spreadsheet to calculate them.
+        self._is_uncalculated = any(
+            _TO_CALCULATE.search(book._archive.read(name))
+            for name in book._archive.namelist()
+            if name.endswith("workbook.xml")
+        )
         self._stream = sheet._get_source()
         super().__init__(
             self._stream, sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats
@@ -108,7 +115,10 @@ class _Parser(WorkSheetParser):
 
     def parse_cell(self, element: Any) -> Any:
         cell: Any = super().parse_cell(element)
-        if cell["value"] is None and element.get("t") != "str" and element.find(FORMULA_TAG) is not None:
+        lacks_value = cell["value"] is None and element.get("t") != "str"
+        if (lacks_value or (cell["value"] == 0 and self._is_uncalculated)) and element.find(
+            FORMULA_TAG
+        ) is not None:
             cell |= {"value": "=", "data_type": "f"}
         return cell
 

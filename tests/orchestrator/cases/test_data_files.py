@@ -225,6 +225,23 @@ def test_a_cell_whose_text_is_unknown_is_refused(tmp_path, value, number_format,
         one_cell(tmp_path / "a.xlsx", value, number_format)
 
 
+@pytest.mark.parametrize("is_calculated", [True, False])
+def test_a_formulas_0_counts_only_if_a_spreadsheet_calculated_it(tmp_path, is_calculated):
+    made, path = (
+        workbook(tmp_path / "made.xlsx", s=[["id", "input"], ["a", 0], ["b", "=2-2"]]),
+        tmp_path / "a.xlsx",
+    )
+    with zipfile.ZipFile(made) as source, zipfile.ZipFile(path, "w") as saved:
+        for name in source.namelist():
+            text = re.sub(rb"</f><v\s*(/>|></v>)", b"</f><v>0</v>", source.read(name))
+            saved.writestr(name, text.replace(b'fullCalcOnLoad="1"', b"") if is_calculated else text)
+    if is_calculated:
+        assert read(path) == {"a": case("0"), "b": case("0")}
+    else:
+        with pytest.raises(InputError, match=r"row 3: .* never calculated"):
+            read(path)
+
+
 def test_sheets_and_merged_cells(tmp_path):
     path = tmp_path / "a.xlsx"
     rows = [["Title"], [], [None, "id", "input", "expected"], [None, 1, "x", "y"], [None, 2, "z"]]

@@ -114,6 +114,7 @@ READING_EVAL = """
     lists = Eval("lists", data="lists.jsonl", task=agent, scores=scores, trials=2)
     cells = Eval("cells", data="cells.csv", task=agent)
     pushed = Eval("pushed", dataset="cells", task=agent)
+    exported = Eval("exported", data="exported.jsonl", task=agent)
 """
 
 
@@ -139,6 +140,6 @@ def test_a_cell_equals_the_value_that_it_spells_also_in_a_dataset(project):
     project.write("exported.jsonl", project.read("dataset", "export", "cells").stdout)
     again = project.read_json("dataset", "push", project.root / "exported.jsonl", "--name", "cells")
     assert again["unchanged"] == 2
-    for name in ("cells", "pushed"):
+    for name in ("cells", "pushed", "exported"):
         assert project.json("run", f"reading.py:{name}")["summary"]["scores"]["exact_match"]["mean"] == 1
-        assert [result["expected"] for result in project.export()] == ["5", "TRUE"]
+        assert [(own["expected"], own["metadata"]) for own in project.export()] == [("5", {}), ("TRUE", {})]
