@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import CHECKOUT
+from tests.support import CHECKOUT, wait_until
 from tests.support.manual import follow
 from tests.support.outside_world import OutsideWorld
 from tests.support.services import free_port
@@ -28,8 +28,8 @@ def test_the_tutorial_leads_from_a_first_eval_to_a_nightly_gate_on_a_fleet(proje
     assert [run["verdict"]["result"] for run in runs] == ["error", "pass", "regression", "pass", "regression"]
     assert [run["driver"] == "fleet" for run in runs] == [False, False, False, True, True]
     assert runs[3]["verdict"]["baseline"] == runs[1]["experiment_id"]
+    wait_until(lambda: len(project.read_json("status")["workers"]) == 2, "both workers")
     status = project.read_json("status")
-    assert (len(status["workers"]), status["orchestrators"]) == (2, 1)
-    assert {result["worker_id"] for result in project.export()} <= {
-        one["worker_id"] for one in status["workers"]
-    }
+    assert status["orchestrators"] == 1
+    workers = {worker["worker_id"] for worker in status["workers"]}
+    assert {result["worker_id"] for result in project.export()} <= workers
