@@ -1,6 +1,7 @@
 """A scorer's version follows its code, and every score cites it."""
 
 import importlib
+import importlib.util
 import itertools
 import sys
 import textwrap
@@ -8,7 +9,7 @@ import textwrap
 import pytest
 
 from evalfleet import scorers
-from evalfleet._declare.fingerprint import standing
+from evalfleet._declare.fingerprint import spec_of, standing
 from evalfleet._declare.scorer import Scorer
 
 EVAL = """
@@ -156,3 +157,34 @@ def test_only_an_upgrade_of_code_that_a_scorer_runs_outdates_it():
         assert standing(spec | {"source_digest": "other"}, fn) == "different"
         assert standing(released, fn) == after_an_upgrade
         assert standing(released | {"digest": spec["digest"]}, fn) == "same"
+
+
+@pytest.mark.parametrize(
+    ("body", "follows"),
+    [
+        ("RUBRIC.read_text()", True),
+        ('Path(__file__).with_name("rubric.txt").open().read()', True),
+        ('path = os.path.join(os.path.dirname(__file__), "rubric.txt"); open(path, "rb")', True),
+        ('open("rubric.txt", encoding="utf-8")', True),
+        ("helper()", True),
+        ('open(RUBRIC, mode="a")', False),
+        ("RUBRIC.write_text(helper())", False),
+        ('helper()\ndef agent(input): open("rubric.txt", "a")', False),
+        ('helper(); os.replace("new.txt", RUBRIC)', False),
+        ('(case.workdir / "rubric.txt").read_text()', False),
+    ],
+)
+def test_a_version_follows_a_file_that_the_scorer_only_reads(tmp_path, monkeypatch, body, follows):
+    monkeypatch.chdir(tmp_path)
+    (file := tmp_path / "graded.py").write_text(
+        'import os\nfrom pathlib import Path\nRUBRIC = Path(__file__).parent / "rubric.txt"\n'
+        f"def helper(path=RUBRIC):\n    return path.read_text()\ndef score(output, case):\n    {body}\n"
+    )
+    spec = importlib.util.spec_from_file_location("graded", file)
+    monkeypatch.setitem(sys.modules, "graded", graded := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(graded)
+    digests = []
+    for rubric in ("strict", "strict", "lax"):
+        (tmp_path / "rubric.txt").write_text(rubric)
+        digests.append(spec_of("score", graded.score)["digest"])
+    assert (digests[0] == digests[1], digests[1] != digests[2]) == (True, follows)

@@ -20,7 +20,9 @@ def spec_of(name: str, fn: Callable[..., Any]) -> ScorerSpec:
     # What is state is known only once all the code has been seen, hence the two walks.
     state = State()
     Walk(state).describe(fn, given=True)
-    description = Walk(state).describe(fn, given=True)
+    description = (walk := Walk(state)).describe(fn, given=True)
+    if files := walk.files.digests():
+        description = [description, files]
     return {
         "name": name,
         "digest": _hash(description),

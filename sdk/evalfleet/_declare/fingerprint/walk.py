@@ -16,6 +16,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from evalfleet._declare.fingerprint.files import Files
 from evalfleet._declare.fingerprint.source import (
     Source,
     code_of,
@@ -48,6 +49,7 @@ class Walk:
         self.state = state
         self.seen: dict[int, object] = {}
         self.classes: set[type] = set()
+        self.files = Files()
         self.file = ""
         """The file of the function that is being described."""
 
@@ -102,6 +104,7 @@ class Walk:
         """Return a walk that leaves this one as it is, for items that come in no fixed order."""
         branch = Walk(self.state)
         branch.seen, branch.classes, branch.file = dict(self.seen), set(self.classes), self.file
+        branch.files = self.files
         return branch
 
     def _composite(self, value: Any, given: bool) -> Any:
@@ -180,6 +183,8 @@ class Walk:
         outer_file = self.file
         if owner_of(function.__globals__) == "project":
             self.file = code.co_filename
+            if source:
+                self.files.note(source.definition, {**function.__globals__, **closure}, _defaults(function))
         description = [
             source.text if source else self.describe(code),
             self.describe((function.__defaults__, tuple(sorted((function.__kwdefaults__ or {}).items())))),

@@ -1,0 +1,108 @@
+"""The files that a scorer reads when it is called, such as a rubric, where its code spells out their paths."""
+
+import ast
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any
+
+from evalfleet._declare.fingerprint.source import owner_of
+
+_READS = ("read_text", "read_bytes")
+_WRITES = ("write_text", "write_bytes")
+_PURE = frozenset(
+    {"Path", "path", "parent", "parents", "with_name", "with_suffix", "joinpath", "resolve", "absolute"}
+    | {"join", "dirname", "abspath", "realpath"}
+)
+"""The attributes by which a path is built."""
+_SYNTAX = (
+    *(ast.Constant, ast.BinOp, ast.Div, ast.Add, ast.Call, ast.Subscript, ast.Load),
+    *(ast.JoinedStr, ast.FormattedValue),
+)
+
+
+class Files:
+    """The files that some functions read. One that the project writes, such as a cache or a log, is left out."""
+
+    def __init__(self) -> None:
+        self._read: set[Path] = set()
+
+    def note(self, definition: ast.AST, outside: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        """Look through a function, given the values of the names that it takes from outside."""
+        self._read.update(path for path, writes in _uses(definition, outside, defaults) if not writes)
+
+    def digests(self) -> list[str]:
+        found = []
+        for path in self._read and self._read.difference(_written_by_the_project()):
+            with suppress(OSError, ValueError):
+                if path.is_file() and not path.is_relative_to("/proc"):
+                    with path.open("rb") as file:
+                        found.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return sorted(found)
+
+
+def _written_by_the_project() -> Iterator[Path]:
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and owner_of(namespace := vars(module)) == "project":
+            with suppress(OSError, SyntaxError, ValueError, KeyError, TypeError):
+                for node in ast.walk(ast.parse(Path(namespace["__file__"]).read_bytes())):
+                    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+                        yield from (path for path, writes in _uses(node, namespace, {}) if writes)
+
+
+def _uses(
+    definition: ast.AST, outside: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> Iterator[tuple[Path, bool]]:
+    """Yield each file that a function is seen to use, and whether it writes it."""
+    nodes = list(ast.walk(definition))
+    if not (uses := [use for node in nodes if isinstance(node, ast.Call) and (use := _use(node))]):
+        return
+    parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    given = {name: value for name, value in outside.items() if name not in parameters} | dict(defaults)
+    known = {name: value for name, value in given.items() if _builds_paths(value)}
+    for node in nodes:
+        match node:
+            case ast.Assign(targets=[ast.Name(name)], value=value):
+                known[name] = _path(value, known)
+    for expression, writes in uses:
+        if path := _path(expression, known):
+            yield Path(os.path.abspath(path)), writes  # noqa: PTH100
+
+
+def _use(call: ast.Call) -> tuple[ast.expr, bool] | None:
+    """Return the expression for the file that a call opens or replaces, and whether it writes."""
+    match call:
+        case ast.Call(func=ast.Attribute(path, name)) if name in (*_READS, *_WRITES):
+            return path, name in _WRITES
+        case ast.Call(func=ast.Name("open"), args=[path, *rest]) | ast.Call(
+            ast.Attribute(path, "open"), [*rest]
+        ):
+            modes = [*rest[:1], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
+            return path, not all(
+                isinstance(mode, ast.Constant) and mode.value in ("r", "rb", "rt") for mode in modes
+            )
+        case ast.Call(func=ast.Attribute(attr="replace" | "rename" | "move"), args=[*_, path]):
+            return path, True
+    return None
+
+
+def _builds_paths(value: object) -> bool:
+    return issubclass(type(value), str | PurePath) or any(value is one for one in (Path, os, os.path))
+
+
+def _path(expression: ast.expr, known: dict[str, Any]) -> str | PurePath | None:
+    """Work out an expression, if it only builds a path from what is known."""
+    for node in ast.walk(expression):
+        is_known = isinstance(node, ast.Name) and known.get(node.id) is not None
+        if not (
+            is_known or isinstance(node, _SYNTAX) or (isinstance(node, ast.Attribute) and node.attr in _PURE)
+        ):
+            return None
+    with suppress(Exception):  # The scorer's own call will report it.
+        value = eval(compile(ast.Expression(expression), "<path>", "eval"), {"__builtins__": {}, **known})
+        return value if isinstance(value, str | PurePath) else None
+    return None
