@@ -49,7 +49,7 @@ class _LivePaths:
         self._loaded_at = time.monotonic()
 
     def open(self, original: Callable[..., Any], file: Any, mode: str, *args: Any, **options: Any) -> Any:
-        if found := self._find(file):
+        if not options.get("opener") and (found := self._find(file)):
             live, pinned = found
             if "r" not in mode or "+" in mode:
                 self._note_written(live)
