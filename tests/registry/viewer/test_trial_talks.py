@@ -179,7 +179,7 @@ def test_compare_opens_this_very_trial_and_stays_in_view_beside_ten_scores(site,
         page.goto(site.trial("program") + "&trial=2#history")
         expect(page.locator("#history").get_by_role("link", name="Compare").last).to_be_in_viewport(ratio=1)
     page.locator("#history").get_by_role("link", name="Compare").last.click()
-    expect(page.locator("[name=baseline_trial]")).to_have_value("1")
+    assert "baseline_trial=1" in page.url
     page.get_by_role("link", name="Open the candidate's trial").click()
     page.locator("header").get_by_role("link", name="Compare").click()
     page.get_by_role("link", name="Open the candidate's trial").click()
