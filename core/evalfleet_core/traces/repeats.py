@@ -57,7 +57,8 @@ def folded(spans: Sequence[Span]) -> Folded:
         for original in originals:
             repeats[original["span_id"]].append(repeat)
             # A framework that works by callbacks knows the step that made the call, and we do not.
-            if original["parent_span_id"] in around and _began_during(original, repeat):
+            is_beside = original["parent_span_id"] in around and original["span_id"] not in around
+            if is_beside and _began_during(original, repeat):
                 parents[original["span_id"]] = repeat["parent_span_id"]
 
     def placed(span: Span) -> Span:

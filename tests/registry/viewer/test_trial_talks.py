@@ -145,6 +145,7 @@ def test_a_scorers_error_is_at_the_top_with_its_line(site, page, expect):
     line = next(n for n, text in enumerate((TALKS / "talks_eval.py").open(), 1) if "no rubric" in text)
     notice = page.locator(".scorer-error")
     expect(notice).to_be_in_viewport()
+    expect(page.locator(".heading .badge")).to_have_text(["ok", "scorer error"])
     expect(notice).to_contain_text("The scorer rubric failed. KeyError: 'no rubric'")
     expect(notice.locator(".where")).to_contain_text(f"At talks_eval.py:{line}, in rubric: return {{}}")
     expect(page.locator("#waits")).to_contain_text("1 request refused")

@@ -14,6 +14,7 @@ from evalfleet_registry.viewer.trial.transcript.requests import Request, Said, p
 _CANDIDATES = 50
 _RECENT = 8
 _MIN_QUOTED_CHARS = 20
+_SEARCHED_CHARS = 100_000
 
 
 class Stretch(NamedTuple):
@@ -123,7 +124,7 @@ def conversation(stretches: Sequence[Stretch], heard: Container[str]) -> set[Req
     def best_of(requests: Sequence[Request], returned: Sequence[str]) -> tuple[tuple[int, ...], Request]:
         def rank(request: Request) -> tuple[int, ...]:
             text = request.text
-            resembles = bool(text) and any(text in own or own in text for own in returned[:1])
+            resembles = bool(text) and any(_is_in(text, own) or own in text for own in returned[:1])
             return (
                 request.voice in voices,
                 depths[request],
@@ -146,9 +147,12 @@ def conversation(stretches: Sequence[Stretch], heard: Container[str]) -> set[Req
         # A turn may have been refused by a guardrail alone.
         if not (voices and stretch.returned) or best.voice in voices or depths[best] > 1:
             take(best)
+    judged = set(main)
     for last in sorted(requests, key=lambda request: -depths[request]):
-        if last not in main and depths[last] > 1 and _is_a_stage(list(_path(last, main)), main):
-            take(last)
+        if last not in judged and depths[last] > 1:
+            judged.update(path := list(_path(last, main)))
+            if _is_a_stage(path, main):
+                take(last)
     models, parallel = {request.model for request in main}, _parallel(requests)
     for request in requests:
         if request.voice:
@@ -183,9 +187,13 @@ def _gave(request: Request, returned: Sequence[str]) -> bool:
     text = request.text
     arguments = [plain(said.part.value) for said in request.reply if said.part.kind == "call"]
     return any(
-        own == text or own in arguments or (len(text) >= _MIN_QUOTED_CHARS and text in own)
+        own == text or own in arguments or (len(text) >= _MIN_QUOTED_CHARS and _is_in(text, own))
         for own in returned
     )
+
+
+def _is_in(text: str, returned: str) -> bool:
+    return returned.find(text, 0, _SEARCHED_CHARS) >= 0
 
 
 def _is_a_stage(path: Sequence[Request], main: set[Request]) -> bool:
