@@ -128,6 +128,12 @@ def test_without_an_answer_the_conversation_is_the_one_that_broke_off_and_not_th
     assert told("s1 u1 > !", "s1 u1 > a1").failed_at is None
 
 
+def test_a_missing_answer_is_a_failure_only_where_the_boundary_heard_none():
+    theirs = call("s1 u1 >", 10)
+    theirs["attributes"][SCOPE] = "theirs"
+    assert (read("s1 u1 >"), read(theirs)) == ("s1 u1 !", "s1 u1")
+
+
 def test_a_turn_shows_what_the_user_said_and_got_though_no_model_did():
     spans = turn(1, 5, 25, "u1", "a1!"), turn(2, 28, 35, "u2", "No.")
     calls = call("s2 u1 > aSafe", 10), call("s1 u1 > a1", 20), call("s2 u2 > aUnsafe", 30)

@@ -137,7 +137,7 @@ def test_the_viewer_shows_and_finds_whole_values(site):
             "GET", f"/experiments/{site.id}{path}", params=params, headers=key
         ).text
 
-    assert "30 messages" in (page := get("/trial", case="short")) and RESULTS[28][-40:] in page
+    assert "31 messages" in (page := get("/trial", case="short")) and RESULTS[28][-40:] in page
     assert prompts_of(json.loads(get("/trial/value", case="short", part="spans"))) == SHORT
     assert "case=short" in get("", q=RESULTS[29][-30:].upper())
     assert "case=short" not in get("", q="Page short-30.")

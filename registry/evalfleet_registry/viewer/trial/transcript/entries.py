@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from evalfleet_core.model.results import Result
 from evalfleet_core.traces import attributes as names
 from evalfleet_core.traces.messages import Part, decoded, message
+from evalfleet_core.traces.model_calls import BOUNDARY_SCOPE, SCOPE
 from evalfleet_registry.viewer.trial.transcript import threads
 from evalfleet_registry.viewer.trial.transcript.requests import Request, Said, Step, plain
 
@@ -185,7 +186,7 @@ class _Writer:
             entries += [*_asking(request, thread), *_answering(request, thread)]
             aside.calls += 1
             aside.gist = request.reply[-1].part if request.reply else None
-            aside.failed = bool(request.error or not request.answer)
+            aside.failed = _failure(request) is not None
         for aside, entries in asides.values():
             yield from (entry._replace(aside=aside) for entry in entries)
 
@@ -239,14 +240,22 @@ def _follows(request: Request, last: Request) -> bool:
 
 
 def _answering(request: Request, thread: _Thread) -> Iterator[Entry]:
-    span, span_id = request.span, request.span["span_id"]
+    span_id = request.span["span_id"]
     thread.last = request
     thread.shown.update(request.answer)
     yield from (entry._replace(is_answer=True) for entry in _messages(request.answer, span_id))
+    if failure := _failure(request):
+        yield Entry("failure", failure, span_id=span_id, is_answer=True)
+
+
+def _failure(request: Request) -> str | None:
+    attributes = request.span["attributes"]
     if request.error:
-        yield Entry("failure", f"This request failed: {request.error}", span_id=span_id, is_answer=True)
-    elif span["attributes"].get(names.UNFINISHED) or not request.answer:
-        yield Entry("failure", "This request has no reply.", span_id=span_id, is_answer=True)
+        return f"This request failed: {request.error}"
+    # Another library's span may simply not keep the answer.
+    if names.UNFINISHED in attributes or (not request.answer and attributes.get(SCOPE) == BOUNDARY_SCOPE):
+        return "Its reply did not end." if request.answer else "This request has no reply."
+    return None
 
 
 def _ending(section: _Section, own: Sequence[Request]) -> Iterator[Entry]:
