@@ -28,7 +28,7 @@ from tests.support.browser import chromium
 from tests.support.services import Serve
 
 _IDS_FILE = "viewer-benchmark.json"
-_UNFINISHED = re.compile('id="(unread|behind)"')
+_UNFINISHED = re.compile('id="(unread|behind|testing)"')
 _POLL_S = 0.25
 
 
@@ -52,6 +52,9 @@ def addresses(ids, case_id):
     return {
         "Experiments": "/",
         "Experiments of one eval": "/?name=support",
+        "… of a nightly eval": "/?name=nightly-0",
+        "… by verdict": "/?verdict=red",
+        "Suite": f"/suites/{ids['suite']}",
         "Experiment": at("candidate"),
         "… last page": at("candidate", page=last_page),
         "… by outcome": at("candidate", outcome="timeout"),
@@ -91,7 +94,7 @@ def time_page(client, address):
     first_s, response = request()
     slowest_s, whole_s = first_s, None
     while _UNFINISHED.search(response.text) or _is_waiting(address, response):
-        if address.startswith("/compare"):
+        if address.startswith(("/compare", "/suites")):
             time.sleep(_POLL_S)
         took_s, response = request()
         slowest_s, whole_s = max(slowest_s, took_s), time.perf_counter() - started

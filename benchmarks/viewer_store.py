@@ -3,22 +3,31 @@
 import random
 import time
 
+from sqlalchemy import insert
+
 from evalfleet_core.base.ids import new_id, new_span_id, new_trace_id
 from evalfleet_core.base.settings import DEFAULT_WORKSPACE
 from evalfleet_core.base.values import to_json
 from evalfleet_core.model.working import WIRE_VERSION
 from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.verify import score_spans
+from evalfleet_registry.store import schema
 from evalfleet_registry.store.datasets import pushing
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.scheduling import dispatch, lifecycle, pinning, sync, workers
+from evalfleet_registry.store.suites import lifecycle as suite_lifecycle
+from evalfleet_registry.store.suites import rows as suites
 
 TRIALS_PER_CASE = 3
 SCORERS = ("correct", "tool_choice", "tone")
 LARGE_TRACE_SPANS = 3000
 LARGE_OUTPUT_BYTES = 5_000_000
+TRIALS_PER_NIGHT_KEPT = 30
+"""So a store of 150,000 trials an experiment also has 5,000 earlier runs."""
 
 _BATCH = 2000
+_NIGHTLY_EVALS = 40
+_SKILLS = {"small": 0.7, "medium": 0.84, "large": 0.85}
 _TOPICS = ("refund", "delivery", "invoice", "warranty", "address", "cancellation")
 _CITIES = ("Leeds", "Zürich", "São Paulo", "Казань", "大阪", "Austin", "Pune")
 _ERRORS = (
@@ -31,7 +40,9 @@ _ERRORS = (
 class Played:
     """An experiment whose orchestrator and worker are played by this process."""
 
-    def __init__(self, database, name, cases=None, *, dataset=None, scorers=SCORERS, config=None, **plan):
+    def __init__(
+        self, database, name, cases=None, *, dataset=None, scorers=SCORERS, config=None, suite_id=None, **plan
+    ):
         """`cases` is a list of ids and bodies, or else `dataset` is what `push` gave."""
         self.database, self.id = database, new_id("experiment")
         self._worker_id = f"worker-{self.id[-6:]}"
@@ -44,6 +55,7 @@ class Played:
             "driver": "caller",
             "driver_id": self._worker_id,
             "concurrency": None,
+            "suite_id": suite_id,
         }
         if dataset:
             pinning.start(database, DEFAULT_WORKSPACE, *dataset, new)
@@ -127,11 +139,31 @@ def push(database, name, cases):
     return pushed["dataset_id"], pushed["revision"]
 
 
+def sweep(database, name, cases, models, **options):
+    """Start a suite. Gives its id, and its experiments by model."""
+    suite_id = new_id("suite")
+    with database.write() as conn:
+        suite_lifecycle.create(conn, DEFAULT_WORKSPACE, suite_id)
+    options |= {"suite_id": suite_id, "set_keys": ["model"], "sweep_keys": ["model"]}
+    arms = {model: Played(database, name, cases, config={"model": model}, **options) for model in models}
+    with database.write() as conn:
+        suite_lifecycle.seal(conn, suites.get(conn, suite_id))
+    return suite_id, arms
+
+
 def fill(database, trials):
-    """Two completed experiments on a dataset, a running one, and one with two large trials. Gives their ids."""
+    """Gives the ids of what it made.
+
+    That is the nights of many evals, a suite with `trials` in all, two completed experiments on a dataset, a
+    running one, and one with two large trials.
+    """
     cases = [_case(number) for number in range(max(2, trials // TRIALS_PER_CASE))]
     dataset = push(database, "tickets", cases)
     ids = {"dataset": dataset[0]}
+    _add_nights(database, cases[:20], trials // TRIALS_PER_NIGHT_KEPT)
+    ids["suite"], arms = sweep(database, "routing", cases, _SKILLS, max_errors="100%")
+    for model, arm in arms.items():
+        arm.play(_agent(_SKILLS[model])).end()
     for role, skill in (("baseline", 0.85), ("candidate", 0.8)):
         gates = {"baseline": ids["baseline"], "min_scores": {"correct": 0.7}} if "baseline" in ids else {}
         plan = {"trials": TRIALS_PER_CASE, "max_errors": "3%", "gates": gates}
@@ -142,6 +174,26 @@ def fill(database, trials):
     running = Played(database, "support", cases, config={"model": "next"}, trials=TRIALS_PER_CASE)
     ids["running"] = running.play(_agent(0.9), len(cases) * TRIALS_PER_CASE * 99 // 100).id
     return ids
+
+
+def _add_nights(database, cases, count):
+    """Store a red run and a green one, and `count` copies of them. Those have no results, which no list reads."""
+    played = [
+        Played(database, "nightly", cases, max_errors="100%", gates={"min_scores": {"tone": low}})
+        for low in (1, 0)
+    ]
+    ids = [one.play(_agent(0.9)).end().id for one in played]
+    with database.write() as conn:
+        red, green = (experiments.get(conn, one)._asdict() for one in ids)
+        for number in range(count):
+            own, age_s = new_id("experiment"), (count - number) / _NIGHTLY_EVALS * 86_400
+            row = (green if number % 7 else red) | {
+                "id": own,
+                "name": own,
+                "title": f"nightly-{number % _NIGHTLY_EVALS}",
+            }
+            row |= {moment: row[moment] - age_s for moment in ("created_at", "finished_at")}
+            conn.execute(insert(schema.experiments), {name: row[name] for name in row if name != "key"})
 
 
 def _batch(cases):

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -19,11 +19,10 @@ from tests.support.warm import Starter
 NIGHTS = 30
 CASES = 32
 MODELS = "small,medium,large,legacy"
-EVENTFUL = (1, 9, 13, 20, 26, 30)
-"""The nights that a short month keeps."""
 
 _GATED = ("--baseline", "previous")
 _NIGHTLY = ("run", "support_eval.py", *_GATED)
+_SLIP = '0.12 * (model == "small" and "parcel" in question)'
 _TIMEOUT_S = 600
 
 
@@ -47,7 +46,7 @@ class Month:
                 "prompt.txt", "Name the returns policy when you refund.", "Keep legal terms out of it."
             )
         if night == NIGHTS:
-            self._edit("tickets_eval.py", '"small": 0.62', '"small": 0.5')
+            self._edit("tickets_eval.py", "< SKILL[model]", f"< SKILL[model] - {_SLIP}")
         outage = {"MONTH_OUTAGE": "1"} if night == 9 else {}
         nightly = self.run(f"night {night}", *_NIGHTLY, *(["--explain"] if night == 26 else []), **outage)
         if night % 3 == 0 or night == 1:
@@ -89,7 +88,7 @@ class Month:
         printed, told = (path.read_text() for path in outputs)
         for path in outputs:
             path.unlink()
-        if code not in (0, 1):
+        if code not in (0, 1) or not printed:
             raise RuntimeError(f"`evalfleet {' '.join(args)}` exited {code}:\n{told}")
         return code, printed
 
@@ -133,7 +132,9 @@ def _chat(number: int) -> dict[str, Any]:
     }
 
 
-def fill(folder: Path, *, short: bool = False, database_url: str | None = None) -> dict[str, dict[str, Any]]:
+def fill(
+    folder: Path, nights: Iterable[int] = range(1, NIGHTS + 1), database_url: str | None = None
+) -> dict[str, dict[str, Any]]:
     """Make `folder/project` and the store in its `.evalfleet`. Return the runs by name, as `month.json` has them."""
     project = shutil.copytree(
         Path(__file__).with_name("project"), folder / "project", ignore=shutil.ignore_patterns("__pycache__")
@@ -144,9 +145,9 @@ def fill(folder: Path, *, short: bool = False, database_url: str | None = None) 
     with closing(Starter(env)) as starter:
         month = Month(project, starter, env)
         month.command("dataset", "push", "chats.jsonl", "--name", "support-chats")
-        for night in EVENTFUL if short else range(1, NIGHTS + 1):
+        for night in nights:
             month.live(night)
-            if night == (13 if short else 15):
+            if night == 15:
                 month.accept()
     month.backdate(database_url or Settings(home=project / ".evalfleet").store_url)
     (folder / "month.json").write_text(json.dumps(month.runs, indent=2))

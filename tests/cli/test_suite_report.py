@@ -8,10 +8,11 @@ from xml.etree import ElementTree
 import click
 import pytest
 
-from evalfleet_cli.render.listing import listing_lines, spent
+from evalfleet_cli.render.listing import listing_lines
 from evalfleet_cli.render.suite import suite_lines, suite_markdown_lines
 from evalfleet_cli.suite_report import exit_for_suite
 from evalfleet_core.base.figures import UNSAFE
+from evalfleet_core.suites.cost import spent
 from tests.support.suites import Arm, board_of, right, suite_of
 
 EVAL = """

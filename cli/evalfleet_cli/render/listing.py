@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from evalfleet_cli.render.report import status_word
 from evalfleet_cli.render.text import command, paint, titled, when
 from evalfleet_core.analysis.summary import summary_of
-from evalfleet_core.base.figures import as_json, cost, count, safe, score
-from evalfleet_core.gates.thresholds import metered_costs, total_cost_usd
+from evalfleet_core.base.figures import as_json, count, safe, score
 from evalfleet_core.model.experiments import CONFIG_KEY, DIGEST_KEY, Experiment
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.suites.arms import arm_of, settings_label
+from evalfleet_core.suites.cost import spent
 
 _SCORES_LISTED = 3
 _SETTINGS_LISTED = 4
@@ -29,16 +29,6 @@ def listing_lines(experiments: Sequence[Experiment]) -> list[str]:
         for title, *cells in zip((*_TITLES, "Suite", "Compared"), *rows, strict=True)
     ]
     return titled(titles, rows, right={6, 7, 8})
-
-
-def spent(experiments: Sequence[Experiment]) -> str:
-    """Say what the experiments cost in all, or nothing if no call was metered."""
-    metered = [
-        (one, total_cost_usd(summary_of(one))) for one in experiments if metered_costs(summary_of(one))
-    ]
-    known_usd = sum(one["tally"].get("cost_usd", 0) if total is None else total for one, total in metered)
-    is_whole = all(total is not None for _, total in metered)
-    return cost({"cost_usd": known_usd if is_whole else None, "known_cost_usd": known_usd}) if metered else ""
 
 
 def _varying_keys(experiments: Sequence[Experiment]) -> dict[str, set[str]]:

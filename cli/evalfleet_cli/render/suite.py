@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalfleet_cli.render.listing import spent
 from evalfleet_cli.render.text import command, interval, paint
 from evalfleet_cli.render.verdict import (
     Table,
@@ -27,13 +26,10 @@ from evalfleet_core.base.figures import (
 from evalfleet_core.fresh.wording import fresh_trials
 from evalfleet_core.model.experiments import Experiment
 from evalfleet_core.suites.arms import arm_label, settings_label
-from evalfleet_core.suites.leaderboard import ArmScore, LeaderboardRow, by_eval, score_names
+from evalfleet_core.suites.cost import fresh_trials_of, spent, spent_by_suite
+from evalfleet_core.suites.leaderboard import LEGEND, LeaderboardRow, by_eval, marks, score_names
 from evalfleet_core.suites.model import Suite
 from evalfleet_core.wording import direction
-
-_LEGEND = (
-    "tied: a paired test cannot tell it from the best. frontier: no other arm beats it on score and cost."
-)
 
 
 def suite_lines(suite: Suite, rows: Sequence[LeaderboardRow]) -> list[str]:
@@ -43,7 +39,7 @@ def suite_lines(suite: Suite, rows: Sequence[LeaderboardRow]) -> list[str]:
         "",
         f"{paint(safe(suite['suite_id']), 'strong')}: {_extent(suite)}",
         *table_lines([_experiments(members), _leaderboard(rows)]),
-        *([f"  {paint(_LEGEND, 'quiet')}"] if _is_swept(rows) else []),
+        *([f"  {paint(LEGEND, 'quiet')}"] if _is_swept(rows) else []),
         *table_lines([metrics_table(members)]),
         "",
         paint("Look closer", "quiet"),
@@ -63,7 +59,7 @@ def suite_markdown_lines(suite: Suite, rows: Sequence[LeaderboardRow]) -> Iterat
     ]
     yield from markdown_lines(suite["suite_id"], suite["verdict"], tables, _remedy(suite), _why_none(suite))
     if _is_swept(rows):
-        yield from ("", _LEGEND)
+        yield from ("", LEGEND)
 
 
 def suite_closing_lines(suite: Suite) -> list[str]:
@@ -79,13 +75,10 @@ def _extent(suite: Suite) -> str:
     if members and suite["status"] != "running":
         ended = max(one["finished_at"] or 0 for one in members)
         extent += f" in {duration(ended - min(one['started_at'] for one in members))}"
-    if cost := spent(members):
+    if cost := spent_by_suite(suite):
         extent += f", cost {cost}"
-    confirmations = [one["verdict"].get("confirmation") for one in members if one["verdict"]]
-    fresh = [found for found in confirmations if found and found["trials"]]
-    if fresh:
-        trial_count, cost_usd = sum(one["trials"] for one in fresh), sum(one["cost_usd"] for one in fresh)
-        extent += f", and {fresh_trials(trial_count, cost_usd)}"
+    if (fresh := fresh_trials_of(members)).trials:
+        extent += f", {'including' if fresh.cost_usd else 'and'} {fresh_trials(*fresh)}"
     return extent
 
 
@@ -157,19 +150,12 @@ def _leaderboard(rows: Sequence[LeaderboardRow]) -> Table:
                         f"{row['errors']:,}",
                         usd_or_unknown(row["cost_per_trial_usd"]),
                         *map(duration_or_unknown, (row["latency_p50_s"], row["latency_p90_s"])),
-                        _marks(row, own) if swept else "",
+                        ", ".join(marks(row, own)) if swept else "",
                     ]
                 )
     header = "Eval", "Score", "Rank", "Arm", "Value", "95% interval", "Errors", "Cost per trial"
     title = "Leaderboard" if swept else "Scores"
     return _without_empty_columns(Table(title, (*header, "Latency p50", "p90", "Marks"), lines))
-
-
-def _marks(row: LeaderboardRow, own: ArmScore) -> str:
-    if row["status"] != "completed":
-        return "failed" if row["status"] == "failed" else "unfinished"
-    place = "best" if own["rank"] == 1 else "tied" if own["tied_with_best"] else ""
-    return ", ".join(filter(None, [place, "frontier" if own["frontier"] else ""]))
 
 
 def _without_empty_columns(table: Table) -> Table:

@@ -17,6 +17,10 @@ from evalfleet_core.model.summary import Estimate
 from evalfleet_core.model.verdict import VerdictResult
 from evalfleet_core.suites.arms import arm_of
 
+LEGEND = (
+    "tied: a paired test cannot tell it from the best. frontier: no other arm beats it on score and cost."
+)
+
 PairsOf = Callable[[str, str], Mapping[str, Pairs]]
 """Given the ids of the best experiment and of another, each score's cases in both."""
 
@@ -72,6 +76,14 @@ def by_eval(rows: Sequence[LeaderboardRow]) -> dict[str, list[LeaderboardRow]]:
 
 def score_names(rows: Sequence[LeaderboardRow]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row["scores"]))
+
+
+def marks(row: LeaderboardRow, own: ArmScore) -> list[str]:
+    """Return the words that mark an arm in one score."""
+    if row["status"] != "completed":
+        return ["failed" if row["status"] == "failed" else "unfinished"]
+    place = "best" if own["rank"] == 1 else "tied" if own["tied_with_best"] else ""
+    return list(filter(None, [place, "frontier" if own["frontier"] else ""]))
 
 
 def _row(member: Experiment) -> LeaderboardRow:

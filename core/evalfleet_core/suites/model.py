@@ -1,6 +1,6 @@
 """A suite as the registry gives it."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from typing_extensions import TypeIs
 
@@ -20,6 +20,8 @@ class Suite(TypedDict):
     verdict: SuiteVerdict | None
     experiments: list[Experiment]
     """In the order in which they run."""
+    rescores_usd: NotRequired[float]
+    """What it cost to score their baselines again. This is not public."""
 
 
 def names_a_suite(reference: str) -> bool:
@@ -32,4 +34,5 @@ def is_suite(document: Experiment | Suite) -> TypeIs[Suite]:
 
 
 def public_suite(suite: Suite) -> dict[str, Any]:
-    return {**suite, "experiments": [public(member) for member in suite["experiments"]]}
+    document = {name: value for name, value in suite.items() if name != "rescores_usd"}
+    return document | {"experiments": [public(member) for member in suite["experiments"]]}

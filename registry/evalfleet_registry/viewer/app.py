@@ -10,14 +10,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalfleet_registry.api.app import NO_TELEMETRY, healthz
 from evalfleet_registry.store.db.database import Database
-from evalfleet_registry.viewer import datasets, home, pages
+from evalfleet_registry.viewer import datasets, fleet, pages
 from evalfleet_registry.viewer.comparison import page as comparison
 from evalfleet_registry.viewer.comparison import trials
 from evalfleet_registry.viewer.experiment import page as experiment
+from evalfleet_registry.viewer.home import page as home
 from evalfleet_registry.viewer.signin import SignIn
+from evalfleet_registry.viewer.suite import page as suite
 from evalfleet_registry.viewer.trial import page as trial
 
-_PAGES = re.compile(r"/(fleet/?|sign-out|(experiments|compare|datasets|static)(/.*)?)?", re.DOTALL)
+_PAGES = re.compile(r"/(fleet/?|sign-out|(experiments|suites|compare|datasets|static)(/.*)?)?", re.DOTALL)
 _HEADERS = {
     b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     b"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -46,7 +48,7 @@ def create_viewer(
     app.state.database = database
     app.state.workspace_id = workspace_id
     pages.show_errors(app)
-    for area in (home, experiment, trial, comparison, trials, datasets):
+    for area in (home, fleet, suite, experiment, trial, comparison, trials, datasets):
         app.include_router(area.router)
     app.add_api_route("/healthz", healthz)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

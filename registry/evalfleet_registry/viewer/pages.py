@@ -202,6 +202,12 @@ def _when(timestamp_s: float) -> Markup:
     return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M} UTC</time>').format(moment)
 
 
+def _day(timestamp_s: float) -> Markup:
+    """Write a time's date in the same way."""
+    moment = datetime.fromtimestamp(timestamp_s, UTC)
+    return Markup('<time class="day" datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d}</time>').format(moment)
+
+
 def _count(number: int, noun: str | None = None) -> str:
     return figures.count(number, noun) if noun else f"{number:,}"
 
@@ -235,6 +241,7 @@ templates.filters |= {
     "as_text": figures.as_text,
     "cost": _cost,
     "count": _count,
+    "day": _day,
     "duration": figures.duration,
     "line": _line,
     "score": figures.score,

@@ -134,7 +134,12 @@ def test_a_suite_that_is_killed_amid_its_fresh_trials_resumes_to_the_same_verdic
         "regression",
     ]
     assert [one["verdict"]["confirmation"]["trials"] for one in suite["experiments"]] == [12, 12]
-    assert ", and 24 fresh trials for $" in project.read("show", "latest").stdout
+    whole_usd = sum(one["summary"]["usage"]["cost_usd"] for one in suite["experiments"])
+    whole_usd += (
+        fresh_usd := sum(one["verdict"]["confirmation"]["cost_usd"] for one in suite["experiments"])
+    )
+    headline = f", cost ${whole_usd:.4f}, including 24 fresh trials for ${fresh_usd:.4f}"
+    assert headline in project.read("show", "latest").stdout
     project.read("delete", suite["suite_id"], "--yes")
     assert len(stored(project)) == 2
 

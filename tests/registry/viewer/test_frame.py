@@ -12,7 +12,8 @@ from evalfleet_core.base.ids import new_id
 from evalfleet_core.base.settings import Settings
 from evalfleet_core.client.datasets import Datasets
 from evalfleet_orchestrator.drive.connection import connect
-from evalfleet_registry.viewer import datasets, home
+from evalfleet_registry.viewer import datasets
+from evalfleet_registry.viewer.home import page as home
 from tests.support.browser import viewing
 from tests.support.driver import Driver, played
 
@@ -87,7 +88,7 @@ def test_empty_pages_say_what_to_do(get):
     assert "No experiment matches" in get("/", name="absent")
 
 
-def test_the_list_shows_scores_and_links_each_run_to_its_evals_previous_one(registry, get):
+def test_the_list_shows_scores_and_links_each_judged_run_to_its_comparison(registry, get):
     first = played(registry, [1, 1, 0])
     other = played(registry, [1], name="other")
     failed = Driver(registry)
@@ -99,9 +100,10 @@ def test_the_list_shows_scores_and_links_each_run_to_its_evals_previous_one(regi
     assert list(listed) == [second.id, failed.id, other.id, first.id]
     low, high = second.show()["summary"]["stats"]["right"]["ci95"]
     assert f"gate failed 3 trials right 0.333 {low:.3f} to {high:.3f} 1 " in words(listed[second.id])
-    links = {key: link(row, "Compare with previous") for key, row in listed.items()}
-    comparison = f"/compare?baseline={first.id}&candidate={second.id}&workspace={registry.workspace_id}"
-    assert links == dict.fromkeys(listed) | {second.id: comparison.replace(first.id, "previous")}
+    own = f"workspace={registry.workspace_id}"
+    links = {key: link(row, "Compare") for key, row in listed.items()}
+    assert links == {key: f"/compare?candidate={key}&{own}" for key in listed} | {failed.id: None}
+    comparison = f"/compare?baseline={first.id}&candidate={second.id}&{own}"
     assert get("/compare/picked", 303, pick=[second.id, first.id]) == comparison
     assert "takes two experiments, not 1" in get("/compare/picked", 400, pick=first.id)
 

@@ -182,9 +182,9 @@ def test_the_list_follows_a_run_and_keeps_what_the_reader_picked(page, registry,
     refreshed(row, "1 of 2 trials")
     driver.commit(driver.claim("c1"), score=0.0)
     registry.end(driver.id, None)
-    refreshed(row, "Compare with previous")
+    refreshed(row, "Compare")
 
-    expect(page.get_by_role("img", name="From 1.000 to 0.500 over 2 runs")).to_be_visible()
+    expect(page.get_by_role("img", name="right, from 1.000 to 0.500 over 2 runs")).to_be_visible()
     expect(picked).to_be_checked()
     expect(picked).to_be_focused()
     page.context.set_offline(True)

@@ -1,13 +1,14 @@
 """Choosing among a workspace's experiments."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Text, and_, func, or_, select, type_coerce
 
 from evalfleet_core.base.values import to_json
+from evalfleet_core.model.verdict import VerdictResult
 from evalfleet_core.secrets.config import masked
 from evalfleet_registry.refusals import InvalidQuery
 from evalfleet_registry.store import artifacts
@@ -16,6 +17,9 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.schema import datasets, experiments
 
 _MAX_CHOICES = 500
+
+Judged = Literal[VerdictResult, "red", "none"]
+"""A verdict's result. `red` is any run that ended without passing, and `none` any that has no verdict."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Filter:
     dataset_revision: int | None = None
     baseline_experiment_id: str | None = None
     status: str | None = None
+    verdict: Literal[Judged, "owed"] | None = None
+    """`owed` finds the runs that the first release completed, and that have yet to be given one."""
     text: str | None = None
     """Words to find in the names or the description."""
     config: Mapping[str, str] = field(default_factory=dict)
@@ -88,12 +94,6 @@ def choices(conn: Connection, workspace_id: str, wanted: Filter) -> Choices:
     return Choices(names, subjects, [(row.id, row.name) for row in named])
 
 
-def repeated_names(conn: Connection, workspace_id: str, wanted: Filter, limit: int) -> list[str]:
-    """Name the evals that have several such experiments, the last to run first. Config and text are ignored."""
-    query = _distinct(_query(workspace_id, wanted), experiments.c.title).having(func.count() > 1)
-    return list(conn.scalars(query.limit(limit)))
-
-
 def remaining(conn: Connection, experiment_ids: Iterable[str | None]) -> list[ExperimentRow]:
     """Return, in the given order, those of these experiments that have not been deleted."""
     if not (wanted := list(filter(None, experiment_ids))):
@@ -104,16 +104,6 @@ def remaining(conn: Connection, experiment_ids: Iterable[str | None]) -> list[Ex
 
 def unmasked_config(conn: Connection, experiment: ExperimentRow) -> Any:
     return conn.scalar(select(experiments.c.config).where(experiments.c.key == experiment.key))
-
-
-def have_earlier(conn: Connection, workspace_id: str, rows: Sequence[ExperimentRow]) -> set[str]:
-    """Return the ids of the completed experiments in `rows` that started after a completed run of their eval."""
-    c = experiments.c
-    completed = _query(workspace_id, Filter(status="completed")).where(
-        c.title.in_({row.title for row in rows})
-    )
-    first = dict(conn.execute(completed.with_only_columns(c.title, func.min(c.key)).group_by(c.title)).all())
-    return {row.id for row in rows if row.status == "completed" and first.get(row.title, row.key) < row.key}
 
 
 def _distinct(query: Select[Any], column: ColumnElement[str]) -> Select[Any]:
@@ -131,8 +121,26 @@ def _query(workspace_id: str, wanted: Filter) -> Select[Any]:
         c.baseline_experiment_id: wanted.baseline_experiment_id,
         c.status: wanted.status,
     }
-    given = (column == value for column, value in equal.items() if value is not None)
+    given = [column == value for column, value in equal.items() if value is not None]
+    given += [_is_judged(wanted.verdict)] if wanted.verdict else []
     return artifacts.visible(experiments, workspace_id).where(*given)
+
+
+def _is_judged(wanted: Literal[Judged, "owed"]) -> ColumnElement[bool]:
+    c = experiments.c
+    verdict: ColumnElement[str] = type_coerce(c.verdict, Text)
+
+    def has(result: VerdictResult) -> ColumnElement[bool]:
+        # The result is a verdict's first key. PostgreSQL's JSON functions would refuse a NUL in any other.
+        return verdict.startswith(to_json({"result": result}).removesuffix("}"))
+
+    if wanted == "red":
+        return or_(c.status == "failed", ~has("pass"))
+    if wanted == "none":
+        return verdict.is_(None)
+    if wanted == "owed":
+        return and_(verdict.is_(None), c.status == "completed", c.done > 0)
+    return has(wanted)
 
 
 def _keep(wanted: Filter) -> artifacts.Keep | None:

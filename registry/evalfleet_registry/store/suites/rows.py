@@ -1,6 +1,6 @@
 """Finding, locking and describing suites. Nearly all of a suite's state is its experiments'."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, delete, select, update
@@ -61,7 +61,7 @@ def everything(conn: Connection, suite_id: str, status: Status | None = None) ->
 
 def members(conn: Connection, suite_id: str) -> list[ExperimentRow]:
     """Return, in order, the experiments that the suite is judged by."""
-    return [row for row in everything(conn, suite_id) if _is_member(row)]
+    return [row for row in everything(conn, suite_id) if is_member(row)]
 
 
 def remove_if_empty(conn: Connection, suite_id: str) -> None:
@@ -114,16 +114,37 @@ def _of_the_rest(experiment: ExperimentRow, column: ColumnElement[Any]) -> Selec
 
 
 def view(conn: Connection, suite: SuiteRow, *, summary: bool = True) -> Suite:
-    rows = members(conn, suite.id)
-    found = [experiments.view_with_summary(conn, row) if summary else experiments.view(row) for row in rows]
-    verdict = suite.verdict or suite_verdict(found)
-    return {"suite_id": suite.id, "status": _status(rows), "verdict": verdict, "experiments": found}
+    rows = everything(conn, suite.id)
+    found = view_of(suite, rows)
+    if summary:
+        found["experiments"] = [experiments.view_with_summary(conn, row) for row in filter(is_member, rows)]
+    return found
 
 
-def _is_member(row: ExperimentRow) -> bool:
-    source = row.required_plan.get("source")
+def view_of(suite: SuiteRow, rows: Sequence[ExperimentRow]) -> Suite:
+    """Describe a suite from `everything` in it. An unfinished experiment is given no summary."""
+    own = list(filter(is_member, rows))
+    found = list(map(experiments.view, own))
+    rescores = [row.tally for row in rows if not row.parent_id and not _calls_agent(row)]
+    return {
+        "suite_id": suite.id,
+        "status": _status(own),
+        "verdict": suite.verdict or suite_verdict(found),
+        "experiments": found,
+        "rescores_usd": sum(
+            max(0, sums.get("cost_usd", 0) - sums.get("carried_usd", 0)) for sums in rescores
+        ),
+    }
+
+
+def is_member(row: ExperimentRow) -> bool:
     replaced = row.failure and "continued_as" in row.failure
-    return not (replaced or row.parent_id) and (source is None or source["calls_agent"])
+    return not (replaced or row.parent_id) and _calls_agent(row)
+
+
+def _calls_agent(row: ExperimentRow) -> bool:
+    source = row.required_plan.get("source")
+    return source is None or source["calls_agent"]
 
 
 def _status(rows: Iterable[ExperimentRow]) -> Status:

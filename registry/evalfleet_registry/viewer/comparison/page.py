@@ -22,8 +22,9 @@ from evalfleet_registry.store.reports.pairing import Sides
 from evalfleet_registry.store.verdicts import choosing, comparison, judging
 from evalfleet_registry.store.verdicts.judging import Terms
 from evalfleet_registry.viewer import forms, signin, verdicts
+from evalfleet_registry.viewer.background import Reading
 from evalfleet_registry.viewer.comparison import diffs
-from evalfleet_registry.viewer.comparison.reading import Reading, findings_or_reading
+from evalfleet_registry.viewer.comparison.reading import findings_or_reading
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render
 
 router = APIRouter()
