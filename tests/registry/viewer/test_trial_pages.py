@@ -192,7 +192,7 @@ def test_the_pages_on_postgresql(postgres_url, tmp_path):
 @pytest.mark.browser
 def test_three_clicks_from_the_list_to_the_differing_tool_call(site, page, expect):
     page.goto(site.address)
-    page.get_by_role("link", name="Compare with previous").first.click()
+    page.locator(f"#{site.bad}").get_by_role("link", name="Compare").click()
     expect(page.locator("#verdict h2")).to_have_text("Passed")
     expect(page.locator("#what-if")).to_contain_text("tool_arguments fell by 0.483")
 
