@@ -12,6 +12,7 @@ it is true, so only a reader that shows or passes on values needs `Pool.whole`.
 """
 
 import json
+import operator
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
@@ -110,12 +111,18 @@ class Pool:
         """Say whether every text that the entries and the spans refer to is there, without making any."""
         sizes: dict[str, int] = {}
         try:
-            for entry in self.entries:
-                parts, offsets = self._recipe(entry)
-                copies = (part for part in parts if isinstance(part, Copy))
-                if not all(0 <= start < stop <= sizes[earlier] for earlier, start, stop in copies):
-                    return False
-                sizes[entry] = offsets[-1]
+            for entry, text in self.entries.items():
+                (steps, at), size = _read_steps(text), 0
+                for step in steps:
+                    if isinstance(step, list):
+                        earlier, start, stop = step
+                        room = sizes[earlier]
+                    else:
+                        start, stop, room = at, (at := at + operator.index(step)), len(text)
+                    if not 0 <= start <= stop <= room or (start == stop and isinstance(step, list)):
+                        return False
+                    size += stop - start
+                sizes[entry] = size
             values = (value for span in spans for value in pooled_values(span))
             return all(sizes[value.entry] == value.chars <= MAX_TEXT_CHARS for value in values)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

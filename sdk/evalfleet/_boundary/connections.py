@@ -131,9 +131,11 @@ def _listen(listen: Callable[..., Any], sock: socket.socket, /, *args: Any) -> N
 
 
 def _send(send: Callable[..., Any], sock: socket.socket, /, *args: Any, **kwargs: Any) -> Any:
-    if sock not in _peers:
-        _peers[sock] = None if _judged.get() else _peer_of(sock)
-    if address := _peers[sock]:
+    try:
+        address = _peers[sock]
+    except KeyError:
+        address = _peers[sock] = None if _judged.get() else _peer_of(sock)
+    if address:
         check_connection(address)
     return send(sock, *args, **kwargs)
 

@@ -29,20 +29,26 @@ mcp_calls_under_way: list[str] = []
 
 async def pass_through(request: Request, client: Client[Response]) -> Response:
     policy = guard.policy()
-    if policy is None or guard.is_own_traffic():
+    if policy is None:
         return await _send(client)
-    if key := policy.stub_for(request):
-        return await client.answer(await _stubbed(policy, key, request, client))
-    hide_headers(request.headers.items())
-    if harmless.is_read(request):
-        return await _send(client)
-    allowed = scope.get().allowed or policy.allow.covers_request(request)
-    if models.has_model_path(request) or (not allowed and harmless.may_be_harmless(request)):
+    key, endpoint = policy.stub_for(request), None
+    if not key and models.has_model_path(request):
         request.body = await client.read_body()
         if trial := guard.likely_trial():
             request.parse = trial.bodies.parse
-    if endpoint := models.model_endpoint(request):
+        endpoint = models.model_endpoint(request)
+    if not endpoint and guard.is_own_traffic():
+        return await _send(client)
+    if key:
+        return await client.answer(await _stubbed(policy, key, request, client))
+    hide_headers(request.headers.items())
+    if endpoint:
         return await call_model(policy, endpoint, request, client)
+    if harmless.is_read(request):
+        return await _send(client)
+    allowed = scope.get().allowed or policy.allow.covers_request(request)
+    if not (allowed or request.body) and harmless.may_be_harmless(request):
+        request.body = await client.read_body()
     if not (allowed or harmless.is_harmless(request) or _is_cleared_mcp_call(policy, request)):
         refuse(request)
     return await _send(client)

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -66,7 +67,9 @@ class Request:
     @functools.cached_property
     def headers(self) -> dict[str, str]:
         """The headers, with their names in lower case."""
-        return {_text(name).lower(): _text(value) for name, value in self.read_headers()}
+        given = chain.from_iterable(self.read_headers())
+        texts = [each.decode("latin-1") if isinstance(each, bytes) else str(each) for each in given]
+        return dict(zip(map(str.lower, texts[::2]), texts[1::2], strict=True))
 
     @functools.cached_property
     def location(self) -> Location:

@@ -19,7 +19,7 @@ from evalfleet._runtime.trial import CLOCK_KEY, WaitClock
 from evalfleet_core.analysis.usage import MAX_MODELS, UsageSummarizer
 from evalfleet_core.traces.model_calls import model_calls, no_usage, usage_of
 from evalfleet_workers.execution.retry import wait_s
-from evalfleet_workers.tracing.prices import _offer, _price_list, cost_usd
+from evalfleet_workers.tracing.prices import _extracted, _offer, _price_list, cost_usd, counts_of
 
 INPUT = "gen_ai.usage.input_tokens"
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o-mini"}
@@ -204,3 +204,34 @@ def test_what_a_runner_imports_during_trials_cannot_deadlock_for_it_shares_no_pa
     assert "genai_prices" in for_prices
     assert "certifi" in for_programs
     assert for_prices & for_programs == set()
+
+
+@pytest.mark.parametrize(
+    "url", ["http://127.0.0.1:9/v1", "https://api.x.ai/v1", "https://api.deepseek.com/v1"]
+)
+def test_counts_are_those_that_the_price_list_reads_from_each_usage(url):
+    rng = random.Random(0)
+    details = {"cached_tokens": int, "audio_tokens": int, "reasoning_tokens": int}
+    forms = [
+        {"prompt_tokens": int, "completion_tokens": int, "prompt_cache_hit_tokens": int, "queue_time": 0.5},
+        {"prompt_tokens": int, "prompt_tokens_details": details, "completion_tokens_details": details},
+        {"input_tokens": int, "output_tokens": int, "input_tokens_details": details},
+        {
+            "input_tokens": int,
+            "cache_read_input_tokens": int,
+            "cache_creation_input_tokens": int,
+            "tier": "a",
+        },
+        {"promptTokenCount": int, "candidatesTokenCount": int, "thoughtsTokenCount": int},
+        {"inputTokens": int, "outputTokens": int, "cacheReadInputTokens": int},
+    ]
+
+    def drawn(form):
+        if isinstance(form, dict):
+            return {key: drawn(value) for key, value in form.items() if rng.random() < 0.9}
+        return rng.choice([*rng.sample(range(10**6), 12), 0, None, -1, "7", True]) if form is int else form
+
+    usages = [drawn(form) for form in forms for _ in range(60)]
+    counts = [counts_of(usage, url) for usage in usages]
+    assert counts == [_extracted(usage, url) for usage in usages]
+    assert sum(map(bool, counts)) > 150

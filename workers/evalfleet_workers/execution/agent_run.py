@@ -35,9 +35,14 @@ def failed_run(outcome: Outcome, error: str, duration_s: float, tool_calls: Sequ
 
 
 def agent_run_of(
-    trial: Trial, called: Called, duration_s: float, timeout_s: float, left_out: Sequence[str]
+    trial: Trial,
+    called: Called,
+    duration_s: float,
+    timeout_s: float,
+    left_out: Sequence[str],
+    asked_for: set[str],
 ) -> tuple[AgentRun, Originals, bool]:
-    """Return the run, its originals, and whether the run holds them exactly."""
+    """Return the run, its originals, and whether the run holds them exactly. `asked_for` is as the meter has it."""
     trial.agent_running, trial.ended = False, True
     # A thread that was left behind may yet finish a call.
     calls = [call.copy() for call in trial.tool_calls]
@@ -57,8 +62,9 @@ def agent_run_of(
         run["blocks"] = list(trial.blocks)
     if trial.stubs:
         run["uncalled_stubs"] = sorted(trial.stubs.keys() - trial.stubs_called)
-    requests = []
-    if {asked.name for asked in trial.tool_requests} - {call["name"] for call in calls}:
+    requests, recorded = [], {call["name"] for call in calls}
+    # The first test spares most trials reading their replies again.
+    if asked_for - recorded and {asked.name for asked in trial.tool_requests} - recorded:
         requests = [asked.as_request() for asked in trial.tool_requests]
         run["tool_requests"] = _stored_requests(requests)
         if run["tool_requests"] != requests:

@@ -251,7 +251,7 @@ class _Execution:
             role_usage, by_roles = self._roles.close("agent")
             self._trial.blocks += self._roles.take_blocks()
             run, originals, exact = agent_run.agent_run_of(
-                self._trial, called, duration_s, ev.timeout_s, self._executor.left_out
+                self._trial, called, duration_s, ev.timeout_s, self._executor.left_out, meter.tools_asked_for
             )
             if usage:
                 run["usage"] = {**usage, "tool_calls": run["usage"]["tool_calls"]}

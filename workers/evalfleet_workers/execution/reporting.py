@@ -14,7 +14,7 @@ from evalfleet_workers.tracing.meter import Meter
 from evalfleet_workers.tracing.recorder import Recorder, replies_for
 
 _LOOK_EVERY_S = 0.25
-_LONGEST_WAIT_S = 0.6
+_LONGEST_WAIT_S = 1.0
 _IDLE, _BUSY = 0.4, 0.7
 """The shares of a core between which the wait grows from nothing to its longest."""
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any, cast
@@ -22,7 +22,7 @@ from evalfleet_core.traces import model_calls as names
 from evalfleet_core.traces.attributes import UNFINISHED
 from evalfleet_workers.tracing.instrumentors import captures_content
 from evalfleet_workers.tracing.kept_spans import Sink
-from evalfleet_workers.tracing.message_cache import MessageCache
+from evalfleet_workers.tracing.message_cache import MessageCache, attribute_of
 from evalfleet_workers.tracing.prices import counts_of, listed_cost_usd, own_cost_usd
 from evalfleet_workers.tracing.tool_spans import stored_parent
 
@@ -129,13 +129,13 @@ class CallSpans:
     def _describe(self, span: CallSpan) -> Span:
         received, facts = span.reply if span.receive else (None, {})
         attributes = span.facts | facts
-        for name, items, convert in (
-            ("gen_ai.system_instructions", span.prompt.system, parts_of),
-            ("gen_ai.input.messages", span.prompt.items, messages_of),
-            ("gen_ai.output.messages", received.messages if received else [], _as_it_is),
-        ):
-            if items and self._with_content:
-                attributes[name] = self._messages.attribute(items, convert)
+        if self._with_content:
+            if system := span.prompt.system:
+                attributes["gen_ai.system_instructions"] = self._messages.attribute(system, parts_of)
+            if items := span.prompt.items:
+                attributes["gen_ai.input.messages"] = self._messages.attribute(items, messages_of)
+            if received and received.messages:
+                attributes["gen_ai.output.messages"] = attribute_of(received.messages)
         if received is None:
             attributes[UNFINISHED] = True
         title = f"{span.sent.operation} {span.facts[names.MODEL[-1]]}"
@@ -164,7 +164,3 @@ def _span(
         "status": "unset",
         "attributes": attributes,
     }
-
-
-def _as_it_is(message: object) -> Iterator[object]:
-    yield message

@@ -6,6 +6,7 @@ the calls that it did not see.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -65,26 +66,13 @@ class Ledger:
     def note_parent(self, span_id: int, parent_id: int) -> None:
         self._parents[span_id] = parent_id
 
-    def see(self, sent: Sent, facts: Mapping[str, Any], parent_id: int) -> Seen:
+    def see(self, sent: Sent, facts: dict[str, Any], parent_id: int) -> Seen:
         """Note a call that is about to pass the boundary. Its span has no id until it is sure to be sent."""
         # Another's span that is open may be for this call. If not, it counts again when it ends.
         while self._unended:
             self._told.pop(self._unended.pop(), None)
         span = _span("", sent.start_ns, None, False, facts)
-        call = ModelCall(
-            span_id="",
-            model=facts[MODEL[-1]],
-            provider=sent.api,
-            input_tokens=0,
-            output_tokens=0,
-            cached_tokens=0,
-            cache_write_tokens=0,
-            cost_usd=None,
-            reported=False,
-            failed=False,
-            duration_s=0,
-        )
-        seen = Seen(sent, span, call, {parent_id, *self._above(parent_id)})
+        seen = Seen(sent, span, _unanswered(facts[MODEL[-1]], sent.api), {parent_id, *self._above(parent_id)})
         self._seen.append(seen)
         self.llm_calls += 1
         return seen
@@ -107,8 +95,8 @@ class Ledger:
         """
         span_id, gained = source.context.span_id, {SCOPE: scope_of(source)}
         failed, attributes = source.status.status_code is StatusCode.ERROR, source.attributes or {}
-        span = _span(f"{span_id:016x}", source.start_time or 0, source.end_time, failed, attributes)
-        span["attributes"] |= gained
+        read = {key: attributes[key] for key in _READ.intersection(attributes)} | gained
+        span = _span(f"{span_id:016x}", source.start_time or 0, source.end_time, failed, read)
         if (call := model_call(span)) is None:
             return None
         (self._unended.discard if source.end_time else self._unended.add)(span_id)
@@ -200,9 +188,7 @@ def _agree(told: ModelCall, calls: list[Seen]) -> int:
     return int(any(ours == theirs != 0 for ours, theirs in pairs))
 
 
-def _span(
-    span_id: str, start_ns: int, end_ns: int | None, failed: bool, attributes: Mapping[str, Any]
-) -> Span:
+def _span(span_id: str, start_ns: int, end_ns: int | None, failed: bool, attributes: dict[str, Any]) -> Span:
     return {
         "span_id": span_id,
         "parent_span_id": None,
@@ -210,8 +196,25 @@ def _span(
         "start_ns": start_ns,
         "end_ns": end_ns or _NOT_ENDED_NS,
         "status": "error" if failed else "ok",
-        "attributes": {key: attributes[key] for key in _READ.intersection(attributes)},
+        "attributes": attributes,
     }
+
+
+@lru_cache(maxsize=256)
+def _unanswered(model: str, provider: str) -> ModelCall:
+    return ModelCall(
+        span_id="",
+        model=model,
+        provider=provider,
+        input_tokens=0,
+        output_tokens=0,
+        cached_tokens=0,
+        cache_write_tokens=0,
+        cost_usd=None,
+        reported=False,
+        failed=False,
+        duration_s=0,
+    )
 
 
 def _call_of(span: Span) -> ModelCall:

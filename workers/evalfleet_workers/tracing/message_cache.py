@@ -33,11 +33,7 @@ class MessageCache:
         write = _text if known else self._remembered_text
         texts = texts + [text for item in new if (text := write(item, convert))]
         self._latest[convert] = [*known, *new], texts
-        if sum(map(len, texts)) > MAX_MESSAGES_BYTES:
-            first, last = _within_half(texts), _within_half(reversed(texts))
-            gap = to_json(f"...[truncated {len(texts) - first - last} items]")
-            texts = [*texts[:first], gap, *texts[len(texts) - last :]]
-        return f"[{','.join(texts)}]"
+        return _array(texts)
 
     def _remembered_text(self, item: Any, convert: Convert) -> str:
         """Return an item's text, for a call that does not go on from the last, as when conversations take turns."""
@@ -50,6 +46,19 @@ class MessageCache:
             self._texts[key] = text
             self._bytes += len(key[1]) + len(text)
         return text
+
+
+def attribute_of(messages: Iterable[Any]) -> str:
+    """Return the JSON array of messages that will not come again."""
+    return _array([stored_json(one, MAX_MESSAGE_BYTES) for one in messages])
+
+
+def _array(texts: list[str]) -> str:
+    if sum(map(len, texts)) > MAX_MESSAGES_BYTES:
+        first, last = _within_half(texts), _within_half(reversed(texts))
+        gap = to_json(f"...[truncated {len(texts) - first - last} items]")
+        texts = [*texts[:first], gap, *texts[len(texts) - last :]]
+    return f"[{','.join(texts)}]"
 
 
 def _text(item: Any, convert: Convert) -> str:

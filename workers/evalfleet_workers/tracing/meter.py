@@ -33,6 +33,8 @@ class Meter:
         self.on_over_budget: Callable[[], object] = lambda: None
         self.on_call: Callable[[], object] = lambda: None
         """The listener that is told, on any thread, when a model call has ended."""
+        self.tools_asked_for: set[str] = set()
+        """The names of the tools in its calls' replies, which is whole once it is closed."""
         self._prices = prices
         self.budget = budget
         self._role = {attrs.ROLE: role} if role else {}
@@ -204,6 +206,8 @@ class Meter:
         for seen, span in unsettled:
             received, facts = span.reply
             self._calls.settle(seen, facts, received)
+            for message in received.messages:
+                self.tools_asked_for |= {str(part["name"]) for part in message["parts"] if "name" in part}
 
     def _end_calls(self) -> None:
         """Count the calls whose replies the agent has left unread or unclosed, as far as they were heard."""

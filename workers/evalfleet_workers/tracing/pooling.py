@@ -4,8 +4,8 @@ Values are compared as text, so it makes no difference which library wrote the m
 format is in `evalfleet_core.traces.pool`.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from evalfleet_core.base.ids import random_bits
@@ -71,7 +71,8 @@ class PoolWriter:
         # A prompt holds tools' results, but it is not worth searching a whole prompt for a short value.
         sources = [one for one in self._sources if one.key == key or len(one.text) <= 4 * len(text)]
         steps: list[int | Copy] = []
-        new, copied, done = [], Counter[str](), 0
+        copied: defaultdict[str, int] = defaultdict(int)
+        new, done = [], 0
         for at, copy in _copies(key, text, sources):
             steps += (at - done, copy) if at > done else (copy,)
             new.append(text[done:at])
@@ -82,12 +83,12 @@ class PoolWriter:
         self._remember(_Source(entry, key, text), copied)
         return entry, "".join((to_json(steps), *new, text[done:]))
 
-    def _remember(self, source: _Source, copied: Counter[str]) -> None:
+    def _remember(self, source: _Source, copied: Mapping[str, int]) -> None:
         """Add a source, in place of its forerunner and the small values that it holds, and else of the oldest."""
-        kept, by_key, chars = [source], Counter([source.key]), len(source.text)
+        kept, by_key, chars = [source], defaultdict(int, {source.key: 1}), len(source.text)
         for old in self._sources:
             is_lesser = old.key == source.key or 2 * len(old.text) < len(source.text)
-            is_held = is_lesser and copied[old.entry] >= _ALL_BUT * len(old.text)
+            is_held = is_lesser and copied.get(old.entry, 0) >= _ALL_BUT * len(old.text)
             if is_held or by_key[old.key] == _SOURCES_PER_KEY or chars + len(old.text) > _MAX_SOURCE_CHARS:
                 continue
             kept.append(old)
@@ -132,7 +133,7 @@ def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str]]:
 
 def _is_json(text: str) -> bool:
     """Say whether it looks so. It then has none of the characters that part entries, in the pipe or the store."""
-    return text[0] in "[{" and text.isascii() and not any(character in text for character in "\t\n\0")
+    return text[0] in "[{" and text.isascii() and not ("\t" in text or "\n" in text or "\0" in text)
 
 
 def _copies(key: str, text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:

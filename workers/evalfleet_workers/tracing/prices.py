@@ -5,7 +5,9 @@ import functools
 # genai-prices is loaded while trials run, and enters this package by a submodule. Had another thread just entered it
 # from the top, as certifi does, Python would raise its deadlock error in one of the two.
 import importlib.resources  # noqa: F401
+import itertools
 import math
+import operator
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -20,6 +22,8 @@ from evalfleet_core.traces.model_calls import ModelCall
 Counts = dict[str, Any]
 """What a call used, by genai-prices' names. `input_tokens` includes every other kind of input."""
 Terms = tuple[tuple[str, str], ...]
+_Shape = tuple[tuple[str, Any], ...]
+"""A usage with `int` in place of each number."""
 
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 _CLOSED_MODELS = {
@@ -38,6 +42,7 @@ _USUAL = {
     "output_reasoning_tokens": 1,
 }
 """A small call with each kind of token that most calls have."""
+_MAX_NUMBERS = 50
 _RATES_LAST_S = 900
 """Listed prices change with the date and the time of day, on a quarter of an hour."""
 
@@ -61,6 +66,49 @@ class _Offer(NamedTuple):
 
 def counts_of(usage: Mapping[str, Any], url: str) -> Counts:
     """Read the usage in a provider's reply. There are no counts if it cannot be read."""
+    numbers: list[int] = []
+    if (shape := _shape(usage, numbers)) is None or len(numbers) > _MAX_NUMBERS:
+        return _extracted(usage, url)
+    return {kind: sum(map(operator.mul, own, numbers)) for kind, own in _weights(shape, url).items()}
+
+
+def _shape(usage: Mapping[str, Any], numbers: list[int]) -> _Shape | None:
+    """Add its numbers to the list and return the rest, if it holds nothing but counts, texts and nulls."""
+    shape: list[tuple[str, Any]] = []
+    for key, value in usage.items():
+        if type(value) is int and value >= 0:
+            numbers.append(value)
+            value = int
+        elif isinstance(value, dict):
+            if (value := _shape(value, numbers)) is None:
+                return None
+        elif isinstance(value, str):
+            value = ""
+        elif value is not None:
+            return None
+        shape.append((key, value))
+    return tuple(shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _weights(shape: _Shape, url: str) -> dict[str, list[int]]:
+    """Ask the list what each number of a usage adds to each count. Asking it about every reply is slow."""
+
+    def filled(shape: _Shape, numbers: Iterator[int]) -> dict[str, Any]:
+        return {
+            k: next(numbers) if v is int else filled(v, numbers) if type(v) is tuple else v for k, v in shape
+        }
+
+    places = itertools.count()
+    filled(shape, places)
+    size = next(places)
+    alone = [_extracted(filled(shape, (int(n == one) for n in range(size))), url) for one in range(size)]
+    return {
+        kind: [own[kind] for own in alone] for kind in _extracted(filled(shape, itertools.repeat(0)), url)
+    }
+
+
+def _extracted(usage: Mapping[str, Any], url: str) -> Counts:
     if "prompt_tokens" in usage:
         maker, form, usage = "openai", "chat", {"completion_tokens": 0, **usage}
     elif "promptTokenCount" in usage:

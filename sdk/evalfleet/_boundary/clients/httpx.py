@@ -99,10 +99,11 @@ class _Client:
             )
         response = await self.send()
         is_encoded = DECODED in response.headers
+        source = response if is_encoded else response.stream
         if self.is_async:
-            chunks = response.aiter_bytes() if is_encoded else aiter(response.stream)
+            chunks = source.aiter_bytes() if is_encoded else aiter(source)
         else:
-            chunks = response.iter_bytes() if is_encoded else iter(response.stream)
+            chunks = source.iter_bytes() if is_encoded else iter(source)
 
         async def read() -> bytes:
             while (chunk := await anext(chunks, None) if self.is_async else next(chunks, None)) == b"":
@@ -110,12 +111,16 @@ class _Client:
             return bytes(chunk or b"")
 
         async def close() -> None:
-            await response.aclose() if self.is_async else response.close()
+            await source.aclose() if self.is_async else source.close()
 
         headers_given = ((k.decode("latin-1"), v.decode("latin-1")) for k, v in response.headers.raw)
         return Incoming(response, response.status_code, headers_given, read, close)
 
     async def deliver(self, incoming: Incoming) -> Any:
+        whole, given = incoming.whole, incoming.headers
+        if whole is not None and DECODED not in given and given.get("content-length") == str(len(whole)):
+            incoming.response.stream = self.library.ByteStream(whole)  # Its headers are still true.
+            return incoming.response
         headers = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in incoming.framed_headers(DECODED)]
         stream = self.stream(incoming) if incoming.whole is None else self.library.ByteStream(incoming.whole)
         return self.library.Response(
