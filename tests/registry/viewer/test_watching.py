@@ -65,6 +65,8 @@ def test_a_run_whose_command_is_gone_is_stalled_wherever_it_shows(site, page, ex
     assert "stopped: resume it" in site.status()
     page.goto(f"{site.url}/fleet")
     expect(page.locator(f"#{run.id} .badge")).to_have_text("stalled")
+    page.goto(f"{site.url}/compare?candidate={run.id}")
+    expect(page.locator(f"[data-run={run.id}]")).to_have_text(["stalled", "Stalled"])
     cancel(site, run)
 
 

@@ -19,6 +19,7 @@ from evalfleet_registry.store.experiments.rows import ExperimentRow
 from evalfleet_registry.store.reports import differing
 from evalfleet_registry.store.reports.case import inputs
 from evalfleet_registry.store.reports.pairing import Sides
+from evalfleet_registry.store.scheduling import status
 from evalfleet_registry.store.verdicts import choosing, comparison, judging
 from evalfleet_registry.store.verdicts.judging import Terms
 from evalfleet_registry.viewer import forms, signin, verdicts
@@ -65,7 +66,12 @@ def comparison_page(
     pinned = Terms(judging.pinned_terms(after).gates, verdicts.pinned_max_errors(after.plan))
     if against is None:
         return render(
-            request, "comparison/alone.html", live=after.status == "running", before=None, after=after
+            request,
+            "comparison/alone.html",
+            live=after.status == "running",
+            before=None,
+            after=after,
+            stalled=stalled_among(store, after),
         )
     before, sides = against.row, Sides(against.row, after)
     terms = _changed(pinned, tolerance, max_errors, per_case)
@@ -76,7 +82,14 @@ def comparison_page(
         total = before.done // before.trials
         read = min(found.cases_read, total)
         return render(
-            request, "comparison/waiting.html", live=True, before=before, after=after, read=read, total=total
+            request,
+            "comparison/waiting.html",
+            live=True,
+            before=before,
+            after=after,
+            read=read,
+            total=total,
+            stalled=set(),
         )
     kind = cases or next((kind for kind in KINDS if found["ranked"][kind]), "regressed")
     ids = paged(found["ranked"][kind], page, _CASES_PER_PAGE)
@@ -96,6 +109,7 @@ def comparison_page(
         ended=statuses == {"completed"},
         before=before,
         after=after,
+        stalled=stalled_among(store, before, after),
         against=against,
         found=compared,
         is_what_if=is_what_if,
@@ -115,6 +129,15 @@ def find(store: Database, workspace: str, reference: str) -> ExperimentRow:
     with store.read() as conn:
         found = experiments.find(conn, workspace, reference)
     return judging.settled(store, found)
+
+
+def stalled_among(store: Database, *rows: ExperimentRow) -> set[str]:
+    """Return the ids of the workspace's stalled experiments, unless none of these is running."""
+    if all(row.status != "running" for row in rows):
+        return set()
+    with store.read() as conn:
+        running = status.read(conn, rows[0].workspace_id)["experiments"]
+    return {one["experiment_id"] for one in running if wording.stall_of(one)}
 
 
 def baseline_of(store: Database, after: ExperimentRow, reference: str) -> Baseline | None:

@@ -17,7 +17,7 @@ from evalfleet_registry.store.db.database import Connection
 from evalfleet_registry.store.experiments import listing
 from evalfleet_registry.store.reports.case import CaseRun, Trial, furthest_apart, most_unlike, trace_of
 from evalfleet_registry.viewer import forms
-from evalfleet_registry.viewer.comparison.page import baseline_of, find
+from evalfleet_registry.viewer.comparison.page import baseline_of, find, stalled_among
 from evalfleet_registry.viewer.pages import Workspace, paged, render
 from evalfleet_registry.viewer.trial import calls
 from evalfleet_registry.viewer.trial.page import TrialNumber
@@ -84,6 +84,7 @@ def trials_page(
         "comparison/case.html",
         before=before,
         after=after,
+        stalled=stalled_among(store, before, after),
         sides=(old, new),
         offered=offered,
         scales={name: spec.scale for name, spec in specs.items()},

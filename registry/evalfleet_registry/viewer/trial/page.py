@@ -18,6 +18,7 @@ from evalfleet_registry.http.streaming import streamed
 from evalfleet_registry.refusals import NotFound
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.reports.case import CaseRun, earlier_runs, trace_of
+from evalfleet_registry.store.verdicts import judging
 from evalfleet_registry.viewer.pages import PageNumber, Workspace, paged, render, templates
 from evalfleet_registry.viewer.trial import calls, failures, waterfall
 from evalfleet_registry.viewer.trial.transcript import sources
@@ -69,6 +70,8 @@ def trial_page(
         result = run.result(conn, shown)
         trace, pool = trace_of(conn, experiment, result)
         earlier = earlier_runs(conn, experiment, run.case_id, _EARLIER_RUNS)
+    for night in earlier:
+        night.experiment = judging.settled(store, night.experiment)
     once = folded(trace)
     nodes = list(depth_first(once.spans))
     made = calls.made(result, once.spans, outside=not experiment.plan)
