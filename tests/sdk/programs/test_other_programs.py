@@ -25,6 +25,8 @@ EVAL = """
 
     IN_A_CHILD = "import os, sys; sys.exit(bool(os.system(sys.argv[1])))"
 
+    IN_ITS_PLACE = "import os, sys; os.execlp('sh', 'sh', '-c', sys.argv[1])"
+
     def run(line, cwd):
         return subprocess.run(line, shell=True, cwd=cwd, capture_output=True).returncode
 
@@ -43,6 +45,13 @@ EVAL = """
             "own env": lambda: subprocess.call(line, shell=True, env={"API": os.environ["API"]}),
             "child": lambda: subprocess.call([sys.executable, "-c", IN_A_CHILD, line]),
             "posix_spawn": lambda: os.waitpid(os.posix_spawnp("sh", ["sh", "-c", line], os.environ), 0)[1],
+            "spawn": lambda: os.spawnlp(os.P_WAIT, "sh", "sh", "-c", line),
+            "spawn env": lambda: os.waitpid(
+                os.spawnve(os.P_NOWAIT, "/bin/sh", ["sh", "-c", line], {"API": os.environ["API"]}), 0
+            )[1],
+            "pty": lambda: __import__("pty").spawn(["sh", "-c", line]),
+            "exec": lambda: os.execlp("sh", "sh", "-c", line),
+            "child's exec": lambda: subprocess.call([sys.executable, "-c", IN_ITS_PLACE, line]),
             "trusted": lambda: trusted(line, case.workdir),
         }
         return "failed" if ways.get(way, lambda: run(line, case.workdir))() else "done"
@@ -71,6 +80,7 @@ def check(project, cases, **settings):
 @with_landlock
 def test_curl_and_node_reach_nothing_that_is_not_allowed(project, world):
     direct = "curl -f --noproxy '*' -d x $API/real/direct"
+    forking = ("spawn", "spawn env", "pty", "child's exec")
     results = check(
         project,
         {
@@ -88,6 +98,10 @@ def test_curl_and_node_reach_nothing_that_is_not_allowed(project, world):
                 for way in ("system", "asyncio", "own env", "child", "posix_spawn")
             },
             **{f"{way}:direct": (direct, "failed") for way in ("system", "asyncio", "own env", "child")},
+            **{f"{way}:proxy": ("curl -d x $API/real/way", "blocked") for way in forking},
+            **{f"{way}:direct": (direct, "failed") for way in forking},
+            **{f"{way}:get": ("curl -f $API/real/get", "done") for way in forking},
+            "exec": (direct, "blocked"),
             "get": (
                 "curl -f $API/real/get && curl -f $TLS_API/real/tls-get && curl -fI $API/real/head",
                 "done",
@@ -101,6 +115,7 @@ def test_curl_and_node_reach_nothing_that_is_not_allowed(project, world):
     )
     assert (world.reached(), world.connections) == ({"get", "tls-get", "head", "allowed", "trusted"}, [])
     assert f'allow=["{world.env["TLS_API"]}/real/https"]' in results["https"]["error"]
+    assert "os.exec of sh was blocked" in results["exec"]["error"]
 
 
 @with_landlock

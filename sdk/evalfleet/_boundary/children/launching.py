@@ -1,16 +1,19 @@
 """Guarding the programs that an eval starts. A Python is given the guard itself."""
 
+import functools
 import json
 import os
 import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, cast
 
 from evalfleet._boundary import origin
-from evalfleet._boundary.children import landlock, programs
+from evalfleet._boundary.blocks import block
+from evalfleet._boundary.children import detour, landlock, programs
 from evalfleet._boundary.children.handover import for_the_caller
 from evalfleet._boundary.children.marking import mark, note_started
 from evalfleet._runtime import guard
@@ -31,6 +34,9 @@ _ISOLATED_IN_A_SHELL = re.compile(
 )
 _LAUNCH = f"exec(open({SITE + '/evalfleet_launch.py'!r}).read(), {{'site': {SITE!r}}})"
 
+_prepared: ContextVar[dict[str, str] | None] = ContextVar("evalfleet.prepared", default=None)
+"""The environment of a program that is being started under a hold, for the `exec` that follows the fork."""
+
 
 def install_subprocess() -> None:
     patches.wrap(sys.modules["subprocess"].Popen, "__init__", _start)
@@ -40,6 +46,16 @@ def install_os() -> None:
     patches.wrap(os, "system", _system)
     for name in vars(os).keys() & {"posix_spawn", "posix_spawnp"}:
         patches.wrap(os, name, _posix_spawn)
+    if hasattr(os, "fork"):  # The other `spawn*` and `exec*` functions call these.
+        for name in ("spawnv", "spawnve", "spawnvp", "spawnvpe"):
+            patches.wrap(os, name, _spawn)
+        execve = os.execve
+        for name in ("execv", "execve"):
+            patches.wrap(os, name, functools.partial(_exec, execve))
+
+
+def install_pty() -> None:
+    patches.wrap(sys.modules["pty"], "spawn", _pty_spawn)
 
 
 def install_ptyprocess() -> None:
@@ -80,16 +96,21 @@ def withdraw_variables() -> None:
 
 def guarded_environment(env: Mapping[Any, Any] | None) -> tuple[dict[str, str], programs.Hold]:
     """Return a child's environment, and the hold that is part of it."""
-    if env is None:
-        # The caller has the fleet's variables back while a thread that a trial left behind still runs.
-        withheld = FLEET_VARIABLES if current_trial() else ()
-        env = {name: value for name, value in os.environ.items() if name not in withheld}
-    given = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+    given = _as_text(env)
     if origin.called_through("evalfleet._programs."):  # It has a gateway of its own, for Pythons too.
         return given | mark(), programs.Hold({}, None, [])
     passed = variables(given) | mark()
     hold = programs.hold(given)
     return given | passed | hold.variables, hold
+
+
+def _as_text(env: Mapping[Any, Any] | None) -> dict[str, str]:
+    """Return the environment that a child was given, or else the one that it inherits."""
+    if env is None:
+        # The caller has the fleet's variables back while a thread that a trial left behind still runs.
+        withheld = FLEET_VARIABLES if current_trial() else ()
+        env = {name: value for name, value in os.environ.items() if name not in withheld}
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
 
 
 def guarded_command(argv: Sequence[Any]) -> Sequence[Any]:
@@ -154,12 +175,55 @@ def _posix_spawn(spawn: Callable[..., int], path: Any, argv: Any, env: Any, /, *
     return _held(lambda argv, env: spawn(path, argv, env, **options), argv, env, int)
 
 
-def _held(start: Callable[[Any, Any], Any], argv: Any, env: Any, pid_of: Callable[[Any], int]) -> Any:
+def _spawn(spawn: Callable[..., int], /, mode: int, file: Any, args: Any, env: Any = None) -> Any:
+    def start(argv: Any, _env: Any = None) -> int:
+        return spawn(mode, file, argv, *(() if env is None else (env,)))
+
+    if not guard.is_on():
+        return start(args)
+    return _held(start, args, env, lambda pid: pid if mode == os.P_NOWAIT else None)
+
+
+def _pty_spawn(spawn: Callable[..., int], /, argv: Any, *args: Any, **kwargs: Any) -> Any:
+    if not guard.is_on():
+        return spawn(argv, *args, **kwargs)
+    words = [argv] if isinstance(argv, str) else argv
+    return _held(lambda argv, _: spawn(argv, *args, **kwargs), words, None, lambda _: None)
+
+
+def _exec(
+    execve: Callable[..., Any], original: Callable[..., Any], /, path: Any, argv: Any, env: Any = None
+) -> Any:
+    """Hold the program that takes this process's place. A gateway of this process's own would end with it."""
+    if (prepared := _prepared.get()) is not None:
+        return execve(path, argv, prepared)
+    # `execvp` tries each folder of the PATH in turn.
+    if not guard.is_on() or not (isinstance(path, int) or os.access(path, os.X_OK)):
+        return original(path, argv, *(() if env is None else (env,)))
+    if detour.inherited:
+        return _held(lambda argv, env: execve(path, argv, env), argv, env, lambda _: None)
+    if not _is_a_python(argv) and programs.open_ports() is not None:
+        name = f"os.exec of {Path(os.fsdecode(argv[0])).name}"
+        reason = (
+            f"{name} was blocked: the program would replace the process that guards it. "
+            "Start it with subprocess, or add the function that starts it to allow."
+        )
+        block(name, allow=None, reason=reason)
+    given = _as_text(env)
+    return execve(path, guarded_command(argv), given | variables(given) | mark())
+
+
+def _held(start: Callable[[Any, Any], Any], argv: Any, env: Any, pid_of: Callable[[Any], int | None]) -> Any:
     """Call `start(argv, env)` as `subprocess` would be called under the guard."""
     env, hold = guarded_environment(env)
     ports = None if _is_a_python(argv) else hold.ports
-    child = landlock.held_to(ports, lambda: start(guarded_command(argv), env), pid_of)
-    hold.pids.append(pid_of(child))
+    token = _prepared.set(env)
+    try:
+        child = landlock.held_to(ports, lambda: start(guarded_command(argv), env), pid_of)
+    finally:
+        _prepared.reset(token)
+    if pid := pid_of(child):
+        hold.pids.append(pid)
     return child
 
 

@@ -21,7 +21,9 @@ def agent(number, case):
     if number % 50 == 7:
         os._exit(1)
     if number % 50 == 9:
-        multiprocessing.get_context("fork").Process(target=os.execvp, args=("sleep", SLEEP.split())).start()
+        multiprocessing.get_context("fork").Process(
+            target=os.spawnvp, args=(os.P_WAIT, "sleep", SLEEP.split())
+        ).start()
     if number % 20 == 3:
         child.wait()
     if number % 20 == 5:
