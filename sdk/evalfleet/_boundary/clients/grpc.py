@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalfleet._boundary.connections import check_connection
+from evalfleet._boundary.metering import rpcs
 from evalfleet._boundary.request import Address
 from evalfleet._boundary.rules.harmless import is_otlp_rpc
 from evalfleet._boundary.rules.models import is_model_rpc
@@ -31,22 +32,24 @@ def install() -> None:
 
 def _call(original: Callable[..., Any], rpc: Any, /, *args: Any, **kwargs: Any) -> Any:
     method = rpc._method.decode()
-    if not (is_otlp_rpc(method) or is_model_rpc(method)):
-        _check(rpc)
+    if is_model_rpc(method):
+        return rpcs.counted(original, rpc, _address(rpc), *args, **kwargs)
+    if not is_otlp_rpc(method):
+        check_connection(_address(rpc), "gRPC to")
     return original(rpc, *args, **kwargs)
 
 
 def _wait_until_ready(original: Callable[..., Any], channel: Any) -> Any:
-    _check(channel)
+    check_connection(_address(channel), "gRPC to")
     return original(channel)
 
 
-def _check(holder: Any) -> None:
+def _address(holder: Any) -> Address:
     while not hasattr(holder, "target"):  # Interceptors wrap a channel, which wraps a native one.
         holder = holder._channel
     target = (holder.target() if callable(holder.target) else holder.target).decode()
     if target.startswith("unix:"):
-        return check_connection(Address("/" + target.removeprefix("unix:").lstrip("/"), None), "gRPC to")
+        return Address("/" + target.removeprefix("unix:").lstrip("/"), None)
     found = _TARGET.fullmatch(target)
     assert found, "the pattern matches any line"
-    check_connection(Address(found[1], int(found[2] or _DEFAULT_PORT)), "gRPC to")
+    return Address(found[1], int(found[2] or _DEFAULT_PORT))

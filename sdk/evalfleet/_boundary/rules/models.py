@@ -159,6 +159,11 @@ def is_model_rpc(method: str) -> bool:
     return _GRPC_METHOD.fullmatch(method) is not None
 
 
+def rpc_endpoint(verb: str) -> Endpoint:
+    """Return the kind of request that a model's gRPC method, such as `GenerateContent`, is over HTTP."""
+    return _at_path("POST", f"/models/any:{verb[0].lower()}{verb[1:]}")[0]
+
+
 def remote_mcp_servers(body: Body) -> list[str]:
     """Return the MCP servers whose tools this request has the provider call, other than read-only ones."""
     servers = [tool for tool in dicts(body.get("tools")) if tool.get("type") == "mcp"]
