@@ -156,7 +156,7 @@ def _peer_of(sock: socket.socket) -> Address | None:
         peer, own = sock.getpeername(), sock.getsockname()
     except OSError:
         return None
-    if not peer or _is_plumbing(sock, peer) or _is_served_here(own):
+    if not peer or _is_plumbing(sock, peer) or is_served_here(own):
         return None
     address, policy = address_of(peer), guard.policy()
     # Its name was looked up before we listened, so find out whether it is one that is allowed.
@@ -171,7 +171,7 @@ def _end(address: Any) -> object:
     return address[1] if isinstance(address, tuple) else address
 
 
-def _is_served_here(own: Any) -> bool:
+def is_served_here(own: Any) -> bool:
     """Say whether a socket's own address is one on which this process listens."""
     if _end(own) in _served:
         return True

@@ -1,20 +1,14 @@
-"""The adapters for pycurl and curl_cffi. libcurl connects in native code, so a transfer is judged by its options.
-
-Its replies do not pass through Python, so a request can be let through or blocked, and never answered or counted.
-"""
+"""The adapters for pycurl and curl_cffi. libcurl connects in native code, so a transfer is judged by its options."""
 
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from evalfleet._boundary.blocks import block, general_url
+from evalfleet._boundary.clients.native_http import check_request
 from evalfleet._boundary.connections import check_connection
 from evalfleet._boundary.request import Request
-from evalfleet._boundary.rules import harmless
-from evalfleet._runtime import guard
 from evalfleet._runtime.patches import patches
-from evalfleet._runtime.scope import scope
 
 # libcurl's own numbers, from curl.h.
 _URL, _CUSTOM_REQUEST, _CONNECT_ONLY = 10002, 10036, 141
@@ -78,9 +72,6 @@ def _add(original: Callable[..., Any], multi: Any, handle: Any) -> Any:
 
 
 def _check(options: Mapping[int, Any]) -> None:
-    policy = guard.policy()
-    if policy is None or scope.get().allowed:
-        return
     implied = next((_METHODS[option] for option in reversed(list(options)) if option in _METHODS), "GET")
     url = options.get(_URL) or "unknown://libcurl"  # The handle was set up before the guard came on.
     request = Request(
@@ -90,6 +81,4 @@ def _check(options: Mapping[int, Any]) -> None:
         return
     if request.location.scheme not in ("http", "https") or _CONNECT_ONLY in options:
         return check_connection(request.location.address)
-    if policy.stub_for(request) or not (harmless.is_read(request) or policy.allow.covers_request(request)):
-        shown = general_url(request.location)
-        block(f"{request.method} {shown} (by libcurl)", allow=shown)
+    check_request(request, "libcurl")
