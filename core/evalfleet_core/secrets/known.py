@@ -16,6 +16,7 @@ from evalfleet_core.secrets.recognising import (
     is_secret,
     kind_of,
     secrets_in,
+    word_passwords_in,
 )
 
 _MAX_HEADER_SECRETS = 256
@@ -107,11 +108,29 @@ def _announce(texts: list[str]) -> None:
 
 
 def _texts(name: str, value: str, kind: Kind | None) -> dict[str, str]:
+    parts = {part: _encodings(secret) for part, secret in secrets_in(name, value, kind).items()}
+    for number, word in enumerate(word_passwords_in(name, value, kind), 1):
+        parts[f"word{number}"] = _as_a_password(name, word)
     return {
         ":".join(filter(None, (name, part, encoding))): text
-        for part, secret in secrets_in(name, value, kind).items()
-        for encoding, text in _encodings(secret).items()
+        for part, forms in parts.items()
+        for encoding, text in forms.items()
     }
+
+
+def _as_a_password(name: str, word: str) -> dict[str, str]:
+    """Return a word with the text around it that shows it to be a password, in a URL or after a label."""
+    forms = {"url": f":{word}@", "dsn": f"Password={word}", "env": f"PASSWORD={word}"}
+    for kind, label in (("label", "password"), ("name", name)):
+        forms |= {
+            kind: f"{label}={word}",
+            f"{kind}-yaml": f"{label}: {word}",
+            f"{kind}-repr": f"{label}='{word}'",
+            f"{kind}-quoted": f'{label}="{word}"',
+            f"{kind}-dict": f"'{label}': '{word}'",
+            f"{kind}-object": f'"{label}": "{word}"',
+        }
+    return forms | {f"{form}-json": _in_json(text) for form, text in forms.items() if '"' in text}
 
 
 def _encodings(secret: str) -> dict[str, str]:

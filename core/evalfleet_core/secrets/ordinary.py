@@ -89,6 +89,8 @@ _DEFAULT_PASSWORDS = frozenset(
         "evalfleet",
         "localstack",
         "minioadmin",
+        "password",
+        "postgres",
         "postgresql",
         "production",
         "rabbitmq",
@@ -107,6 +109,11 @@ def is_ordinary_word(value: str) -> bool:
     """Say whether a password is one word, such as `postgres`. Longer letters may be several run together."""
     is_short_word = len(value) <= _LONGEST_WORD_CHARS and _PIECE.findall(value) == [value] and _is_word(value)
     return is_short_word or value.lower() in _DEFAULT_PASSWORDS
+
+
+def is_default_password(value: str) -> bool:
+    """Say whether everyone knows this password, so that it stands in Compose files and examples."""
+    return value.lower() in _DEFAULT_PASSWORDS or is_placeholder(value)
 
 
 def is_identifier(value: str, *, expected: bool) -> bool:

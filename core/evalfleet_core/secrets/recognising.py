@@ -5,7 +5,12 @@ import functools
 import re
 from urllib.parse import unquote
 
-from evalfleet_core.secrets.ordinary import is_identifier, is_ordinary_word, is_placeholder
+from evalfleet_core.secrets.ordinary import (
+    is_default_password,
+    is_identifier,
+    is_ordinary_word,
+    is_placeholder,
+)
 
 MIN_KEY_CHARS = 10
 MIN_PASSWORD_CHARS = 8
@@ -107,6 +112,18 @@ def secrets_in(name: str, value: str, kind: Kind | None = None) -> dict[str, str
         if is_secret(Kind.KEY, url[2]):  # Logs and spans often give a request's path alone.
             found["path"] = url[2]
     return found
+
+
+def word_passwords_in(name: str, value: str, kind: Kind | None = None) -> list[str]:
+    """Return the passwords in a value that read as one word. They are secrets only where they stand as passwords."""
+    found = _URL_PASSWORD.findall(value) or (
+        [value.strip()] if (kind or kind_of(name)) is Kind.PASSWORD else []
+    )
+    return [
+        word
+        for word in found
+        if len(word) >= MIN_PASSWORD_CHARS and is_ordinary_word(word) and not is_default_password(word)
+    ]
 
 
 def credential_in(header_value: str) -> str:

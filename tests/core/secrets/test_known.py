@@ -43,3 +43,18 @@ def test_the_latest_credentials_of_requests_are_redacted():
     )
     assert [redact(token) for token in tokens] == tokens[:44] + ["[redacted]"] * 256
     assert redact(ordinary := "order-0123456789 test-account a0123456789") == ordinary
+
+
+def test_a_password_that_is_one_word_is_redacted_where_it_stands_as_one():
+    hide_variables({"DB_PASS": "sunshine", "CACHE_URL": "redis://:mountain@cache", "PGPASSWORD": "postgres"})
+    for text in (
+        "postgres://app:sunshine@db/app",
+        "host=db password=sunshine",
+        "DB_PASS=sunshine",
+        repr({"password": "sunshine"}),
+        json.dumps(json.dumps({"DB_PASS": "sunshine"})),
+        "cannot reach redis://:mountain@cache",
+    ):
+        assert "sunshine" not in redact(text) and "mountain" not in redact(text)
+    plain = "Forecast: sunshine on the mountain, ?q=sunshine, postgres://postgres:postgres@db"
+    assert redact(plain) == plain

@@ -14,6 +14,7 @@ from evalfleet_core import snapshots
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.secrets.known import known_secrets
 from evalfleet_core.snapshots import PIECE_BYTES, File, digest_of, listing_pieces, snapshot_digest
+from evalfleet_workers.project.archives import unpacked
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -23,6 +24,8 @@ COPIED_BYTES = 32_000_000
 
 _COPIES, _SOURCES, _PACKED = "snapshot-copies", "snapshot-sources.jsonl", "snapshot.json"
 _NAMED = 5
+_UNPACKED_BYTES = 128_000_000
+"""How much is unpacked in all to be searched, so that a folder of archives does not hold up a start."""
 
 
 class _Source(NamedTuple):
@@ -48,11 +51,20 @@ class _Search:
         }
         self._overlap = max(map(len, self._variables), default=1)
         self._file, self._end = "", b""
+        self._room = _UNPACKED_BYTES if known else 0
 
     def variable_in(self, file: str, piece: bytes) -> str | None:
-        searched = self._end + piece if file == self._file else piece
+        is_first = file != self._file
+        searched = piece if is_first else self._end + piece
         self._file, self._end = file, searched[-self._overlap :]
-        return next((name for secret, name in self._variables.items() if secret in searched), None)
+        for contents in unpacked(file, piece) if is_first and self._room > 0 else ():
+            self._room -= len(contents)
+            if variable := self._find(contents):
+                return variable
+        return self._find(searched)
+
+    def _find(self, data: bytes) -> str | None:
+        return next((name for secret, name in self._variables.items() if secret in data), None)
 
 
 def project_root(eval_file: Path) -> Path:
