@@ -172,6 +172,13 @@ def test_only_an_upgrade_of_code_that_a_scorer_runs_outdates_it():
         ('helper()\ndef agent(input): open("rubric.txt", "a")', False),
         ('helper(); os.replace("new.txt", RUBRIC)', False),
         ('(case.workdir / "rubric.txt").read_text()', False),
+        ('(RUBRIC.parent / f"{case.id}.txt").read_text()', True),
+        ('name = case.id + ".txt"; open(os.path.join(os.path.dirname(__file__), name))', True),
+        ('RUBRIC.with_name(f"rub{case.id}").read_text()', True),
+        ('(RUBRIC.parent / f"{case.id}.md").read_text()', False),
+        ("(RUBRIC.parent / output).read_text()", False),
+        ('open(f"{case.id}.txt")', False),
+        ('helper()\ndef agent(input): open(RUBRIC.parent / f"{input}.txt", "w")', False),
     ],
 )
 def test_a_version_follows_a_file_that_the_scorer_only_reads(tmp_path, monkeypatch, body, follows):

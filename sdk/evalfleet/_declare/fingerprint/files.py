@@ -1,10 +1,15 @@
-"""The files that a scorer reads when it is called, such as a rubric, where its code spells out their paths."""
+"""The files that a scorer reads when it is called, such as a rubric, where its code spells out their paths.
+
+A part of a path that is known only then, such as the case's id, stands for any name.
+"""
 
 import ast
+import glob
 import hashlib
 import os
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePath
 from types import ModuleType
@@ -12,6 +17,8 @@ from typing import Any
 
 from evalfleet._declare.fingerprint.source import owner_of
 
+_ANY = "\0"
+"""Stands in a path for a part that is not known."""
 _READS = ("read_text", "read_bytes")
 _WRITES = ("write_text", "write_bytes")
 _PURE = frozenset(
@@ -70,7 +77,27 @@ def _uses(
                 known[name] = _path(value, known)
     for expression, writes in uses:
         if path := _path(expression, known):
-            yield Path(os.path.abspath(path)), writes  # noqa: PTH100
+            yield from ((file, writes) for file in _files(os.fspath(path), outside))
+
+
+def _files(path: str, module: Mapping[str, Any]) -> list[Path]:
+    """Return the files that a path may mean.
+
+    Only the project's own are guessed at, by a path from `__file__`. Elsewhere, they may be what the agent made.
+    """
+    if _ANY not in path:
+        return [Path(os.path.abspath(path))]  # noqa: PTH100
+    folder, name = os.path.split(path := os.path.normpath(path))
+    if not (isinstance(file := module.get("__file__"), str) and path.startswith("/")):
+        return []
+    above = Path(file).absolute().parents
+    top = above[min(str(module.get("__name__")).count("."), len(above) - 1)]
+    root = next((up for up in above if (up / "pyproject.toml").is_file()), top)
+    # A name of which nothing is known would take in the agent's code and prompts too.
+    if not Path(folder).is_relative_to(root) or (not name.strip(_ANY) and Path(folder) in (root, *above)):
+        return []
+    pattern = re.sub(f"{_ANY}+", "*", glob.escape(path))
+    return [Path(found) for found in glob.glob(pattern)]  # noqa: PTH207
 
 
 def _use(call: ast.Call) -> tuple[ast.expr, bool] | None:
@@ -95,6 +122,32 @@ def _builds_paths(value: object) -> bool:
 
 
 def _path(expression: ast.expr, known: dict[str, Any]) -> str | PurePath | None:
+    """Work out an expression that builds a path, with `_ANY` for each part that is not known."""
+    if (exact := _exact_path(expression, known)) is not None:
+        return exact
+
+    def texts(parts: Iterable[ast.expr]) -> list[str]:
+        return [os.fspath(_path(part, known) or _ANY) for part in parts]
+
+    match expression:
+        case ast.BinOp(left, ast.Div(), right):
+            return Path(*texts([left, right]))
+        case ast.BinOp(left, ast.Add(), right):
+            return "".join(texts([left, right]))
+        case ast.JoinedStr(parts):
+            return "".join(
+                texts(part.value if isinstance(part, ast.FormattedValue) else part for part in parts)
+            )
+        case ast.Call(ast.Attribute(folder, "joinpath"), parts):
+            return Path(*texts([folder, *parts]))
+        case ast.Call(ast.Attribute(file, "with_name"), parts):
+            return Path(*texts([file])).parent.joinpath(*texts(parts))
+        case ast.Call(ast.Name("Path") | ast.Attribute(ast.Attribute(attr="path"), "join"), parts):
+            return Path(*texts(parts))
+    return None
+
+
+def _exact_path(expression: ast.expr, known: dict[str, Any]) -> str | PurePath | None:
     """Work out an expression, if it only builds a path from what is known."""
     for node in ast.walk(expression):
         is_known = isinstance(node, ast.Name) and known.get(node.id) is not None
