@@ -47,6 +47,8 @@ class Code(TypedDict):
     """Some of the project's files that the snapshot lacks, so that an error can say so."""
     excluded: NotRequired[list[str]]
     """Those of them that `files=` excludes."""
+    more_left_out: NotRequired[list[str]]
+    """Patterns that cover the files for which `left_out` had no room. A star matches slashes too."""
     place: NotRequired[str]
     """Where the project's root is in a checkout, if that must have room for something beside it."""
     imports: NotRequired[list[tuple[str, str]]]

@@ -187,9 +187,9 @@ def test_many_files_of_one_kind_do_not_crowd_out_the_rest(tmp_path):
     names = [*(f"{number}.log" for number in range(250)), "z/local.py", "z/local.yaml"]
     passed_over = dict.fromkeys(names, Reason.IGNORED) | {".env": Reason.CREDENTIALS}
 
-    recorded, _ = left_out.recorded(passed_over, tmp_path, "e.py")
+    recorded, more = left_out.recorded(passed_over, tmp_path, "e.py")
 
-    assert len(recorded) == 200
+    assert (len(recorded), more) == (200, ["*.log"])
     assert recorded[0] == "z/local.py"
     assert {"z/local.yaml", ".env"} < set(recorded)
     assert left_out.announcement(passed_over, "e.py") == (

@@ -42,16 +42,29 @@ def test_an_edit_reaches_no_resumed_trial_and_a_trials_own_writes_are_kept(proje
     assert (project.root / "seen.json").read_text() == '["a", "b", "a"]'
 
 
-def test_the_baselines_code_reads_its_own_prompt_and_so_the_edit_is_the_cause(project):
-    project.write("prompt.txt", "right")
-    project.write(
-        "e.py",
-        """
-        from evalfleet import Eval
-        e = Eval("e", data=[{"input": 1, "expected": "right"}], task=lambda _: open("prompt.txt").read())
-        """,
-    )
+READERS = """
+import os, subprocess
+from evalfleet import Eval
+
+def agent(_):
+    by_child = subprocess.check_output("cat prompt.txt local.txt ../beside.txt", shell=True, text=True)
+    return " ".join([open("prompt.txt").read(), by_child, *os.listdir("notes")])
+
+data = [{"input": 1, "expected": "right right12 a.md"}]
+e = Eval("e", data=data, task=agent, files=["!local.txt"])
+"""
+
+
+def test_the_baselines_code_finds_its_own_files_by_any_means_and_so_the_edits_are_the_cause(project):
+    for name, text in {"prompt.txt": "right", "local.txt": "1", "notes/a.md": ""}.items():
+        project.write(name, text)
+    project.write("../beside.txt", "2")
+    project.write("e.py", READERS)
     project.run("run", "e.py")
+    project.write("notes/b.md", "")
     project.write("prompt.txt", "wrong")
     explanation = project.json("run", "e.py", "--baseline", "previous", "--explain", code=1)["explanation"]
-    assert (explanation["cause"], explanation["items"]) == ("code", ["prompt.txt"])
+    assert (
+        explanation["cause"] == "code" and {"prompt.txt", "notes/b.md"} >= set(explanation["items"]) != set()
+    )
+    assert (project.root / "prompt.txt").read_text() == "wrong" and (project.root / "local.txt").exists()

@@ -14,7 +14,7 @@ from evalfleet_core.model.scalars import Outcome
 from evalfleet_core.traces.model_calls import no_usage
 from evalfleet_workers.execution.calls import Called
 from evalfleet_workers.job import MAX_VALUE_BYTES, AgentRun
-from evalfleet_workers.project.left_out import left_out_hint
+from evalfleet_workers.project.left_out import left_out_hint, sought_in_vain
 
 _MAX_TRUNCATED_CALLS = 10_000
 
@@ -53,6 +53,8 @@ def agent_run_of(
     if called.timed_out:
         run["outcome"], error = "timeout", overdue("The agent", timeout_s)
         run["traceback"] = called.stack
+    if error is None and (error := sought_in_vain(trial)):
+        run["outcome"] = "error"
     if trial.imposed:
         run["outcome"], error = trial.imposed
     run["error"] = error and redact(error)

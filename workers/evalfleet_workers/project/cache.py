@@ -19,6 +19,7 @@ from evalfleet_core.base.batches import batched
 from evalfleet_core.client.snapshots import Snapshots
 from evalfleet_core.model.experiments import Code
 from evalfleet_core.snapshots import MAX_PIECES_READ, PIECE_BYTES, File, decompress, digest_of, listed
+from evalfleet_workers.project import old_folder
 
 KEPT_BYTES = 2 * snapshots.MAX_BYTES
 _PIECES = "pieces"
@@ -35,17 +36,15 @@ class Checkout:
             raise ValueError(f"{code['digest']!r} is not a snapshot's digest.")
         cache.mkdir(parents=True, exist_ok=True)
         _sweep(cache)
-        self._folder, fd = _new_folder(cache, code["digest"][:12])
         self._closing = ExitStack()
-        self._closing.callback(os.close, fd)
-        self._closing.callback(shutil.rmtree, self._folder, ignore_errors=True)
+        self._cache, self._digest = cache, code["digest"]
+        self._folder = self._own_folder()
         try:
             self._place = code.get("place", ".")
             self.root = self.path(".")
             self.root.mkdir(parents=True, exist_ok=True)
-            pieces = _Pieces(source, cache / _PIECES if keep else None)
-            listing = pieces.read((digest, PIECE_BYTES) for digest in source.listing(code["digest"]))
-            self._write([file for piece in listing for file in listed(piece)], pieces)
+            self._pieces = pieces = _Pieces(source, cache / _PIECES if keep else None)
+            self._write(pieces.files(code["digest"]), pieces)
             pieces.evict()
         except BaseException:
             self.close()
@@ -64,8 +63,23 @@ class Checkout:
             with suppress(FileExistsError):
                 self.path(name).symlink_to(target)
 
+    def in_place_of(self, live: Code, cwd: Path) -> Path:
+        """Return a working directory like `cwd`, but with this code where the user's folder has `live`."""
+        if live["digest"] == self._digest or "origin" not in live:
+            return cwd
+        root = Path(live["origin"])
+        top = Path(os.path.normpath(root.joinpath(*[".."] * len(Path(self._place).parts))))
+        newer = [Path(os.path.normpath(root / file.path)) for file in self._pieces.files(live["digest"])]
+        return old_folder.lay_out(self._own_folder(), self._folder, top, newer, cwd)
+
     def close(self) -> None:
         self._closing.close()
+
+    def _own_folder(self) -> Path:
+        folder, fd = _new_folder(self._cache, self._digest[:12])
+        self._closing.callback(os.close, fd)
+        self._closing.callback(shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def _write(self, files: list[File], pieces: "_Pieces") -> None:
         """Write the files. None is a link, so none can redirect a later one."""
@@ -89,6 +103,10 @@ class _Pieces:
         self._source = source
         self._folder = folder
         self._grown = False
+
+    def files(self, snapshot: str) -> list[File]:
+        listing = self.read((digest, PIECE_BYTES) for digest in self._source.listing(snapshot))
+        return [file for piece in listing for file in listed(piece)]
 
     def read(self, wanted: Iterable[tuple[str, int]]) -> Iterator[bytes]:
         """Yield the pieces in order, given each one's digest and the most that it may hold."""

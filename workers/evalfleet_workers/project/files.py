@@ -79,6 +79,7 @@ class Project:
         self._patterns = patterns
         self._home = Settings.from_env().home.resolve()
         self._exclusions = [self._matches(one[1:], True) if one[0] == "!" else [] for one in patterns]
+        self._all_excluded = self._excluded()
 
     def own(self) -> Iterator[Path]:
         """Yield the project's files, and its folders that have none."""
@@ -99,6 +100,10 @@ class Project:
         """Say whether a path outside the project would be packed if it were inside."""
         rules = Rules.above(path.parent).entering(path.parent)
         return not (self._is_clutter(path, rules) or self._reason(path, _Walk((), path.parent), rules))
+
+    def excludes(self, path: Path) -> bool:
+        """Say whether a `!` pattern names the path itself."""
+        return path in self._all_excluded
 
     def named(self, folders: Collection[Path] = ()) -> Iterator[Path]:
         """Yield what `files=` names, in the project or in these folders. A later `!` pattern overrides it."""

@@ -4,14 +4,16 @@ import fnmatch
 import glob
 import os
 import re
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from evalfleet._runtime.patches import patches
-from evalfleet._runtime.trial import current_trial
+from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_workers.project.files import Reason
 from evalfleet_workers.project.opening import wrap_open
 
@@ -19,6 +21,9 @@ MAX_RECORDED = 200
 _SHOWN = 4
 _LOOKED_AT = 2000
 _ENV_FILE = ".env"
+
+_doubts: WeakKeyDictionary[Trial, dict[str, str]] = WeakKeyDictionary()
+"""What each trial sought in vain and may be about to make, as a cache or a folder for output, with its name."""
 
 
 def announcement(left_out: Mapping[str, Reason], eval_path: str) -> str:
@@ -32,19 +37,30 @@ def announcement(left_out: Mapping[str, Reason], eval_path: str) -> str:
 
 
 def recorded(left_out: Mapping[str, Reason], root: Path, eval_path: str) -> tuple[list[str], list[str]]:
-    """Return the paths that a plan records as left out, and those of them that `files=` excludes.
+    """Return the paths that a plan records as left out, and patterns for the wanted ones that find no room.
 
-    Files of a folder that git ignores take what room remains, so that opening one can be told from any other miss.
+    Files of an ignored or linked folder take what room remains, so that opening one can be told from any other miss.
     """
-    names = _likeliest_missed(left_out, eval_path)[:MAX_RECORDED]
-    within = [
-        file
-        for name in names
-        if name.endswith("/") and left_out[name] is Reason.IGNORED
-        for file in islice(_files_in(root, name), _LOOKED_AT)
-    ]
-    excluded = [name for name in names if left_out[name] is Reason.EXCLUDED]
-    return [*names, *_likeliest_missed(within, eval_path)][:MAX_RECORDED], excluded
+    ranked = _likeliest_missed(left_out, eval_path)
+    within = {
+        name: list(islice(_files_in(root, name), _LOOKED_AT))
+        for name in ranked[:MAX_RECORDED]
+        if name.endswith("/") and left_out[name] in (Reason.IGNORED, Reason.LINK)
+    }
+    files = [file for own in within.values() for file in own]
+    names = [*ranked, *_likeliest_missed(files, eval_path)][:MAX_RECORDED]
+    named = set(names)
+    more = {f"{glob.escape(folder)}*" for folder, own in within.items() if not named.issuperset(own)}
+    rest = [name for name in ranked[MAX_RECORDED:] if left_out[name] is not Reason.EXCLUDED]
+    kinds = {_kind_of(name) for name in rest}
+    return names, sorted(more | (kinds if len(kinds) <= MAX_RECORDED else {"*"}))
+
+
+def _kind_of(name: str) -> str:
+    if name.endswith("/"):
+        return f"{glob.escape(name)}*"
+    folder, slash, _ = name.rpartition("/")
+    return f"{glob.escape(folder)}{slash}*{glob.escape(PurePosixPath(name).suffix)}"
 
 
 def left_out_hint(error: BaseException, left_out: Sequence[str]) -> str:
@@ -56,35 +72,59 @@ def left_out_hint(error: BaseException, left_out: Sequence[str]) -> str:
     return ""
 
 
-def fail_on_missing(root: Path, names: Iterable[str]) -> list[str]:
-    """Fail a trial that opens or looks for one of these files, even if the agent goes on without it.
-
-    Return a list that gets the error's message for each such try outside a trial, as by an import.
-    """
-    watched = {
-        os.path.realpath(root / name): name
-        for name in names
-        if not name.endswith("/") and PurePosixPath(name).name != _ENV_FILE
-    }
-    misses = _Misses(watched)
-    if watched:
+def fail_on_missing(
+    root: Path, names: Iterable[str], unwanted: Collection[str], more: Sequence[str]
+) -> "_Misses":
+    """Fail a trial that opens or looks for a left-out file, even if the agent goes on without it."""
+    wanted = [name for name in names if name not in unwanted and PurePosixPath(name).name != _ENV_FILE]
+    misses = _Misses(os.path.realpath(root), wanted, unwanted, more)
+    if more or any(not name.endswith("/") for name in wanted):
         wrap_open(misses.open)
-        for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
-            patches.wrap(owner, name, misses.test)
+        for owner, tests in (
+            (os.path, ("exists", "isfile", "isdir")),
+            (Path, ("exists", "is_file", "is_dir")),
+        ):
+            for name in tests:
+                patches.wrap(owner, name, misses.test)
+        for owner, name in ((os, "listdir"), (os, "scandir"), (os, "walk"), (Path, "iterdir")):
+            patches.wrap(owner, name, misses.listing)
         patches.wrap(glob, "iglob", misses.iglob)
         patches.wrap(Path, "glob", misses.glob)
         patches.wrap(Path, "rglob", misses.rglob)
-        patches.wrap(os, "walk", misses.walk)
-    return misses.outside_trials
+    return misses
+
+
+def sought_in_vain(trial: Trial) -> str | None:
+    """Return the error of an agent that has ended without making something left out that it had looked for."""
+    return _unmade(_doubts.pop(trial, {})) if _doubts else None
+
+
+def _unmade(doubts: Mapping[str, str]) -> str | None:
+    return next((_message(name) for path, name in list(doubts.items()) if not os.access(path, os.F_OK)), None)
+
+
+def _message(name: str) -> str:
+    return f'The eval tried to read {name}. {_hint(name)} To do without it, put "!" before it there.'
 
 
 class _Misses:
     """Wrappers for the ways of asking for a file, which notice when it is one that was left out."""
 
-    def __init__(self, watched: Mapping[str, str]) -> None:
-        self._watched = watched
-        self._bare_names = {Path(path).name for path in watched}
-        self.outside_trials: list[str] = []
+    def __init__(
+        self, root: str, names: Sequence[str], unwanted: Collection[str], more: Sequence[str]
+    ) -> None:
+        self._root = f"{root}/"
+        self._watched = {os.path.realpath(self._root + name): name for name in names if name[-1] != "/"}
+        self._folders = {str(up) for path in self._watched for up in Path(path).parents}
+        self._bare_names = {path.rpartition("/")[2] for path in (*self._watched, *self._folders)}
+        self._more = [(re.compile(fnmatch.translate(pattern)), pattern) for pattern in more]
+        self._unwanted = unwanted
+        self._outside_trials: list[str] = []
+        self._doubts_outside_trials: dict[str, str] = {}
+
+    def at_import(self) -> list[str]:
+        """Return the error's message for each try outside a trial."""
+        return [*self._outside_trials, *filter(None, [_unmade(self._doubts_outside_trials)])]
 
     def open(self, original: Callable[..., Any], file: Any, mode: str, *args: Any, **options: Any) -> Any:
         try:
@@ -96,7 +136,7 @@ class _Misses:
 
     def test(self, original: Callable[..., bool], path: Any, **options: Any) -> bool:
         if not (found := original(path, **options)) and not isinstance(path, int):
-            self._check(path)
+            self._check(path, may_be_folder=not _is_pythons(_caller()))
         return found
 
     def iglob(self, original: Callable[..., Any], pathname: Any, **options: Any) -> Any:
@@ -111,16 +151,38 @@ class _Misses:
         self._check_pattern(folder, f"**/{pattern}")
         return original(folder, pattern, **options)
 
-    def walk(self, original: Callable[..., Any], top: Any, *args: Any, **options: Any) -> Any:
-        if not os.access(top, os.F_OK):
-            self._check_pattern(top, "**")
-        return original(top, *args, **options)
+    def listing(self, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Watch a listing. Libraries list the project for reasons of their own, as to find packages."""
+        folder = args[0] if args else options.get("path", options.get("top"))
+        if not (isinstance(folder, int) or _is_pythons(caller := _caller())):
+            is_projects = os.path.realpath(caller.get("__file__") or "/").startswith(self._root)
+            if is_projects or not os.access(folder or ".", os.F_OK):
+                is_deep = original.__name__ == "walk" or not os.access(folder or ".", os.F_OK)
+                self._check_pattern(folder or ".", "**" if is_deep else "*")
+        return original(*args, **options)
 
-    def _check(self, file: Any) -> None:
-        path = os.fsdecode(file)
-        is_likely = path.rpartition("/")[2] in self._bare_names
-        if is_likely and (name := self._watched.get(os.path.realpath(path))):
-            self._fail(name)
+    def _check(self, file: Any, may_be_folder: bool = False) -> None:
+        path = os.fsdecode(file).rstrip("/")
+        if not (self._more or path.rpartition("/")[2] in self._bare_names):
+            return
+        if name := self._watched.get(path := os.path.realpath(path)):
+            if not os.access(path, os.F_OK):
+                self._fail(name)
+        elif path not in self._folders:
+            self._doubt_if_unrecorded(path, path)
+        elif may_be_folder and path.startswith(self._root):
+            self._doubt(path, f"{path.removeprefix(self._root)}/")
+
+    def _doubt_if_unrecorded(self, path: str, made: str) -> None:
+        name = path.removeprefix(self._root)
+        if name != path and name not in self._unwanted and PurePosixPath(name).name != _ENV_FILE:
+            for fits, pattern in self._more:
+                if fits.match(name):
+                    return self._doubt(made, pattern.removesuffix("*") if pattern.endswith("/*") else pattern)
+
+    def _doubt(self, path: str, name: str) -> None:
+        trial = current_trial()
+        (_doubts.setdefault(trial, {}) if trial else self._doubts_outside_trials)[path] = name
 
     def _check_pattern(self, folder: Any, pattern: Any, recursive: bool = True) -> None:
         whole = Path(glob.escape(os.path.realpath(os.fsdecode(folder))), os.fsdecode(pattern))
@@ -130,13 +192,29 @@ class _Misses:
         for path, name in self._watched.items():
             if _fits(path.split("/")[1:], parts[1:]) and not os.access(path, os.F_OK):
                 return self._fail(name)
+        fixed = Path(*takewhile(lambda part: not glob.has_magic(part), Path(os.path.normpath(whole)).parts))
+        self._doubt_if_unrecorded(os.path.normpath(whole), str(fixed))
 
     def _fail(self, name: str) -> None:
-        message = f'The eval tried to read {name}. {_hint(name)} To do without it, put "!" before it there.'
         if trial := current_trial():
-            trial.impose("error", message)
-        elif message not in self.outside_trials:
-            self.outside_trials.append(message)
+            trial.impose("error", _message(name))
+        elif _message(name) not in self._outside_trials:
+            self._outside_trials.append(_message(name))
+
+
+def _caller() -> dict[str, Any]:
+    """Return the globals of the code that called a wrapped function, from within one of the wrappers."""
+    return sys._getframe(3).f_globals
+
+
+def _is_pythons(module: Mapping[str, Any]) -> bool:
+    """Say whether the module is Python's own or evalfleet's, which ask about folders on the way to other things."""
+    package = str(module.get("__name__")).partition(".")[0]
+    return package in sys.stdlib_module_names or package in (
+        "evalfleet",
+        "evalfleet_core",
+        "evalfleet_workers",
+    )
 
 
 def _fits(path: Sequence[str], pattern: Sequence[str]) -> bool:

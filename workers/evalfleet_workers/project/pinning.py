@@ -59,15 +59,17 @@ class Live:
         absent = [path for path in self._env_files if path not in found]
         passed_over |= {relative(path, root): Reason.CREDENTIALS for path in absent}
         eval_path = relative(file, root)
-        recorded, excluded = left_out.recorded(passed_over, root, eval_path)
+        recorded, more = left_out.recorded(passed_over, root, eval_path)
         code: Code = {
             "digest": pack(found, file, folder),
             "eval_file": eval_path,
             "eval_name": self.eval.found_as or self.eval.name,
             "left_out": [name for name in recorded if root / name not in found],
-            "excluded": excluded,
+            "excluded": [name for name in recorded if project.excludes(root / name)],
             "origin": str(root),
         }
+        if more:
+            code["more_left_out"] = more
         named = [path for _, path in reached]
         top = Path(os.path.commonpath([root, *(path.parent for path in (*found, *named, *self._env_files))]))
         if top != root:
@@ -100,10 +102,10 @@ def load_pinned(root: Path, code: Code) -> Eval:
     # The first release gave no way to say that a file is not wanted, so its experiments may do without any.
     unwanted = code.get("excluded", code["left_out"])
     live_paths.lead_to_checkout(root, code)
-    missed = left_out.fail_on_missing(root, set(code["left_out"]).difference(unwanted))
+    misses = left_out.fail_on_missing(root, code["left_out"], unwanted, code.get("more_left_out", ()))
     variables.export(env_files, before_import=True)
     ev = load_eval(root / code["eval_file"], code["eval_name"], root, code["left_out"])
     variables.export(env_files, before_import=False)
-    if missed:
+    if missed := misses.at_import():
         raise InputError(f"Cannot load {code['eval_file']}. {missed[0]}")
     return ev

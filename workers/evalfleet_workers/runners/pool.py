@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,6 +69,7 @@ class _RunnerGroup:
     permits: Permits
     lock: threading.Lock = field(default_factory=threading.Lock)
     code: tuple[Experiment, Checkout] | None = None
+    cwd: Path | None = None
     slots: list[_RunnerSlot] = field(default_factory=list)
     users: int = 0
     used_at: float = field(default_factory=time.monotonic)
@@ -245,7 +246,11 @@ class RunnerPool:
                 code = experiment["plan"] and experiment["plan"]["code"]
                 if not code:
                     raise ValueError("it has none")
-                group.code = experiment, self._check_out(registry, code)
+                with ExitStack() as unfinished:
+                    unfinished.callback((checkout := self._check_out(registry, code)).close)
+                    group.cwd = self._working_directory(registry, experiment, checkout)
+                    unfinished.pop_all()
+                group.code = experiment, checkout
             except (EvalfleetError, OSError, ValueError) as error:
                 reason = f"Cannot unpack the experiment's code snapshot: {error}"
                 raise LoadError(reason, "disk_full" if _is_lack_of_room(error) else "load") from None
@@ -260,6 +265,15 @@ class RunnerPool:
         checkout = Checkout(Snapshots(registry), self._cache, code, keep=keep)
         checkout.link(env_files)
         return checkout
+
+    def _working_directory(self, registry: Registry, experiment: Experiment, checkout: Checkout) -> Path:
+        """Fresh trials of a baseline's code must not find tonight's files in an embedded worker's folder."""
+        fresh = experiment["plan"] and experiment["plan"].get("fresh")
+        if self._cwd and fresh and fresh["side"] != "candidate":
+            plan = registry.experiment(fresh["of"], summary=False)["plan"]
+            if plan and plan["code"]:
+                return checkout.in_place_of(plan["code"], self._cwd)
+        return self._cwd or checkout.root
 
     def _record_packages(
         self, group: _RunnerGroup, runner: Runner, workspace_id: str, experiment_id: str
@@ -298,7 +312,7 @@ class RunnerPool:
             if (slot := None if alone and fresh else group.choose(alone)) is None:
                 experiment, checkout = group.code
                 slot = _RunnerSlot(self._new_runner(), alone)
-                load = Load(experiment, str(checkout.root), str(self._cwd or checkout.root), self._memory_mb)
+                load = Load(experiment, str(checkout.root), str(group.cwd), self._memory_mb)
                 slot.runner.assign(load, group.permits)
                 group.slots.append(slot)
             slot.trials += 1
