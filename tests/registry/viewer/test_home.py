@@ -38,7 +38,7 @@ def scoring(failing, cost_usd=0.01, name=FIFTH):
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def month(request, tmp_path_factory):
-    """Nights in March, of which the last two are red. A smoke run and a stalled one follow, and two sweeps."""
+    """Nights in March, of which the last two are red. A smoke run, a reused and a stalled one follow."""
     with ExitStack() as stack:
         store = f"sqlite:///{tmp_path_factory.mktemp('month') / 'store.db'}"
         if request.param == "postgres":
@@ -66,6 +66,7 @@ def month(request, tmp_path_factory):
         night(5, 6, baseline=3)
         night(6, 6, baseline=3)
         night(7, 3, cases=CASES[:3], selection={"limit": 3})
+        night(9, 0, reuse=ids[1])
         for day in (5, 6):
             skills = {"large": (0, 0.2), MARKUP: (1, 0.01), "old": (11, 0.05)}
             ids[f"suite {day}"], arms = sweep(database, "routing", CASES, skills, scorers=SCORES)
@@ -97,6 +98,7 @@ def test_the_first_page_says_what_is_red_since_when_and_in_which_score(month, pa
     expect(page.locator(f"#{month.ids[6]} .scores")).to_contain_text(
         re.compile(f"{FIFTH}\\s+0.500.*-0.333", re.S)
     )
+    expect(page.locator(f"#{month.ids[9]} .label")).to_have_text("reused")
     row.locator(".streak a").click()
     expect(page).to_have_url(f"{month.url}/experiments/{month.ids[5]}")
 
@@ -119,7 +121,7 @@ def test_a_trend_has_only_comparable_nights_each_with_its_date_and_its_mark(mont
 
 
 def test_a_streak_longer_than_what_is_read_says_so(month, page, expect, monkeypatch):
-    monkeypatch.setattr(overview, "RUNS_READ", 2)
+    monkeypatch.setattr(overview, "RUNS_READ", 3)
     page.goto(f"{month.url}/?name=support")
     expect(page.locator("#answer")).to_contain_text("since 2026-03-06 or earlier")
 
@@ -134,16 +136,17 @@ def test_a_stalled_run_says_so_in_the_list_and_beside_its_eval(month, page, expe
     expect(page.locator("#answer")).to_contain_text("Stalled or paused: quiet.")
 
 
-@pytest.mark.parametrize("width", [1280, 1130, 390])
-def test_every_compare_link_is_in_view_with_ten_scores(month, page, width):
-    page.set_viewport_size({"width": width, "height": 800})
-    page.goto(month.url)
+def assert_compare_links_are_in_view(page):
+    for width in (1280, 1130, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        clipped = "(all) => all.filter((one) => one.scrollWidth > one.clientWidth).length"
+        assert page.locator("html, .table").evaluate_all(clipped) == 0, width
+    assert page.get_by_role("link", name="Compare").count() > 10
 
-    edges = page.locator(".action a").evaluate_all(
-        "(all) => all.map((one) => one.getBoundingClientRect().right)"
-    )
-    assert len(edges) > 10 and max(edges) < width - 12
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+def test_every_compare_link_is_in_view_with_ten_scores(month, page):
+    page.goto(month.url)
+    assert_compare_links_are_in_view(page)
 
 
 def test_a_bad_pick_is_answered_in_the_list_with_its_filter_and_its_tick(month, page, expect):
@@ -220,6 +223,7 @@ def test_runs_are_labelled_and_carried_cost_is_not_new(story, page, expect):
     expect(row("rescored").locator(".cost")).to_have_text("$0.0000 and $0.2000 carried over")
     page.goto(story.url)
     expect(row("stopped early").locator(".label")).to_have_text("stopped early")
+    assert_compare_links_are_in_view(page)
 
 
 def test_a_suites_page_has_the_figures_of_its_command(story, page, expect):

@@ -10,7 +10,11 @@ from tests.support.suites import Arm, board_of, right
 
 def run(name, day, result="pass", *, cases=100, sets=(), verdict=(), accepted=False, suite=None, **plan):
     status = result if result in ("running", "failed") else "completed"
-    judged = {"result": result, "failed": [], **dict(verdict)} if status == "completed" else None
+    judged = (
+        {"result": result, "failed": [], "baseline": None, "gates": [], **dict(verdict)}
+        if status == "completed"
+        else None
+    )
     plan = {"trials": 1, "cases_digest": f"{cases} cases", "set_keys": list(dict(sets)), **plan}
     config, standing = {"model": "usual", **dict(sets)}, {"accepted_at": 1} if accepted else None
     return Run(name, "shop", day * DAY_S, status, cases, cases, config, plan, judged, standing, None, suite)
@@ -60,6 +64,15 @@ def test_a_streak_begins_after_a_pass_or_an_acceptance_and_goes_through_a_failed
     runs = [run("a", 1, "error"), run("b", 2), run("c", 3, "regression", accepted=True)]
     assert red(*runs) == []
     assert red(*runs, run("d", 4, "regression"), run("e", 5, "failed"), run("f", 6, "running")) == ["de"]
+
+
+@pytest.mark.parametrize(("gate", "held"), [("step", {"baseline": "a"}), ("limit", {"gates": [{}]})])
+def test_a_pass_ends_a_streak_only_under_the_gate_that_failed_or_once_that_is_dropped(gate, held):
+    runs = run("a", 1), run("b", 2, "regression", verdict={"failed": [gate]}), run("x", 2.5)
+    assert red(*runs, run("c", 3, "regression")) == ["bc"]
+    assert red(*runs) == ["b"]
+    assert red(*runs, run("c", 3, verdict=held)) == red(*runs, run("c", 3, accepted=True)) == []
+    assert red(*runs, run("c", 6)) == []
 
 
 def test_a_retry_takes_its_sources_place_and_its_point_only_without_a_second_chance():

@@ -45,8 +45,8 @@ class EvalRow(NamedTuple):
     since: Since | None
     cause: Mapping[str, Any] | None
     """The latest of its red runs that was explained."""
-    unfinished: dict[str, Any] | None
-    """A later run that has yet to end."""
+    later: dict[str, Any] | None
+    """A later run that has yet to end, or that passed without the gate which failed."""
     move: Move | None
     charts: list[trends.Chart]
     """The first is of the score that moved most."""

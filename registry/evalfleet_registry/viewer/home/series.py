@@ -52,11 +52,16 @@ class Series(NamedTuple):
 
     @property
     def ended(self) -> list[Night]:
-        return [night for night in self.nights if night.last.status != "running"]
+        """The nights that say whether it is red. A run without the gate that has just failed does not."""
+        found: list[Night] = []
+        for night in self.nights:
+            if night.last.status != "running" and not (found and _evades(night.last, found[-1].last)):
+                found.append(night)
+        return found
 
     @property
     def latest(self) -> Night:
-        """The last night that has ended, if any has."""
+        """The last of the nights that have `ended`, if any has."""
         return (self.ended or self.nights)[-1]
 
     @property
@@ -127,6 +132,17 @@ def comparable(series: Series) -> Iterator[Run]:
         if is_same or (not replaced and is_like_in_size(_case_count(run), _case_count(latest))):
             replaced = replaced or "cases" in run.verdict["failed"]
             yield run
+
+
+def _evades(run: Run, earlier: Run) -> bool:
+    """Say whether the run passed without a gate that the earlier one is red by. In time, that gate has been dropped."""
+    if not (is_red(earlier) and earlier.verdict and run.verdict and run.verdict["result"] == "pass"):
+        return False
+    failed = set(earlier.verdict["failed"])
+    lacks_limit = "limit" in failed and not run.verdict["gates"]
+    lacks_baseline = bool(failed - {"limit", "errors", "unknown_score"}) and not run.verdict["baseline"]
+    is_soon = run.created_at - earlier.created_at <= _PATIENCE_S
+    return (lacks_limit or lacks_baseline) and is_soon and "accepted_at" not in (run.standing or {})
 
 
 def _nights(runs: Iterable[Run]) -> list[Night]:
