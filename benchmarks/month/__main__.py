@@ -4,9 +4,9 @@ python -m benchmarks.month FOLDER [--database-url URL]
 cd FOLDER/project && evalfleet view
 
 `support` runs every night. Its warehouse is down on night 9, which is retried. A change of its prompt on night 13 is
-accepted, and one on night 26 breaks its fifth score for good. It also has a smoke run, a rescore, a reused run and
-one that stopped early. `triage` runs every third night. Every tenth, a suite sweeps it and `delivery` over four
-models, and on the last night the smallest has got worse at `delivery`.
+accepted, and one on night 26 breaks its fifth score for good. It also has a smoke run, a rescore and a reused run.
+`triage` runs every third night, and once stops early. Every tenth night a suite sweeps it and `delivery` over four
+models, and on the last the smallest has got worse at `delivery`.
 """
 
 import argparse

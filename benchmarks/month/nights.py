@@ -22,6 +22,7 @@ MODELS = "small,medium,large,legacy"
 
 _GATED = ("--baseline", "previous")
 _NIGHTLY = ("run", "support_eval.py", *_GATED)
+_TRIAGE = ("run", "tickets_eval.py:triage", *_GATED)
 _SLIP = '0.12 * (model == "small" and "parcel" in question)'
 _TIMEOUT_S = 600
 
@@ -50,7 +51,7 @@ class Month:
         outage = {"MONTH_OUTAGE": "1"} if night == 9 else {}
         nightly = self.run(f"night {night}", *_NIGHTLY, *(["--explain"] if night == 26 else []), **outage)
         if night % 3 == 0 or night == 1:
-            self.run(f"triage {night}", "run", "tickets_eval.py:triage", *_GATED, hour=0.5)
+            self.run(f"triage {night}", *_TRIAGE, hour=0.5)
         if night % 10 == 0:
             self.run(
                 f"suite {night}", "run", "tickets_eval.py", "--sweep", f"model={MODELS}", *_GATED, hour=1
@@ -62,7 +63,7 @@ class Month:
             self._edit("support_eval.py", "<= 20", "<= 15")
             self.run("rescore", "rescore", nightly, "support_eval.py", hour=7)
             self._edit("support_eval.py", "<= 15", "<= 20")
-            self.run("stopped", *_NIGHTLY, "--stop-early", "0.3", hour=8)
+            self.run("stopped", *_TRIAGE, "--stop-early", "0.3", hour=8)
         if night == NIGHTS:
             self.run("smoke", "run", "support_eval.py", "--limit", "3", hour=7)
 
