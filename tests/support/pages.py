@@ -6,7 +6,7 @@ import re
 import httpx
 
 _LINK = re.compile(r'href="(/(?!static/|signout)[^"#]*)')
-_VIEW = re.compile(r"[?&](sort|slice|score|by|outcome|page|name|status)=")
+_VIEW = re.compile(r"[?&](sort|slice|score|by|outcome|page|name|status|baseline_trial)=")
 """The parameters that only filter or order what another page shows, in more combinations than are worth a visit."""
 
 
@@ -21,8 +21,7 @@ def every_page(url, key=None, of=lambda path: True):
             if (path := pending.pop()) in pages or not of(path):
                 continue
             response = http.get(path)
-            # `previous` is offered wherever a run came before, though that one may not have passed.
-            assert response.is_success or "baseline=previous" in path, (path, response.text[-2000:])
+            assert response.is_success, (path, response.text[-2000:])
             pages[path] = html.unescape(response.text)
             pending += [
                 link for link in map(html.unescape, _LINK.findall(response.text)) if not _VIEW.search(link)
