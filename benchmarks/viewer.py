@@ -49,6 +49,7 @@ def addresses(ids, case_id):
 
     last_page = max(1, ids["trials"] // ROWS)
     pair = {side: ids[side] for side in ("baseline", "candidate")}
+    one_run = dict.fromkeys(pair, ids["candidate"]) | {"case": case_id, "trial": 1, "baseline_trial": 0}
     return {
         "Experiments": "/",
         "Experiments of one eval": "/?name=support",
@@ -75,8 +76,10 @@ def addresses(ids, case_id):
         "Trial": at("candidate", "/trial", case=case_id, trial=0),
         "Trial of 3,000 spans": at("large", "/trial", case="spans", trial=0),
         "Trial with a 5 MB output": at("large", "/trial", case="output", trial=0),
-        "Comparison": f"/compare?{urlencode(pair)}",
+        "Comparison": f"/compare?candidate={ids['candidate']}",
+        "… with a what-if": f"/compare?{urlencode(pair | {'tolerance': 0.1})}",
         "Comparison of a case": f"/compare/case?{urlencode(pair | {'case': case_id})}",
+        "… of two trials of one run": f"/compare/case?{urlencode(one_run)}",
         "Fleet": "/fleet",
         "Datasets": "/datasets",
         "Dataset": f"/datasets/{ids['dataset']}",
