@@ -17,7 +17,7 @@ from evalfleet_core.base.version import __version__
 from evalfleet_core.model.experiments import Experiment, public
 from evalfleet_core.model.verdict import Verdict
 from evalfleet_core.suites.arms import arm_of, member_label
-from evalfleet_core.suites.model import Suite, names_a_suite
+from evalfleet_core.suites.model import Suite, names_a_suite, public_suite
 from evalfleet_registry.store.db.database import Database
 from evalfleet_registry.store.experiments import rows as experiments
 from evalfleet_registry.store.experiments import webhooks
@@ -131,7 +131,12 @@ class _Sender(threading.Thread):
             if names_a_suite(ended_id):
                 suite = suites.view(conn, suites.get(conn, ended_id))
                 each = list(map(_fields, suite["experiments"]))
-                return {"event": "suite.ended", "text": suite_text(suite), **suite, "experiments": each}
+                return {
+                    "event": "suite.ended",
+                    "text": suite_text(suite),
+                    **public_suite(suite),
+                    "experiments": each,
+                }
             row = experiments.get(conn, ended_id)
         if row.suite_id:
             with self._database.write() as conn:
