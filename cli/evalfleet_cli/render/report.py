@@ -89,7 +89,8 @@ def verdict_lines(experiment: Experiment) -> list[str]:
 def status_word(experiment: Experiment) -> str:
     if experiment["status"] == "running":
         return paint("paused" if experiment["paused"] else "running", "warning")
-    return paint(safe(experiment["status"]), "good" if experiment["status"] == "completed" else "bad")
+    # Green is kept for a verdict. A run that has completed may yet have failed its gates.
+    return "completed" if experiment["status"] == "completed" else paint(safe(experiment["status"]), "bad")
 
 
 def incomplete_note(experiment: Experiment) -> str:
