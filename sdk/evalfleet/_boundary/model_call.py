@@ -29,15 +29,15 @@ async def call_model(
     if _sending.get():
         return await client.send()
     _check_remote_tools(policy, request)
-    tools = requested.listener(policy, request) if endpoint.asks_for_tools else None
     trial = guard.likely_trial()
+    tools = requested.listener(trial, policy, request) if endpoint.asks_for_tools else None
     question = Question.of(request, endpoint)
     recorded = trial.recorded if trial else None
     replayed = recorded.take(question, endpoint.operation in calls.PROMPTED) if recorded else None
     if recorded and replayed:
         await recorded.wait_for_turn(replayed.exchange, client.is_async)
     sending = Sending(trial, trial.holds, request, client) if trial and trial.holds and not replayed else None
-    call = calls.start(request, endpoint)
+    call = calls.start(trial, request, endpoint)
     hearing = Hearing(trial, question, call, sending, replayed) if trial else None
     # The tools hear after the call, since a reply is paid for even if a tool that it asks for is stopped.
     listeners: list[Listener] = [each for each in (hearing, call, tools, sending) if each]

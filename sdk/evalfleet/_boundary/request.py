@@ -40,8 +40,13 @@ class Location(NamedTuple):
 
     @property
     def origin(self) -> str:
-        is_default = self.address.port == _DEFAULT_PORTS.get(self.scheme)
-        return f"{self.scheme}://{Address(self.address.host, None) if is_default else self.address}"
+        return _origin(self.scheme, self.address)
+
+
+@functools.lru_cache(maxsize=64)
+def _origin(scheme: str, address: Address) -> str:
+    is_default = address.port == _DEFAULT_PORTS.get(scheme)
+    return f"{scheme}://{Address(address.host, None) if is_default else address}"
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,7 +9,6 @@ from evalfleet._boundary.incoming import Listener
 from evalfleet._boundary.policy import Policy
 from evalfleet._boundary.request import Request
 from evalfleet._boundary.rules.replies import ToolRequests
-from evalfleet._runtime import guard
 from evalfleet._runtime.asked_tools import AskedTools
 from evalfleet._runtime.trial import Trial
 from evalfleet._tools.known import has_hold_on
@@ -20,9 +19,8 @@ recording_loops: set[str] = set()
 the final answer, is no tool."""
 
 
-def listener(policy: Policy, request: Request) -> Listener | None:
+def listener(trial: Trial | None, policy: Policy, request: Request) -> Listener | None:
     """Return what must hear the reply to a model request before the agent does, if anything must."""
-    trial = guard.likely_trial()
     if trial and trial.halted:  # The client is trying again, and the model would only say the same.
         raise SideEffectBlocked(trial.halted)
     if trial and not (trial.agent_running or trial.ended):  # It is a judge's.

@@ -8,6 +8,7 @@ import pytest
 from evalfleet_core.traces import pool
 from evalfleet_workers.tracing import kept_spans
 from evalfleet_workers.tracing.kept_spans import KeptSpans
+from evalfleet_workers.tracing.message_cache import MessageCache
 from evalfleet_workers.tracing.pooling import PoolWriter
 
 
@@ -73,6 +74,25 @@ def with_a_clock(history, turn):
 
 def five_agents(history, turn):
     return history[turn % 5 :: 5]
+
+
+@pytest.mark.parametrize("prompt", [growing, windowed, with_a_clock, five_agents])
+def test_the_boundarys_own_prompts_come_back_whole_and_cost_as_little(prompt):
+    writer, cache, items, spans, history = PoolWriter(), MessageCache(), [], [], []
+    for turn in range(60):
+        history.append({"role": "tool", "content": page(turn) if turn else "short"})
+        spans.append(span(3 * turn, {"atlan.output": page(turn)}))
+        items += writer.encode(json.loads(json.dumps(spans[-1])))
+        for number in range(3 * turn + 1, 3 * turn + 2 + (turn % 7 == 0)):  # Some requests are sent twice.
+            messages = prompt(history, turn)
+            items += writer.encode(span(number, {"prompt": cache.attribute(messages, in_a_list)}))
+            spans.append(span(number, {"prompt": json.dumps(messages, separators=(",", ":"))}))
+    assert read_back(items) == spans
+    assert size(items) < 1.7 * len(json.dumps(history))
+
+
+def in_a_list(message):
+    return [message]
 
 
 @pytest.mark.parametrize("prompt", [growing, windowed, with_a_clock, five_agents])

@@ -22,7 +22,7 @@ from evalfleet_core.traces import model_calls as names
 from evalfleet_core.traces.attributes import UNFINISHED
 from evalfleet_workers.tracing.instrumentors import captures_content
 from evalfleet_workers.tracing.kept_spans import Sink
-from evalfleet_workers.tracing.message_cache import MessageCache, attribute_of
+from evalfleet_workers.tracing.message_cache import JsonArray, MessageCache, attribute_of
 from evalfleet_workers.tracing.prices import counts_of, listed_cost_usd, own_cost_usd
 from evalfleet_workers.tracing.tool_spans import stored_parent
 
@@ -137,6 +137,10 @@ class CallSpans:
             if received and received.messages:
                 attributes["gen_ai.output.messages"] = attribute_of(received.messages)
         if received is None:
+            # A span that has only begun is passed on as it is, and not by way of the pool.
+            attributes |= {
+                key: str(value) for key, value in attributes.items() if isinstance(value, JsonArray)
+            }
             attributes[UNFINISHED] = True
         title = f"{span.sent.operation} {span.facts[names.MODEL[-1]]}"
         end_ns = received.end_ns if received else time.time_ns()

@@ -15,6 +15,29 @@ Convert = Callable[[Any], Iterable[Any]]
 """A pure function from one item of a request, as JSON data, to the messages that stand for it."""
 
 
+class JsonArray:
+    """A JSON array as its items' texts, so that a prompt which goes on from the last need never be joined."""
+
+    def __init__(self, items: list[str]) -> None:
+        self._items = items
+        self._chars = sum(map(len, items)) + max(1, len(items)) + 1
+        self._text = ""
+
+    def __len__(self) -> int:
+        return self._chars
+
+    def __str__(self) -> str:
+        self._text = self._text or f"[{','.join(self._items)}]"
+        return self._text
+
+    def after(self, earlier: "JsonArray | str") -> str | None:
+        """Return the text from where an earlier array has its closing bracket, if this one starts with its items."""
+        known = earlier._items if isinstance(earlier, JsonArray) else None
+        if not known or self._items[: len(known)] != known:
+            return None
+        return ",".join(["", *self._items[len(known) :]]) + "]"
+
+
 class MessageCache:
     """The messages that one trial has sent, each converted, redacted and serialised once."""
 
@@ -24,7 +47,7 @@ class MessageCache:
         self._latest: dict[Convert, tuple[list[Any], list[str]]] = {}
         """The items of the latest call, and their texts. As a rule the next call starts with them."""
 
-    def attribute(self, items: Sequence[Any], convert: Convert) -> str:
+    def attribute(self, items: Sequence[Any], convert: Convert) -> JsonArray:
         """Return the JSON array of all the items' messages. One that is too long loses its middle."""
         known, texts = self._latest.get(convert, ([], []))
         if list(items[: len(known)]) != known:
@@ -48,17 +71,17 @@ class MessageCache:
         return text
 
 
-def attribute_of(messages: Iterable[Any]) -> str:
+def attribute_of(messages: Iterable[Any]) -> JsonArray:
     """Return the JSON array of messages that will not come again."""
     return _array([stored_json(one, MAX_MESSAGE_BYTES) for one in messages])
 
 
-def _array(texts: list[str]) -> str:
-    if sum(map(len, texts)) > MAX_MESSAGES_BYTES:
-        first, last = _within_half(texts), _within_half(reversed(texts))
-        gap = to_json(f"...[truncated {len(texts) - first - last} items]")
-        texts = [*texts[:first], gap, *texts[len(texts) - last :]]
-    return f"[{','.join(texts)}]"
+def _array(texts: list[str]) -> JsonArray:
+    if len(whole := JsonArray(texts)) <= MAX_MESSAGES_BYTES:
+        return whole
+    first, last = _within_half(texts), _within_half(reversed(texts))
+    gap = to_json(f"...[truncated {len(texts) - first - last} items]")
+    return JsonArray([*texts[:first], gap, *texts[len(texts) - last :]])
 
 
 def _text(item: Any, convert: Convert) -> str:
@@ -67,4 +90,5 @@ def _text(item: Any, convert: Convert) -> str:
 
 def _within_half(texts: Iterable[str]) -> int:
     """Count the leading texts that fit in half the limit."""
-    return len(list(takewhile(lambda size: size <= MAX_MESSAGES_BYTES // 2, accumulate(map(len, texts)))))
+    sizes = accumulate(len(text) + 1 for text in texts)
+    return len(list(takewhile(lambda size: size <= MAX_MESSAGES_BYTES // 2, sizes)))

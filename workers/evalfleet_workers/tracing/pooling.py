@@ -15,6 +15,7 @@ from evalfleet_core.traces import attributes as attrs
 from evalfleet_core.traces.messages import FLAT_PROMPTS
 from evalfleet_core.traces.pool import ENTRY_PREFIX, Copy, Pooled
 from evalfleet_workers.job import EncodedSpans
+from evalfleet_workers.tracing.message_cache import JsonArray
 
 MIN_POOLED_CHARS = 1000
 _RESULTS = set(attrs.OUTPUTS) - {"gen_ai.output.messages"}
@@ -37,7 +38,12 @@ class _Source(NamedTuple):
 
     entry: str
     key: str
-    text: str
+    value: str | JsonArray
+    chars: int
+
+    @property
+    def text(self) -> str:
+        return str(self.value)
 
 
 class PoolWriter:
@@ -57,21 +63,29 @@ class PoolWriter:
     def encode(self, span: Span) -> EncodedSpans:
         """Return the new entries, and then the span, whose long values are taken out of it."""
         encoded, pooled = [], []
-        for form, key, text in _take_long_values(span):
-            encoded.append(entry := self._enter(key, text))
-            pooled.append(Pooled(form, key, entry[0], len(text)))
+        for form, key, value in _take_long_values(span):
+            encoded.append(entry := self._enter(key, value))
+            pooled.append(Pooled(form, key, entry[0], len(value)))
         encoded.append((span["span_id"], to_json({**span, "pooled": pooled} if pooled else span)))
         return encoded
 
-    def _enter(self, key: str, text: str) -> tuple[str, str]:
+    def _enter(self, key: str, value: str | JsonArray) -> tuple[str, str]:
         # A trace may have entries of several writers, some in other processes.
         self._prefix = self._prefix or f"{ENTRY_PREFIX}{random_bits(48):012x}"
         self._count += 1
-        entry = f"{self._prefix}{self._count}"
+        entry, chars = f"{self._prefix}{self._count}", len(value)
         # A prompt holds tools' results, but it is not worth searching a whole prompt for a short value.
-        sources = [one for one in self._sources if one.key == key or len(one.text) <= 4 * len(text)]
+        sources = [one for one in self._sources if one.key == key or one.chars <= 4 * chars]
         steps: list[int | Copy] = []
         copied: defaultdict[str, int] = defaultdict(int)
+        # As a rule a prompt is the one before it, with more before its closing bracket.
+        before = next((one for one in sources if one.key == key), None)
+        if before and (text := _after(before, value)) is not None:
+            steps.append(Copy(before.entry, 0, before.chars - 1))
+            copied[before.entry] = before.chars - 1
+            sources = [one for one in sources if one.key != key]
+        else:
+            text = str(value)
         new, done = [], 0
         for at, copy in _copies(key, text, sources):
             steps += (at - done, copy) if at > done else (copy,)
@@ -80,26 +94,26 @@ class PoolWriter:
             done = at + copy.stop - copy.start
         if done < len(text):
             steps.append(len(text) - done)
-        self._remember(_Source(entry, key, text), copied)
+        self._remember(_Source(entry, key, value, chars), copied)
         return entry, "".join((to_json(steps), *new, text[done:]))
 
     def _remember(self, source: _Source, copied: Mapping[str, int]) -> None:
         """Add a source, in place of its forerunner and the small values that it holds, and else of the oldest."""
-        kept, by_key, chars = [source], defaultdict(int, {source.key: 1}), len(source.text)
+        kept, by_key, chars = [source], defaultdict(int, {source.key: 1}), source.chars
         for old in self._sources:
-            is_lesser = old.key == source.key or 2 * len(old.text) < len(source.text)
-            is_held = is_lesser and copied.get(old.entry, 0) >= _ALL_BUT * len(old.text)
-            if is_held or by_key[old.key] == _SOURCES_PER_KEY or chars + len(old.text) > _MAX_SOURCE_CHARS:
+            is_lesser = old.key == source.key or 2 * old.chars < source.chars
+            is_held = is_lesser and copied.get(old.entry, 0) >= _ALL_BUT * old.chars
+            if is_held or by_key[old.key] == _SOURCES_PER_KEY or chars + old.chars > _MAX_SOURCE_CHARS:
                 continue
             kept.append(old)
             by_key[old.key] += 1
-            chars += len(old.text)
+            chars += old.chars
         if len(kept) > _MAX_SOURCES:
-            kept.remove(min(kept[_MAX_SOURCES // 2 :], key=lambda old: len(old.text)))
+            kept.remove(min(kept[_MAX_SOURCES // 2 :], key=lambda old: old.chars))
         self._sources = kept
 
 
-def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str]]:
+def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str | JsonArray]]:
     """Yield the form, key and text of each long value, and empty its place.
 
     A prompt's JSON is taken as it is, and a result or any other value as its JSON. Either way a tool's result is then
@@ -114,6 +128,12 @@ def _take_long_values(span: Span) -> Iterator[tuple[Any, str, str]]:
                     del attributes[key]
                 yield "attributes", prefix, text
     for key, value in attributes.items():
+        if isinstance(value, JsonArray):
+            is_long = len(value) >= MIN_POOLED_CHARS
+            attributes[key] = "" if is_long else str(value)
+            if is_long:
+                yield "text", key, value
+            continue
         if isinstance(value, str):
             if len(value) < MIN_POOLED_CHARS:
                 continue
@@ -136,6 +156,13 @@ def _is_json(text: str) -> bool:
     return text[0] in "[{" and text.isascii() and not ("\t" in text or "\n" in text or "\0" in text)
 
 
+def _after(earlier: _Source, value: str | JsonArray) -> str | None:
+    """Return the rest of a value that starts as the earlier one does, up to that one's last character."""
+    if isinstance(value, JsonArray):
+        return value.after(earlier.value)
+    return value[earlier.chars - 1 :] if value.startswith(earlier.text[:-1]) else None
+
+
 def _copies(key: str, text: str, sources: list[_Source]) -> Iterator[tuple[int, Copy]]:
     """Yield stretches of the text that a source has too, in order, each with its place.
 
@@ -145,18 +172,12 @@ def _copies(key: str, text: str, sources: list[_Source]) -> Iterator[tuple[int, 
     stride, searches = _PROBE_CHARS, _FULL_SEARCHES
     latest: tuple[_Source, int] | None = None
     used_up_to: dict[str, int] = {}
-    # As a rule a prompt is the one before it, with the latest tool's result before its closing bracket.
-    before = next((one for one in sources if one.key == key), None)
-    if before and text.startswith(before.text[:-1]):
-        done = at = len(before.text) - 1
-        yield 0, Copy(before.entry, 0, done)
-        latest, used_up_to[before.entry] = (before, done), done
-        sources = [one for one in sources if one.key != key or one is before]
-        newest = sources[0]
-        place = text.find(newest.text[:_PROBE_CHARS], done, done + _ENVELOPE_CHARS)
+    # What a prompt has gained is as a rule the latest tool's result.
+    if sources and (newest := sources[0]).key != key:
+        place = text.find(newest.text[:_PROBE_CHARS], 0, _ENVELOPE_CHARS)
         if place >= 0 and text.startswith(newest.text, place):
-            yield place, Copy(newest.entry, 0, len(newest.text))
-            done = at = place + len(newest.text)
+            yield place, Copy(newest.entry, 0, newest.chars)
+            done = at = place + newest.chars
     while sources and at + _PROBE_CHARS <= len(text):
         probe, found = text[at : at + _PROBE_CHARS], []
         if latest:
@@ -175,7 +196,7 @@ def _copies(key: str, text: str, sources: list[_Source]) -> Iterator[tuple[int, 
         # Its forerunner is found, and older ones add nothing.
         if source.key == key and 2 * chars > len(text):
             sources = [one for one in sources if one.key != key or one is source]
-        if chars >= _ALL_BUT * len(source.text):
+        if chars >= _ALL_BUT * source.chars:
             used_up_to[source.entry] = start + chars
         stride, latest = _PROBE_CHARS, (source, start + chars)
 

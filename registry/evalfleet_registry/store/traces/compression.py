@@ -2,8 +2,9 @@
 
 import zstandard
 
-_LEVEL = 3
-_FAR_BYTES = 1 << 19
+_LEVEL, _FAR_LEVEL = 2, 3
+"""On a trace of the usual size, the lower takes two thirds of the time for as few bytes."""
+_FAR_BYTES = 1 << 18
 """Past this, the level's own window and table miss repeats that lie far apart."""
 
 
@@ -14,7 +15,7 @@ def compress(text: str, known: str = "") -> bytes:
     bits = min(reach.bit_length(), 26)
     far = {"window_log": bits, "hash_log": min(bits - 1, 22)} if reach > _FAR_BYTES else {}
     parameters = zstandard.ZstdCompressionParameters.from_level(
-        _LEVEL, source_size=len(data), dict_size=len(known), write_checksum=True, **far
+        _FAR_LEVEL if far else _LEVEL, source_size=len(data), dict_size=len(known), write_checksum=True, **far
     )
     return zstandard.ZstdCompressor(dict_data=_dictionary(known), compression_params=parameters).compress(
         data

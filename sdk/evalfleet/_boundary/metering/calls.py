@@ -81,9 +81,8 @@ class CallMeter(Protocol):
         """Count a call from the journal: what was `Sent`, the `Prompt` and what was `Received`, as lists."""
 
 
-def start(request: Request, endpoint: Endpoint) -> "Call | None":
+def start(trial: Trial | None, request: Request, endpoint: Endpoint) -> "Call | None":
     """Begin to count a model request, if it is a trial's and is a call. This raises if it is over budget."""
-    trial = guard.likely_trial()
     if trial is None or endpoint.operation is None:
         return None
     url = request.location.origin + request.path

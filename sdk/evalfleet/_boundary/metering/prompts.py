@@ -25,7 +25,8 @@ class Prompt(NamedTuple):
 
 
 def prompt_of(body: Mapping[str, Any], body_bytes: int = 0) -> Prompt:
-    system, items = (next(filter(None, map(body.get, keys)), None) for keys in (SYSTEM_FIELDS, _INPUT))
+    system = next(filter(None, map(body.get, SYSTEM_FIELDS)), None)
+    items = next(filter(None, map(body.get, _INPUT)), None)
     if isinstance(items, list) and items and isinstance(items[0], int):  # It is in tokens.
         items = []
     return Prompt(_listed(at(system, "parts") or system), _listed(items), body_bytes)

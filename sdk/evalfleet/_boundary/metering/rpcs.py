@@ -10,6 +10,7 @@ from typing import Any
 from evalfleet._boundary.metering import calls
 from evalfleet._boundary.request import Address, Request
 from evalfleet._boundary.rules import models
+from evalfleet._runtime import guard
 
 _MAY_BE_BILLED = ("OK", "CANCELLED", "DEADLINE_EXCEEDED")
 
@@ -29,7 +30,7 @@ def counted(send: Callable[..., Any], rpc: Any, address: Address, /, *args: Any,
     host = Address(address.host if address.port else "localhost", address.port)
     url = f"https://{host}/{model}:{verb[0].lower()}{verb[1:]}"
     request = Request("POST", url, body=json.dumps(body).encode())
-    if (call := calls.start(request, models.rpc_endpoint(verb))) is None:
+    if (call := calls.start(guard.likely_trial(), request, models.rpc_endpoint(verb))) is None:
         return send(rpc, *args, **kwargs)
     deserialize, is_stream = rpc._response_deserializer, verb.startswith("Stream")
 

@@ -127,12 +127,13 @@ class ToolRequests:
     """The tools that one reply asks for."""
 
     def __init__(self, request_body: Mapping[str, Any]) -> None:
-        self._offered = [request_body.get(key) for key in ("tools", "functions", "toolConfig")]
-        self._documents = Documents(_ABOUT_TOOLS)
+        self._offered = list(map(request_body.get, ("tools", "functions", "toolConfig")))
+        self._documents: Documents | None = None
         self._asked: dict[Hashable, Asked] = {}
 
     def feed(self, chunk: bytes) -> Iterator[Asked]:
         """Yield each tool that this chunk is the first to name."""
+        self._documents = self._documents or Documents(_ABOUT_TOOLS)  # Most replies are never fed.
         for document in self._documents.feed(chunk):
             for key, kind, arguments, name, _, _ in pieces(document):
                 if kind != "tool_call":
