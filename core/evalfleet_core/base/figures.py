@@ -9,18 +9,15 @@ from typing import Any
 
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """What could command a terminal, reorder or break a line, or fail to encode."""
+_UNSAFE_IN_LINES = re.compile(f"{UNSAFE.pattern}(?<![\n\t])")
 
 
 def spelled(text: str, *, multiline: bool = False) -> str:
     """Write what is unsafe as Python would escape it. `multiline` keeps newlines and tabs."""
     if text.isprintable():
         return text
-
-    def spell(match: re.Match[str]) -> str:
-        kept = multiline and match[0] in "\n\t"
-        return match[0] if kept else match[0].encode("unicode_escape").decode()
-
-    return UNSAFE.sub(spell, text)
+    unsafe = _UNSAFE_IN_LINES if multiline else UNSAFE
+    return unsafe.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def safe(text: str, limit: int | None = None, *, multiline: bool = False) -> str:

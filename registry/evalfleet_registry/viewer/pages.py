@@ -202,6 +202,10 @@ def _when(timestamp_s: float) -> Markup:
     return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M} UTC</time>').format(moment)
 
 
+def _utc(timestamp_s: float) -> str:
+    return f"{datetime.fromtimestamp(timestamp_s, UTC):%Y-%m-%d %H:%M} UTC"
+
+
 def _day(timestamp_s: float) -> Markup:
     """Write a time's date in the same way."""
     moment = datetime.fromtimestamp(timestamp_s, UTC)
@@ -219,6 +223,7 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    optimized=False,  # Folding constants would slow each page's first answer.
 )
 templates.globals |= {
     "url": _url,
@@ -248,5 +253,6 @@ templates.filters |= {
     "short": lambda identifier: identifier.partition("_")[2][:8] or identifier,
     "text": figures.safe,
     "value": _value,
+    "utc": _utc,
     "when": _when,
 }

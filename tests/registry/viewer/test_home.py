@@ -147,6 +147,8 @@ def assert_compare_links_are_in_view(page):
 def test_every_compare_link_is_in_view_with_ten_scores(month, page):
     page.goto(month.url)
     assert_compare_links_are_in_view(page)
+    page.goto(f"{month.url}/?name=support")
+    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"] == 390
 
 
 def test_a_bad_pick_is_answered_in_the_list_with_its_filter_and_its_tick(month, page, expect):

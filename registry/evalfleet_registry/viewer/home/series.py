@@ -6,6 +6,7 @@ A series is an eval with one setting, on one choice of cases. Each fresh draw in
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, takewhile
 from statistics import median
 from typing import Any, NamedTuple
@@ -43,14 +44,15 @@ class Setting(NamedTuple):
     subject_id: str | None
 
 
-class Series(NamedTuple):
+@dataclass(frozen=True)
+class Series:
     """The nights of one setting, oldest first."""
 
     setting: Setting
     is_partial: bool
     nights: list[Night]
 
-    @property
+    @cached_property
     def ended(self) -> list[Night]:
         """The nights that say whether it is red. A run without the gate that has just failed does not."""
         found: list[Night] = []
