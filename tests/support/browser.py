@@ -1,5 +1,6 @@
 """The system's Chromium, and a store's pages served from this process."""
 
+import shutil
 import threading
 from contextlib import closing, contextmanager
 
@@ -13,6 +14,7 @@ from tests.support.services import HOST, _program
 _OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-gpu",
     "--no-proxy-server",
     f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}, EXCLUDE localhost",
 ]
@@ -22,7 +24,8 @@ _OFFLINE = [
 def chromium():
     from playwright.sync_api import sync_playwright  # Heavy, and `viewing` has no need of it.
 
-    program = _program("chromium")
+    # The shell is the same engine without a window's parts, which are most of what a short test costs.
+    program = shutil.which("chromium-headless-shell") or _program("chromium")
     with (
         sync_playwright() as playwright,
         closing(playwright.chromium.launch(executable_path=program, args=_OFFLINE)) as browser,

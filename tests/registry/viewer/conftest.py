@@ -11,16 +11,26 @@ from tests.support.project import Project
 from tests.support.story import tell
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgres"])
-def story(request, tmp_path_factory):
-    """The store of `tests.support.story` with its viewer, made once on each database. Change nothing in it."""
+@pytest.fixture(scope="session")
+def _told(tmp_path_factory):
     folder = tmp_path_factory.mktemp("story")
+    with Project(folder) as project:
+        yield tell(project, f"sqlite:///{folder / 'store.db'}")
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def story(request, _told, tmp_path_factory):
+    """The store of `tests.support.story` with its viewer, and its copy in PostgreSQL. Change nothing in either."""
     with ExitStack() as stack:
-        store = f"sqlite:///{folder / 'store.db'}"
+        told = _told
         if request.param == "postgres":
             store = stack.enter_context(request.getfixturevalue("postgres_server").database())
-        told = tell(stack.enter_context(Project(folder)), store)
-        yield told._replace(url=stack.enter_context(viewing(store)))
+            project = stack.enter_context(Project(tmp_path_factory.mktemp("story")))
+            project.env["EVALFLEET_DATABASE_URL"] = store
+            told.project.read("backup", backup := str(project.root / "store.backup"))
+            project.read("restore", backup)
+            told = told._replace(project=project, store=store)
+        yield told._replace(url=stack.enter_context(viewing(told.store)))
 
 
 @pytest.fixture(scope="module")

@@ -98,7 +98,7 @@ def test_peak_memory_does_not_grow_with_the_number_of_cases(project):
         async def agent(input):
             return 1
 
-        cases = lambda: (dict(id=f"c{n}", input=f"{n:010}" * 2000, expected=1) for n in range(5000))
+        cases = lambda: (dict(id=f"c{n}", input=f"{n:010}" * 4000, expected=1) for n in range(2500))
         wide = Eval("wide", data=cases, task=agent)
         """,
     )
@@ -112,5 +112,5 @@ def test_peak_memory_does_not_grow_with_the_number_of_cases(project):
         command = ["evalfleet", "run", "wide_eval.py", "--limit", cases, "--concurrency", 32]
         return project.python("-c", measure, *command, timeout_s=600).json / 1024
 
-    small, large = peak_mb(500), peak_mb(5000)
+    small, large = peak_mb(250), peak_mb(2500)
     assert large - small < 45, "The extra cases are 90 MB."

@@ -4,6 +4,7 @@ A part of a path that is known only then, such as the case's id, stands for any 
 """
 
 import ast
+import functools
 import glob
 import hashlib
 import os
@@ -56,9 +57,23 @@ def _written_by_the_project() -> Iterator[Path]:
     for module in list(sys.modules.values()):
         if type(module) is ModuleType and owner_of(namespace := vars(module)) == "project":
             with suppress(OSError, SyntaxError, ValueError, KeyError, TypeError):
-                for node in ast.walk(ast.parse(Path(namespace["__file__"]).read_bytes())):
-                    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-                        yield from (path for path, writes in _uses(node, namespace, {}) if writes)
+                for node in _writers_in(Path(namespace["__file__"]).read_bytes()):
+                    yield from (path for path, writes in _uses(node, namespace, {}) if writes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _writers_in(source: bytes) -> list[ast.AST]:
+    """Return a module's functions that write a file. Each scorer that reads one asks about every module."""
+
+    def writes(node: ast.AST) -> bool:
+        return isinstance(node, ast.Call) and (use := _use(node)) is not None and use[1]
+
+    kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    return [
+        one
+        for one in ast.walk(ast.parse(source))
+        if isinstance(one, kinds) and any(map(writes, ast.walk(one)))
+    ]
 
 
 def _uses(
