@@ -18,7 +18,8 @@ from evalfleet_core.traces.verify import Fault, find_fault
 from evalfleet_workers import metrics
 
 _RECEIPTS_PER_PAGE = 1000
-_BYTES_PER_READ = 1_000_000
+_BYTES_PER_READ = 4_000_000
+_TRACES_PER_READ = 300
 _FAULT_PATIENCE_S = 3
 _MAX_NAMED_CASES = 100
 _MAX_AWAITED = 10_000
@@ -130,6 +131,6 @@ def _note(found: ShardFaults, case_id: str, reason: str) -> None:
 def _read(
     registry: Registry, experiment_id: str, receipts: Sequence[Receipt]
 ) -> Iterator[tuple[Receipt, list[Span]]]:
-    for batch in batched(receipts, itemgetter("trace_bytes"), _BYTES_PER_READ, _RECEIPTS_PER_PAGE):
+    for batch in batched(receipts, itemgetter("trace_bytes"), _BYTES_PER_READ, _TRACES_PER_READ):
         traces = registry.traces(experiment_id, [receipt["trace_id"] for receipt in batch], whole=False)
         yield from ((receipt, traces.get(receipt["trace_id"], [])) for receipt in batch)

@@ -48,6 +48,10 @@ class Copy(NamedTuple):
     start: int
     stop: int
 
+    def __str__(self) -> str:
+        """Write it as a step of a recipe. An entry's id needs no escapes."""
+        return f'["{self.entry}",{self.start},{self.stop}]'
+
 
 class _Recipe(NamedTuple):
     parts: list[str | Copy]

@@ -73,7 +73,7 @@ def drive(
     One that `probes` stays with an experiment that is paused for its provider, to send the trials that try it.
     """
     stop = stop or threading.Event()
-    wait_s, outage, broker_error = 0.0, None, None
+    wait_s, outage, broker_error, before = 0.0, None, None, (0, 0.0)
     going: list[Dispatch] = []
     asked_at = time.monotonic()
 
@@ -132,7 +132,9 @@ def drive(
             return
         sent, spare = sum(len(due["trials"]) for due in going), max(due["spare"] for due in going)
         now, running = time.monotonic(), sum(due["running"] for due in going if stays(due))
-        wait_s = next_wait_s(sent, spare, running, now - asked_at)
+        # Trials often end in waves, so the last interval alone would overstate their pace.
+        pace = (sent + before[0], now - asked_at + before[1]) if sent else (0, now - asked_at)
+        wait_s, before = next_wait_s(pace[0], spare, running, pace[1]), (sent, now - asked_at)
         asked_at = now
 
 
@@ -143,7 +145,7 @@ def _with_fresh_trials(due: Dispatch, dues: list[Dispatch]) -> tuple[int, Stall 
 
 
 def next_wait_s(sent: int, spare: int, running: int, since_s: float) -> float:
-    """Return how long to wait at most: until half the spare trials are used, at the pace since the last dispatch.
+    """Return how long to wait at most: until half the spare trials are used, at the recent pace.
 
     Results end the wait early, where they reach the same process of the registry.
     """

@@ -19,6 +19,7 @@ from evalfleet._runtime import guard
 from evalfleet._runtime.scope import scope
 from evalfleet._tools import stubs
 from evalfleet_core.base.values import jsonable, to_json
+from evalfleet_core.secrets.headers import is_credential_header
 from evalfleet_core.secrets.known import hide_headers
 
 _MAX_STUB_BYTES = 1_000_000_000
@@ -41,7 +42,7 @@ async def pass_through(request: Request, client: Client[Response]) -> Response:
         return await _send(client)
     if key:
         return await client.answer(await _stubbed(policy, key, request, client))
-    hide_headers(request.headers.items())
+    hide_headers((name, request.headers[name]) for name in filter(is_credential_header, request.headers))
     if endpoint:
         return await call_model(policy, endpoint, request, client)
     if harmless.is_read(request):

@@ -39,7 +39,7 @@ from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_
 from evalfleet_workers.runners import messages as m
 from evalfleet_workers.tracing.sink import start_tracing
 
-_COLLECT_AT = 10_000, 4, 1
+_COLLECT_AT = 10_000, 9, 1
 """At Python's own first threshold, trials' spans and messages bring on many collections that find nothing. The other
 two are lower than its own, so that ended trials' cycles do not wait as much longer."""
 

@@ -95,7 +95,7 @@ class PoolWriter:
         if done < len(text):
             steps.append(len(text) - done)
         self._remember(_Source(entry, key, value, chars), copied)
-        return entry, "".join((to_json(steps), *new, text[done:]))
+        return entry, "".join((f"[{','.join(map(str, steps))}]", *new, text[done:]))
 
     def _remember(self, source: _Source, copied: Mapping[str, int]) -> None:
         """Add a source, in place of its forerunner and the small values that it holds, and else of the oldest."""
