@@ -19,6 +19,7 @@ _EVAL = """
     from evalfleet._boundary.metering import calls
 
     install_boundary, start_counting, hold = install.install_boundary, calls.start, model_call.Sending
+    record = model_call.Hearing
     plain_connect = socket.socket.connect
 
     def cpu_s(state):
@@ -29,6 +30,7 @@ _EVAL = """
         install.install_boundary = (lambda: None) if state == "off" else install_boundary
         calls.start = start_counting if state == "counted" else lambda *_: None
         model_call.Sending = hold if state == "counted" else lambda *_: None
+        model_call.Hearing = record if state == "counted" else lambda *_: None
         long_agent.client.cache_clear()
         cases = [dict(input=f"q{{n}}", expected="done") for n in range({trials})]
         gc.collect()  # One run does not pay for what another left.
@@ -44,7 +46,7 @@ _EVAL = """
 
 
 def guard(trials=8, turns=30, rounds=8):
-    """`Eval.run()` without the boundary, with the guard alone, and with calls held, counted and traced too.
+    """`Eval.run()` without the boundary, with the guard alone, and with calls held, counted, recorded and traced too.
 
     Short runs take turns, since a host's speed wanders.
     """
@@ -61,5 +63,6 @@ def guard(trials=8, turns=30, rounds=8):
     yield Figure("CPU that the guard adds (%)", 100 * (cpu_s["on"] / cpu_s["off"] - 1), at_most=5)
     counting_s = cpu_s["counted"] - cpu_s["on"]
     yield Figure(
-        "CPU to hold, count, trace and store a model call (ms)", 1000 * counting_s / each / (turns + 1)
+        "CPU to hold, count, record, trace and store a model call (ms)",
+        1000 * counting_s / each / (turns + 1),
     )

@@ -5,6 +5,7 @@ noted it as it started, or if it descends from such a one. Nothing else is signa
 """
 
 import functools
+import io
 import os
 import signal
 import time
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 VARIABLE = "EVALFLEET_STARTED_BY"
 _PROC = Path("/proc")
+_OF_THE_KERNEL = 0x200000
 _DYING_S = 2.0
 _POLL_S = 0.002
 
@@ -67,12 +69,16 @@ def _processes() -> Iterator[_Process]:
 
 
 def _read(pid: int) -> _Process | None:
-    """Return the process, unless it has ended."""
+    """Return the process, unless it has ended or is a thread of the kernel's."""
     try:
         state, parent, group, *rest = _file(pid, "stat").rpartition(b")")[2].split()
     except ValueError:
         return None
-    return None if state in b"ZX" else _Process(pid, int(parent), int(group), int(rest[16]))
+    return (
+        None
+        if state in b"ZX" or int(rest[3]) & _OF_THE_KERNEL
+        else _Process(pid, int(parent), int(group), int(rest[16]))
+    )
 
 
 def _has(pid: int, entry: bytes) -> bool:
@@ -81,7 +87,8 @@ def _has(pid: int, entry: bytes) -> bool:
 
 def _file(pid: int, name: str) -> bytes:
     try:
-        with open(f"{_PROC}/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+        # Not `open`, which a runner wraps: this reads two files of every process on the machine.
+        with io.FileIO(f"{_PROC}/{pid}/{name}") as file:
             return file.readall()
     except OSError:
         return b""
