@@ -62,9 +62,11 @@ def _find(mark: Path, known: Collection[str]) -> list[_Process]:
 
 
 def _processes() -> Iterator[_Process]:
+    # Outside a container, most entries are the kernel's threads, and process 2 is the parent of them all.
+    kernels = [] if _read(2) else _file(2, "task/2/children").decode().split()
     with suppress(FileNotFoundError):
-        for name in os.listdir(_PROC):  # noqa: PTH208
-            if name.isdecimal() and int(name) != os.getpid() and (process := _read(int(name))):
+        for name in set(os.listdir(_PROC)).difference(kernels, [str(os.getpid())]):  # noqa: PTH208
+            if name.isdecimal() and (process := _read(int(name))):
                 yield process
 
 
@@ -74,11 +76,9 @@ def _read(pid: int) -> _Process | None:
         state, parent, group, *rest = _file(pid, "stat").rpartition(b")")[2].split()
     except ValueError:
         return None
-    return (
-        None
-        if state in b"ZX" or int(rest[3]) & _OF_THE_KERNEL
-        else _Process(pid, int(parent), int(group), int(rest[16]))
-    )
+    if state in b"ZX" or int(rest[3]) & _OF_THE_KERNEL:
+        return None
+    return _Process(pid, int(parent), int(group), int(rest[16]))
 
 
 def _has(pid: int, entry: bytes) -> bool:
