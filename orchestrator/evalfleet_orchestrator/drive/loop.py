@@ -73,7 +73,8 @@ def drive(
     One that `probes` stays with an experiment that is paused for its provider, to send the trials that try it.
     """
     stop = stop or threading.Event()
-    wait_s, outage, broker_error, before = 0.0, None, None, (0, 0.0)
+    wait_s, outage, broker_error = 0.0, None, None
+    last_sent, last_s = 0, 0.0
     going: list[Dispatch] = []
     asked_at = time.monotonic()
 
@@ -132,10 +133,12 @@ def drive(
             return
         sent, spare = sum(len(due["trials"]) for due in going), max(due["spare"] for due in going)
         now, running = time.monotonic(), sum(due["running"] for due in going if stays(due))
-        # Trials often end in waves, so the last interval alone would overstate their pace.
-        pace = (sent + before[0], now - asked_at + before[1]) if sent else (0, now - asked_at)
-        wait_s, before = next_wait_s(pace[0], spare, running, pace[1]), (sent, now - asked_at)
-        asked_at = now
+        since_s = now - asked_at
+        if sent:  # Trials often end in waves, so the last interval alone would overstate their pace.
+            wait_s = next_wait_s(sent + last_sent, spare, running, since_s + last_s)
+        else:
+            wait_s = next_wait_s(0, spare, running, since_s)
+        asked_at, last_sent, last_s = now, sent, since_s
 
 
 def _with_fresh_trials(due: Dispatch, dues: list[Dispatch]) -> tuple[int, Stall | None]:

@@ -199,7 +199,7 @@ def _cost(spent: Mapping[str, Any] | float | None) -> str:
 def _when(timestamp_s: float) -> Markup:
     """Write a time in UTC, which the page's script turns into the reader's own time."""
     moment = datetime.fromtimestamp(timestamp_s, UTC)
-    return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M} UTC</time>').format(moment)
+    return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{1}</time>').format(moment, _utc(timestamp_s))
 
 
 def _utc(timestamp_s: float) -> str:

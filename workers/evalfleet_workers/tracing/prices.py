@@ -69,7 +69,8 @@ def counts_of(usage: Mapping[str, Any], url: str) -> Counts:
     numbers: list[int] = []
     if (shape := _shape(usage, numbers)) is None or len(numbers) > _MAX_NUMBERS:
         return _extracted(usage, url)
-    return {kind: sum(map(operator.mul, own, numbers)) for kind, own in _weights(shape, url).items()}
+    weights = _weights(shape, len(numbers), url)
+    return {kind: sum(map(operator.mul, own, numbers)) for kind, own in weights.items()}
 
 
 def _shape(usage: Mapping[str, Any], numbers: list[int]) -> _Shape | None:
@@ -91,7 +92,7 @@ def _shape(usage: Mapping[str, Any], numbers: list[int]) -> _Shape | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _weights(shape: _Shape, url: str) -> dict[str, list[int]]:
+def _weights(shape: _Shape, size: int, url: str) -> dict[str, list[int]]:
     """Ask the list what each number of a usage adds to each count. Asking it about every reply is slow."""
 
     def filled(shape: _Shape, numbers: Iterator[int]) -> dict[str, Any]:
@@ -99,9 +100,6 @@ def _weights(shape: _Shape, url: str) -> dict[str, list[int]]:
             k: next(numbers) if v is int else filled(v, numbers) if type(v) is tuple else v for k, v in shape
         }
 
-    places = itertools.count()
-    filled(shape, places)
-    size = next(places)
     alone = [_extracted(filled(shape, (int(n == one) for n in range(size))), url) for one in range(size)]
     return {
         kind: [own[kind] for own in alone] for kind in _extracted(filled(shape, itertools.repeat(0)), url)
