@@ -98,7 +98,7 @@ def test_peak_memory_does_not_grow_with_the_number_of_cases(project):
         async def agent(input):
             return 1
 
-        cases = lambda: (dict(id=f"c{n}", input=f"{n:010}" * 4000, expected=1) for n in range(2500))
+        cases = lambda: (dict(id=f"c{n}", input=f"{n:010}" * 15_000, expected=1) for n in range(1500))
         wide = Eval("wide", data=cases, task=agent)
         """,
     )
@@ -110,7 +110,9 @@ def test_peak_memory_does_not_grow_with_the_number_of_cases(project):
             "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
         )
         command = ["evalfleet", "run", "wide_eval.py", "--limit", cases, "--concurrency", 32]
-        return project.python("-c", measure, *command, timeout_s=600).json / 1024
+        # Left to itself, glibc keeps freed batches in each thread's arena, which varies by 70 MB between runs.
+        unpooled = {"MALLOC_MMAP_THRESHOLD_": "32768"}
+        return project.python("-c", measure, *command, env=unpooled, timeout_s=600).json / 1024
 
-    small, large = peak_mb(250), peak_mb(2500)
-    assert large - small < 45, "The extra cases are 90 MB."
+    small, large = peak_mb(200), peak_mb(1500)
+    assert large - small < 100, "The extra cases are 195 MB."

@@ -38,13 +38,14 @@ def test_a_worker_clears_what_a_killed_one_left_and_nothing_of_a_live_ones(world
     killed = fleet.add_worker(env=world.env)
     world.start("run", "rough.py:held")
     runner_of(world, 100)
+    wait_until(lambda: len(world.sleepers()) == 2, "the daemon and the child")
     [dead_folder], dead_sleepers = trials_files(world), set(world.sleepers())
     world.start("run", "stages.py:waiting", env=dict.fromkeys(fleet.env))
     wait_until(lambda: len(world.sleepers()) == len(dead_sleepers) + 4, "the other run's trials")
     alive = set(world.sleepers()) - dead_sleepers
-    world.run("cancel", "latest")
 
     os.kill(killed.pid, signal.SIGKILL)
+    world.run("cancel", "latest")  # Only now, since a live worker that heard of it would clear the trial.
     wait_until(lambda: len(dead_sleepers & set(world.sleepers())) == 1, "only the daemon to be left")
     assert dead_folder.exists()
     fleet.add_worker(env=world.env)
