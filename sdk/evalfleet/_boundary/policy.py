@@ -93,7 +93,11 @@ class Allow:
         return self.everything or any(_covers(allowed, address) for allowed in self.addresses)
 
     def covers_request(self, request: Request) -> bool:
-        return self.covers_address(request.location.address) or any(url.covers(request) for url in self._urls)
+        return self.covers_address(request.location.address) or self.covers_url(request)
+
+    def covers_url(self, request: Request) -> bool:
+        """Say whether a URL prefix covers it. A bucket is no host, so a prefix within it does not open it all."""
+        return self.everything or any(url.covers(request) for url in self._urls)
 
     def url_addresses(self) -> list[Address]:
         return [url.location.address for url in self._urls]

@@ -74,6 +74,12 @@ STAND_INS = {
             def cursor(self): return Cursor(self)
         def connect(text): return Connection()
     """,
+    "oracledb.py": """
+        import types
+        class Cursor:
+            def __init__(self, thin): self.connection = types.SimpleNamespace(thin=thin)
+            execute = executemany = callproc = callfunc = lambda self, sql: None
+    """,
     "zmq.py": """
         class Socket:
             last_endpoint = b""
@@ -88,7 +94,7 @@ STAND_INS = {
         AsyncClient = type("AsyncClient", (), senders)
     """,
     "e.py": """
-        import primp, pyodbc, zmq
+        import oracledb, primp, pyodbc, zmq
         from evalfleet import Eval
 
         def opened(text):
@@ -110,6 +116,8 @@ LINES = {
     "pyodbc.connect('Server=127.0.0.1,9')": "blocked",
     "opened('Server=127.0.0.1,9').cursor().execute('')": "blocked",
     "pyodbc.Connection().cursor().execute('')": "blocked",
+    "oracledb.Cursor(thin=True).execute('')": "ok",
+    "oracledb.Cursor(thin=False).callproc('')": "blocked",
     "connected('tcp://127.0.0.1:7').send(b'')": "ok",
     "connected('inproc://own').send(b'')": "ok",
     "connected('tcp://127.0.0.1:9').send(b'')": "blocked",
@@ -121,7 +129,7 @@ LINES = {
 }
 
 
-def test_odbc_zeromq_and_primp_reach_only_what_is_allowed(project):
+def test_odbc_oracle_zeromq_and_primp_reach_only_what_is_allowed(project):
     for name, text in STAND_INS.items():
         project.write(name, text)
     project.write_jsonl("cases.jsonl", [{"id": line, "input": line} for line in LINES])

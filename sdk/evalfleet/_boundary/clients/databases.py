@@ -1,4 +1,4 @@
-"""The adapters for database drivers that connect in native code: psycopg 2 and 3, and two for MySQL."""
+"""The adapters for database drivers that connect in native code: psycopg 2 and 3, two for MySQL, and Oracle's."""
 
 import os
 import sys
@@ -85,3 +85,15 @@ def install_mysql_connector() -> None:
 
     for name in ("_open_connection", "cmd_query", "cmd_stmt_execute"):
         patches.wrap(sys.modules["mysql.connector.connection_cext"].CMySQLConnection, name, use)
+
+
+def install_oracledb() -> None:
+    """Judge the statements of thick mode, whose server only Oracle's own library can work out."""
+
+    def run(original: Callable[..., Any], cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not cursor.connection.thin:
+            check_connection(Address("oracle", None), "A statement to")
+        return original(cursor, *args, **kwargs)
+
+    for name in ("execute", "executemany", "callproc", "callfunc"):
+        patches.wrap(sys.modules["oracledb"].Cursor, name, run)
