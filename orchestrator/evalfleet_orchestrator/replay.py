@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from evalfleet_core.model.results import Result, Trace
 from evalfleet_orchestrator.drive.connection import connect
 from evalfleet_workers.project import inspect_targets, variables
 from evalfleet_workers.project.cache import Checkout
+from evalfleet_workers.project.live.folder import WorkingFolder
 from evalfleet_workers.replay.documents import ANSWER_FILE, REQUEST_FILE, Answer, Request
 from evalfleet_workers.runners.child import describe_exit, guarded_python
 
@@ -59,6 +61,7 @@ def replay(settings: Settings, asked: ReplayRequest, notice: Callable[[str], Non
     """Run the trial again. The registry is only read, and is left before the trial starts."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalfleet-")))
+        cwd = Path.cwd()
         with connect(settings, create=False) as registry:
             request = _fetch(registry, asked, notice)
             if asked.pinned:
@@ -66,11 +69,14 @@ def replay(settings: Settings, asked: ReplayRequest, notice: Callable[[str], Non
                 checkout = Checkout(Snapshots(registry), folder / "code", code, keep=False)
                 stack.enter_context(closing(checkout)).link(variables.on_this_machine(code))
                 request["checkout"] = str(checkout.root)
+                if request["experiment"]["driver"] != "fleet":
+                    (working := WorkingFolder(checkout)).share(cwd, time.time())
+                    cwd = working.path
             else:
                 request["target"] = asked.target or _in_working_tree(request["experiment"])
         stack.callback((trials := HostFolder()).clear)
         (folder / REQUEST_FILE).write_text(to_json(request))
-        return Replay(request["stored"], _run(folder, trials))
+        return Replay(request["stored"], _run(folder, trials, cwd))
 
 
 def _fetch(registry: Registry, asked: ReplayRequest, notice: Callable[[str], None]) -> Request:
@@ -139,9 +145,9 @@ def _in_working_tree(experiment: Experiment) -> str:
     return f"{found[0]}:{code['eval_name']}"
 
 
-def _run(folder: Path, trials: HostFolder) -> Answer:
+def _run(folder: Path, trials: HostFolder, cwd: Path) -> Answer:
     command, environment = guarded_python(trials, "evalfleet_workers.replay.foreground", str(folder))
-    with subprocess.Popen(command, env=environment, stdout=sys.stdout) as child:
+    with subprocess.Popen(command, cwd=cwd, env=environment, stdout=sys.stdout) as child:
         # The terminal sends Ctrl-C to the child as well, where a debugger may take it.
         before = (
             signal.signal(signal.SIGINT, signal.SIG_IGN),

@@ -74,10 +74,11 @@ class Rescoring(TypedDict):
     """What a result of another experiment brings to its job, beside the agent's run."""
 
     settled: list[str]
-    """The scorers that do not run again. The next four fields are theirs."""
+    """The scorers that do not run again. The next five fields are theirs."""
     scores: dict[str, float | None]
     score_details: dict[str, ScoreDetail]
     scorer_usage: Usage | None
+    scorer_files: dict[str, dict[str, str]]
     role_usage: dict[str, Usage]
     unusable: dict[str, str]
     """The reason why a stored value cannot be scored, by the scorers' argument that would take it."""
@@ -140,7 +141,7 @@ class Suspect(Exception):
 
 
 class Exhausted(Suspect):
-    """The trial found no descriptor, thread or memory left, which other trials may have leaked."""
+    """The runner is of no more use: it has no descriptor, thread or memory left, or its folder has been edited."""
 
 
 class GivenBack(Exception):

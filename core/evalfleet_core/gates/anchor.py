@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from evalfleet_core.analysis.scores import Scores, case_mean
 from evalfleet_core.gates.baselines import AnchorRun, anchor_by_score
-from evalfleet_core.gates.findings import CaseSide, is_changed
+from evalfleet_core.gates.findings import CaseSide
 from evalfleet_core.gates.regression import Pairs
 
 
@@ -24,9 +24,7 @@ class DriftBuilder:
 
     def add(self, anchor: Mapping[str, CaseSide], candidate: CaseSide) -> None:
         """Add a case, given its trials in each needed run. Those of a run in which it had other content are unused."""
-        alike = {
-            run: side.trials for run, side in anchor.items() if not is_changed(side.body, candidate.body)
-        }
+        alike = {run: side.trials for run, side in anchor.items() if not side.differs_from(candidate)}
         for name, pairs in self.scores.items():
             pooled = [trial for run in self._members[name] for trial in alike.get(run, ())]
             before, before_count = case_mean(pooled, name, pairs.scale)

@@ -31,6 +31,14 @@ class CaseSide(NamedTuple):
     body: str | None
     """The case as JSON text, or None if it was not read."""
 
+    def differs_from(self, other: "CaseSide") -> bool:
+        """Say whether the case has changed: in its content, or in a file that one scorer read for it both times."""
+        if is_changed(self.body, other.body):
+            return True
+        if not (own := _scorers_files(self.trials)):
+            return False
+        return any(own.get(file, digest) != digest for file, digest in _scorers_files(other.trials).items())
+
 
 class CaseFindings(TypedDict):
     """What the cases of two experiments show, apart from the scores' `Pairs`."""
@@ -50,6 +58,11 @@ def is_changed(before: str | None, after: str | None) -> bool:
         return False
     old, new = json.loads(before), json.loads(after)
     return any(old[part] != new[part] for part in _CONTENT if part in old and part in new)
+
+
+def _scorers_files(trials: Sequence[Measurements]) -> dict[tuple[str, str], str]:
+    read = [trial["scorer_files"] for trial in trials if "scorer_files" in trial]
+    return {(scorer, path): own[scorer][path] for own in read for scorer in own for path in own[scorer]}
 
 
 def compared_scales(baseline: Scores, candidate: Scores) -> dict[str, Scale]:
@@ -92,7 +105,7 @@ class FindingsBuilder:
             for name, sums in self._added.items():
                 if (mean := case_mean(candidate.trials, name, self.scores[name].scale)[0]) is not None:
                     sums[:] = sums[0] + mean, sums[1] + 1
-        elif is_changed(baseline.body, candidate.body):
+        elif baseline.differs_from(candidate):
             self._cases["changed"].add(case_id)
         elif not candidate.trials:
             self._unsampled += 1

@@ -214,7 +214,7 @@ def _warnings(candidate: Experiment, against: Against, compared: set[str]) -> It
     if cases["added"]["count"]:
         yield _left_out(cases["added"], "only in this run")
     if cases["changed"]["count"]:
-        yield _left_out(cases["changed"], "with the same id but other content")
+        yield _left_out(cases["changed"], "with other content, or other files for a scorer")
     for name, pairs in against.step.items():
         if pairs.baseline_only and name in compared:
             yield f"{name} leaves out {count(pairs.baseline_only, 'case')} with a value only in the baseline."

@@ -93,6 +93,8 @@ class Measurements(TypedDict):
     packages: NotRequired[Annotated[str, MaxLen(64)]]
     """The digest of the Python and package versions that ran the agent."""
     scorer_usage: NotRequired[Usage]
+    scorer_files: NotRequired[dict[str, dict[str, str]]]
+    """By a scorer's `NAME@VERSION`, the digest of each pinned file that it read, by the file's path."""
     role_usage: NotRequired[dict[str, Usage]]
     """By role, for those that called a model."""
     failed_set_up: NotRequired[bool]

@@ -171,7 +171,7 @@ def test_cases_that_were_added_removed_or_changed_are_left_out_and_named():
     assert verdict["warnings"] == [
         "Left out 2 cases only in the baseline: c0, c1.",
         "Left out 1 case only in this run: c100.",
-        "Left out 1 case with the same id but other content: c7.",
+        "Left out 1 case with other content, or other files for a scorer: c7.",
     ]
 
 

@@ -1,7 +1,7 @@
 """However a trial looks for a left-out file, it does not go on as if there were none."""
 
 AGENT = """
-import contextlib, glob, os, pathlib
+import contextlib, glob, os, pathlib, sqlite3, subprocess
 from evalfleet import Eval
 
 HERE = pathlib.Path(__file__).parent
@@ -21,6 +21,11 @@ NAMED = {
     "(HERE / 'few').exists()": "few/",
     "open(HERE / 'many/99.txt')": "many/",
     "glob.glob(f'{HERE}/many/99.*')": "many/",
+    "sqlite3.connect(HERE / 'notes/a.pdf')": "notes/a.pdf",
+    "sqlite3.dbapi2.connect(f'file:{HERE}/few/a.md?mode=ro', uri=True)": "few/a.md",
+    "subprocess.run(['cat', HERE / 'notes/a.pdf'])": "notes/a.pdf",
+    "subprocess.run('wc --files0-from=a.pdf', shell=True, cwd=HERE / 'notes')": "notes/a.pdf",
+    "sqlite3.connect(HERE / 'new.db'), os.system(f'touch {HERE}/made/b.pdf')": None,
     "os.path.isdir(HERE / 'out') or os.makedirs(HERE / 'out')": None,
     "(HERE / 'cache/new').exists() or os.makedirs(HERE / 'cache/new')": None,
     "glob.glob(f'{HERE}/notes/*.md'), os.listdir(HERE / 'whole'), open(HERE / 'never.txt')": None,
@@ -28,11 +33,12 @@ NAMED = {
 }
 
 
-def test_a_listing_a_test_of_a_folder_and_a_file_past_those_recorded_fail_the_trial(project):
+def test_a_listing_a_test_a_database_a_program_and_a_file_past_those_recorded_fail_the_trial(project):
     project.write(".git/HEAD", "")
     project.write(".gitignore", "few/\nmany/\ncache/\nout/\n*.pdf")
     crowd = [f"{folder}/{number}.txt" for folder in ("many", "cache") for number in range(250)]
-    for name in ("few/a.md", "few/b.md", "notes/a.pdf", "notes/a.md", "whole/a.md", "out/old.txt", *crowd):
+    others = ["made/a.md", "made/b.pdf", *crowd]
+    for name in ("few/a.md", "few/b.md", "notes/a.pdf", "notes/a.md", "whole/a.md", "out/old.txt", *others):
         project.write(name, "")
     project.write("e.py", AGENT.format(list(NAMED)))
     project.run("run", "e.py", "--max-errors", "100%", "--no-early-abort")

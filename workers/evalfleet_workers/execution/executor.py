@@ -370,6 +370,8 @@ class _Execution:
         }
         if scorer_usage:
             measurements["scorer_usage"] = scorer_usage
+        if scoring.files:
+            measurements["scorer_files"] = scoring.files
         if role_usage := total_role_usage(*role_usages):
             measurements["role_usage"] = role_usage
         if run.get("failed_set_up"):

@@ -30,6 +30,11 @@ def prepare_rescoring(job: Job, earlier: Earlier) -> EncodedSpans:
         "scores": {name: measurements["scores"][name] for name in details},
         "score_details": details,
         "scorer_usage": measurements.get("scorer_usage") if settled else None,
+        "scorer_files": {
+            scorer: files
+            for scorer, files in measurements.get("scorer_files", {}).items()
+            if scorer.rpartition("@")[0] in settled
+        },
         "unusable": _unusable(evidence, earlier["as_stored"]),
         "types": evidence.get("types", {}),
         "times_ns": (root["start_ns"], root["end_ns"]) if root else times_ns,

@@ -34,6 +34,7 @@ from evalfleet_workers.execution.copies import own_copy
 from evalfleet_workers.execution.rebuilding import NotRebuilt, rebuilt, recognised, types_of
 from evalfleet_workers.execution.steps import FUNCTION, Steps, set_status
 from evalfleet_workers.job import AgentRun, Job
+from evalfleet_workers.project import scorer_files
 from evalfleet_workers.tracing.sink import step_tracer
 
 _MAX_COMMENT_CHARS = 16_000
@@ -72,6 +73,7 @@ class _ScorerCall:
         self._arguments = {name: arguments[name] for name in scorer.parameters if name != "env"}
         self._case: Case = arguments["case"]
         self._span: Span | None = None
+        self.files: dict[str, str] = {}
 
     @property
     def span(self) -> Span:
@@ -79,7 +81,8 @@ class _ScorerCall:
         return self._span
 
     def __call__(self) -> Any:
-        context.attach(set_span_in_context(self.span))  # The call's context ends with it.
+        within = None if self.scorer.inline else context.set_value(scorer_files.CONTEXT_KEY, self.files)
+        context.attach(set_span_in_context(self.span, within))  # The call's context ends with it.
         arguments = self._arguments if self.scorer.built_in else own_copy(self._arguments)
         return self.scorer(
             {**arguments, "env": self._case.env} if "env" in self.scorer.parameters else arguments
@@ -102,6 +105,7 @@ class Scoring:
         self.owners = {name: own["scorer"] for name, own in self.details.items() if own["scorer"] != name}
         self.errors = dict(job["scorer_errors"])
         self.tracebacks: dict[str, str] = {}
+        self.files = dict(earlier["scorer_files"] if earlier else {})
         self.retries = 0
         self.timed_out = False
         self.types: dict[str, Any] = earlier.get("types", {}) if earlier else {}
@@ -189,6 +193,8 @@ class Scoring:
             retries += 1
             (called,) = await self._steps.call(scorer.name, [call], call.on_loop)
         self.retries += retries
+        if call.files:
+            self.files[f"{scorer.name}@{self._pinned[scorer.name]['version']}"] = call.files.copy()
         if called.timed_out:
             self.timed_out = True
             self.errors[scorer.name] = overdue("The scorer", self._steps.timeout_s(scorer.name))

@@ -21,6 +21,7 @@ from evalfleet_core.traces import attributes as attrs
 from evalfleet_workers.execution import retry, stacks
 from evalfleet_workers.execution.calls import Called, Caller
 from evalfleet_workers.job import SET_UP, TEAR_DOWN, Exhausted, GivenBack, Job, Suspect
+from evalfleet_workers.project.live import programs
 from evalfleet_workers.runners.messages import Credited, Pulse, StepStarted, Stuck, Waiting, WorkerChannel
 from evalfleet_workers.tracing import sink
 
@@ -104,6 +105,8 @@ class Steps:
             if made[-1].timed_out and worker.stalled_s() - stalled_s > _TOLERATED_STALL * timeout_s:
                 raise Suspect
         if _ran_out(made[-1].error) and not (self._job["alone"] and self._job["on_new_runner"]):
+            raise Exhausted
+        if programs.is_outdated and scorer != TEAR_DOWN:
             raise Exhausted
         return made
 

@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -19,7 +20,8 @@ from evalfleet_core.base.batches import batched
 from evalfleet_core.client.snapshots import Snapshots
 from evalfleet_core.model.experiments import Code
 from evalfleet_core.snapshots import MAX_PIECES_READ, PIECE_BYTES, File, decompress, digest_of, listed
-from evalfleet_workers.project import old_folder
+from evalfleet_workers.project.live.copies import hand_back
+from evalfleet_workers.project.unpacked import Unpacked
 
 KEPT_BYTES = 2 * snapshots.MAX_BYTES
 _PIECES = "pieces"
@@ -37,8 +39,10 @@ class Checkout:
         cache.mkdir(parents=True, exist_ok=True)
         _sweep(cache)
         self._closing = ExitStack()
-        self._cache, self._digest = cache, code["digest"]
-        self._folder = self._own_folder()
+        self._cache, self.code = cache, code
+        self._folder = self.own_folder()
+        # A whole second in the past, which every file system keeps, and no later write has.
+        self.unpacked = Unpacked(self._folder, int(time.time() - 1) * 10**9)
         try:
             self._place = code.get("place", ".")
             self.root = self.path(".")
@@ -63,22 +67,17 @@ class Checkout:
             with suppress(FileExistsError):
                 self.path(name).symlink_to(target)
 
-    def in_place_of(self, live: Code, cwd: Path) -> Path:
-        """Return a working directory like `cwd`, but with this code where the user's folder has `live`."""
-        if live["digest"] == self._digest or "origin" not in live:
-            return cwd
-        root = Path(live["origin"])
-        top = Path(os.path.normpath(root.joinpath(*[".."] * len(Path(self._place).parts))))
-        newer = [Path(os.path.normpath(root / file.path)) for file in self._pieces.files(live["digest"])]
-        return old_folder.lay_out(self._own_folder(), self._folder, top, newer, cwd)
+    def files_of(self, other: Code) -> list[File]:
+        return self._pieces.files(other["digest"])
 
     def close(self) -> None:
         self._closing.close()
 
-    def _own_folder(self) -> Path:
-        folder, fd = _new_folder(self._cache, self._digest[:12])
+    def own_folder(self) -> Path:
+        """Return a new folder, which goes when this is closed."""
+        folder, fd = _new_folder(self._cache, self.code["digest"][:12])
         self._closing.callback(os.close, fd)
-        self._closing.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._closing.callback(_remove, folder)
         return folder
 
     def _write(self, files: list[File], pieces: "_Pieces") -> None:
@@ -94,6 +93,7 @@ class Checkout:
                 with path.open("wb") as opened:
                     opened.writelines(itertools.islice(contents, len(file.pieces)))
                 path.chmod(0o755 if file.executable else 0o644)
+                os.utime(path, ns=(self.unpacked.stamp_ns,) * 2)
 
 
 class _Pieces:
@@ -180,5 +180,11 @@ def _sweep(cache: Path) -> None:
     for folder in cache.iterdir():
         with suppress(OSError):
             if _CHECKOUT.fullmatch(folder.name) and (fd := _lock(folder)) is not None:
-                shutil.rmtree(folder, ignore_errors=True)
+                _remove(folder)
                 os.close(fd)
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):  # What could not be handed back stays for the next sweep.
+        hand_back(folder)
+        shutil.rmtree(folder, ignore_errors=True)

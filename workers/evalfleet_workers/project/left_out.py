@@ -1,5 +1,6 @@
 """Telling the user what a code snapshot lacks: at the start of a run, and when the agent misses a file."""
 
+import errno
 import fnmatch
 import glob
 import os
@@ -10,12 +11,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from itertools import islice, takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import unquote, urlsplit
 from weakref import WeakKeyDictionary
 
 from evalfleet._runtime.patches import patches
 from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_workers.project.files import Reason
-from evalfleet_workers.project.opening import wrap_open
+from evalfleet_workers.project.opening import before_programs, wrap_open
 
 MAX_RECORDED = 200
 _SHOWN = 4
@@ -91,6 +93,8 @@ def fail_on_missing(
         patches.wrap(glob, "iglob", misses.iglob)
         patches.wrap(Path, "glob", misses.glob)
         patches.wrap(Path, "rglob", misses.rglob)
+        patches.after_import("sqlite3", misses.watch_sqlite)
+        before_programs(misses.program)
     return misses
 
 
@@ -160,6 +164,27 @@ class _Misses:
                 is_deep = original.__name__ == "walk" or not os.access(folder or ".", os.F_OK)
                 self._check_pattern(folder or ".", "**" if is_deep else "*")
         return original(*args, **options)
+
+    def watch_sqlite(self) -> None:
+        for module in ("sqlite3", "sqlite3.dbapi2"):
+            patches.wrap(sys.modules[module], "connect", self._connect)
+
+    def _connect(self, original: Callable[..., Any], database: Any, *args: Any, **options: Any) -> Any:
+        """Keep SQLite from making an empty database in the place of one that was left out."""
+        path = os.fsdecode(database)
+        path = os.path.realpath(unquote(urlsplit(path).path) if path.startswith("file:") else path)
+        if (name := self._watched.get(path)) and not os.access(path, os.F_OK):
+            self._fail(name)
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        return original(database, *args, **options)
+
+    def program(self, words: Sequence[str], cwd: Path) -> None:
+        """Watch a program's arguments. One may name the file that it is to make."""
+        for word in (word.rpartition("=")[2].strip("'\";") for word in words):
+            if word.rpartition("/")[2] in self._bare_names:
+                path = os.path.realpath(cwd / word)
+                if name := self._watched.get(path):
+                    self._doubt(path, name)
 
     def _check(self, file: Any, may_be_folder: bool = False) -> None:
         path = os.fsdecode(file).rstrip("/")

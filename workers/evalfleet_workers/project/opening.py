@@ -1,9 +1,13 @@
-"""Standing between a runner's code and Python's `open`."""
+"""Standing between a runner's code and the ways in which it names a file: to `open`, and to a program."""
 
 import builtins
 import functools
+import hashlib
 import io
-from collections.abc import Callable
+import os
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from evalfleet._runtime.patches import patches
@@ -14,6 +18,32 @@ def wrap_open(around: Callable[..., Any]) -> None:
     stand_in = _Open(around)
     for module in (builtins, io):
         patches.replace(module, "open", stand_in)
+
+
+def digest_of_file(path: str | Path) -> str:
+    """Return the digest of the file that is really there, whatever `open` would give."""
+    with io.FileIO(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def before_programs(listener: Callable[[Sequence[str], Path], None]) -> None:
+    """Tell the listener the arguments and the working directory of each program that is about to start."""
+
+    def tell(command: Any, cwd: Any) -> None:
+        words = command if isinstance(command, list | tuple) else os.fsdecode(command).split()
+        listener(list(map(os.fsdecode, words)), Path(os.path.realpath(os.fsdecode(cwd or "."))))
+
+    def start(original: Callable[..., None], child: Any, /, args: Any, *rest: Any, **options: Any) -> None:
+        if isinstance(args, list | tuple | str | bytes | os.PathLike):
+            tell(args, options.get("cwd"))
+        original(child, args, *rest, **options)
+
+    def system(original: Callable[..., int], command: Any) -> int:
+        tell(command, None)
+        return original(command)
+
+    patches.wrap(subprocess.Popen, "__init__", start)
+    patches.wrap(os, "system", system)
 
 
 class _Open:

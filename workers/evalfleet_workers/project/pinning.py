@@ -9,10 +9,12 @@ from evalfleet._eval import Eval
 from evalfleet_core.base.errors import InputError
 from evalfleet_core.model.experiments import Code
 from evalfleet_workers.execution.secrets import hide_environment_secrets
-from evalfleet_workers.project import imports, left_out, live_paths, variables
+from evalfleet_workers.project import imports, left_out, scorer_files, variables
 from evalfleet_workers.project.files import Project, Reason
+from evalfleet_workers.project.live.paths import lead_to_checkout
 from evalfleet_workers.project.loading import files_holding, load_eval
 from evalfleet_workers.project.snapshot import measure, pack, project_root, relative
+from evalfleet_workers.project.unpacked import Unpacked
 
 
 class Pinned(NamedTuple):
@@ -101,7 +103,8 @@ def load_pinned(root: Path, code: Code) -> Eval:
     )
     # The first release gave no way to say that a file is not wanted, so its experiments may do without any.
     unwanted = code.get("excluded", code["left_out"])
-    live_paths.lead_to_checkout(root, code)
+    scorer_files.note_reads(Unpacked.at(root, code))  # First, so that it sees where a live path has been led.
+    lead_to_checkout(root, code)
     misses = left_out.fail_on_missing(root, code["left_out"], unwanted, code.get("more_left_out", ()))
     variables.export(env_files, before_import=True)
     ev = load_eval(root / code["eval_file"], code["eval_name"], root, code["left_out"])

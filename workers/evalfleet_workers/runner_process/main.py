@@ -33,7 +33,10 @@ from evalfleet_workers.execution import printing, secrets
 from evalfleet_workers.execution.executor import Executor
 from evalfleet_workers.execution.scoring import OutdatedScorers
 from evalfleet_workers.job import Exhausted, Finished, GivenBack, Job, Suspect
+from evalfleet_workers.project.live.edits import Edits
+from evalfleet_workers.project.live.programs import refuse_after_edits
 from evalfleet_workers.project.pinning import load_pinned
+from evalfleet_workers.project.unpacked import Unpacked
 from evalfleet_workers.runner_process.resources import LeakWatch
 from evalfleet_workers.runner_process.subprocesses import end_subprocesses_with_runner
 from evalfleet_workers.runners import messages as m
@@ -200,6 +203,8 @@ def _load(worker: m.WorkerChannel, run: guard.GuardedRun, load: m.Load) -> Execu
     importlib.invalidate_caches()  # Packages may have been installed while it was the spare.
     code = experiment["plan"] and experiment["plan"]["code"]
     assert code, "the worker has unpacked it"
+    if load.watched:
+        refuse_after_edits(Edits(Path(load.watched), Unpacked.at(Path(root), code)))
     try:
         ev = load_pinned(Path(root), code)
         source = experiment["plan"] and experiment["plan"].get("source")

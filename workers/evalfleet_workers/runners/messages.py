@@ -38,6 +38,8 @@ class Load(NamedTuple):
     root: str
     cwd: str
     memory_mb: int | None = None
+    watched: str | None = None
+    """The user's folder, if an edit there could reach the runner's programs."""
 
 
 class Run(NamedTuple):

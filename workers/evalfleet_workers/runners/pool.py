@@ -21,6 +21,7 @@ from evalfleet_core.model.packages import packages_digest
 from evalfleet_workers.leasing.permits import Permits
 from evalfleet_workers.project import variables
 from evalfleet_workers.project.cache import Checkout
+from evalfleet_workers.project.live.folder import WorkingFolder
 from evalfleet_workers.project.packages import installed
 from evalfleet_workers.runners.messages import Load
 from evalfleet_workers.runners.runner import Runner
@@ -69,7 +70,7 @@ class _RunnerGroup:
     permits: Permits
     lock: threading.Lock = field(default_factory=threading.Lock)
     code: tuple[Experiment, Checkout] | None = None
-    cwd: Path | None = None
+    folder: WorkingFolder | None = None
     slots: list[_RunnerSlot] = field(default_factory=list)
     users: int = 0
     used_at: float = field(default_factory=time.monotonic)
@@ -153,6 +154,7 @@ class RunnerPool:
         self._registry = registry
         self._cache = cache
         self._cwd = cwd
+        self._started_at = time.time()
         self._memory_mb = memory_mb
         self._groups: dict[str, _RunnerGroup] = {}
         self._prepared: deque[str] = deque(maxlen=_REMEMBERED)
@@ -248,12 +250,11 @@ class RunnerPool:
                     raise ValueError("it has none")
                 with ExitStack() as unfinished:
                     unfinished.callback((checkout := self._check_out(registry, code)).close)
-                    group.cwd = self._working_directory(registry, experiment, checkout)
+                    group.folder = self._working_folder(registry, experiment, checkout)
                     unfinished.pop_all()
                 group.code = experiment, checkout
             except (EvalfleetError, OSError, ValueError) as error:
-                reason = f"Cannot unpack the experiment's code snapshot: {error}"
-                raise LoadError(reason, "disk_full" if _is_lack_of_room(error) else "load") from None
+                raise _unpacking_error(error) from None
 
     def _check_out(self, registry: Registry, code: Code) -> Checkout:
         """Fetch the code, unless a variable is lacking. An embedded worker has those of the project's `.env`."""
@@ -266,14 +267,16 @@ class RunnerPool:
         checkout.link(env_files)
         return checkout
 
-    def _working_directory(self, registry: Registry, experiment: Experiment, checkout: Checkout) -> Path:
-        """Fresh trials of a baseline's code must not find tonight's files in an embedded worker's folder."""
-        fresh = experiment["plan"] and experiment["plan"].get("fresh")
-        if self._cwd and fresh and fresh["side"] != "candidate":
-            plan = registry.experiment(fresh["of"], summary=False)["plan"]
-            if plan and plan["code"]:
-                return checkout.in_place_of(plan["code"], self._cwd)
-        return self._cwd or checkout.root
+    def _working_folder(
+        self, registry: Registry, experiment: Experiment, checkout: Checkout
+    ) -> WorkingFolder:
+        folder = WorkingFolder(checkout)
+        if self._cwd:
+            fresh, plan = experiment["plan"] and experiment["plan"].get("fresh"), None
+            if fresh and fresh["side"] != "candidate":
+                plan = registry.experiment(fresh["of"], summary=False)["plan"]
+            folder.share(self._cwd, self._started_at, newer=plan and plan["code"])
+        return folder
 
     def _record_packages(
         self, group: _RunnerGroup, runner: Runner, workspace_id: str, experiment_id: str
@@ -293,6 +296,8 @@ class RunnerPool:
     def _loaded_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
         """Return a runner that is ready. An import that fails is tried again, since it may use the network."""
         for _ in range(_LOAD_TRIES):
+            if group.folder and group.folder.watched and (fresh or not group.choose(alone)):
+                self._follow_edits(group, group.folder)
             slot = self._take_slot(group, alone, fresh)
             slot.runner.loaded.wait()
             if slot.runner.ready:
@@ -305,14 +310,23 @@ class RunnerPool:
         assert death, "a runner that is not ready has died"
         raise LoadError(f"The runner {death.how} while loading it.\n{death.printed[-2000:]}".rstrip())
 
+    def _follow_edits(self, group: _RunnerGroup, folder: WorkingFolder) -> None:
+        try:
+            with group.lock:
+                folder.follow_edits()
+        except OSError as error:
+            raise _unpacking_error(error) from None
+
     def _take_slot(self, group: _RunnerGroup, alone: bool, fresh: bool) -> _RunnerSlot:
         with self._lock:
-            if group.code is None or self._closed.is_set():
+            if group.code is None or group.folder is None or self._closed.is_set():
                 raise LoadError("The worker is stopping.")
             if (slot := None if alone and fresh else group.choose(alone)) is None:
                 experiment, checkout = group.code
                 slot = _RunnerSlot(self._new_runner(), alone)
-                load = Load(experiment, str(checkout.root), str(group.cwd), self._memory_mb)
+                # In this order, since another thread may be moving to a copy.
+                watched, cwd = group.folder.watched, str(group.folder.path)
+                load = Load(experiment, str(checkout.root), cwd, self._memory_mb, watched)
                 slot.runner.assign(load, group.permits)
                 group.slots.append(slot)
             slot.trials += 1
@@ -384,6 +398,11 @@ class RunnerPool:
             if group.code:  # Removing many files takes too long to do under the lock.
                 threading.Thread(target=group.code[1].close, name="evalfleet-checkout").start()
         return [slot.runner for slot in group.slots]
+
+
+def _unpacking_error(error: Exception) -> LoadError:
+    reason = f"Cannot unpack the experiment's code snapshot: {error}"
+    return LoadError(reason, "disk_full" if _is_lack_of_room(error) else "load")
 
 
 def _is_lack_of_room(error: Exception) -> bool:

@@ -80,7 +80,7 @@ def test_cases_pair_by_id_with_trials_averaged_and_the_report_says_why(registry,
         "added": ["new"],
         "changed": ["9"],
     }
-    assert "Left out 1 case with the same id but other content: 9." in found["warnings"]
+    assert "Left out 1 case with other content, or other files for a scorer: 9." in found["warnings"]
     worst = found["slices"][0]
     assert (worst["value"], worst["pairs"], worst["delta"]) == ("a", 4, pytest.approx(-1 / 3))
     [group] = found["errors"]["candidate"]["groups"]

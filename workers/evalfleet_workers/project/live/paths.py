@@ -1,12 +1,11 @@
 """Giving the pinned file to code that reads a project's file by its live path, as `open("prompt.txt")` does.
 
-An embedded runner works in the user's own folder, so that what trials write there is kept. Without this, an edit
-would reach a resumed run, and the baseline's code would be run again with tonight's prompt. A file that trials write
-is their state and no part of the code, so it is read where it is.
+Without this, an edit would reach the trials of a run that is under way.
 """
 
-import hashlib
 import os
+import shutil
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet._runtime.patches import patches
-from evalfleet._runtime.trial import current_trial
-from evalfleet_core.base.settings import Settings
+from evalfleet._runtime.trial import Trial, current_trial
 from evalfleet_core.model.experiments import Code
+from evalfleet_workers.project.live.copies import linked_file
+from evalfleet_workers.project.live.edits import SOURCE, live_roots
+from evalfleet_workers.project.live.written import Written
 from evalfleet_workers.project.opening import wrap_open
+from evalfleet_workers.project.unpacked import top_of
 
 _CLOCK_LAG_S = 0.02
 """Files are stamped by a coarser clock than `time.time`."""
+_BY_HAND = (*SOURCE, ".txt", ".md", ".yaml", ".yml", ".toml", ".j2", ".jinja", ".jinja2", ".prompt")
+"""The kinds of file that no native library writes."""
 
 
 def lead_to_checkout(root: Path, code: Code) -> None:
@@ -28,13 +32,8 @@ def lead_to_checkout(root: Path, code: Code) -> None:
     here = Path.cwd()
     if here == root.resolve():
         return
-    nearest = [up for up in (here, *here.parents) if os.path.isfile(up / code["eval_file"])][:1]  # noqa: PTH113
-    projects = [*nearest, *([Path(code["origin"])] if "origin" in code else [])]
-    above = [".."] * len(Path(code.get("place", ".")).parts)
-    tops = (os.path.normpath(project.joinpath(*above)) for project in projects)
-    paths = _LivePaths(
-        [f"{top.rstrip('/')}/" for top in tops], os.path.normpath(root.resolve().joinpath(*above))
-    )
+    tops = [os.path.join(top_of(live, code), "") for live in live_roots(code, here)]  # noqa: PTH118
+    paths = _LivePaths(tops, str(top_of(root.resolve(), code)))
     wrap_open(paths.open)
     for name in ("rename", "replace"):
         patches.wrap(os, name, paths.move)
@@ -43,8 +42,7 @@ def lead_to_checkout(root: Path, code: Code) -> None:
 class _LivePaths:
     def __init__(self, tops: list[str], checkout: str) -> None:
         self._tops, self._checkout = tops, checkout
-        self._marks = Settings.from_env().home.absolute() / "snapshots" / "written"
-        """A file for each live one that any trial has written, so that no later run builds on an old copy of it."""
+        self._written = Written()
         self._changed: set[str] = set()
         self._loaded_at = time.monotonic()
 
@@ -52,15 +50,19 @@ class _LivePaths:
         if not options.get("opener") and (found := self._find(file)):
             live, pinned = found
             if "r" not in mode or "+" in mode:
-                self._note_written(live)
+                self._written.add(live)
             elif not self._is_state(live):
                 file = pinned
         return original(file, mode, *args, **options)
 
     def move(self, original: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
-        original(src, dst, **options)
+        target = not any(options.values()) and linked_file(os.path.abspath(os.fsdecode(dst)))  # noqa: PTH100
+        if target and not Path(target).is_dir():
+            shutil.move(src, target)  # In a copy, it is the user's file that is replaced, and not the link.
+        else:
+            original(src, dst, **options)
         for live, _ in filter(None, map(self._find, (src, dst))):
-            self._note_written(live)
+            self._written.add(live)
 
     def _find(self, file: Any) -> tuple[str, str] | None:
         """Return a file's live path and its pinned one, if it has both."""
@@ -71,24 +73,25 @@ class _LivePaths:
                     return live, pinned
         return None
 
-    def _mark(self, live: str) -> Path:
-        return self._marks / hashlib.sha256(os.fsencode(live)).hexdigest()
-
-    def _note_written(self, live: str) -> None:
-        if live not in self._changed:
-            self._changed.add(live)
-            with suppress(OSError):
-                self._marks.mkdir(parents=True, exist_ok=True)
-                self._mark(live).touch()
-
     def _is_state(self, live: str) -> bool:
         """Say whether trials write the file. One that changed during this trial may be a program's work."""
-        if live in self._changed or os.access(self._mark(live), os.F_OK):
+        if live in self._changed or self._written.has(live):
             return True
         trial = current_trial()
+        if live.endswith(_BY_HAND) and trial and not _has_programs(trial):
+            return False
         age_s = time.monotonic() - (trial.holds.began_at if trial and trial.holds else self._loaded_at)
         with suppress(OSError):
             witness = Path(live) if os.path.lexists(live) else Path(live).parent
             if witness.stat().st_ctime >= time.time() - age_s - _CLOCK_LAG_S:
                 self._changed.add(live)
         return live in self._changed
+
+
+def _has_programs(trial: Trial) -> bool:
+    """Say whether the trial has started a program, or this process has one that is running."""
+    with suppress(ChildProcessError):
+        if sys.platform == "linux":  # Elsewhere, there may be one for all that we know.
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    return bool(trial.folder and any(map(trial.folder.has_started, ("agent", "scorers", "environment"))))
