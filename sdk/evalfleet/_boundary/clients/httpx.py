@@ -1,15 +1,22 @@
 """The adapter for httpx and httpx2, which the model providers' SDKs use."""
 
+import asyncio
+import copy
 import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from evalfleet._boundary.incoming import DECODED, Incoming, at_once
 from evalfleet._boundary.path import pass_through, pass_through_sync
 from evalfleet._boundary.request import Reply, Request, headers_for
 from evalfleet._runtime.patches import patches
+
+_loops: WeakKeyDictionary[Any, tuple[asyncio.AbstractEventLoop, dict[asyncio.AbstractEventLoop, Any]]]
+_loops = WeakKeyDictionary()
+"""For each async transport, the event loop that used it first, and its twins for the others."""
 
 
 def _install(name: str) -> None:
@@ -39,6 +46,7 @@ def _install(name: str) -> None:
         return pass_through_sync(_plain(request), client)
 
     def handle_async(send: Callable[..., Any], transport: Any, request: Any) -> Any:
+        transport = _for_this_loop(transport)
         client = _Client(library, Stream, functools.partial(send, transport), request, is_async=True)
         return pass_through(_plain(request), client)
 
@@ -48,6 +56,27 @@ def _install(name: str) -> None:
 
 install_httpx = functools.partial(_install, "httpx")
 install_httpx2 = functools.partial(_install, "httpx2")
+
+
+def _for_this_loop(transport: Any) -> Any:
+    """Return the transport, or a twin with connections of its own, since a connection works on one loop only.
+
+    A framework's `run_sync` has a loop for each thread and one client for them all, and trials run on many threads.
+    """
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:  # It is Trio's.
+        return transport
+    first, twins = _loops.setdefault(transport, (loop, {}))
+    if first is loop:
+        return transport
+    if loop not in twins:
+        for ended in [other for other in list(twins) if other.is_closed()]:
+            twins.pop(ended, None)
+        twins[loop] = twin = copy.copy(transport)
+        twin._pool = copy.copy(transport._pool)
+        twin._pool._connections, twin._pool._requests = [], []
+    return twins[loop]
 
 
 def _plain(request: Any) -> Request:
