@@ -34,6 +34,7 @@ from evalfleet_core.exports.files import write_whole
 from evalfleet_core.model.experiments import Experiment, Gates, public
 from evalfleet_core.suites.arms import member_label
 from evalfleet_core.suites.model import Suite, public_suite
+from evalfleet_core.wording import stall_of
 
 if TYPE_CHECKING:
     from evalfleet_core.client.registry import Registry
@@ -58,16 +59,18 @@ def list_experiments(as_json: bool, config: tuple[str, ...], **filters: str | No
     for pair in config:
         if "=" not in pair[1:]:
             raise InputError(f"--config takes KEY=VALUE, such as model=candidate, not {pair!r}.")
-    experiments = []
+    experiments, stalled = [], set()
     if has_store():
         with connect() as registry:
             experiments = list(registry.experiments(config=list(config), **filters))
+            if not as_json and any(one["status"] == "running" for one in experiments):
+                stalled = {one["experiment_id"] for one in registry.status()["experiments"] if stall_of(one)}
     if as_json:
         answer_json([public(found) for found in experiments])
     elif not experiments and (config or any(filters.values())):
         answer(["No experiment matches."])
     else:
-        answer(listing_lines(experiments))
+        answer(listing_lines(experiments, stalled))
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """Experiments as the rows of `list`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from evalfleet_cli.render.report import status_word
 from evalfleet_cli.render.text import command, paint, titled, when
@@ -18,11 +18,11 @@ _SETTING_CHARS = 60
 _TITLES = "Experiment", "Name", "Config", "Started", "Status", "Verdict", "Trials", "Errors", "Cost", "Scores"
 
 
-def listing_lines(experiments: Sequence[Experiment]) -> list[str]:
+def listing_lines(experiments: Sequence[Experiment], stalled: Container[str] = ()) -> list[str]:
     if not experiments:
         return [f"No experiments yet. Start one with {command('run', 'FILE')}"]
     varying = _varying_keys(experiments)
-    rows = [_row(experiment, varying[experiment["name"]]) for experiment in experiments]
+    rows = [_row(experiment, varying[experiment["name"]], stalled) for experiment in experiments]
     # A column with no title and no cell takes no room.
     titles = [
         title if any(cells) else ""
@@ -44,7 +44,7 @@ def _varying_keys(experiments: Sequence[Experiment]) -> dict[str, set[str]]:
     return varying
 
 
-def _row(experiment: Experiment, varying: set[str]) -> list[str]:
+def _row(experiment: Experiment, varying: set[str], stalled: Container[str]) -> list[str]:
     summary, progress = summary_of(experiment), experiment["progress"]
     scores = [f"{safe(name, 30)} {score(stats['value'])}" for name, stats in summary["stats"].items()]
     return [
@@ -52,7 +52,7 @@ def _row(experiment: Experiment, varying: set[str]) -> list[str]:
         paint(safe(experiment["name"], 40), "strong"),
         _some(_settings(experiment, varying), _SETTINGS_LISTED),
         when(experiment["started_at"]),
-        status_word(experiment),
+        paint("stalled", "warning") if experiment["experiment_id"] in stalled else status_word(experiment),
         _verdict(experiment),
         f"{progress['done']:,}/{progress['total']:,}",
         paint(f"{summary['errors']:,}", "bad") if summary["errors"] else "0",

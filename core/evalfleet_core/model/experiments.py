@@ -215,6 +215,8 @@ class Tally(TypedDict):
     """Trials with at least one."""
     cost_usd: NotRequired[float]
     """What the agent, the scorers and superseded attempts are known to have spent."""
+    carried_usd: NotRequired[float]
+    """The part of that which a retry or a rescore took from its source."""
     unpriced: NotRequired[list[str]]
     """Models with a call of unknown cost."""
 

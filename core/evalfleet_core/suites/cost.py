@@ -25,9 +25,10 @@ def fresh_trials_of(experiments: Sequence[PublicExperiment]) -> FreshTrials:
 
 
 def spent(experiments: Sequence[Experiment], other_usd: float = 0) -> str:
-    """Say what the experiments cost with `other_usd`, or nothing if no call was metered."""
+    """Say what the experiments themselves spent, with `other_usd`, or nothing if no call was metered."""
     bills = [bill for one in experiments if (bill := _bill(one))]
-    known_usd = other_usd + sum(known_usd for known_usd, _ in bills)
+    carried_usd = sum(one["tally"].get("carried_usd", 0) for one in experiments)
+    known_usd = other_usd + max(0, sum(known_usd for known_usd, _ in bills) - carried_usd)
     is_whole = all(is_whole for _, is_whole in bills)
     written = cost({"cost_usd": known_usd if is_whole else None, "known_cost_usd": known_usd})
     return written if bills or other_usd else ""

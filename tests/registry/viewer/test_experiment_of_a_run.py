@@ -150,6 +150,10 @@ def test_what_a_retry_or_a_rescore_carried_over_is_not_its_spending(desk, page, 
         page.goto(f"{desk.address}/experiments/{run['experiment_id']}")
         expect(page.locator("#heading .label")).to_have_text(labels)
         expect(page.locator("#cost")).to_have_text(cost)
+        listed = desk.project.read("list").stdout.splitlines()
+        assert (
+            cost.split()[0] in next(line for line in listed if line.startswith(run["experiment_id"])).split()
+        )
 
 
 def test_a_member_of_a_suite_links_to_it(story, page, expect):

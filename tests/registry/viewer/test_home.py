@@ -161,6 +161,19 @@ def test_a_bad_pick_is_answered_in_the_list_with_its_filter_and_its_tick(month, 
     assert runs_in(page.locator("#list tbody tr"), "id") == [month.ids[day] for day in (6, 5, 2)]
 
 
+def test_a_suite_stays_red_after_one_that_passed_without_a_baseline(tmp_path, page, expect):
+    store, suite_ids, gates = f"sqlite:///{tmp_path / 'store.db'}", [], {}
+    with closing(open_store(store)) as database:
+        for failing in (0, 6, 6):
+            suite_id, arms = sweep(database, "routing", CASES, ["small"], scorers=SCORES, gates=gates)
+            played = arms["small"].play(scoring(failing)).end()
+            suite_ids, gates = [*suite_ids, suite_id], {} if failing else {"baseline": played.id}
+    with viewing(store) as url:
+        page.goto(url)
+        expect(page.locator(f"#{suite_ids[1]} .badge")).to_have_text("regression")
+        expect(page.locator(f"#{suite_ids[2]}")).to_have_count(0)
+
+
 def test_a_suite_ranks_each_score_and_plots_it_against_cost(month, page, expect):
     page.goto(month.url)
     page.get_by_role("link", name="Leaderboard").click()

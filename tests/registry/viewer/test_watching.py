@@ -35,6 +35,7 @@ def site(request, tmp_path_factory):
             database=stack.enter_context(closing(open_store(url))),
             url=stack.enter_context(viewing(url)),
             status=lambda: " ".join(project.read("status").stdout.split()),
+            listed=lambda: project.read("list").stdout.splitlines()[1],
         )
 
 
@@ -54,7 +55,8 @@ def cancel(site, run):
 
 def test_a_run_whose_command_is_gone_is_stalled_wherever_it_shows(site, page, expect):
     run = Driver(site.registry)
-    page.goto(f"{site.url}/experiments/{run.id}")
+    page.goto(f"{site.url}/experiments/latest?q=a")
+    expect(page).to_have_url(f"{site.url}/experiments/{run.id}?q=a")
     expect(page.locator("#heading .badge")).to_have_text(["running"])
 
     offer(site, run.worker_id, 0, standing=False)
@@ -62,7 +64,7 @@ def test_a_run_whose_command_is_gone_is_stalled_wherever_it_shows(site, page, ex
 
     expect(page.locator("#heading .badge")).to_have_text(["stalled"])
     expect(page.locator("#stalled")).to_contain_text("the command that ran it is gone. 3 trials of 3 have no")
-    assert "stopped: resume it" in site.status()
+    assert "stopped: resume it" in site.status() and " stalled " in site.listed()
     page.goto(f"{site.url}/fleet")
     expect(page.locator(f"#{run.id} .badge")).to_have_text("stalled")
     page.goto(f"{site.url}/compare?candidate={run.id}")

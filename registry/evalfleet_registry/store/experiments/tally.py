@@ -213,6 +213,7 @@ def view(sums: Sums, scorers: Iterable[PinnedScorer], final: Summary | None) -> 
         "scores": means,
         "scorer_errors": sums["scorer_errors"],
         "cost_usd": sums.get("cost_usd", 0),
+        "carried_usd": sums.get("carried_usd", 0),
         "unpriced": sums.get("unpriced", []),
     }
 

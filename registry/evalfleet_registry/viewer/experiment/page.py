@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import RedirectResponse, StreamingResponse
 
 from evalfleet_core import exports
 from evalfleet_core.analysis.breakdown import Figures
@@ -57,6 +57,9 @@ def page(
     _compile_templates()
     with store.read() as conn:
         experiment = experiments.find(conn, workspace, experiment_id)
+    if experiment_id == "latest" and experiment.status == "running":  # Its updates must stay with this run.
+        query = f"?{request.url.query}" if request.url.query else ""
+        return RedirectResponse(f"/experiments/{experiment.id}{query}", 303)
     experiment = judging.settled(store, experiment)
     with store.read() as conn:
         shown = table.read(conn, experiment, asked, started + _TABLE_S)

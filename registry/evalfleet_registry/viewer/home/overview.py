@@ -241,9 +241,11 @@ def _suite_rows(
         ]
         if suite_id == series.nights[-1].first.suite_id
     }
+    evading = {night.first.suite_id for series in everything for night in series.evading}
     found = []
     for kind in wanted:
         own = [suite_id for suite_id in reversed(members) if kinds[suite_id] == kind]
+        own = [one for one in own if one not in evading or any(map(is_red, members[one]))] or own
         ended = [one for one in own if all(run.status != "running" for run in members[one])]
         red = list(takewhile(lambda one: any(map(is_red, members[one])), ended))
         is_cut = len(red) == len(ended) and any(run.title in window.cut for run in members[own[0]])

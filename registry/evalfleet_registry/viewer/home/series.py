@@ -62,6 +62,12 @@ class Series:
         return found
 
     @property
+    def evading(self) -> list[Night]:
+        """The nights that passed without the gate which had just failed."""
+        counted = {night.first.id for night in self.ended}
+        return [one for one in self.nights if one.last.status != "running" and one.first.id not in counted]
+
+    @property
     def latest(self) -> Night:
         """The last of the nights that have `ended`, if any has."""
         return (self.ended or self.nights)[-1]
