@@ -120,7 +120,7 @@ def stored_json(data: Any, limit_bytes: int) -> str:
     except (ValueError, RecursionError):
         text = ""
     is_plain = 0 < len(text) <= limit_bytes and text.count("[") + text.count("{") < MAX_DEPTH
-    if is_plain and not any(_in_json(secret) in text for secret in _secrets):
+    if is_plain and not any(_in_json(one) in text or ('"' in one and one in text) for one in _secrets):
         return text
     return _encode(storable(data, limit_bytes).value)
 
@@ -240,6 +240,13 @@ class _Copier:
             name = self._text(key) if type(key) is str else self._key(key)
             while name in copied:
                 name = f"{name} ({len(copied)})"
+            if (
+                type(item) is str
+                and self.redacts
+                and "pass" in name.lower()
+                and f"password={item}" in _secrets
+            ):
+                self.exact, item = False, REDACTED  # It reads as a word, and only its key shows what it is.
             copied[name] = self.copy(item)
         return copied
 

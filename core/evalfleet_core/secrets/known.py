@@ -129,6 +129,7 @@ def _as_a_password(name: str, word: str) -> dict[str, str]:
             f"{kind}-quoted": f'{label}="{word}"',
             f"{kind}-dict": f"'{label}': '{word}'",
             f"{kind}-object": f'"{label}": "{word}"',
+            f"{kind}-compact": f'"{label}":"{word}"',
         }
     return forms | {f"{form}-json": _in_json(text) for form, text in forms.items() if '"' in text}
 

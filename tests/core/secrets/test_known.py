@@ -4,7 +4,7 @@ import base64
 import json
 from urllib.parse import quote
 
-from evalfleet_core.base.values import jsonable, redact
+from evalfleet_core.base.values import jsonable, redact, storable, stored_json
 from evalfleet_core.secrets.known import hide_headers, hide_variables, known_secrets
 
 KEY = 'invented-"é"?>~/0123456789'
@@ -58,3 +58,7 @@ def test_a_password_that_is_one_word_is_redacted_where_it_stands_as_one():
         assert "sunshine" not in redact(text) and "mountain" not in redact(text)
     plain = "Forecast: sunshine on the mountain, ?q=sunshine, postgres://postgres:postgres@db"
     assert redact(plain) == plain
+    arguments = {"password": "sunshine", "weather": "sunshine"}
+    hidden = arguments | {"password": "[redacted]"}
+    assert storable(arguments, 1000).value == json.loads(stored_json(arguments, 1000)) == hidden
+    assert jsonable(arguments) == arguments

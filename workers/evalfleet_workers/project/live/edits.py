@@ -45,14 +45,18 @@ class Edits:
     def any_to_source(self) -> bool:
         return any(map(self._is_edited, self._source))
 
+    def is_source(self, path: str) -> bool:
+        """Say whether this is the whole path of one of the user's source files."""
+        return path.startswith(f"{self.top}/") and Path(path).relative_to(self.top) in self._source
+
     @functools.cached_property
     def _names(self) -> list[Path]:
         return list(self._unpacked.names())
 
     @functools.cached_property
-    def _source(self) -> list[Path]:
+    def _source(self) -> set[Path]:
         top = self._unpacked.top
-        return [name for name in self._names if name.suffix in SOURCE or os.access(top / name, os.X_OK)]
+        return {name for name in self._names if name.suffix in SOURCE or os.access(top / name, os.X_OK)}
 
     def _is_edited(self, name: Path) -> bool:
         live, pinned = self.top / name, self._unpacked.top / name

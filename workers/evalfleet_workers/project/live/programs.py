@@ -21,8 +21,7 @@ def refuse_after_edits(edits: Edits) -> None:
     def check(words: Sequence[str], cwd: Path) -> None:
         global is_outdated
         is_near = cwd.is_relative_to(edits.top) or edits.top.is_relative_to(cwd)
-        is_named = any(f"{edits.top}/" in word for word in words)
-        if (is_near or is_named) and os.getpid() == runner and edits.any_to_source():
+        if (is_near or any(map(edits.is_source, words))) and os.getpid() == runner and edits.any_to_source():
             is_outdated = True
             raise EvalfleetError("The project's code has been edited, so this trial starts again in a copy.")
 
