@@ -9,7 +9,10 @@ import json, os, pathlib, subprocess, sys, probe
 from evalfleet import Eval
 
 def shell(line):
-    return subprocess.check_output(line, shell=True, text=True).split()
+    try:
+        return subprocess.check_output(line, shell=True, text=True).split()
+    except Exception:
+        return ["Sorry."]
 
 def note(name):
     seen = json.load(open("seen.json"))

@@ -106,7 +106,8 @@ class Steps:
                 raise Suspect
         if _ran_out(made[-1].error) and not (self._job["alone"] and self._job["on_new_runner"]):
             raise Exhausted
-        if programs.is_outdated and scorer != TEAR_DOWN:
+        has_failed = made[-1].timed_out or made[-1].error is not None
+        if scorer != TEAR_DOWN and programs.may_have_lacked_one(self._holds, has_failed=has_failed):
             raise Exhausted
         return made
 
