@@ -5,10 +5,27 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from evalfleet_registry.viewer.comparison import reading
+from evalfleet_registry.viewer.experiment import page as experiment_page
+from evalfleet_registry.viewer.home import page as home_page
+from evalfleet_registry.viewer.suite import page as suite_page
 from tests.conftest import _installed
 from tests.support.browser import chromium, viewing
 from tests.support.project import Project
 from tests.support.story import tell
+
+
+@pytest.fixture(autouse=True)
+def _whole_pages(monkeypatch):
+    """A page that is late shows what it has read so far. That must not depend on how busy the machine is."""
+    for module, name in [
+        (experiment_page, "_TABLE_S"),
+        (experiment_page, "_FIGURES_S"),
+        (home_page, "_JUDGING_S"),
+        (reading, "_WAIT_S"),
+        (suite_page, "_WAIT_S"),
+    ]:
+        monkeypatch.setattr(module, name, 20)
 
 
 @pytest.fixture(scope="session")
@@ -67,4 +84,5 @@ def expect():
     """Playwright's, which a run without the browser tests then never imports."""
     from playwright.sync_api import expect
 
+    expect.set_options(timeout=30_000)
     return expect

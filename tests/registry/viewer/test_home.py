@@ -193,6 +193,7 @@ def test_a_suite_ranks_each_score_and_plots_it_against_cost(month, page, expect)
 
 def test_a_slow_leaderboard_has_its_ranks_at_once_and_its_ties_later(month, page, expect, monkeypatch):
     go_on, rank = threading.Event(), suite_page.of_members
+    monkeypatch.setattr(suite_page, "_WAIT_S", 0)
     monkeypatch.setattr(suite_page, "of_members", lambda *given: go_on.wait(60) and rank(*given))
     page.goto(f"{month.url}/suites/{month.ids['suite 5']}")
 
