@@ -41,8 +41,8 @@ class Checkout:
         self._closing = ExitStack()
         self._cache, self.code = cache, code
         self._folder = self.own_folder()
-        # A whole second in the past, which every file system keeps, and no later write has.
-        self.unpacked = Unpacked(self._folder, int(time.time() - 1) * 10**9)
+        # An even second in the past, which every file system keeps, and no later write has.
+        self.unpacked = Unpacked(self._folder, (int(time.time()) // 2 - 1) * 2 * 10**9)
         try:
             self._place = code.get("place", ".")
             self.root = self.path(".")
