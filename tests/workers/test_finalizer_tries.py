@@ -62,3 +62,12 @@ def test_a_finalizer_that_keeps_failing_pauses_the_run_until_it_is_resumed(tmp_p
         assert "failed 5 times" in driver.show()["paused"] and "TypeError" in driver.show()["paused"]
         registry.resume(driver.id, {**driver.new, "dead_driver_id": None})
         assert shards() == [[0, 1]]
+
+
+def test_the_request_after_an_internal_error_is_not_lost(tmp_path, monkeypatch):
+    with connect(Settings(tmp_path)) as registry:
+        driver, at_once = Driver(registry, cases=1), registry.using(patience_s=0)
+        monkeypatch.setattr(traces, "read", None)
+        for _ in range(20):
+            with pytest.raises(RegistryError, match="failed with TypeError"):
+                at_once.traces(driver.id, ["a" * 32])

@@ -103,6 +103,9 @@ def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def faulted(_: Request, error: Exception) -> Response:
         """Answer so that a client can tell the registry's own fault from a proxy's. The error is then logged."""
-        return problem(
+        response = problem(
             500, "internal_error", f"The registry failed with {type(error).__name__}. See its log."
         )
+        # Uvicorn closes the connection after that, which would lose a request that the client had sent on it.
+        response.headers["Connection"] = "close"
+        return response
