@@ -58,12 +58,16 @@ def test_an_edit_reaches_no_resumed_trial_by_any_means_and_what_trials_write_is_
     reads = (
         "open('prompt.txt').read(), shell(f'cat prompt.txt; {sys.executable} tool.py'), os.listdir('docs')"
     )
-    start(project, f"{reads}, note(name), shell(f'mkdir -p out; echo {{name}} >> out/new')").kill()
+    start(
+        project,
+        f"{reads}, note(name), shell(f'mkdir -p out; echo {{name}} >> out/new; cp -p prompt.txt out')",
+    ).kill()
     edit(project)
     project.run("resume", "latest", "--concurrency", 1)
 
     pinned = ["v1", ["v1v1"], ["a.md"], None, []]
     assert outputs(project) == [pinned, pinned]
+    assert (project.root / "out/prompt.txt").read_text() == "v1"
     assert project.json("replay", "latest", "a", "--pinned")["output"] == pinned
     kept = [(project.root / name).read_text().split() for name in ("prompt.txt", "out/new", "log.txt")]
     seen = json.loads((project.root / "seen.json").read_text())

@@ -4,6 +4,7 @@ Whatever follows a relative path in it finds the pinned files, be it a listing, 
 the snapshot lacks is linked to where it is.
 """
 
+import json
 import logging
 import os
 import shutil
@@ -19,7 +20,7 @@ from evalfleet_workers.project.unpacked import Unpacked
 log = logging.getLogger(__name__)
 
 _ROOT = "root"
-_STAMP = "stamp"
+_PINNED = "pinned.json"
 _JOURNALS = ("-wal", "-shm", "-journal", ".wal")
 """A database's journal would damage any other version of it."""
 _DERIVED = (*_JOURNALS, "__pycache__")
@@ -52,9 +53,11 @@ def lay_out(
     return copied(cwd)
 
 
-def keep_writes(copy: Path, unpacked: Unpacked) -> None:
+def keep_writes(copy: Path, unpacked: Unpacked, top: Path) -> None:
     """Leave word for `hand_back`, which a later process calls if this one is killed."""
-    (copy / _STAMP).write_text(str(unpacked.stamp_ns))
+    stamps = {str(top / name): unpacked.stamp_ns for name in unpacked.names()}
+    (draft := copy / "draft").write_text(json.dumps(stamps))
+    draft.replace(copy / _PINNED)
 
 
 def hand_back(copy: Path) -> None:
@@ -87,12 +90,14 @@ def linked_file(path: str) -> str | None:
 
 def _written_in(copy: Path) -> Iterator[tuple[Path, Path]]:
     """Yield each file that trials made or changed, with its place in the user's folder."""
-    if not ((stamp := copy / _STAMP).exists() and (stamp_ns := stamp.read_text())):
+    if not (copy / _PINNED).exists():
         return
+    stamps = json.loads((copy / _PINNED).read_bytes())
     for parent, folders, files in os.walk(copy / _ROOT):
         links = [name for name in folders if Path(parent, name).is_symlink()]
         for path in (Path(parent, name) for name in (*files, *links)):
-            if not (
-                linked_file(str(path)) or path.suffix == ".pyc" or path.lstat().st_mtime_ns == int(stamp_ns)
-            ):
-                yield path, "/" / path.relative_to(copy / _ROOT)
+            live = "/" / path.relative_to(copy / _ROOT)
+            # The time alone does not tell, since `cp -p` gives a new file that of a pinned one.
+            is_pinned = path.lstat().st_mtime_ns == stamps.get(str(live))
+            if not (is_pinned or linked_file(str(path)) or path.suffix == ".pyc"):
+                yield path, live

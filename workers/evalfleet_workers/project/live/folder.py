@@ -48,5 +48,5 @@ class WorkingFolder:
     def _move(self, top: Path) -> None:
         copy, unpacked = self._checkout.own_folder(), self._checkout.unpacked
         path = copies.lay_out(copy, unpacked, top, self.path, hidden=(), state=Written())
-        copies.keep_writes(copy, unpacked)
+        copies.keep_writes(copy, unpacked, top)
         self.path, self._edits = path, None
